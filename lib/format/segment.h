@@ -1,0 +1,37 @@
+/*
+ * A segment is the blocks from one description of a stream to the next. It stands alone, so it is
+ * copied byte for byte into fetches and pins, and host, boot, stream and number identify it.
+ */
+#pragma once
+
+#include "lib/format/block.h"
+#include "lib/format/stream.h"
+
+/* Past these a reader refuses a segment, so a writer ends it well before. */
+#define SEGMENT_MAX_NOTE_BYTES (128U << 20)
+#define SEGMENT_MAX_BLOCKS (1U << 20)
+
+struct segment_start {
+    uint64_t stream_id;
+    uint64_t number;     /* rises within a stream */
+    uint64_t time;       /* when it began to record */
+    int64_t wall_offset; /* wall less monotonic time; a step of the clock begins a new segment */
+};
+
+/* Numbers the blocks of the segment being written. */
+struct segment_writer {
+    uint32_t tag;
+    uint32_t next_index;
+    uint64_t started;
+};
+
+/* Each appends one block, or leaves `out` and the writer as they were. `stream_id` is not read. */
+int segment_begin(struct segment_writer *writer, struct buffer *out, const struct stream *stream,
+                  const struct segment_start *start);
+int segment_append(struct segment_writer *writer, struct buffer *out,
+                   const struct block_summary *summary, struct bytes payload);
+int segment_end(struct segment_writer *writer, struct buffer *out, uint64_t time);
+
+/* Parses the payload of a BLOCK_SEGMENT. `encoded_stream` points into it, for stream_decode. */
+int segment_parse_start(struct bytes payload, struct segment_start *start,
+                        struct bytes *encoded_stream);

@@ -1,0 +1,46 @@
+/*
+ * A stream is one run of one recorder with one set of events. Every segment repeats its stream's
+ * description, which is why any segment can be read alone. Plain data that does not change once
+ * recording starts, so threads may share it.
+ */
+#pragma once
+
+#include "lib/format/event.h"
+
+#define STREAM_MAX_EVENTS 8192
+#define STREAM_LABEL_PREFIX "label."
+
+struct attribute {
+    char *key;
+    char *value;
+};
+
+struct stream {
+    uint64_t id;    /* random */
+    char *recorder; /* no text here is NULL in a decoded stream */
+    char *host_name;
+    char *arch;
+    char *kernel;
+    char *boot_id;
+    uint32_t cpu_count;  /* recorded when the stream began */
+    uint32_t word_size;  /* 4 or 8 */
+    uint32_t big_endian; /* the byte order of payloads */
+    ARRAY(struct event_description) events;
+    ARRAY(struct attribute) attributes; /* labels, scope, formulas...: docs/format.md lists them */
+};
+
+/* An empty stream with a new id, for a host that the caller describes. NULL without memory. */
+struct stream *stream_new(void);
+/* The same, describing this host. */
+int stream_new_local(const char *recorder, struct stream **stream, struct error *error);
+void stream_free(struct stream *stream);
+
+/* A zeroed event at the end, valid until the next is added. NULL without memory or at the limit. */
+struct event_description *stream_add_event(struct stream *stream);
+
+int stream_set_attribute(struct stream *stream, const char *key, const char *value);
+/* NULL if it has none. */
+const char *stream_attribute(const struct stream *stream, const char *key);
+
+void stream_encode(const struct stream *stream, struct buffer *out);
+int stream_decode(struct bytes encoded, struct stream **stream, struct error *error);
