@@ -1,0 +1,39 @@
+/*
+ * Writes Chrome trace events, and says what a part of the trace (samples, scheduler slices, calls,
+ * counters) provides. Times are the reader's, in nanoseconds; events may come in any order.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "lib/base/error.h"
+
+struct reader;
+struct sample;
+struct trace_writer;
+
+struct trace_track {
+    int32_t pid;
+    int32_t tid;
+};
+
+/* `arguments` is the text of a JSON object, or NULL. Slices of one track must nest. */
+void trace_write_slice(struct trace_writer *writer, struct trace_track track, const char *category,
+                       const char *name, uint64_t from, uint64_t until, const char *arguments);
+void trace_write_instant(struct trace_writer *writer, struct trace_track track,
+                         const char *category, const char *name, uint64_t time,
+                         const char *arguments);
+/* The series has this value from `time` on. A value that is not finite is left out. */
+void trace_write_counter(struct trace_writer *writer, const char *series, uint64_t time,
+                         double value);
+
+/* One is a row in trace_json.c. All parts share one pass over the reader. */
+struct trace_part {
+    /* Before anything is read. The writer and the reader outlive the state. */
+    int (*begin)(struct trace_writer *writer, struct reader *reader, void **state,
+                 struct error *error);
+    /* 1 if the part shows this sample, so that it needs no instant event; else 0. May be NULL. */
+    int (*add_sample)(void *state, const struct sample *sample, struct error *error);
+    int (*finish)(void *state, struct error *error);
+    void (*free)(void *state);
+};
