@@ -1,0 +1,22 @@
+/* Finds, among the events of a recording, those that a set of formulas needs. */
+#pragma once
+
+#include "lib/format/stream.h"
+#include "lib/formula/formula.h"
+
+#define FORMULA_NO_MATCH 0
+#define FORMULA_MATCH_OTHER_MODE 1 /* the same event, but not the same of user and kernel time */
+
+/* How well a recorded event stands for the set's event at `index`: higher is better. */
+unsigned formula_match(const struct formula_set *set, size_t index,
+                       const struct event_description *event);
+
+/*
+ * The stream's best event for it, or -1. Only events whose flags, under `mask`, equal `flags` are
+ * tried, as in (EVENT_IS_COUNTER, 0) for sampled ones.
+ */
+int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
+                 uint32_t mask, uint32_t flags);
+
+/* A count, scaled up for the time that its counter was multiplexed out. NAN if it never ran. */
+double formula_scale(uint64_t value, uint64_t enabled, uint64_t running);
