@@ -1,0 +1,31 @@
+/* What a recorder's counters have counted, lately and in all. The main thread owns it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "lib/format/note.h"
+#include "lib/format/stream.h"
+
+struct tally;
+
+/* The stream must outlive the tally. Its formulas are those of its FORMULA_ATTRIBUTE. */
+int tally_new(const struct stream *stream, struct tally **tally, struct error *error);
+void tally_free(struct tally *tally);
+
+/* Every counter's reading on every CPU, and then the end of that round. */
+void tally_add(struct tally *tally, const struct reading_note *reading);
+void tally_end_round(struct tally *tally);
+
+/* Called after each round. One listener at most; NULL removes it. */
+typedef void tally_listener(void *context, const struct tally *tally);
+void tally_listen(struct tally *tally, tally_listener *listener, void *context);
+
+/*
+ * Adds to a recorder's status: "counters":[{"name","total"}] and, for the last round,
+ * "formulas":[{"set","name","value"}].
+ */
+int tally_add_status(const struct tally *tally, json_t *recorder_status);
+
+/* Prints the counts and formulas over all rounds, as a table. */
+int tally_print_totals(const struct tally *tally, FILE *out);
