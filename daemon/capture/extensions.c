@@ -1,0 +1,5 @@
+#include "daemon/capture/extension.h"
+
+const struct extension *const recorder_extensions[] = {
+    NULL,
+};

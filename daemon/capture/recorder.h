@@ -1,0 +1,82 @@
+/*
+ * A recorder is one stream: its events, a ring for each CPU, the lanes that drain them, and an
+ * annotator that feeds a store. It follows CPUs and units by itself, on the main thread's loop.
+ * Only the main thread calls these, unless one says otherwise.
+ */
+#pragma once
+
+#include "daemon/capture/extension.h"
+#include "lib/base/cleanup.h"
+
+struct store;
+struct symbolizer;
+
+struct recorder_options {
+    struct event_base *base;                /* made after evthread_use_pthreads */
+    const struct config *config;            /* for the labels; not kept */
+    const struct recorder_config *settings; /* not kept */
+    struct store *store;                    /* outlives the recorder */
+    struct symbolizer *symbolizer;          /* likewise; passed to the annotator */
+    int command_pid; /* for `scope = command`: a child that has not called exec yet */
+
+    /* Called once, from the loop, when the process of a pid scope has ended. May be NULL. */
+    void (*scope_ended)(void *context);
+    void *context;
+};
+
+/* Opens everything and starts recording. Warnings, such as a skipped optional event, are logged. */
+int recorder_start(const struct recorder_options *options, struct recorder **recorder,
+                   struct error *error);
+/* For --check: opens the events and rings, and closes them again. Needs no store or symbolizer. */
+int recorder_check(const struct recorder_options *options, struct error *error);
+
+/*
+ * Disables the events, and returns once the store has been given the last segment. Afterwards only
+ * the stream, the statistics and extensions' states may be asked for.
+ */
+void recorder_stop(struct recorder *recorder);
+/* Stops it if need be, and closes its descriptors. Takes NULL. */
+void recorder_free(struct recorder *recorder);
+DEFINE_CLEANUP(struct recorder *, recorder_free)
+
+/*
+ * Ends the current segment without waiting, and returns its number. It and those before it hold
+ * every record that entered a ring before the call.
+ */
+uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason);
+/* A routine cut, soon. Any thread may ask, until recorder_free. */
+void recorder_request_cut(struct recorder *recorder);
+
+/* Takes the keys that need no reopening, such as flush-every and max-rate. */
+void recorder_update(struct recorder *recorder, const struct recorder_config *settings);
+
+const struct stream *recorder_stream(const struct recorder *recorder);
+/* When its events were enabled. */
+uint64_t recorder_started(const struct recorder *recorder);
+
+/* The time of the last flush of the lane that is furthest behind: at most flush-every ago. */
+uint64_t recorder_progress(const struct recorder *recorder);
+
+struct event_statistics {
+    uint64_t samples;
+    uint64_t lost;
+    uint64_t thinning; /* 1 in this many is recorded now; 0 while max-rate pauses it */
+};
+
+/* Totals since the start, as of the last drain. */
+struct recorder_statistics {
+    uint64_t samples;
+    uint64_t lost; /* all but `shed`, including loss that no event is known for */
+    uint64_t lost_in_rings;
+    uint64_t lost_in_queue;
+    uint64_t throttles;
+    uint64_t stacks_cut;
+    uint64_t ring_size; /* of each, after any shrinking */
+    uint32_t cpus;      /* being recorded now */
+    uint32_t lanes;
+    uint32_t descriptors;
+};
+
+/* `events` is NULL, or has room for each of the stream's. */
+void recorder_read_statistics(struct recorder *recorder, struct recorder_statistics *totals,
+                              struct event_statistics *events);
