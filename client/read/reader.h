@@ -1,0 +1,115 @@
+/*
+ * The pipeline behind every reading command: it finds the files or fetches them, counts each
+ * segment once, places samples in time, names their processes and functions, selects and merges.
+ */
+#pragma once
+
+#include "client/cli/json_writer.h"
+#include "client/command.h"
+#include "client/read/sample.h"
+
+struct reader;
+
+/*
+ * Opens the invocation's arguments under its selection; given none, fetches from its daemons.
+ * Damage is named on standard error as it is found, and sets `is_incomplete` in the invocation,
+ * which must outlive the reader.
+ */
+int reader_open(struct invocation *invocation, struct reader **reader, struct error *error);
+void reader_free(struct reader *reader);
+
+/* For CLEANUP. */
+static inline void reader_free_pointer(struct reader **reader)
+{
+    reader_free(*reader);
+}
+
+/* Replaces the selection for later reads. It must outlive them. */
+int reader_select(struct reader *reader, const struct selection *selection, struct error *error);
+
+enum read_flag {
+    /* By time: monotonic within a boot, and wall time across boots and hosts. Without it segments
+     * come one at a time, each CPU's samples in ring order, in memory that does not grow with
+     * hosts.
+     */
+    READ_ORDERED = 1 << 0,
+    /* The same order within each boot, but one boot after another, so memory stays small. */
+    READ_ORDERED_BY_BOOT = 1 << 1,
+    READ_STACKS = 1 << 2,
+    /* Samples without a stack get the nearest of the same thread's reference. */
+    READ_BORROWED_STACKS = 1 << 3,
+    /* Leaves --cpu, --pid, --comm and --where to the consumer: see reader_selects. */
+    READ_UNFILTERED = 1 << 4,
+};
+
+/* A callback's result that ends reading early, as a success. */
+#define READ_STOP 1
+
+/* Any callback may be NULL. Each returns 0, READ_STOP, or a negative errno with `error` set. */
+struct consumer {
+    unsigned flags; /* enum read_flag */
+    void *context;
+
+    /* Before and after all else of a segment. In ordered reading several may be open at once. */
+    int (*begin_segment)(void *context, const struct segment *segment, struct error *error);
+    int (*end_segment)(void *context, const struct segment *segment, struct error *error);
+    /*
+     * The gaps, marks, readings and traces that touch the window, for the selected CPUs, before
+     * their segment's samples. A note's `event` is an index into segment->source->events.
+     */
+    int (*note)(void *context, const struct segment *segment, const struct note *note,
+                struct error *error);
+    int (*sample)(void *context, const struct sample *sample, struct error *error);
+};
+
+/* May be called again, for another pass. Fails if a window was given and holds nothing. */
+int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error);
+
+/* Whether a sample passes --cpu, --pid, --comm and --where. */
+bool reader_selects(const struct reader *reader, const struct sample *sample);
+
+/* Known once the reader is open. Those of recorders that are not selected are left out. */
+struct event *const *reader_events(const struct reader *reader, size_t *count);
+struct source *const *reader_sources(const struct reader *reader, size_t *count);
+
+/* The following describe the last reader_read. Their texts are lasting. */
+
+struct gap {
+    const struct source *source;
+    const struct event *event; /* or NULL */
+    int64_t wall_offset;
+    struct gap_note note;
+};
+
+struct mark {
+    const struct source *source;
+    int64_t wall_offset;
+    struct mark_note note;
+};
+
+/* Time that a source recorded without a break, within the window. */
+struct span {
+    const struct source *source;
+    int64_t wall_offset;
+    uint64_t from;
+    uint64_t until;
+};
+
+struct coverage {
+    ARRAY(struct gap) gaps; /* by wall time, as are the marks */
+    ARRAY(struct mark) marks;
+    ARRAY(struct span) spans;
+    int64_t wall_from; /* over all spans */
+    int64_t wall_until;
+    size_t hosts; /* that have a span */
+    size_t files;
+    size_t segments;
+    uint64_t bytes; /* of all the files */
+};
+
+const struct coverage *reader_coverage(const struct reader *reader);
+
+/* Says in a line for each cause what the window's gaps are; nothing if it has none. */
+void reader_print_gaps(const struct reader *reader, FILE *out);
+/* Adds the member "gaps", as `info` has it. */
+void reader_put_gaps(const struct reader *reader, struct json_writer *writer);

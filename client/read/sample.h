@@ -1,0 +1,121 @@
+/*
+ * A sample as commands see it: placed in time, with its process and functions named. What is marked
+ * "lasting" stays until the reader is freed, and equal lasting texts are equal pointers.
+ */
+#pragma once
+
+#include "lib/format/note.h"
+#include "lib/format/sample.h"
+#include "lib/format/stream.h"
+
+/* All the events of one name in recorders of one name, on every host. Lasting. */
+struct event {
+    uint32_t index; /* among reader_events */
+    const char *name;
+    const char *recorder;
+    const char *label; /* the name, or "RECORDER/NAME" if another recorder has that name too */
+    const struct event_description *description; /* the first that was found */
+    bool is_selected;
+
+    /* Of the last reader_read. */
+    uint64_t samples;  /* that were delivered */
+    uint64_t lost;     /* by the gaps that name this event */
+    uint64_t recorded; /* the time really recorded in the window, summed over hosts */
+};
+
+/* A stream that the inputs hold. Lasting. */
+struct source {
+    uint32_t index; /* among reader_sources */
+    uint32_t host;  /* numbers host names from 0 */
+    uint32_t boot;  /* numbers the boots of all hosts from 0: a clock, and a set of pids */
+    const char *host_name;
+    const struct stream *stream;
+    struct event **events; /* for each of the stream's */
+};
+
+/* A name in a file, the same for all hosts, processes and builds. Lasting. */
+struct function {
+    uint32_t index;   /* from 0, without holes */
+    const char *name; /* demangled; NULL for all the unnamed code of a file */
+    const char *dso;  /* the module's path; NULL if nothing is known to be mapped there */
+    bool in_kernel;
+};
+
+struct frame {
+    uint64_t address;
+    const struct function *function;    /* never NULL */
+    const struct mapping_note *mapping; /* this and the rest are unset if function->dso is */
+    const struct module_note *module;
+    uint64_t offset;        /* of the address in the module */
+    uint64_t symbol_offset; /* where a named function begins in the module */
+    uint64_t symbol_size;
+    const char *raw_name; /* before demangling; or NULL */
+};
+
+/* Shared by the samples of a process that have the same addresses. */
+struct call_stack {
+    uint32_t memo; /* the consumer's, to remember what it made of these frames; 0 at first */
+    uint32_t depth;
+    uint32_t kernel_depth; /* the first frames are the kernel's */
+    bool is_cut;           /* unwinding stopped early, or never ran */
+    struct frame frames[]; /* leaf first */
+};
+
+/* Its texts are lasting, and NULL where they do not apply. */
+struct process {
+    const char *executable;
+    const char *build_id; /* the executable's, in hex */
+    const char *cgroup;
+    const char *unit;
+    const char *container;
+    const char *pod;
+};
+
+/* What a consumer may know of the segment that a sample or note is in. See also segment_state.h. */
+struct segment {
+    const struct source *source;
+    uint64_t number;
+    int64_t wall_offset; /* add it to a time for the wall time */
+    uint64_t from;       /* the time that it recorded, within the window */
+    uint64_t until;
+    struct segment_state *state;
+};
+
+/* It and all that is not lasting are valid only during the call that delivers it. */
+struct sample {
+    const struct segment *segment;
+    const struct source *source;
+    const struct event *event;
+    const struct event_description *description; /* in this stream: its fields and flags */
+
+    int32_t cpu; /* or NO_CPU */
+    uint64_t sequence;
+    uint64_t time; /* the best estimate */
+    uint64_t time_min;
+    uint64_t time_max;
+    int64_t wall;
+    bool is_exact;
+    bool is_ambiguous;
+    bool follows_loss; /* records of this CPU were lost just before it */
+
+    int32_t pid;                   /* or NO_PID */
+    int32_t tid;                   /* or NO_PID */
+    const char *comm;              /* lasting; or NULL */
+    const struct process *process; /* never NULL */
+
+    uint64_t period;
+    bool in_kernel;
+    uint64_t ip;      /* with EVENT_HAS_IP */
+    uint64_t address; /* with EVENT_HAS_ADDRESS */
+    /* With READ_STACKS: the ip alone for an event without stacks; NULL for one without an ip. */
+    struct call_stack *stack;
+    bool is_stack_borrowed;
+    const uint64_t *counts;          /* description->counted of them */
+    const union field_value *values; /* see field.first_value */
+};
+
+/* Wraps rather than overflows, whatever a file claims. */
+static inline int64_t segment_wall(const struct segment *segment, uint64_t time)
+{
+    return (int64_t)(time + (uint64_t)segment->wall_offset);
+}
