@@ -1,0 +1,43 @@
+/*
+ * The thread between a recorder's lanes and its store. It follows processes, writes the notes that
+ * each block of samples needs, and frames, compresses and ends segments.
+ */
+#pragma once
+
+#include "daemon/capture/batch.h"
+
+struct annotator;
+struct store;
+struct symbolizer;
+
+/* The stream, store and symbolizer must outlive the annotator. */
+struct annotator_options {
+    const struct stream *stream;
+    struct store *store;
+    struct symbolizer *symbolizer;
+    uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
+    bool wants_symbols;
+
+    /* Whose state is read from /proc at the start; with neither, everyone's. */
+    int32_t scope_pid;        /* the command, or the process of a pid scope */
+    const char *scope_cgroup; /* a directory; copied */
+
+    /* Called on the annotator's thread when the segment's notes have grown large. */
+    void (*request_cut)(void *context);
+    void *context;
+};
+
+int annotator_new(const struct annotator_options *options, struct annotator **annotator,
+                  struct error *error);
+
+/* Call it once the events are enabled: the thread then reads from /proc what was there before. */
+void annotator_scan(struct annotator *annotator);
+
+/* Any thread may call it. It neither fails nor blocks, and batch_release follows in time. */
+void annotator_submit(struct annotator *annotator, struct batch *batch);
+
+/* Stack dumps that were handed over and not unwound, in all. Any thread may ask. */
+uint64_t annotator_stacks_cut(const struct annotator *annotator);
+
+/* Returns once all that was submitted is with the store, and its segment is ended. Takes NULL. */
+void annotator_free(struct annotator *annotator);

@@ -1,0 +1,37 @@
+/*
+ * Names code for every recorder. One thread opens the files, which may block, and one child
+ * without privileges parses them, since they belong to anyone.
+ */
+#pragma once
+
+#include "lib/base/error.h"
+#include "lib/elf/elf_file.h"
+
+struct symbolizer;
+
+/* The first call in main. The child is this program run again, and in it this never returns. */
+void symbolizer_run_child_if_asked(int argc, char **argv);
+
+/*
+ * Starts the thread and the child, which takes the daemon's comm, as filters need. The kernel's
+ * symbols are kept in an unnamed file in `directory`. The child is reaped here, so nobody else may
+ * wait for any child (-1).
+ */
+int symbolizer_new(const char *directory, struct symbolizer **symbolizer, struct error *error);
+/* After every annotator that uses it. */
+void symbolizer_free(struct symbolizer *symbolizer);
+
+/* What probing a binary needs to know. Release it even after a failure. */
+struct function_list {
+    elf_function_table functions; /* sorted by offset; aliases are each listed; no PLT entries */
+    bool is_go;                   /* built by Go's toolchain */
+    struct buffer names;
+};
+
+/*
+ * Lists the functions whose names match a glob, with those of the separate debug file. Any thread
+ * may call it, and waits some seconds at most. -E2BIG past `limit` matches.
+ */
+int symbolizer_list_functions(struct symbolizer *symbolizer, const char *path, const char *glob,
+                              size_t limit, struct function_list *list, struct error *error);
+void function_list_release(struct function_list *list);
