@@ -9,6 +9,7 @@
 
 #include "lib/base/array.h"
 #include "lib/base/error.h"
+#include "lib/protocol/moment.h"
 
 #define DAEMON_DEFAULT_SOCKET "/run/perftape/control"
 
@@ -29,16 +30,6 @@ int daemons_add_host(struct daemons *daemons, const char *host, struct error *er
 /* --hosts: one host a line. */
 int daemons_add_hosts_file(struct daemons *daemons, const char *path, struct error *error);
 void daemons_release(struct daemons *daemons);
-
-/* One end of a window. The daemon resolves it, so "five minutes ago" is by the daemon's clock. */
-struct moment {
-    enum {
-        MOMENT_UNSET,
-        MOMENT_WALL,
-        MOMENT_FROM_NOW
-    } kind;
-    int64_t nanoseconds; /* since the epoch; or from now, negative in the past */
-};
 
 struct fetch_request {
     struct moment since;          /* unset: five minutes before `until` */

@@ -1,0 +1,64 @@
+/* The daemon's methods, and a call's parameters as checked, plain data. */
+#pragma once
+
+#include "lib/protocol/moment.h"
+#include "lib/protocol/varlink.h"
+
+#define REQUEST_MAX_LIST 64
+#define REQUEST_MAX_TEXT 4096
+#define REQUEST_MAX_NAME 256 /* of a trigger, recorder or pin */
+#define DURATION_UNSET UINT64_MAX
+
+enum method {
+    METHOD_GET_INFO,
+    METHOD_GET_INTERFACE_DESCRIPTION,
+    METHOD_STATUS,
+    METHOD_EVENTS,
+    METHOD_LIST,
+    METHOD_ROTATE,
+    METHOD_FETCH,
+    METHOD_START,
+    METHOD_STOP,
+    METHOD_RELOAD,
+    METHOD_RECORD,
+    METHOD_TRIGGER,
+    METHOD_UNPIN,
+    METHOD_COUNT,
+};
+
+struct text_list {
+    const char *items[REQUEST_MAX_LIST];
+    size_t count;
+};
+
+/* Texts point into the call. What was not given is NULL, empty, unset or DURATION_UNSET. */
+struct request {
+    enum method method;
+    const char *interface;
+    const char *pattern;
+    const char *name;
+    const char *id;
+    const char *note;
+    const char *scope;
+    struct text_list recorders;
+    struct text_list events;
+    struct moment since;
+    struct moment until;
+    uint64_t before;
+    uint64_t after;
+    uint64_t duration;
+};
+
+/* A request without parameters. */
+struct request request_of(enum method method);
+
+/* "io.perftape.Status". */
+const char *method_name(enum method method);
+/* Whether a recording follows its reply. */
+bool method_transfers(enum method method);
+
+/* On failure, appends the Varlink error that answers the call to `refusal`. */
+int request_parse(const struct varlink_call *call, struct request *request, struct buffer *refusal);
+
+/* Appends the call. Fails on a parameter that the daemon would refuse for its size. */
+int request_put(struct buffer *out, const struct request *request, struct error *error);
