@@ -7,13 +7,13 @@
 #include "daemon/capture/batch.h"
 
 struct annotator;
-struct store;
+struct feed;
 struct symbolizer;
 
-/* The stream, store and symbolizer must outlive the annotator. */
+/* The stream, feed and symbolizer must outlive the annotator. */
 struct annotator_options {
     const struct stream *stream;
-    struct store *store;
+    struct feed *feed;
     struct symbolizer *symbolizer;
     uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
     bool wants_symbols;
@@ -22,8 +22,10 @@ struct annotator_options {
     int32_t scope_pid;        /* the command, or the process of a pid scope */
     const char *scope_cgroup; /* a directory; copied */
 
-    /* Called on the annotator's thread when the segment's notes have grown large. */
+    /* Both are called on the annotator's thread, and must only wake someone. */
     void (*request_cut)(void *context);
+    /* Another lane's block waits for this lane to drain and hand over its records. May be NULL. */
+    void (*request_records)(void *context, uint16_t lane);
     void *context;
 };
 

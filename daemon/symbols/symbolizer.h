@@ -25,6 +25,8 @@ void symbolizer_free(struct symbolizer *symbolizer);
 struct function_list {
     elf_function_table functions; /* sorted by offset; aliases are each listed; no PLT entries */
     bool is_go;                   /* built by Go's toolchain */
+    bool uses_exceptions;
+    uint64_t entry_offset; /* of the entry point, or 0 */
     struct buffer names;
 };
 

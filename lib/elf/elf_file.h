@@ -22,6 +22,8 @@ bool elf_file_has_section(const struct elf_file *file, const char *name);
 Elf *elf_file_handle(const struct elf_file *file);
 /* The address that the file's own tables use for an offset. False outside its code. */
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
+/* 0 if it has no entry point. */
+uint64_t elf_file_entry_offset(const struct elf_file *file);
 
 struct elf_function {
     uint64_t offset;
@@ -36,8 +38,8 @@ struct elf_function {
 typedef int elf_function_visitor(void *context, const struct elf_function *function);
 
 /*
- * Visits every function, in no order, and aliases each by itself. `debug` is NULL or the separate
- * debug file. `file` may itself be a debug file, when the binary is not at hand.
+ * Visits every function, in no order and maybe twice, and aliases each by itself. `debug` is NULL
+ * or the separate debug file. `file` may itself be a debug file, when the binary is not at hand.
  */
 int elf_file_visit_functions(const struct elf_file *file, const struct elf_file *debug,
                              elf_function_visitor *visit, void *context);
@@ -45,6 +47,8 @@ int elf_file_visit_functions(const struct elf_file *file, const struct elf_file 
 /* Of two names for one place, whether `candidate` is the one that people know. */
 bool elf_function_is_preferred(const struct elf_function *candidate,
                                const struct elf_function *other);
+/* For qsort: by offset, and the preferred name first. */
+int elf_function_compare(const void *left, const void *right);
 
 /* Sorted by offset, with one name for each place. Its owner calls ARRAY_FREE. */
 typedef ARRAY(struct elf_function) elf_function_table;
