@@ -1,4 +1,4 @@
-#include "lib/protocol/request.h"
+#include "lib/protocol/call.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,8 +11,9 @@ enum parameter_kind {
     PARAMETER_TEXT,
     PARAMETER_NAME,
     PARAMETER_LIST,
-    PARAMETER_MOMENT,
+    PARAMETER_INSTANT,
     PARAMETER_DURATION,
+    PARAMETER_FLAG,
 };
 
 struct parameter {
@@ -23,7 +24,7 @@ struct parameter {
     unsigned required;
 };
 
-#define MEMBER(member) #member, offsetof(struct request, member)
+#define MEMBER(member) #member, offsetof(struct call, member)
 
 static const struct parameter parameters[] = {
     {MEMBER(interface), PARAMETER_TEXT, IN(GET_INTERFACE_DESCRIPTION),
@@ -36,11 +37,13 @@ static const struct parameter parameters[] = {
     {MEMBER(scope), PARAMETER_TEXT, IN(RECORD), 0},
     {MEMBER(recorders), PARAMETER_LIST, IN(LIST) | IN(ROTATE) | IN(FETCH) | IN(TRIGGER), 0},
     {MEMBER(events), PARAMETER_LIST, IN(RECORD), 0},
-    {MEMBER(since), PARAMETER_MOMENT, IN(FETCH) | IN(TRIGGER), 0},
-    {MEMBER(until), PARAMETER_MOMENT, IN(FETCH) | IN(TRIGGER), 0},
+    {MEMBER(since), PARAMETER_INSTANT, IN(LIST) | IN(FETCH) | IN(TRIGGER), 0},
+    {MEMBER(until), PARAMETER_INSTANT, IN(LIST) | IN(FETCH) | IN(TRIGGER), 0},
     {MEMBER(before), PARAMETER_DURATION, IN(TRIGGER), 0},
     {MEMBER(after), PARAMETER_DURATION, IN(TRIGGER), 0},
     {MEMBER(duration), PARAMETER_DURATION, IN(START) | IN(RECORD), IN(RECORD)},
+    {MEMBER(automatic), PARAMETER_FLAG, IN(TRIGGER), 0},
+    {MEMBER(force), PARAMETER_FLAG, IN(TRIGGER), 0},
 };
 
 static const char *const method_names[METHOD_COUNT] = {
@@ -59,12 +62,12 @@ static const char *const method_names[METHOD_COUNT] = {
     [METHOD_UNPIN] = VARLINK_INTERFACE ".Unpin",
 };
 
-struct request request_of(enum method method)
+struct call call_of(enum method method)
 {
-    return (struct request){.method = method,
-                            .before = DURATION_UNSET,
-                            .after = DURATION_UNSET,
-                            .duration = DURATION_UNSET};
+    return (struct call){.method = method,
+                         .before = DURATION_UNSET,
+                         .after = DURATION_UNSET,
+                         .duration = DURATION_UNSET};
 }
 
 const char *method_name(enum method method)
@@ -79,7 +82,7 @@ bool method_transfers(enum method method)
 
 static size_t text_limit(enum parameter_kind kind)
 {
-    return kind == PARAMETER_NAME ? REQUEST_MAX_NAME : REQUEST_MAX_TEXT;
+    return kind == PARAMETER_NAME ? CALL_MAX_NAME : CALL_MAX_TEXT;
 }
 
 static bool parse_text(const json_t *value, enum parameter_kind kind, const char **text)
@@ -88,9 +91,9 @@ static bool parse_text(const json_t *value, enum parameter_kind kind, const char
     return *text && strlen(*text) <= text_limit(kind) && (kind != PARAMETER_NAME || **text);
 }
 
-static bool parse_list(const json_t *value, struct text_list *list)
+static bool parse_list(const json_t *value, struct call_list *list)
 {
-    if (!json_is_array(value) || json_array_size(value) > REQUEST_MAX_LIST)
+    if (!json_is_array(value) || json_array_size(value) > CALL_MAX_LIST)
         return false;
     list->count = json_array_size(value);
     for (size_t i = 0; i < list->count; i++)
@@ -104,11 +107,14 @@ static bool parse_value(const struct parameter *parameter, const json_t *value, 
     switch (parameter->kind) {
     case PARAMETER_LIST:
         return parse_list(value, member);
-    case PARAMETER_MOMENT:
-        return moment_parse(value, member);
+    case PARAMETER_INSTANT:
+        return instant_parse(value, member);
     case PARAMETER_DURATION:
         *(uint64_t *)member = (uint64_t)json_integer_value(value);
         return json_is_integer(value) && json_integer_value(value) >= 0;
+    case PARAMETER_FLAG:
+        *(bool *)member = json_is_true(value);
+        return json_is_boolean(value);
     default:
         return parse_text(value, parameter->kind, member);
     }
@@ -123,20 +129,20 @@ static bool is_allowed(enum method method, const char *key)
 }
 
 /* Returns the key that is unknown, missing or wrong, or NULL. */
-static const char *parse_parameters(json_t *given, struct request *request)
+static const char *parse_parameters(json_t *given, struct call *call)
 {
     const char *key;
     json_t *value;
     json_object_foreach(given, key, value)
-        if (!is_allowed(request->method, key))
+        if (!is_allowed(call->method, key))
             return key;
 
     for (const struct parameter *next = parameters; next < parameters + COUNT_OF(parameters);
          next++) {
         value = json_object_get(given, next->key);
         const bool is_right = value && !json_is_null(value)
-                                  ? parse_value(next, value, (char *)request + next->offset)
-                                  : !(next->required & 1U << request->method);
+                                  ? parse_value(next, value, (char *)call + next->offset)
+                                  : !(next->required & 1U << call->method);
         if (!is_right)
             return next->key;
     }
@@ -146,7 +152,7 @@ static const char *parse_parameters(json_t *given, struct request *request)
 static int refuse_method(const char *method, struct buffer *refusal)
 {
     const char *dot = strrchr(method, '.');
-    char interface[REQUEST_MAX_NAME];
+    char interface[CALL_MAX_NAME];
     snprintf(interface, sizeof interface, "%.*s", dot ? (int)(dot - method) : 0, method);
     if (varlink_describe(interface))
         varlink_put_error(refusal, VARLINK_METHOD_NOT_FOUND, "method", method);
@@ -155,26 +161,26 @@ static int refuse_method(const char *method, struct buffer *refusal)
     return -ENOSYS;
 }
 
-int request_parse(const struct varlink_call *call, struct request *request, struct buffer *refusal)
+int call_parse(const struct varlink_call *message, struct call *call, struct buffer *refusal)
 {
     enum method method = 0;
-    while (method < METHOD_COUNT && strcmp(method_names[method], call->method) != 0)
+    while (method < METHOD_COUNT && strcmp(method_names[method], message->method) != 0)
         method++;
     if (method == METHOD_COUNT)
-        return refuse_method(call->method, refusal);
+        return refuse_method(message->method, refusal);
 
-    struct request parsed = request_of(method);
-    const char *wrong = parse_parameters(call->parameters, &parsed);
+    struct call parsed = call_of(method);
+    const char *wrong = parse_parameters(message->parameters, &parsed);
     if (wrong) {
         varlink_put_error(refusal, VARLINK_INVALID_PARAMETER, "parameter", wrong);
         return -EINVAL;
     }
-    if (method_transfers(method) && (!call->is_upgrade || call->is_oneway)) {
+    if (method_transfers(method) && (!message->is_upgrade || message->is_oneway)) {
         varlink_put_error(refusal, VARLINK_FAILED, "message",
                           "a recording follows this method's reply: call it with \"upgrade\"");
         return -EINVAL;
     }
-    *request = parsed;
+    *call = parsed;
     return 0;
 }
 
@@ -194,7 +200,7 @@ static int put_text(json_t *object, const struct parameter *parameter, const cha
     return result < 0 ? error_no_memory(error) : 0;
 }
 
-static int put_list(json_t *object, const struct parameter *parameter, const struct text_list *list,
+static int put_list(json_t *object, const struct parameter *parameter, const struct call_list *list,
                     struct error *error)
 {
     if (list->count == 0)
@@ -220,32 +226,36 @@ static int put_value(json_t *object, const struct parameter *parameter, const vo
     switch (parameter->kind) {
     case PARAMETER_LIST:
         return put_list(object, parameter, member, error);
-    case PARAMETER_MOMENT:
-        return moment_put(object, parameter->key, *(const struct moment *)member)
+    case PARAMETER_INSTANT:
+        return instant_put(object, parameter->key, *(const struct instant *)member)
                    ? 0
                    : error_no_memory(error);
     case PARAMETER_DURATION:
         return put_duration(object, parameter->key, *(const uint64_t *)member)
                    ? 0
                    : error_no_memory(error);
+    case PARAMETER_FLAG:
+        return *(const bool *)member && json_object_set(object, parameter->key, json_true()) < 0
+                   ? error_no_memory(error)
+                   : 0;
     default:
         return put_text(object, parameter, *(const char *const *)member, error);
     }
 }
 
-int request_put(struct buffer *out, const struct request *request, struct error *error)
+int call_put(struct buffer *out, const struct call *call, struct error *error)
 {
     json_auto_t *object = json_object();
     if (!object)
         return error_no_memory(error);
     for (size_t i = 0; i < COUNT_OF(parameters); i++) {
         const int result =
-            put_value(object, &parameters[i], (const char *)request + parameters[i].offset, error);
+            put_value(object, &parameters[i], (const char *)call + parameters[i].offset, error);
         if (result < 0)
             return result;
     }
     const size_t start = out->size;
-    varlink_put_call(out, method_names[request->method], object, method_transfers(request->method));
+    varlink_put_call(out, method_names[call->method], object, method_transfers(call->method));
     if (out->size - start > VARLINK_MAX_CALL)
         return error_set(error, -EMSGSIZE, "the request is over the limit of %u bytes",
                          VARLINK_MAX_CALL);

@@ -1,12 +1,12 @@
 /* The daemon's methods, and a call's parameters as checked, plain data. */
 #pragma once
 
-#include "lib/protocol/moment.h"
+#include "lib/protocol/instant.h"
 #include "lib/protocol/varlink.h"
 
-#define REQUEST_MAX_LIST 64
-#define REQUEST_MAX_TEXT 4096
-#define REQUEST_MAX_NAME 256 /* of a trigger, recorder or pin */
+#define CALL_MAX_LIST 64
+#define CALL_MAX_TEXT 4096
+#define CALL_MAX_NAME 256 /* of a trigger, recorder or pin */
 #define DURATION_UNSET UINT64_MAX
 
 enum method {
@@ -26,13 +26,13 @@ enum method {
     METHOD_COUNT,
 };
 
-struct text_list {
-    const char *items[REQUEST_MAX_LIST];
+struct call_list {
+    const char *items[CALL_MAX_LIST];
     size_t count;
 };
 
-/* Texts point into the call. What was not given is NULL, empty, unset or DURATION_UNSET. */
-struct request {
+/* Texts point into the message. What was not given is NULL, empty, unset or DURATION_UNSET. */
+struct call {
     enum method method;
     const char *interface;
     const char *pattern;
@@ -40,17 +40,19 @@ struct request {
     const char *id;
     const char *note;
     const char *scope;
-    struct text_list recorders;
-    struct text_list events;
-    struct moment since;
-    struct moment until;
+    struct call_list recorders;
+    struct call_list events;
+    struct instant since;
+    struct instant until;
     uint64_t before;
     uint64_t after;
     uint64_t duration;
+    bool automatic;
+    bool force;
 };
 
-/* A request without parameters. */
-struct request request_of(enum method method);
+/* A call without parameters. */
+struct call call_of(enum method method);
 
 /* "io.perftape.Status". */
 const char *method_name(enum method method);
@@ -58,7 +60,7 @@ const char *method_name(enum method method);
 bool method_transfers(enum method method);
 
 /* On failure, appends the Varlink error that answers the call to `refusal`. */
-int request_parse(const struct varlink_call *call, struct request *request, struct buffer *refusal);
+int call_parse(const struct varlink_call *message, struct call *call, struct buffer *refusal);
 
 /* Appends the call. Fails on a parameter that the daemon would refuse for its size. */
-int request_put(struct buffer *out, const struct request *request, struct error *error);
+int call_put(struct buffer *out, const struct call *call, struct error *error);

@@ -6,21 +6,21 @@
 #include <stdint.h>
 
 /* One end of a window. The daemon resolves it, so "five minutes ago" is by the daemon's clock. */
-struct moment {
+struct instant {
     enum {
-        MOMENT_UNSET,
-        MOMENT_WALL,
-        MOMENT_FROM_NOW
+        INSTANT_UNSET,
+        INSTANT_WALL,
+        INSTANT_FROM_NOW
     } kind;
     int64_t nanoseconds; /* since the epoch; or from now, negative in the past */
 };
 
-/* Adds the member unless the moment is unset. False without memory. */
-bool moment_put(json_t *object, const char *key, struct moment moment);
-bool moment_parse(const json_t *value, struct moment *moment);
+/* Adds the member unless the instant is unset. False without memory. */
+bool instant_put(json_t *object, const char *key, struct instant instant);
+bool instant_parse(const json_t *value, struct instant *instant);
 
 /* Its wall time, or `fallback` if it is unset. */
-int64_t moment_resolve(struct moment moment, int64_t wall_now, int64_t fallback);
+int64_t instant_resolve(struct instant instant, int64_t wall_now, int64_t fallback);
 
 /* A sum that stops at the epoch and at the end of time. */
 int64_t wall_add(int64_t wall, int64_t nanoseconds);

@@ -1,4 +1,4 @@
-#include "lib/protocol/moment.h"
+#include "lib/protocol/instant.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,24 +7,24 @@
 
 #define NANOSECOND_DIGITS 9
 
-bool moment_put(json_t *object, const char *key, struct moment moment)
+bool instant_put(json_t *object, const char *key, struct instant instant)
 {
-    if (moment.kind == MOMENT_UNSET)
+    if (instant.kind == INSTANT_UNSET)
         return true;
-    json_t *value = json_pack("{sI}", moment.kind == MOMENT_WALL ? "wall" : "from_now",
-                              (json_int_t)moment.nanoseconds);
+    json_t *value = json_pack("{sI}", instant.kind == INSTANT_WALL ? "wall" : "from_now",
+                              (json_int_t)instant.nanoseconds);
     return json_object_set_new(object, key, value) == 0;
 }
 
-bool moment_parse(const json_t *value, struct moment *moment)
+bool instant_parse(const json_t *value, struct instant *instant)
 {
     const json_t *wall = json_object_get(value, "wall");
     const json_t *from_now = json_object_get(value, "from_now");
     if (json_is_integer(wall) == json_is_integer(from_now))
         return false;
-    *moment = json_is_integer(wall)
-                  ? (struct moment){MOMENT_WALL, json_integer_value(wall)}
-                  : (struct moment){MOMENT_FROM_NOW, json_integer_value(from_now)};
+    *instant = json_is_integer(wall)
+                   ? (struct instant){INSTANT_WALL, json_integer_value(wall)}
+                   : (struct instant){INSTANT_FROM_NOW, json_integer_value(from_now)};
     return true;
 }
 
@@ -36,11 +36,11 @@ int64_t wall_add(int64_t wall, int64_t nanoseconds)
     return sum < 0 ? 0 : sum;
 }
 
-int64_t moment_resolve(struct moment moment, int64_t wall_now, int64_t fallback)
+int64_t instant_resolve(struct instant instant, int64_t wall_now, int64_t fallback)
 {
-    if (moment.kind == MOMENT_UNSET)
+    if (instant.kind == INSTANT_UNSET)
         return fallback;
-    return wall_add(moment.kind == MOMENT_WALL ? 0 : wall_now, moment.nanoseconds);
+    return wall_add(instant.kind == INSTANT_WALL ? 0 : wall_now, instant.nanoseconds);
 }
 
 json_t *wall_to_json(int64_t wall)
