@@ -73,3 +73,8 @@ include docs/module.am
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+
+# For build-aux/fuzz.sh.
+fuzz/%/fuzzer: tests/fuzz/fuzz_%.c $(noinst_LIBRARIES)
+	$(AM_V_CCLD)$(COMPILE) -Wno-missing-prototypes -fsanitize=fuzzer -o $@ $< \
+		libdaemon.a $(client_libs) $(daemon_libs)

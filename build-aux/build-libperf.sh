@@ -32,12 +32,10 @@ build_library() {
         make -s -C "$sources/tools/lib/perf" OUTPUT="$scratch/objects/" \
         ${triplet:+CROSS_COMPILE="$triplet-" ARCH="${triplet%%-*}"} \
         EXTRA_CFLAGS='-O2 -g -Wno-error' "$scratch/objects/libperf.a"
-    # libperf calls these without holding them.
-    for helper in zalloc ctype; do
-        "${triplet:+$triplet-}gcc" -O2 -fPIC -I"$sources/tools/include" \
-            -c "$sources/tools/lib/$helper.c" -o "$scratch/objects/$helper.o"
-        "${triplet:+$triplet-}ar" rs "$scratch/objects/libperf.a" "$scratch/objects/$helper.o"
-    done
+    # libperf calls this part of libapi without holding it.
+    "${triplet:+$triplet-}gcc" -O2 -fPIC -I"$sources/tools/include" \
+        -c "$sources/tools/lib/api/fd/array.c" -o "$scratch/objects/fdarray.o"
+    "${triplet:+$triplet-}ar" rs "$scratch/objects/libperf.a" "$scratch/objects/fdarray.o"
     cp "$scratch/objects/libperf.a" "$scratch/prefix/lib/"
     cp -r "$sources/tools/lib/perf/include/perf" "$scratch/prefix/include/"
     mv "$scratch/prefix" "$prefix"

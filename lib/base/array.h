@@ -31,7 +31,7 @@
          : false)
 
 #define ARRAY_FOR_EACH(item, array)                                                                \
-    for (__typeof__((array)->items) item = (array)->items;                                         \
+    for (__typeof__((array)->items + 0) item = (array)->items;                                     \
          item && item < (array)->items + (array)->count; item++)
 
 #define ARRAY_SORT(array, compare)                                                                 \

@@ -68,6 +68,13 @@ static inline uint64_t load_integer(const uint8_t *data, size_t size, bool big_e
     }
 }
 
+/* Widens a signed integer of `size` bytes to 64 bits of two's complement. */
+static inline uint64_t sign_extend(uint64_t value, size_t size)
+{
+    const uint64_t sign = UINT64_C(1) << (size * 8 - 1);
+    return ((value & (sign | (sign - 1))) ^ sign) - sign;
+}
+
 static inline uint64_t cursor_fixed(struct cursor *cursor, size_t size)
 {
     const uint8_t *data = cursor_take(cursor, size);
