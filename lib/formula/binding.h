@@ -7,6 +7,14 @@
 #define FORMULA_NO_MATCH 0
 #define FORMULA_MATCH_OTHER_MODE 1 /* the same event, but not the same of user and kernel time */
 
+#define FORMULA_OWN_NAME_SIZE 1400
+
+/* EVENT_EXCLUDES_USER, EVENT_EXCLUDES_KERNEL or neither, as its modifiers say. */
+uint32_t formula_event_mode(const struct formula_event *event);
+
+/* "SET.ALIAS" or "SET.EVENT": the name of a set's counter where the usual one is taken. */
+void formula_own_name(const struct formula_set *set, size_t index, char *name, size_t capacity);
+
 /* How well a recorded event stands for the set's event at `index`: higher is better. */
 unsigned formula_match(const struct formula_set *set, size_t index,
                        const struct event_description *event);

@@ -66,7 +66,10 @@ int formula_library_add_text(struct formula_library *library, const char *origin
                              struct error *error);
 int formula_library_add_file(struct formula_library *library, const char *path,
                              struct error *error);
-/* The built-in sets, then the system's, then the user's. */
+int formula_library_add_built_in(struct formula_library *library, struct error *error);
+/* The system's sets, then the user's. */
+int formula_library_add_local(struct formula_library *library, struct error *error);
+/* The built-in sets, then the local ones. */
 int formula_library_add_defaults(struct formula_library *library, struct error *error);
 
 /* NULL if there is none. */

@@ -1,0 +1,102 @@
+#include "lib/formula/binding.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "lib/formula/event_list.h"
+
+#define MODE_FLAGS (EVENT_EXCLUDES_USER | EVENT_EXCLUDES_KERNEL)
+
+enum match {
+    MATCH_NONE = FORMULA_NO_MATCH,
+    MATCH_OTHER_MODE = FORMULA_MATCH_OTHER_MODE,
+    MATCH_SPELLING,
+    MATCH_NAME,
+    MATCH_OWN, /* opened for this set, in its group */
+};
+
+uint32_t formula_event_mode(const struct formula_event *event)
+{
+    const bool user = strchr(event->modifiers, 'u'), kernel = strchr(event->modifiers, 'k');
+    if (user == kernel)
+        return 0;
+    return user ? EVENT_EXCLUDES_KERNEL : EVENT_EXCLUDES_USER;
+}
+
+void formula_own_name(const struct formula_set *set, size_t index, char *name, size_t capacity)
+{
+    const struct formula_event *event = &set->events.items[index];
+    const bool add_modifiers = !event->alias && event->modifiers[0];
+    snprintf(name, capacity, "%s.%s%s%s", set->name, event->alias ? event->alias : event->name,
+             add_modifiers ? ":" : "", add_modifiers ? event->modifiers : "");
+}
+
+/* Whether `text` is that event's name, with or without modifiers. */
+static bool is_name_of(const char *text, const char *name)
+{
+    char bare[FORMULA_OWN_NAME_SIZE];
+    snprintf(bare, sizeof bare, "%s", text);
+    char *colon = strrchr(bare, ':');
+    if (colon && colon[1 + strspn(colon + 1, "ukpS")] == '\0')
+        *colon = '\0';
+    return event_names_agree(text, name) || event_names_agree(bare, name);
+}
+
+/* Whether a renamed event is the wanted one. A filter makes it another. */
+static bool is_spelling_of(const char *spelling, const struct formula_event *wanted)
+{
+    char bare[FORMULA_OWN_NAME_SIZE];
+    if (!spelling || strstr(spelling, "filter"))
+        return false;
+    snprintf(bare, sizeof bare, "%.*s", (int)strcspn(spelling, "/"), spelling);
+    return is_name_of(bare, wanted->spelling);
+}
+
+unsigned formula_match(const struct formula_set *set, size_t index,
+                       const struct event_description *event)
+{
+    const struct formula_event *wanted = &set->events.items[index];
+    char own_name[FORMULA_OWN_NAME_SIZE];
+    formula_own_name(set, index, own_name, sizeof own_name);
+    /* An event with terms, and no name of its own, is only what its whole spelling says. */
+    const size_t name_size = strlen(wanted->name);
+    const bool needs_terms =
+        !strncmp(wanted->spelling, wanted->name, name_size) && wanted->spelling[name_size] == '/';
+    const bool has_terms = event->spelling && !strncmp(event->spelling, wanted->spelling,
+                                                       strlen(wanted->spelling) - 1);
+
+    enum match match = MATCH_NONE;
+    if (!strcmp(event->name, own_name) &&
+        (has_terms || is_spelling_of(event->spelling, wanted)))
+        match = MATCH_OWN;
+    else if (needs_terms ? has_terms : is_name_of(event->name, wanted->name))
+        match = MATCH_NAME;
+    else if (is_spelling_of(event->spelling, wanted))
+        match = MATCH_SPELLING;
+    if (match != MATCH_NONE && (event->flags & MODE_FLAGS) != formula_event_mode(wanted))
+        return MATCH_OTHER_MODE;
+    return match;
+}
+
+int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
+                 uint32_t mask, uint32_t flags)
+{
+    int best = -1;
+    unsigned best_match = MATCH_NONE;
+    for (size_t i = 0; i < stream->events.count; i++) {
+        const struct event_description *event = &stream->events.items[i];
+        const unsigned match = (event->flags & mask) == flags ? formula_match(set, index, event) : 0;
+        if (match > best_match) {
+            best = (int)i;
+            best_match = match;
+        }
+    }
+    return best;
+}
+
+double formula_scale(uint64_t value, uint64_t enabled, uint64_t running)
+{
+    if (running >= enabled)
+        return (double)value;
+    return running ? (double)value * (double)enabled / (double)running : NAN;
+}
