@@ -32,7 +32,9 @@ struct text_list {
 /* A time as journalctl spells it. */
 struct time_option {
     bool is_set;
-    int64_t wall; /* nanoseconds since 1970 */
+    bool is_relative; /* to now, as "-5min" is: another host may use its own clock */
+    int64_t wall;     /* nanoseconds since 1970, by this host's clock */
+    int64_t from_now; /* if it is relative; negative in the past */
 };
 
 /* Each kind names the type of the member that it fills. */
