@@ -55,6 +55,7 @@ struct recorder_config {
     struct event_list events;   /* the reference, if it has one, is first */
     struct event_list counters; /* `counter`, and what `formulas` need */
     text_list formulas;         /* "SET" or "FILE:SET" */
+    char *formula_definitions;  /* the text of those sets, or NULL */
     text_list calls;            /* "BINARY:GLOB", as written */
     uint64_t read_every;
     struct scope_config scope;

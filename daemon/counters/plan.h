@@ -6,10 +6,13 @@
 /* A zeroed plan is empty. It owns all that it points to. */
 struct counter_plan {
     struct formula_library library;
-    ARRAY(const struct formula_set *) sets;
+    formula_set_list sets;
     ARRAY(char *) groups;      /* to add to the recorder, each as if `counter = GROUP` */
     struct buffer definitions; /* text for the stream's FORMULA_ATTRIBUTE; no data without sets */
-    struct formula_set taken;  /* private */
+
+    /* Private: the events that the recorder has so far. */
+    struct formula_set sampled;
+    struct formula_set counted;
 };
 
 void counter_plan_release(struct counter_plan *plan);

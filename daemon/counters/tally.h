@@ -21,6 +21,18 @@ void tally_end_round(struct tally *tally);
 typedef void tally_listener(void *context, const struct tally *tally);
 void tally_listen(struct tally *tally, tally_listener *listener, void *context);
 
+/* The last round that ended. */
+struct tally_round {
+    uint64_t from;
+    uint64_t until;
+    double seconds;
+    double cpus;
+};
+
+struct tally_round tally_last_round(const struct tally *tally);
+/* The last round's value of a formula (NAME or SET.NAME), or else of a counter. NAN if none. */
+double tally_last_value(const struct tally *tally, const char *name);
+
 /*
  * Adds to a recorder's status: "counters":[{"name","total"}] and, for the last round,
  * "formulas":[{"set","name","value"}].

@@ -1,9 +1,8 @@
 #include "lib/formula/binding.h"
 
-#include <math.h>
 #include <stdio.h>
 
-#include "lib/formula/event_list.h"
+#include "lib/formula/event_parser.h"
 
 #define MODE_FLAGS (EVENT_EXCLUDES_USER | EVENT_EXCLUDES_KERNEL)
 
@@ -37,7 +36,7 @@ static bool is_name_of(const char *text, const char *name)
     char bare[FORMULA_OWN_NAME_SIZE];
     snprintf(bare, sizeof bare, "%s", text);
     char *colon = strrchr(bare, ':');
-    if (colon && colon[1 + strspn(colon + 1, "ukpS")] == '\0')
+    if (colon && colon[1 + strspn(colon + 1, EVENT_MODIFIERS)] == '\0')
         *colon = '\0';
     return event_names_agree(text, name) || event_names_agree(bare, name);
 }
@@ -50,6 +49,20 @@ static bool is_spelling_of(const char *spelling, const struct formula_event *wan
         return false;
     snprintf(bare, sizeof bare, "%.*s", (int)strcspn(spelling, "/"), spelling);
     return is_name_of(bare, wanted->spelling);
+}
+
+static bool excludes_idle(const char *spelling)
+{
+    size_t start = spelling ? strlen(spelling) : 0;
+    while (start > 0 && strchr(EVENT_MODIFIERS, spelling[start - 1]))
+        start--;
+    return start > 0 && strchr(":/", spelling[start - 1]) && strchr(spelling + start, 'I');
+}
+
+static bool has_mode_of(const struct event_description *event, const struct formula_event *wanted)
+{
+    return (event->flags & MODE_FLAGS) == formula_event_mode(wanted) &&
+           excludes_idle(event->spelling) == (strchr(wanted->modifiers, 'I') != NULL);
 }
 
 unsigned formula_match(const struct formula_set *set, size_t index,
@@ -66,37 +79,42 @@ unsigned formula_match(const struct formula_set *set, size_t index,
                                                        strlen(wanted->spelling) - 1);
 
     enum match match = MATCH_NONE;
-    if (!strcmp(event->name, own_name) &&
-        (has_terms || is_spelling_of(event->spelling, wanted)))
+    if (!strcmp(event->name, own_name) && (has_terms || is_spelling_of(event->spelling, wanted)))
         match = MATCH_OWN;
     else if (needs_terms ? has_terms : is_name_of(event->name, wanted->name))
         match = MATCH_NAME;
     else if (is_spelling_of(event->spelling, wanted))
         match = MATCH_SPELLING;
-    if (match != MATCH_NONE && (event->flags & MODE_FLAGS) != formula_event_mode(wanted))
+    if (match != MATCH_NONE && !has_mode_of(event, wanted))
         return MATCH_OTHER_MODE;
     return match;
 }
 
+bool stream_event_is_read(const struct stream *stream, size_t index)
+{
+    if (!(stream->events.items[index].flags & EVENT_IS_COUNTER))
+        return false;
+    ARRAY_FOR_EACH(event, &stream->events)
+        if (index >= event->first_counted && index - event->first_counted < event->counted)
+            return false;
+    return true;
+}
+
 int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
-                 uint32_t mask, uint32_t flags)
+                 const bool *is_usable)
 {
     int best = -1;
-    unsigned best_match = MATCH_NONE;
+    unsigned best_rank = 0;
     for (size_t i = 0; i < stream->events.count; i++) {
-        const struct event_description *event = &stream->events.items[i];
-        const unsigned match = (event->flags & mask) == flags ? formula_match(set, index, event) : 0;
-        if (match > best_match) {
+        const unsigned match =
+            is_usable[i] ? formula_match(set, index, &stream->events.items[i]) : MATCH_NONE;
+        if (match == MATCH_NONE)
+            continue;
+        const unsigned rank = 2 * match + stream_event_is_read(stream, i);
+        if (rank > best_rank) {
             best = (int)i;
-            best_match = match;
+            best_rank = rank;
         }
     }
     return best;
-}
-
-double formula_scale(uint64_t value, uint64_t enabled, uint64_t running)
-{
-    if (running >= enabled)
-        return (double)value;
-    return running ? (double)value * (double)enabled / (double)running : NAN;
 }

@@ -5,7 +5,7 @@
 #include "lib/formula/formula.h"
 
 #define FORMULA_NO_MATCH 0
-#define FORMULA_MATCH_OTHER_MODE 1 /* the same event, but not the same of user and kernel time */
+#define FORMULA_MATCH_OTHER_MODE 1 /* the same event, but user, kernel or idle time differs */
 
 #define FORMULA_OWN_NAME_SIZE 1400
 
@@ -19,12 +19,12 @@ void formula_own_name(const struct formula_set *set, size_t index, char *name, s
 unsigned formula_match(const struct formula_set *set, size_t index,
                        const struct event_description *event);
 
+/* Whether the event's counts come as readings, rather than with samples. */
+bool stream_event_is_read(const struct stream *stream, size_t index);
+
 /*
- * The stream's best event for it, or -1. Only events whose flags, under `mask`, equal `flags` are
- * tried, as in (EVENT_IS_COUNTER, 0) for sampled ones.
+ * The stream's best event for it, or -1; of equals, one that is read. `is_usable` has an entry for
+ * each of the stream's events.
  */
 int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
-                 uint32_t mask, uint32_t flags);
-
-/* A count, scaled up for the time that its counter was multiplexed out. NAN if it never ran. */
-double formula_scale(uint64_t value, uint64_t enabled, uint64_t running);
+                 const bool *is_usable);

@@ -15,6 +15,8 @@
 
 /* The stream attribute that holds the text of a recorder's sets. */
 #define FORMULA_ATTRIBUTE "formulas"
+/* And the one that holds the nanoseconds between readings of its counters. */
+#define READ_EVERY_ATTRIBUTE "read-every"
 
 struct formula_event {
     char *alias;     /* "CY", or NULL */
@@ -54,6 +56,9 @@ void formula_set_evaluate(const struct formula_set *set, const struct formula_in
 /* The index of a formula, or -1. */
 int formula_set_find(const struct formula_set *set, const char *name);
 
+/* The same for NAME or SET.NAME. */
+int formula_set_find_qualified(const struct formula_set *set, const char *name);
+
 /* A zeroed library is empty. A later set hides an earlier one of the same name. */
 struct formula_library {
     ARRAY(struct formula_set *) sets;
@@ -75,6 +80,17 @@ int formula_library_add_defaults(struct formula_library *library, struct error *
 /* NULL if there is none. */
 const struct formula_set *formula_library_find(const struct formula_library *library,
                                                const char *name);
+
+/* Adds the sets in a FORMULA_ATTRIBUTE, which may be NULL. */
+int formula_library_add_recorded(struct formula_library *library, const char *definitions,
+                                 struct error *error);
+
+typedef ARRAY(const struct formula_set *) formula_set_list;
+
+/* Appends those not yet listed of several choices, with commas or spaces between them. A relative
+ * FILE is in `directory`, unless that is NULL. */
+int formula_library_choose_all(struct formula_library *library, const char *choices,
+                               const char *directory, formula_set_list *sets, struct error *error);
 
 /* Finds "SET", or loads "FILE:SET", or a "FILE" with one set. A message lists the sets known. */
 int formula_library_choose(struct formula_library *library, const char *choice,

@@ -8,6 +8,7 @@
 #include "lib/formula/set.h"
 
 #define MAX_SETS_IN_TEXT 1024
+#define CHOICE_SEPARATORS ", \t"
 #define FILE_PATTERN "*.formulas"
 #define SYSTEM_DIRECTORY SYSCONFDIR "/perftape/formulas"
 
@@ -149,6 +150,13 @@ int formula_library_add_defaults(struct formula_library *library, struct error *
     return result < 0 ? result : formula_library_add_local(library, error);
 }
 
+int formula_library_add_recorded(struct formula_library *library, const char *definitions,
+                                 struct error *error)
+{
+    const struct bytes text = {(const uint8_t *)definitions, definitions ? strlen(definitions) : 0};
+    return formula_library_add_text(library, "recorded formulas", text, error);
+}
+
 static void list_sets(const struct formula_library *library, size_t first, struct buffer *names)
 {
     for (size_t i = first; i < library->sets.count; i++) {
@@ -213,4 +221,55 @@ int formula_library_choose(struct formula_library *library, const char *choice,
                      "/" FILE_PATTERN " or ~/.config/perftape/formulas/" FILE_PATTERN
                      ", or choose from: %s",
                      choice, (const char *)names.data);
+}
+
+static int append_choice(struct formula_library *library, const char *choice, const char *directory,
+                         formula_set_list *sets, struct error *error)
+{
+    CLEANUP(buffer_free) struct buffer placed = {0};
+    if (directory && choice[0] != '/' &&
+        (strpbrk(choice, ":/") || !fnmatch(FILE_PATTERN, choice, 0)))
+        buffer_printf(&placed, "%s/", directory);
+    buffer_printf(&placed, "%s", choice);
+    if (placed.failed)
+        return error_no_memory(error);
+    const struct formula_set *set = NULL;
+    const int result = formula_library_choose(library, (const char *)placed.data, &set, error);
+    if (result < 0 || !set)
+        return result;
+    ARRAY_FOR_EACH(listed, sets) {
+        if (!strcmp((*listed)->source, set->source))
+            return 0;
+        if (!strcmp((*listed)->name, set->name))
+            return error_set(error, -EINVAL, "two different sets are named '%s'; rename one",
+                             set->name);
+    }
+    return ARRAY_PUSH(sets, set) ? 0 : error_no_memory(error);
+}
+
+/* A file's name may itself hold spaces and commas. */
+static bool is_one_file(const char *choices)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", choices);
+    char *colon = strrchr(path, ':');
+    if (colon && !strpbrk(colon, "/" CHOICE_SEPARATORS))
+        *colon = '\0';
+    return access(path, F_OK) == 0;
+}
+
+int formula_library_choose_all(struct formula_library *library, const char *choices,
+                               const char *directory, formula_set_list *sets, struct error *error)
+{
+    if (is_one_file(choices))
+        return append_choice(library, choices, directory, sets, error);
+    CLEANUP(free_pointer) char *copy = strdup(choices);
+    if (!copy)
+        return error_no_memory(error);
+    int result = 0;
+    char *rest = copy;
+    for (const char *choice; result == 0 && (choice = strsep(&rest, CHOICE_SEPARATORS));)
+        if (*choice)
+            result = append_choice(library, choice, directory, sets, error);
+    return result;
 }

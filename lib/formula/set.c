@@ -1,18 +1,18 @@
 #include "lib/formula/set.h"
 
 #include "lib/base/cleanup.h"
-#include "lib/formula/event_list.h"
+#include "lib/formula/event_parser.h"
 #include "lib/formula/expression.h"
 
 void formula_set_release(struct formula_set *set)
 {
-    ARRAY_FOR_EACH (event, &set->events) {
+    ARRAY_FOR_EACH(event, &set->events) {
         free(event->alias);
         free(event->name);
         free(event->spelling);
         free(event->modifiers);
     }
-    ARRAY_FOR_EACH (formula, &set->formulas) {
+    ARRAY_FOR_EACH(formula, &set->formulas) {
         free(formula->name);
         free(formula->description);
         expression_free(formula->expression);
@@ -37,6 +37,15 @@ int formula_set_find(const struct formula_set *set, const char *name)
         if (!strcmp(set->formulas.items[i].name, name))
             return (int)i;
     return -1;
+}
+
+int formula_set_find_qualified(const struct formula_set *set, const char *name)
+{
+    const size_t size = strlen(set->name);
+    const int plain = formula_set_find(set, name);
+    if (plain >= 0 || strncmp(name, set->name, size) != 0 || name[size] != '.')
+        return plain;
+    return formula_set_find(set, name + size + 1);
 }
 
 static bool has_alias(const struct formula_event *event, const char *name)
@@ -76,14 +85,14 @@ static int fail_unknown(const struct formula_set *set, const struct scanner *sca
     CLEANUP(buffer_free) struct buffer known = {0};
     buffer_printf(&known, "set '%s' has", set->name);
     const char *separator = " ";
-    ARRAY_FOR_EACH (event, &set->events) {
+    ARRAY_FOR_EACH(event, &set->events) {
         buffer_printf(&known, "%s%s", separator, event->alias ? event->alias : event->name);
         separator = ", ";
     }
     if (set->events.count == 0)
         buffer_printf(&known, " no events: list them with 'events = {a,b}'");
     else
-        ARRAY_FOR_EACH (formula, &set->formulas)
+        ARRAY_FOR_EACH(formula, &set->formulas)
             buffer_printf(&known, ", %s", formula->name);
     if (known.failed)
         return error_no_memory(scanner->error);
@@ -144,7 +153,7 @@ static int place_formula(struct ordering *ordering, uint32_t index, struct span 
             return fail_cycle(ordering, i, use);
 
     ordering->path[ordering->depth++] = index;
-    ARRAY_FOR_EACH (step, &set->formulas.items[index].expression->steps) {
+    ARRAY_FOR_EACH(step, &set->formulas.items[index].expression->steps) {
         if (step->operation != OPERATION_NAME)
             continue;
         int result = resolve_name(set, ordering->scanner, index, step);

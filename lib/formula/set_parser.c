@@ -1,5 +1,5 @@
 #include "lib/base/cleanup.h"
-#include "lib/formula/event_list.h"
+#include "lib/formula/event_parser.h"
 #include "lib/formula/expression.h"
 #include "lib/formula/set.h"
 
@@ -8,7 +8,7 @@ DEFINE_CLEANUP(struct formula_set *, formula_set_free)
 struct parser {
     struct scanner *scanner;
     struct formula_set *set;
-    struct event_list events;
+    struct event_parser events;
     ARRAY(struct span) printed;
 };
 
@@ -46,9 +46,9 @@ static int copy_name(const struct scanner *scanner, struct span name, char **cop
 static int check_new_name(const struct parser *parser, struct span name)
 {
     bool is_taken = false;
-    ARRAY_FOR_EACH (event, &parser->set->events)
+    ARRAY_FOR_EACH(event, &parser->set->events)
         is_taken |= event->alias && scanner_span_is(parser->scanner, name, event->alias);
-    ARRAY_FOR_EACH (formula, &parser->set->formulas)
+    ARRAY_FOR_EACH(formula, &parser->set->formulas)
         is_taken |= scanner_span_is(parser->scanner, name, formula->name);
     if (is_taken)
         return scanner_fail(parser->scanner, name.offset, "'%.*s' is defined twice in set '%s'",
@@ -80,7 +80,7 @@ static int parse_alias(struct parser *parser)
     *scanner = ahead;
     int result = check_new_name(parser, alias);
     if (result == 0)
-        result = event_list_parse_event(&parser->events, scanner);
+        result = event_parser_take_one(&parser->events, scanner);
     if (result == 0)
         result = copy_name(scanner, alias,
                            &parser->set->events.items[parser->set->events.count - 1].alias);
@@ -96,7 +96,7 @@ static int parse_events(struct parser *parser)
         return parse_block(parser, parse_alias);
     if (!scanner_accept(parser->scanner, "="))
         return scanner_fail_expected(parser->scanner, "'=' or '{' after 'events'");
-    const int result = event_list_parse(&parser->events, parser->scanner);
+    const int result = event_parser_take_list(&parser->events, parser->scanner);
     return result < 0 ? result : check_statement_end(parser->scanner, "',' or the end of the line");
 }
 
@@ -216,9 +216,9 @@ static int parse_set_statement(struct parser *parser)
 
 static int mark_printed(const struct parser *parser)
 {
-    ARRAY_FOR_EACH (formula, &parser->set->formulas)
+    ARRAY_FOR_EACH(formula, &parser->set->formulas)
         formula->is_printed = parser->printed.count == 0;
-    ARRAY_FOR_EACH (span, &parser->printed) {
+    ARRAY_FOR_EACH(span, &parser->printed) {
         CLEANUP(free_pointer) char *name = scanner_copy(parser->scanner, *span);
         if (!name)
             return error_no_memory(parser->scanner->error);

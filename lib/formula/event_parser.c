@@ -1,10 +1,9 @@
-#include "lib/formula/event_list.h"
+#include "lib/formula/event_parser.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 
-#define MODIFIERS "ukhpPGHSDIWe"
 #define MAX_SPELLING 1024
 
 static bool ends_event(const struct scanner *scanner)
@@ -31,7 +30,8 @@ static int skip_terms(struct scanner *scanner, struct span *name)
             while (!scanner_at_line_end(scanner) && scanner_peek(scanner, 0) != next);
         }
         if (scanner_at_line_end(scanner))
-            return scanner_fail(scanner, opening, "the terms that this '/' begins are never closed");
+            return scanner_fail(scanner, opening,
+                                "the terms that this '/' begins are never closed");
     }
     return 0;
 }
@@ -39,7 +39,7 @@ static int skip_terms(struct scanner *scanner, struct span *name)
 static bool are_modifiers(const struct scanner *scanner, struct span span)
 {
     for (size_t i = 0; i < span.size; i++)
-        if (!strchr(MODIFIERS, scanner->text.data[span.offset + i]))
+        if (!strchr(EVENT_MODIFIERS, scanner->text.data[span.offset + i]))
             return false;
     return span.size > 0;
 }
@@ -77,12 +77,13 @@ static struct span split_modifiers(const struct scanner *scanner, struct span *w
     return modifiers;
 }
 
-static int parse_member(struct event_list *list, struct scanner *scanner, uint32_t group)
+static int parse_member(struct event_parser *parser, struct scanner *scanner, uint32_t group)
 {
     scanner_skip_spaces(scanner);
     const size_t start = scanner->offset;
     /* The slash of mem:ADDRESS/LENGTH begins no terms. */
-    const bool is_breakpoint = scanner_accept(&(struct scanner){.text = scanner->text, .offset = start}, "mem:");
+    const bool is_breakpoint =
+        scanner_accept(&(struct scanner){.text = scanner->text, .offset = start}, "mem:");
     struct span name = take_word(scanner, !is_breakpoint);
     if (name.size == 0)
         return scanner_at_line_end(scanner)
@@ -102,12 +103,12 @@ static int parse_member(struct event_list *list, struct scanner *scanner, uint32
     }
     if (scanner->offset - start > MAX_SPELLING)
         return scanner_fail(scanner, start, "an event has at most %d characters", MAX_SPELLING);
-    if (list->set->events.count == list->limit)
-        return scanner_fail(scanner, start, "a set has at most %zu events", list->limit);
+    if (parser->set->events.count == parser->limit)
+        return scanner_fail(scanner, start, "a set has at most %zu events", parser->limit);
 
-    if (!ARRAY_RESERVE(&list->set->events, 1))
+    if (!ARRAY_RESERVE(&parser->set->events, 1))
         return error_no_memory(scanner->error);
-    struct formula_event *event = &list->set->events.items[list->set->events.count++];
+    struct formula_event *event = &parser->set->events.items[parser->set->events.count++];
     *event = (struct formula_event){.name = scanner_copy(scanner, name),
                                     .spelling = scanner_copy(scanner, spelling),
                                     .modifiers = scanner_copy(scanner, modifiers),
@@ -115,17 +116,17 @@ static int parse_member(struct event_list *list, struct scanner *scanner, uint32
     return event->name && event->spelling && event->modifiers ? 0 : error_no_memory(scanner->error);
 }
 
-static uint32_t next_group(const struct event_list *list)
+static uint32_t next_group(const struct event_parser *parser)
 {
-    const size_t count = list->set->events.count;
-    return count ? list->set->events.items[count - 1].group + !list->is_group_open : 0;
+    const size_t count = parser->set->events.count;
+    return count ? parser->set->events.items[count - 1].group + !parser->is_group_open : 0;
 }
 
-int event_list_parse_event(struct event_list *list, struct scanner *scanner)
+int event_parser_take_one(struct event_parser *parser, struct scanner *scanner)
 {
-    const uint32_t group = next_group(list);
-    list->is_group_open = true;
-    return parse_member(list, scanner, group);
+    const uint32_t group = next_group(parser);
+    parser->is_group_open = true;
+    return parse_member(parser, scanner, group);
 }
 
 static int add_modifiers(struct formula_event *event, const struct scanner *scanner,
@@ -141,15 +142,15 @@ static int add_modifiers(struct formula_event *event, const struct scanner *scan
     return 0;
 }
 
-static int parse_group(struct event_list *list, struct scanner *scanner)
+static int parse_group(struct event_parser *parser, struct scanner *scanner)
 {
-    list->is_group_open = false;
-    const uint32_t group = next_group(list);
-    const size_t first = list->set->events.count;
+    parser->is_group_open = false;
+    const uint32_t group = next_group(parser);
+    const size_t first = parser->set->events.count;
     int result;
     do {
         scanner_skip_blanks(scanner);
-        result = parse_member(list, scanner, group);
+        result = parse_member(parser, scanner, group);
     } while (result == 0 && scanner_accept(scanner, ","));
     if (result < 0)
         return result;
@@ -158,16 +159,16 @@ static int parse_group(struct event_list *list, struct scanner *scanner)
 
     struct span modifiers;
     result = take_modifiers(scanner, &modifiers);
-    for (size_t i = first; result == 0 && i < list->set->events.count; i++)
-        result = add_modifiers(&list->set->events.items[i], scanner, modifiers);
+    for (size_t i = first; result == 0 && i < parser->set->events.count; i++)
+        result = add_modifiers(&parser->set->events.items[i], scanner, modifiers);
     return result;
 }
 
-int event_list_parse(struct event_list *list, struct scanner *scanner)
+int event_parser_take_list(struct event_parser *parser, struct scanner *scanner)
 {
     for (;;) {
-        const int result = scanner_accept(scanner, "{") ? parse_group(list, scanner)
-                                                        : event_list_parse_event(list, scanner);
+        const int result = scanner_accept(scanner, "{") ? parse_group(parser, scanner)
+                                                        : event_parser_take_one(parser, scanner);
         if (result < 0 || !scanner_accept(scanner, ","))
             return result;
         scanner_skip_blanks(scanner);

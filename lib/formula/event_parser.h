@@ -7,15 +7,17 @@
 #include "lib/formula/formula.h"
 #include "lib/formula/scanner.h"
 
-struct event_list {
+#define EVENT_MODIFIERS "ukhpPGHSDIWe"
+
+struct event_parser {
     struct formula_set *set; /* receives the events */
     size_t limit;
     bool is_group_open; /* neighbours outside braces share a group */
 };
 
 /* Events and {groups}, with commas between. */
-int event_list_parse(struct event_list *list, struct scanner *scanner);
-int event_list_parse_event(struct event_list *list, struct scanner *scanner);
+int event_parser_take_list(struct event_parser *parser, struct scanner *scanner);
+int event_parser_take_one(struct event_parser *parser, struct scanner *scanner);
 
 /* Whether two names are one event's, as "cs" and "context-switches" are. */
 bool event_names_agree(const char *left, const char *right);

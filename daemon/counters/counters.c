@@ -1,0 +1,329 @@
+#include "daemon/counters/counters.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <inttypes.h>
+
+#include "daemon/config/config.h"
+#include "daemon/counters/counter_group.h"
+#include "daemon/counters/idle.h"
+#include "daemon/log.h"
+#include "lib/base/clock.h"
+#include "lib/formula/formula.h"
+
+struct open_group {
+    struct counter_group *group;
+    size_t first; /* its leader, among the counters */
+};
+
+struct cpu_counters {
+    ARRAY(struct open_group) groups;
+    size_t enabled_groups;
+    uint64_t read_at;
+    uint64_t *idle_taken; /* for each counter: the idle time that has been taken off it */
+    bool is_whole_cpu;
+};
+
+/* The main thread owns it. */
+struct counters {
+    struct recorder *recorder;
+    struct recorder_config *settings; /* held */
+    struct counter_spec *specs;
+    struct reading_note *readings; /* scratch, for each counter */
+    size_t count;
+    size_t first_event; /* in the stream */
+    ARRAY(struct cpu_counters) cpus;
+    struct event *timer;
+    uint64_t round_began;
+    struct tally *tally;
+    bool needs_idle_times;
+    struct idle_times idle_times;
+};
+
+static bool is_clock_without_idle(const struct perf_event_attr *attributes)
+{
+    return attributes->exclude_idle && attributes->type == PERF_TYPE_SOFTWARE &&
+           attributes->config <= PERF_COUNT_SW_TASK_CLOCK;
+}
+
+/* Idle time comes in ticks; what does not fit in this reading is taken off the next. */
+static void take_off_idle(const struct counters *counters, int cpu, size_t counter)
+{
+    uint64_t *taken = &counters->cpus.items[cpu].idle_taken[counter];
+    struct reading_note *reading = &counters->readings[counter];
+    const uint64_t due = time_subtract(idle_time(&counters->idle_times, cpu), *taken);
+    *taken += MIN(due, reading->value);
+    reading->value -= MIN(due, reading->value);
+}
+
+static void read_cpu(struct counters *counters, int cpu, uint64_t now)
+{
+    struct cpu_counters *open = &counters->cpus.items[cpu];
+    if (open->enabled_groups == 0)
+        return;
+    for (size_t i = 0; i < counters->count; i++)
+        counters->readings[i] = (struct reading_note){.event = NO_EVENT};
+    ARRAY_FOR_EACH(group, &open->groups) {
+        counter_group_read(group->group, &counters->readings[group->first]);
+        const size_t last =
+            group->first + counters->settings->counters.items[group->first].followers;
+        for (size_t i = group->first; i <= last; i++)
+            counters->readings[i].event = (int32_t)(counters->first_event + i);
+    }
+    for (size_t i = 0; i < counters->count; i++) {
+        if (counters->readings[i].event == NO_EVENT)
+            continue;
+        if (open->is_whole_cpu && is_clock_without_idle(&counters->specs[i].attributes))
+            take_off_idle(counters, cpu, i);
+        struct note note = {.type = NOTE_READING, .reading = counters->readings[i]};
+        note.reading.cpu = cpu;
+        note.reading.from = open->read_at;
+        note.reading.until = now;
+        recorder_add_note(counters->recorder, &note);
+        tally_add(counters->tally, &note.reading);
+    }
+    open->read_at = now;
+}
+
+/* What a failure misses is taken off later readings. */
+static uint64_t begin_reading(struct counters *counters)
+{
+    if (counters->needs_idle_times)
+        (void)idle_times_update(&counters->idle_times);
+    return clock_now();
+}
+
+static uint64_t read_all(struct counters *counters)
+{
+    const uint64_t now = begin_reading(counters);
+    for (size_t cpu = 0; cpu < counters->cpus.count; cpu++)
+        read_cpu(counters, (int)cpu, now);
+    return now;
+}
+
+/* Readings end on multiples of wall time, so that those of all hosts line up. */
+static void schedule_reading(struct counters *counters, uint64_t shortest_wait)
+{
+    const uint64_t every = counters->settings->read_every;
+    uint64_t wait = every - clock_read(CLOCK_REALTIME) % every;
+    if (wait < shortest_wait)
+        wait += every;
+    const struct timeval timeout = clock_timeval(wait + MICROSECOND);
+    event_base_update_cache_time(event_get_base(counters->timer));
+    if (evtimer_add(counters->timer, &timeout) < 0)
+        log_error("recorder %s cannot set its timer, and now reads counters only as segments end",
+                  counters->settings->name);
+}
+
+static void on_timer(evutil_socket_t descriptor, short what, void *state)
+{
+    (void)descriptor;
+    (void)what;
+    struct counters *counters = state;
+    const uint64_t every = counters->settings->read_every, now = read_all(counters);
+    schedule_reading(counters, every / 2);
+    /* The first can be too short to judge a formula by. */
+    if (now - counters->round_began >= every / 2) {
+        counters->round_began = now;
+        tally_end_round(counters->tally);
+    }
+}
+
+static void before_cut(void *state, enum cut_reason reason)
+{
+    (void)reason;
+    read_all(state);
+}
+
+static void close_cpu(struct cpu_counters *open)
+{
+    ARRAY_FOR_EACH(group, &open->groups)
+        counter_group_close(group->group);
+    ARRAY_FREE(&open->groups);
+    free(open->idle_taken);
+    *open = (struct cpu_counters){0};
+}
+
+static void detach(void *state, int cpu)
+{
+    struct counters *counters = state;
+    if ((size_t)cpu >= counters->cpus.count)
+        return;
+    read_cpu(counters, cpu, begin_reading(counters));
+    close_cpu(&counters->cpus.items[cpu]);
+}
+
+static void enable(void *state, int cpu)
+{
+    struct counters *counters = state;
+    if ((size_t)cpu >= counters->cpus.count)
+        return;
+    struct cpu_counters *open = &counters->cpus.items[cpu];
+    if (open->enabled_groups == 0) {
+        open->read_at = begin_reading(counters);
+        for (size_t i = 0; open->idle_taken && i < counters->count; i++)
+            open->idle_taken[i] = idle_time(&counters->idle_times, cpu);
+    }
+    for (; open->enabled_groups < open->groups.count; open->enabled_groups++) {
+        const struct open_group *group = &open->groups.items[open->enabled_groups];
+        const int result = counter_group_enable(group->group);
+        if (result < 0)
+            log_warning("cannot start counting %s on CPU %d: %s",
+                        counters->specs[group->first].name, cpu, strerror(-result));
+    }
+    if (!evtimer_pending(counters->timer, NULL)) {
+        counters->round_began = open->read_at;
+        schedule_reading(counters, 0);
+    }
+}
+
+/* A PMU that a whole socket shares is read through one of its CPUs: "0,8-11". */
+static bool is_counted_on(const char *cpus, int cpu)
+{
+    if (!cpus)
+        return true;
+    for (char *end;; cpus = end + 1) {
+        const long first = strtol(cpus, &end, 10);
+        const long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+        if (first <= cpu && cpu <= last)
+            return true;
+        if (*end != ',')
+            return false;
+    }
+}
+
+static int attach(void *state, const struct event_target *target, struct error *error)
+{
+    struct counters *counters = state;
+    while (counters->cpus.count <= (size_t)target->cpu)
+        if (!ARRAY_PUSH(&counters->cpus, (struct cpu_counters){0}))
+            return error_no_memory(error);
+    struct cpu_counters *open = &counters->cpus.items[target->cpu];
+    if (!open->idle_taken && !(open->idle_taken = calloc(counters->count + 1, sizeof(uint64_t))))
+        return error_no_memory(error);
+    open->is_whole_cpu = target->kind == TARGET_CPU;
+
+    const struct event_spec *events = counters->settings->counters.items;
+    for (size_t first = 0; first < counters->count; first += events[first].followers + 1) {
+        if (!is_counted_on(events[first].pmu_cpus, target->cpu))
+            continue;
+        if (!ARRAY_RESERVE(&open->groups, 1))
+            return error_no_memory(error);
+        struct open_group group = {.first = first};
+        const int result = counter_group_open(&counters->specs[first], events[first].followers + 1,
+                                              target, &group.group, error);
+        if (result < 0)
+            return result;
+        open->groups.items[open->groups.count++] = group;
+    }
+    return 0;
+}
+
+static void destroy(void *state)
+{
+    struct counters *counters = state;
+    if (counters->timer)
+        event_free(counters->timer);
+    ARRAY_FOR_EACH(open, &counters->cpus)
+        close_cpu(open);
+    ARRAY_FREE(&counters->cpus);
+    tally_free(counters->tally);
+    idle_times_release(&counters->idle_times);
+    free(counters->specs);
+    free(counters->readings);
+    recorder_config_drop(counters->settings);
+    free(counters);
+}
+
+static bool may_count_kernel(void)
+{
+    CLEANUP(kernel_event_close_pointer) struct kernel_event *probe = NULL;
+    const struct perf_event_attr attributes = {.type = PERF_TYPE_SOFTWARE,
+                                               .config = PERF_COUNT_SW_DUMMY};
+    return kernel_event_open(&attributes, &(struct event_target){TARGET_THREAD, 0, 0}, &probe) !=
+           -EACCES;
+}
+
+static int add_counter(struct counters *counters, size_t index, bool with_kernel,
+                       struct stream *stream)
+{
+    const struct event_spec *event = &counters->settings->counters.items[index];
+    struct counter_spec *spec = &counters->specs[index];
+    *spec = (struct counter_spec){event->name, event->filter, event->attr};
+    spec->attributes.freq = 0;
+    spec->attributes.sample_period = 0;
+    spec->attributes.precise_ip = 0;
+    if (!with_kernel && !event->has_privilege && !event->tracepoint_name) {
+        spec->attributes.exclude_kernel = spec->attributes.exclude_hv = 1;
+        log_warning("%s counts in user space only: the kernel's part needs CAP_PERFMON",
+                    event->name);
+    }
+    counters->needs_idle_times |=
+        counters->settings->scope.kind == SCOPE_SYSTEM && is_clock_without_idle(&spec->attributes);
+
+    struct event_description *description = stream_add_event(stream);
+    if (!description)
+        return -ENOMEM;
+    description->name = strdup(event->name);
+    description->spelling = strdup(event->spelling);
+    description->type = event->attr.type;
+    description->config = event->attr.config;
+    description->flags = EVENT_IS_COUNTER |
+                         (spec->attributes.exclude_user ? EVENT_EXCLUDES_USER : 0) |
+                         (spec->attributes.exclude_kernel ? EVENT_EXCLUDES_KERNEL : 0);
+    return description->name && description->spelling ? 0 : -ENOMEM;
+}
+
+static int describe(struct counters *counters, struct stream *stream)
+{
+    const struct recorder_config *settings = counters->settings;
+    char every[24];
+    snprintf(every, sizeof every, "%" PRIu64, settings->read_every);
+    int result = stream_set_attribute(stream, READ_EVERY_ATTRIBUTE, every);
+    if (result == 0 && settings->formula_definitions)
+        result = stream_set_attribute(stream, FORMULA_ATTRIBUTE, settings->formula_definitions);
+    const bool with_kernel = may_count_kernel();
+    counters->first_event = stream->events.count;
+    for (size_t i = 0; result == 0 && i < counters->count; i++)
+        result = add_counter(counters, i, with_kernel, stream);
+    return result;
+}
+
+static int create(const struct extension_context *context, void **state, struct error *error)
+{
+    if (context->settings->counters.count == 0 && !context->settings->formula_definitions)
+        return 0;
+    struct counters *counters = calloc(1, sizeof *counters);
+    if (!counters)
+        return error_no_memory(error);
+    counters->recorder = context->recorder;
+    counters->settings = recorder_config_hold((struct recorder_config *)context->settings);
+    counters->count = context->settings->counters.count;
+    counters->specs = calloc(counters->count + 1, sizeof *counters->specs);
+    counters->readings = calloc(counters->count + 1, sizeof *counters->readings);
+    counters->timer = evtimer_new(context->base, on_timer, counters);
+    const bool is_made = counters->specs && counters->readings && counters->timer &&
+                         describe(counters, context->stream) == 0;
+    const int result =
+        is_made ? tally_new(context->stream, &counters->tally, error) : error_no_memory(error);
+    if (result < 0)
+        destroy(counters);
+    else
+        *state = counters;
+    return result;
+}
+
+const struct extension counters_extension = {
+    .create = create,
+    .destroy = destroy,
+    .attach = attach,
+    .enable = enable,
+    .detach = detach,
+    .before_cut = before_cut,
+};
+
+struct tally *counters_tally(const struct recorder *recorder)
+{
+    const struct counters *counters = recorder_extension_state(recorder, &counters_extension);
+    return counters ? counters->tally : NULL;
+}

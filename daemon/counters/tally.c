@@ -1,0 +1,260 @@
+#include "daemon/counters/tally.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+#include "lib/base/escape.h"
+#include "lib/formula/binding.h"
+#include "lib/formula/count.h"
+
+DEFINE_CLEANUP(struct tally *, tally_free)
+
+enum period_kind {
+    PERIOD_OPEN,
+    PERIOD_LAST,
+    PERIOD_ALL,
+    PERIOD_COUNT,
+};
+
+struct period {
+    struct count *counts; /* by the stream's events */
+    uint64_t *cpu_times;  /* likewise: the lengths of their readings */
+    struct covered_time time;
+};
+
+struct bound_set {
+    const struct formula_set *set;
+    int events[FORMULA_MAX_EVENTS]; /* in the stream, or -1 */
+};
+
+struct tally {
+    const struct stream *stream;
+    size_t event_count; /* the stream's, at the start: later ones are not counters */
+    bool *is_read;      /* by the stream's events */
+    struct formula_library library;
+    ARRAY(struct bound_set) sets;
+    struct period periods[PERIOD_COUNT];
+    tally_listener *listener;
+    void *listener_context;
+};
+
+static int bind_sets(struct tally *tally, struct error *error)
+{
+    const int result = formula_library_add_recorded(
+        &tally->library, stream_attribute(tally->stream, FORMULA_ATTRIBUTE), error);
+    if (result < 0)
+        return result;
+    ARRAY_FOR_EACH(set, &tally->library.sets) {
+        struct bound_set bound = {.set = *set};
+        for (size_t i = 0; i < (*set)->events.count; i++)
+            bound.events[i] = formula_bind(*set, i, tally->stream, tally->is_read);
+        if (!ARRAY_PUSH(&tally->sets, bound))
+            return error_no_memory(error);
+    }
+    return 0;
+}
+
+int tally_new(const struct stream *stream, struct tally **tally, struct error *error)
+{
+    CLEANUP(tally_free_pointer) struct tally *made = calloc(1, sizeof *made);
+    if (!made)
+        return error_no_memory(error);
+    const size_t events = stream->events.count;
+    made->stream = stream;
+    made->event_count = events;
+    made->is_read = calloc(events + 1, sizeof *made->is_read);
+    if (!made->is_read)
+        return error_no_memory(error);
+    for (size_t i = 0; i < events; i++)
+        made->is_read[i] = stream_event_is_read(stream, i);
+    for (struct period *period = made->periods; period < made->periods + PERIOD_COUNT; period++) {
+        period->counts = calloc(events + 1, sizeof *period->counts);
+        period->cpu_times = calloc(events + 1, sizeof *period->cpu_times);
+        if (!period->counts || !period->cpu_times)
+            return error_no_memory(error);
+    }
+    const int result = bind_sets(made, error);
+    if (result == 0)
+        *tally = TAKE_POINTER(made);
+    return result;
+}
+
+void tally_free(struct tally *tally)
+{
+    if (!tally)
+        return;
+    for (size_t i = 0; i < PERIOD_COUNT; i++) {
+        free(tally->periods[i].counts);
+        free(tally->periods[i].cpu_times);
+    }
+    ARRAY_FREE(&tally->sets);
+    formula_library_release(&tally->library);
+    free(tally->is_read);
+    free(tally);
+}
+
+static void period_add(struct period *period, const struct reading_note *reading)
+{
+    count_add_reading(&period->counts[reading->event], reading);
+    period->cpu_times[reading->event] += reading->until - reading->from;
+    covered_time_add(&period->time, reading);
+}
+
+void tally_add(struct tally *tally, const struct reading_note *reading)
+{
+    period_add(&tally->periods[PERIOD_OPEN], reading);
+    period_add(&tally->periods[PERIOD_ALL], reading);
+}
+
+void tally_end_round(struct tally *tally)
+{
+    struct period reused = tally->periods[PERIOD_LAST];
+    memset(reused.counts, 0, tally->event_count * sizeof *reused.counts);
+    memset(reused.cpu_times, 0, tally->event_count * sizeof *reused.cpu_times);
+    reused.time = (struct covered_time){0};
+    tally->periods[PERIOD_LAST] = tally->periods[PERIOD_OPEN];
+    tally->periods[PERIOD_OPEN] = reused;
+    if (tally->listener)
+        tally->listener(tally->listener_context, tally);
+}
+
+void tally_listen(struct tally *tally, tally_listener *listener, void *context)
+{
+    tally->listener = listener;
+    tally->listener_context = context;
+}
+
+static struct tally_round describe(const struct tally *tally, const struct period *period)
+{
+    uint64_t cpu_time = 0;
+    for (size_t i = 0; i < tally->event_count; i++)
+        cpu_time = MAX(cpu_time, period->cpu_times[i]);
+    const double length = period->time.total ? (double)period->time.total : NAN;
+    return (struct tally_round){.from = period->time.until - period->time.total,
+                                .until = period->time.until,
+                                .seconds = length / (double)SECOND,
+                                .cpus = round((double)cpu_time / length)};
+}
+
+struct tally_round tally_last_round(const struct tally *tally)
+{
+    return describe(tally, &tally->periods[PERIOD_LAST]);
+}
+
+static double estimate(const struct period *period, int event)
+{
+    return event >= 0 && period->cpu_times[event] ? count_estimate(&period->counts[event]) : NAN;
+}
+
+static void evaluate(const struct tally *tally, const struct bound_set *bound,
+                     enum period_kind kind, double *values)
+{
+    const struct period *period = &tally->periods[kind];
+    const struct tally_round round = describe(tally, period);
+    double counts[FORMULA_MAX_EVENTS];
+    for (size_t i = 0; i < bound->set->events.count; i++)
+        counts[i] = estimate(period, bound->events[i]);
+    formula_set_evaluate(bound->set, &(struct formula_inputs){counts, round.seconds, round.cpus},
+                         values);
+}
+
+double tally_last_value(const struct tally *tally, const char *name)
+{
+    ARRAY_FOR_EACH(bound, &tally->sets) {
+        const int formula = formula_set_find_qualified(bound->set, name);
+        if (formula >= 0) {
+            double values[FORMULA_MAX_FORMULAS];
+            evaluate(tally, bound, PERIOD_LAST, values);
+            return values[formula];
+        }
+    }
+    for (size_t i = 0; i < tally->event_count; i++)
+        if (tally->is_read[i] && !strcmp(tally->stream->events.items[i].name, name))
+            return estimate(&tally->periods[PERIOD_LAST], (int)i);
+    return NAN;
+}
+
+static int add_counters(const struct tally *tally, json_t *list)
+{
+    CLEANUP(buffer_free) struct buffer name = {0};
+    for (size_t i = 0; i < tally->event_count; i++) {
+        if (!tally->is_read[i])
+            continue;
+        buffer_clear(&name);
+        escape_text(&name, tally->stream->events.items[i].name, ESCAPE_UTF8);
+        const double total = count_estimate(&tally->periods[PERIOD_ALL].counts[i]);
+        if (name.failed ||
+            json_array_append_new(list, json_pack("{s:s,s:f}", "name", (const char *)name.data,
+                                                  "total", isnan(total) ? 0 : total)) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int add_formulas(const struct tally *tally, const struct bound_set *bound, json_t *list)
+{
+    double values[FORMULA_MAX_FORMULAS];
+    evaluate(tally, bound, PERIOD_LAST, values);
+    for (size_t i = 0; i < bound->set->formulas.count; i++) {
+        const struct formula *formula = &bound->set->formulas.items[i];
+        if (formula->is_printed &&
+            json_array_append_new(
+                list, json_pack("{s:s,s:s,s:o}", "set", bound->set->name, "name", formula->name,
+                                "value", isnan(values[i]) ? json_null() : json_real(values[i]))) <
+                0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int tally_add_status(const struct tally *tally, json_t *recorder_status)
+{
+    if (json_object_set_new(recorder_status, "counters", json_array()) < 0 ||
+        json_object_set_new(recorder_status, "formulas", json_array()) < 0)
+        return -ENOMEM;
+    int result = add_counters(tally, json_object_get(recorder_status, "counters"));
+    for (size_t i = 0; result == 0 && i < tally->sets.count; i++)
+        result = add_formulas(tally, &tally->sets.items[i],
+                              json_object_get(recorder_status, "formulas"));
+    return result;
+}
+
+static void print_line(FILE *out, const char *value, const char *name, const char *remark)
+{
+    enum {
+        VALUE_WIDTH = 20,
+        NAME_WIDTH = 26
+    };
+    fprintf(out, "%*s  ", VALUE_WIDTH, value);
+    const size_t width = escape_print(out, name, ESCAPE_TERMINAL);
+    if (remark && *remark) {
+        fprintf(out, "%*s  ", width < NAME_WIDTH ? (int)(NAME_WIDTH - width) : 0, "");
+        escape_print(out, remark, ESCAPE_TERMINAL);
+    }
+    fputc('\n', out);
+}
+
+int tally_print_totals(const struct tally *tally, FILE *out)
+{
+    const struct period *all = &tally->periods[PERIOD_ALL];
+    for (size_t i = 0; i < tally->event_count; i++)
+        if (tally->is_read[i])
+            print_line(out, count_text(&all->counts[i]).text, tally->stream->events.items[i].name,
+                       count_remark(&all->counts[i]).text);
+    print_line(out, formula_value_text(describe(tally, all).seconds).text, "duration_time",
+               "seconds");
+    ARRAY_FOR_EACH(bound, &tally->sets) {
+        double values[FORMULA_MAX_FORMULAS];
+        evaluate(tally, bound, PERIOD_ALL, values);
+        fputc('\n', out);
+        for (size_t i = 0; i < bound->set->formulas.count; i++) {
+            const struct formula *formula = &bound->set->formulas.items[i];
+            if (formula->is_printed)
+                print_line(out, formula_value_text(values[i]).text, formula->name,
+                           formula->description);
+        }
+    }
+    return fflush(out) == 0 ? 0 : -errno;
+}
