@@ -10,7 +10,19 @@
 #include "daemon/config/event_spec.h"
 
 #define CONFIG_DEFAULT_FILE SYSCONFDIR "/perftape/perftape.conf"
+#define CONFIG_DEFAULT_DIRECTORY "/var/lib/perftape"
+#define CONFIG_DEFAULT_SOCKET "/run/perftape/control"
+#define PIN_DIRECTORY "pinned"
+
+#define CONFIG_MAX_SIZE (1U << 20) /* of all the files together */
+#define CONFIG_MAX_LINE 65536
+#define CONFIG_MAX_SECTIONS 256 /* of each kind */
+#define CONFIG_MAX_SETTINGS 8192 /* in a section */
+#define CONFIG_MAX_LABELS 64
 #define CONFIG_MAX_NAME 64 /* of a recorder */
+#define CONFIG_MAX_TRIGGER_NAME 255
+
+#define KEEP_FREE_AUTOMATIC UINT64_MAX /* 1 GiB, or a twentieth of a smaller file system */
 #define CONFIG_UNLIMITED UINT64_MAX
 #define NO_GROUP ((gid_t)-1)
 
@@ -55,7 +67,7 @@ struct recorder_config {
     struct event_list events;   /* the reference, if it has one, is first */
     struct event_list counters; /* `counter`, and what `formulas` need */
     text_list formulas;         /* "SET" or "FILE:SET" */
-    char *formula_definitions;  /* the text of those sets, or NULL */
+    char *formula_definitions; /* of those sets, for FORMULA_ATTRIBUTE; or NULL */
     text_list calls;            /* "BINARY:GLOB", as written */
     uint64_t read_every;
     struct scope_config scope;
@@ -70,6 +82,7 @@ struct recorder_config {
     bool autostart;
     struct store_config store;
 
+    text_list written[EVENT_USE_COUNTER + 1]; /* the values of the event keys, by use */
     unsigned references; /* use recorder_config_hold and recorder_config_drop */
 };
 

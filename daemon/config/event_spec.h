@@ -6,14 +6,14 @@
 
 #include <linux/perf_event.h>
 
-#include "lib/base/array.h"
+#include "daemon/config/text_list.h"
 #include "lib/base/buffer.h"
 #include "lib/base/error.h"
 
 #define EVENT_LIST_MAX 4096
 #define DEFAULT_REFERENCE "cpu-clock/freq=99,call-graph=fp/"
-
-typedef ARRAY(char *) text_list;
+#define DEFAULT_FREQUENCY 999 /* of clocks and hardware events; others record every hit */
+#define DEFAULT_STACK_SIZE 8192
 
 enum call_graph {
     CALL_GRAPH_NO,
@@ -42,7 +42,7 @@ struct event_spec {
     uint32_t max_stack;  /* 0 for the kernel's limit */
     bool has_address;
     char *filter;             /* or NULL */
-    text_list dropped_fields; /* `items` is NULL, or ends with a NULL that `count` leaves out */
+    text_list dropped_fields; /* each is one that this tracepoint has */
 
     char *tracepoint_system; /* both NULL for other kinds */
     char *tracepoint_name;
@@ -87,8 +87,8 @@ enum event_use {
  */
 int event_list_parse(struct event_list *list, const char *text, enum event_use use,
                      const char *origin, const struct event_sources *sources, struct error *error);
-/* Gives events whose names collide their modifiers, or fails if that is not enough. */
-int event_list_name(struct event_list *list, struct error *error);
+/* Gives events whose names collide their modifiers, or fails. `other` may be NULL. */
+int event_list_name(struct event_list *list, struct event_list *other, struct error *error);
 bool event_list_equal(const struct event_list *left, const struct event_list *right);
 void event_list_release(struct event_list *list);
 
