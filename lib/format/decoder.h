@@ -47,3 +47,6 @@ void decoder_free(struct decoder *decoder);
 
 /* -EBADMSG or -ENOMEM; after either, the rest of the lane cannot be decoded. */
 int decoder_read_block(struct decoder *decoder, struct bytes payload, struct decoded_block *block);
+
+/* Roughly the memory that its dictionaries hold. A block that takes it past 128 MiB is refused. */
+size_t decoder_weight(const struct decoder *decoder);

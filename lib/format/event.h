@@ -30,11 +30,12 @@ enum field_place {
 
 /* What predicts a field. A role changes the size of a recording, never its contents. */
 enum field_role {
-    ROLE_BY_KEY,      /* the last sample with the same key */
-    ROLE_BY_THREAD,   /* the last sample of the same thread */
-    ROLE_KEY,         /* it is the key: a syscall's number, the task woken */
-    ROLE_NEXT_THREAD, /* the key, and the thread that runs next on this CPU */
-    ROLE_THREAD_ID,   /* it is the sample's tid, and is not stored again */
+    ROLE_BY_KEY,       /* the last sample with the same key */
+    ROLE_BY_THREAD,    /* the last sample of the same thread */
+    ROLE_KEY,          /* it is the key: a syscall's number, an interrupt's */
+    ROLE_OTHER_THREAD, /* the key, and a thread: the one woken, say */
+    ROLE_NEXT_THREAD,  /* the key, and the thread that runs next on this CPU */
+    ROLE_THREAD_ID,    /* it is the sample's tid, and is not stored again */
 };
 
 struct field {

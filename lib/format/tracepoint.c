@@ -9,9 +9,24 @@
 DEFINE_CLEANUP(struct tep_handle *, tep_free)
 
 /* Fields that say what kind of thing a sample is about, the most telling first. */
-static const char *const key_names[] = {"next_pid", "id",       "pid",  "call_site", "function",
-                                        "vec",      "vector",   "irq",  "fd",        "sig",
-                                        "dev",      "location", "state"};
+static const struct {
+    const char *name;
+    enum field_role role;
+} keys[] = {
+    {"next_pid", ROLE_NEXT_THREAD},
+    {"id", ROLE_KEY},
+    {"pid", ROLE_OTHER_THREAD},
+    {"call_site", ROLE_KEY},
+    {"function", ROLE_KEY},
+    {"vec", ROLE_KEY},
+    {"vector", ROLE_KEY},
+    {"irq", ROLE_KEY},
+    {"fd", ROLE_KEY},
+    {"sig", ROLE_KEY},
+    {"dev", ROLE_KEY},
+    {"location", ROLE_KEY},
+    {"state", ROLE_KEY},
+};
 
 static bool is_listed(const char *const *names, const char *name)
 {
@@ -84,10 +99,10 @@ static int add_fields(struct event_description *event, const struct tep_format_f
 
 static void choose_key(struct event_description *event)
 {
-    for (size_t i = 0; i < COUNT_OF(key_names); i++) {
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
         ARRAY_FOR_EACH(field, &event->fields) {
-            if (field->place == FIELD_SCALAR && strcmp(field->name, key_names[i]) == 0) {
-                field->role = i == 0 ? ROLE_NEXT_THREAD : ROLE_KEY;
+            if (field->place == FIELD_SCALAR && strcmp(field->name, keys[i].name) == 0) {
+                field->role = keys[i].role;
                 return;
             }
         }

@@ -1,0 +1,361 @@
+/* One sample: its slots are gathered, compared with their predictions, and summed up in a token. */
+#include "lib/format/encoder_state.h"
+
+/* The sample in hand. */
+struct draft {
+    const struct stored_sample *sample;
+    struct model_event *event;
+    struct buffer *columns; /* the event's */
+    struct thread_use thread;
+    struct bytes payload; /* long enough for every number */
+    uint64_t shape;
+    bool failed;
+};
+
+static inline uint64_t load_number(const struct encoder *encoder, const struct draft *draft,
+                                   const struct slot *slot)
+{
+    const uint8_t *at = draft->payload.data + slot->offset;
+    return load_integer(at, 8, encoder->stream->big_endian) >> slot->shift & slot->mask;
+}
+
+static struct bytes locate_bytes(const struct encoder *encoder, const struct draft *draft,
+                                 const struct field *field)
+{
+    size_t offset = field->offset;
+    size_t size = field->place == FIELD_TAIL ? SIZE_MAX : field->size;
+    if (field->place == FIELD_DATA_LOC || field->place == FIELD_REL_LOC) {
+        const uint64_t location =
+            load_integer(draft->payload.data + offset, 4, encoder->stream->big_endian);
+        offset = (location & UINT16_MAX) + (field->place == FIELD_REL_LOC ? offset + size : 0);
+        size = (size_t)(location >> 16);
+    }
+    const struct bytes whole = field->place > FIELD_ARRAY ? draft->sample->payload : draft->payload;
+    if (offset >= whole.size)
+        return (struct bytes){0};
+    size = MIN(size, whole.size - offset);
+    const uint8_t *data = whole.data + offset;
+    return (struct bytes){data,
+                          field->type == FIELD_TEXT ? strnlen((const char *)data, size) : size};
+}
+
+static uint32_t refer_to_bytes(struct encoder *encoder, const struct draft *draft,
+                               const struct slot *slot, uint64_t likely, bool *is_new)
+{
+    const struct bytes bytes = locate_bytes(encoder, draft, slot->field);
+    const struct bytes *guess = dictionary_at(&encoder->model.texts, (uint32_t)likely);
+    *is_new = false;
+    if (bytes.size == 0)
+        return 0;
+    if (guess->size == bytes.size && memcmp(guess->data, bytes.data, bytes.size) == 0)
+        return (uint32_t)likely;
+
+    const size_t known = encoder->model.texts.entries.count;
+    const uint32_t number = model_text(&encoder->model, bytes);
+    *is_new = number == known;
+    if (*is_new) {
+        buffer_put_sized(&encoder->columns[COLUMN_TEXTS], bytes.data, bytes.size);
+        encoder->text_size += bytes.size;
+    }
+    return number;
+}
+
+static uint32_t refer_to_stack(struct encoder *encoder, const struct draft *draft,
+                               const struct slot *slot, bool *is_new)
+{
+    const struct stored_sample *sample = draft->sample;
+    const bool in_kernel =
+        slot->source == SLOT_IP ? sample->in_kernel : slot->source == SLOT_KERNEL_STACK;
+    struct stack stack = in_kernel ? sample->kernel_stack : sample->user_stack;
+    if (slot->source == SLOT_IP) {
+        const bool is_leaf = draft->event->layout->event->flags & EVENT_HAS_STACK &&
+                             stack.depth > 0 && stack.frames[0] == sample->ip;
+        stack = (struct stack){&sample->ip, !is_leaf};
+    } else {
+        stack.depth = MIN(stack.depth, SAMPLE_MAX_FRAMES);
+        encoder->frame_count += stack.depth;
+    }
+    const struct stack_sink sink = {encoder->columns, &encoder->block, &encoder->model.weight};
+    return stack_encode(&encoder->stacks, &sink, draft->thread, in_kernel, stack, is_new);
+}
+
+static uint64_t gather_other(struct encoder *encoder, struct draft *draft, const struct slot *slot,
+                             uint64_t likely, bool *is_new)
+{
+    if (slot->source == SLOT_ADDRESS)
+        return draft->sample->address;
+    if (slot->source == SLOT_PERIOD)
+        return draft->sample->period;
+    if (slot->source == SLOT_COUNT)
+        return draft->sample->counts[slot->index];
+    const uint32_t reference = slot->source == SLOT_BYTES
+                                   ? refer_to_bytes(encoder, draft, slot, likely, is_new)
+                                   : refer_to_stack(encoder, draft, slot, is_new);
+    draft->failed |= reference == MAP_MISSING;
+    return reference == MAP_MISSING ? 0 : reference;
+}
+
+static unsigned varint_size(uint64_t value)
+{
+    return (bit_length(value | 1) + 6) / 7;
+}
+
+/* The mode that needs no column, or MODE_COUNT. */
+static unsigned find_implied_number(const struct encoder *encoder, const struct draft *draft,
+                                    const struct cell *cell, uint64_t value)
+{
+    if (value - cell->value == cell->value - cell->earlier)
+        return MODE_STRIDE;
+    if (value == (uint32_t)draft->thread.tid)
+        return MODE_THREAD;
+    const struct model_event *previous = encoder->model.previous;
+    const uint32_t count = previous ? previous->layout->slot_count : 0;
+    for (uint32_t back = 0; back < MIN(count, MODE_COUNT - MODE_COPY); back++)
+        if (previous->latest[count - 1 - back] == value)
+            return MODE_COPY + back;
+    return MODE_COUNT;
+}
+
+static unsigned choose_mode(const struct encoder *encoder, const struct draft *draft,
+                            uint32_t index, const struct cell *cell, uint64_t *operand)
+{
+    const struct model_event *event = draft->event;
+    const uint64_t value = event->current[index];
+    const bool is_reference = slot_is_reference(&event->layout->slots[index]);
+    if (value == cell->earlier)
+        return MODE_EARLIER;
+    if (value == event->latest[index])
+        return MODE_LATEST;
+    if (!is_reference) {
+        const unsigned implied = find_implied_number(encoder, draft, cell, value);
+        if (implied != MODE_COUNT)
+            return implied;
+    }
+    if (event->caches[index * CACHE_SIZE + cache_place(value)] == value) {
+        *operand = cache_place(value);
+        return MODE_CACHED;
+    }
+    *operand = value;
+    if (is_reference)
+        return MODE_PLAIN;
+
+    const uint64_t delta = zigzag_encode(value - cell->value);
+    const uint64_t near = zigzag_encode(value - event->latest[index]);
+    if (varint_size(value) <= MIN(varint_size(delta), varint_size(near)))
+        return MODE_PLAIN;
+    const bool is_near = varint_size(near) < varint_size(delta);
+    *operand = is_near ? near : delta;
+    return is_near ? MODE_NEAR : MODE_DELTA;
+}
+
+static void put_change(struct encoder *encoder, struct draft *draft, uint32_t index,
+                       struct cell *cell, bool is_new)
+{
+    struct model_event *event = draft->event;
+    struct buffer *column = &draft->columns[index];
+    uint64_t operand = 0;
+    const unsigned mode = is_new ? MODE_NEW : choose_mode(encoder, draft, index, cell, &operand);
+    if (index < SHAPE_SLOTS)
+        draft->shape |= (uint64_t)mode << (MODE_BITS * (index + 1));
+    else
+        buffer_put_byte(column, (uint8_t)mode);
+
+    if (mode == MODE_CACHED)
+        buffer_put_byte(column, (uint8_t)operand);
+    else if (mode == MODE_PLAIN && slot_is_reference(&event->layout->slots[index]))
+        code_put_index(column, (uint32_t)operand);
+    else if (mode >= MODE_DELTA && mode <= MODE_PLAIN)
+        buffer_put_varint(column, operand);
+    cell_change(cell, &event->caches[index * CACHE_SIZE], event->current[index]);
+}
+
+static inline void put_slots(struct encoder *encoder, struct draft *draft, uint32_t first,
+                             uint32_t end, uint32_t row)
+{
+    const struct slot *slots = draft->event->layout->slots;
+    uint64_t *current = draft->event->current;
+    struct cell *cell = &encoder->model.cells.items[row];
+    for (uint32_t i = first; i < end; i++, cell++) {
+        bool is_new = false;
+        current[i] = slots[i].source == SLOT_NUMBER
+                         ? load_number(encoder, draft, &slots[i])
+                         : gather_other(encoder, draft, &slots[i], cell->value, &is_new);
+        if (current[i] != cell->value)
+            put_change(encoder, draft, i, cell, is_new);
+        else if (i >= SHAPE_SLOTS)
+            buffer_put_byte(&draft->columns[i], MODE_SAME);
+    }
+}
+
+static bool list_thread(struct encoder *encoder, struct model_thread *thread, int32_t pid)
+{
+    if (thread->used_in == encoder->block_number) {
+        struct thread_use *use = &encoder->block.threads.items[thread->use];
+        if (use->pid == NO_PID)
+            use->pid = pid;
+        if (pid == NO_PID || use->pid == pid)
+            return true;
+    }
+    thread->used_in = encoder->block_number;
+    thread->use = (uint32_t)encoder->block.threads.count;
+    return ARRAY_PUSH(&encoder->block.threads, (struct thread_use){pid, thread->tid});
+}
+
+static bool put_thread(struct encoder *encoder, struct draft *draft, uint32_t flags)
+{
+    struct model *model = &encoder->model;
+    struct buffer *column = &encoder->columns[COLUMN_THREADS];
+    const int32_t tid = draft->thread.tid = draft->sample->tid;
+    if (model->threads.items[encoder->cpu->thread].tid != tid) {
+        const size_t known = model->threads.count;
+        const int32_t newest = model->newest_tid;
+        const uint32_t index = model_thread(model, tid);
+        if (index == MAP_MISSING)
+            return false;
+        code_put_index(column, index == known ? 0 : index + 1);
+        if (index == known)
+            buffer_put_difference(column, (uint64_t)tid, (uint64_t)newest);
+        encoder->cpu->thread = index;
+        draft->shape |= SHAPE_OTHER_THREAD;
+    }
+    struct model_thread *thread = &model->threads.items[encoder->cpu->thread];
+    if (flags & EVENT_HAS_PID) {
+        draft->thread.pid = draft->sample->pid;
+        if (thread->pid != draft->thread.pid) {
+            thread->pid = draft->thread.pid;
+            buffer_put_difference(column, (uint64_t)thread->pid, (uint64_t)tid);
+            draft->shape |= SHAPE_OTHER_PID;
+        }
+    }
+    return list_thread(encoder, thread, draft->thread.pid);
+}
+
+static uint32_t define_token(struct encoder *encoder, const struct draft *draft, uint32_t context,
+                             bool key_is_new)
+{
+    const struct layout *layout = draft->event->layout;
+    const uint64_t key = encoder->model.contexts.items[context].key;
+    struct buffer *column = &encoder->columns[COLUMN_TOKENS];
+    code_put_index(&encoder->columns[COLUMN_CODES], CODE_NEW_TOKEN);
+    buffer_put_varint(column, draft->event->index);
+    buffer_put_varint(column, draft->shape);
+    if (layout->key_kind == KEY_IN_TOKEN)
+        buffer_put_varint(column, key_is_new ? 0 : key);
+    const uint32_t token = model_add_token(&encoder->model, context, draft->shape);
+    return token != MAP_MISSING && map_put(&encoder->token_by_shape, draft->shape, context, token)
+               ? token
+               : MAP_MISSING;
+}
+
+static uint32_t put_token(struct encoder *encoder, const struct draft *draft, uint32_t index,
+                          bool key_is_new)
+{
+    struct context *context = &encoder->model.contexts.items[index];
+    if (context->token == MAP_MISSING || context->shape != draft->shape) {
+        context->shape = draft->shape;
+        context->token = map_get(&encoder->token_by_shape, draft->shape, index);
+        if (context->token == MAP_MISSING)
+            return context->token = define_token(encoder, draft, index, key_is_new);
+    }
+    code_put_index(&encoder->columns[COLUMN_CODES], CODE_FIRST_TOKEN + context->token);
+    return context->token;
+}
+
+void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base)
+{
+    const uint64_t error = zigzag_encode(time - base - pace->distance);
+    code_put_scaled(&encoder->columns[COLUMN_TIMES], &encoder->time_bits, error, pace_order(pace));
+    pace_learn(pace, error);
+}
+
+static void put_time(struct encoder *encoder, const struct draft *draft, struct token *token)
+{
+    const struct event_description *description = draft->event->layout->event;
+    const uint64_t resolution = description->time_resolution;
+    const uint64_t period =
+        description->flags & EVENT_HAS_PERIOD ? draft->sample->period : description->period;
+    uint64_t base = model_time_base(draft->event, encoder->cpu, period);
+    uint64_t units = draft->sample->time;
+    if (resolution > 1) {
+        base /= resolution;
+        units /= resolution;
+    }
+    encode_time(encoder, &token->pace, units, base);
+    draft->event->pace = token->pace;
+    encoder->cpu->time = units * resolution;
+    if (draft->event->follows_period)
+        encoder->cpu->reference_time = encoder->cpu->time;
+    encoder_cover(encoder, encoder->cpu->time);
+}
+
+static bool begin_draft(struct encoder *encoder, struct draft *draft)
+{
+    const struct stored_sample *sample = draft->sample;
+    draft->event = model_event(&encoder->model, sample->event);
+    if (!draft->event)
+        return false;
+    const struct layout *layout = draft->event->layout;
+    struct buffer **columns = &encoder->slot_columns[sample->event];
+    if (!*columns && !(*columns = calloc(layout->slot_count + 1, sizeof **columns)))
+        return false;
+    draft->columns = *columns;
+
+    if (layout->payload_size > 0)
+        draft->payload = sample->payload;
+    if (draft->payload.size < layout->payload_size) {
+        struct buffer *padded = &encoder->padded_payload;
+        buffer_clear(padded);
+        if (!buffer_reserve(padded, layout->payload_size))
+            return false;
+        memset(padded->data, 0, layout->payload_size);
+        buffer_put(padded, sample->payload.data, sample->payload.size);
+        draft->payload = (struct bytes){padded->data, layout->payload_size};
+    }
+    const uint32_t flags = layout->event->flags;
+    if (flags & (EVENT_HAS_IP | EVENT_HAS_STACK) && sample->in_kernel)
+        draft->shape = SHAPE_IN_KERNEL;
+    return !(flags & EVENT_HAS_TID) || put_thread(encoder, draft, flags);
+}
+
+bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
+{
+    struct model *model = &encoder->model;
+    struct draft draft = {.sample = sample, .thread = {NO_PID, NO_PID}};
+    if (!begin_draft(encoder, &draft))
+        return false;
+    struct model_event *event = draft.event;
+    const struct layout *layout = event->layout;
+
+    bool key_is_new = false;
+    uint32_t context = event->context;
+    if (layout->key_kind == KEY_IN_TOKEN)
+        context = model_context(model, event,
+                                layout->key.source == SLOT_NUMBER
+                                    ? load_number(encoder, &draft, &layout->key)
+                                    : gather_other(encoder, &draft, &layout->key, 0, &key_is_new));
+    const uint32_t token_context = context;
+
+    if (layout->thread_slots > 0) {
+        const uint32_t row = model_thread_row(model, event, encoder->cpu->thread);
+        if (row == MAP_MISSING)
+            return false;
+        put_slots(encoder, &draft, 0, layout->thread_slots, row);
+    }
+    if (layout->key_kind == KEY_IN_SLOT)
+        context = model_context(model, event, event->current[layout->thread_slots - 1]);
+    if (context == MAP_MISSING)
+        return false;
+    put_slots(encoder, &draft, layout->thread_slots, layout->slot_count,
+              model->contexts.items[context].row);
+
+    const uint32_t token = put_token(encoder, &draft, token_context, key_is_new);
+    if (draft.failed || token == MAP_MISSING)
+        return false;
+    if (layout->event->time_resolution)
+        put_time(encoder, &draft, &model->tokens.items[token]);
+    if (layout->switches_thread)
+        encoder->cpu->thread = model_thread(model, (int32_t)model->contexts.items[context].key);
+    encoder->value_count += layout->event->value_count + layout->event->counted;
+    model_end_sample(model, event);
+    return encoder->cpu->thread != MAP_MISSING;
+}

@@ -1,0 +1,55 @@
+/* What the two halves of the encoder share: encoder.c makes runs and blocks of encode_sample.c's.
+ */
+#pragma once
+
+#include "lib/format/stack_tree.h"
+
+struct encoder {
+    const struct stream *stream;
+    uint16_t lane;
+    bool failed; /* until the next reset */
+
+    struct model model;
+    struct stack_encoder stacks;
+    struct map token_by_shape;
+
+    /* The block being made. */
+    uint32_t block_number;
+    struct sample_block block;
+    struct buffer columns[COLUMN_COUNT];
+    struct buffer **slot_columns; /* for each event, from its first sample on */
+    struct bit_queue time_bits;
+    uint32_t run_count;
+    uint32_t entry_count;
+    uint32_t frame_count;
+    uint32_t value_count;
+    size_t text_size;
+
+    struct model_cpu *cpu; /* of the run, from its first sample on */
+    struct {
+        int32_t cpu;
+        uint64_t sequence;
+        uint64_t from;
+        uint32_t first_entry;
+        uint32_t first_sample;
+        bool follows_estimate; /* the last entry is a sample whose time is not exact */
+        /* What is stored only if such a sample comes next. */
+        bool holds_anchor;
+        bool holds_loss;
+        bool loss_is_last;
+        uint64_t anchor;
+    } run;
+
+    struct buffer padded_payload;
+};
+
+/* False without memory. */
+bool encode_sample(struct encoder *encoder, const struct stored_sample *sample);
+void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base);
+
+static inline void encoder_cover(struct encoder *encoder, uint64_t time)
+{
+    struct block_summary *summary = &encoder->block.summary;
+    summary->time_min = MIN(summary->time_min, time);
+    summary->time_max = MAX(summary->time_max, time);
+}
