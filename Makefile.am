@@ -19,7 +19,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy .flake8 autogen.sh quickstart.sh build-aux docs tests
+EXTRA_DIST = .clang-format .clang-tidy .flake8 autogen.sh pytest.ini quickstart.sh build-aux docs tests
 
 common_libs = libcommon.a $(COMMON_LIBS) -lm
 client_libs = libclient.a $(common_libs) $(CLIENT_LIBS)
@@ -78,3 +78,7 @@ dist-hook:
 fuzz/%/fuzzer: tests/fuzz/fuzz_%.c $(noinst_LIBRARIES)
 	$(AM_V_CCLD)$(COMPILE) -Wno-missing-prototypes -fsanitize=fuzzer -o $@ $< \
 		libdaemon.a $(client_libs) $(daemon_libs)
+
+# For build-aux/lint.sh.
+print-compiler-flags:
+	$(info -std=gnu11 -I$(abs_top_srcdir) -I$(abs_top_builddir) $(AM_CPPFLAGS))

@@ -1,0 +1,16 @@
+#!/bin/sh
+# Runs every linter on all code, tests too. BUILD gives clang-tidy its flags and generated headers.
+#
+#   lint.sh BUILD
+set -eu
+build=$(cd "$1" && pwd)
+cd "$(dirname "$0")/.."
+
+git ls-files -z '*.c' '*.h' '*.cc' | xargs -0 clang-format --dry-run --Werror
+git grep -lzE '^#!/bin/(ba)?sh|^# shellcheck shell=' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
+/usr/bin/python3 -m flake8 tests
+
+flags=$(make -s -C "$build" print-compiler-flags)
+# shellcheck disable=SC2016
+git ls-files -z '*.c' | xargs -0 -n 8 -P "$(nproc)" sh -c \
+    'flags=$1; shift; eval "clang-tidy --quiet \"\$@\" -- $flags -fno-caret-diagnostics"' sh "$flags"
