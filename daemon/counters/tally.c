@@ -32,7 +32,7 @@ struct bound_set {
 struct tally {
     const struct stream *stream;
     size_t event_count; /* the stream's, at the start: later ones are not counters */
-    bool *is_read;      /* by the stream's events */
+    uint8_t *is_read;   /* by the stream's events */
     struct formula_library library;
     ARRAY(struct bound_set) sets;
     struct period periods[PERIOD_COUNT];

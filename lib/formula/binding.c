@@ -101,7 +101,7 @@ bool stream_event_is_read(const struct stream *stream, size_t index)
 }
 
 int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
-                 const bool *is_usable)
+                 const uint8_t *is_usable)
 {
     int best = -1;
     unsigned best_rank = 0;

@@ -27,4 +27,4 @@ bool stream_event_is_read(const struct stream *stream, size_t index);
  * each of the stream's events.
  */
 int formula_bind(const struct formula_set *set, size_t index, const struct stream *stream,
-                 const bool *is_usable);
+                 const uint8_t *is_usable);

@@ -1,0 +1,206 @@
+#include "client/fleet/clickhouse.h"
+
+#include <inttypes.h>
+
+#include "client/read/reader.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+
+#define FLUSH_SIZE (64U << 10)
+
+struct rows {
+    FILE *out;
+    struct buffer text;
+};
+
+/* ClickHouse's strings are bytes, so any name arrives as it is. */
+static void put_escaped(struct buffer *out, const char *text)
+{
+    for (const uint8_t *next = (const uint8_t *)(text ? text : ""); *next; next++) {
+        if (*next < ' ' || *next > '~') {
+            buffer_printf(out, "\\x%02x", *next);
+            continue;
+        }
+        if (*next == '\\' || *next == '\'')
+            buffer_put_byte(out, '\\');
+        buffer_put_byte(out, *next);
+    }
+}
+
+static void put_text(struct buffer *out, const char *text)
+{
+    put_escaped(out, text);
+    buffer_put_byte(out, '\t');
+}
+
+static void put_element(struct buffer *out, const char *text, bool is_first)
+{
+    buffer_printf(out, is_first ? "'" : ",'");
+    put_escaped(out, text);
+    buffer_put_byte(out, '\'');
+}
+
+static void put_labels(struct buffer *out, const struct stream *stream, bool are_values)
+{
+    const size_t prefix = strlen(STREAM_LABEL_PREFIX);
+    size_t count = 0;
+    buffer_put_byte(out, '[');
+    ARRAY_FOR_EACH(attribute, &stream->attributes)
+        if (!strncmp(attribute->key, STREAM_LABEL_PREFIX, prefix))
+            put_element(out, are_values ? attribute->value : attribute->key + prefix, count++ == 0);
+    buffer_printf(out, "]\t");
+}
+
+/* The columns that all tables begin with. `time` is a DateTime, which is 32 bits of seconds. */
+static void begin_row(struct buffer *out, const struct source *source, int64_t wall)
+{
+    const uint64_t seconds = MIN((uint64_t)MAX(wall, 0) / SECOND, UINT32_MAX);
+    buffer_printf(out, "%010" PRIu64 "\t", seconds);
+    put_text(out, source->host_name);
+    put_text(out, source->stream->boot_id);
+    put_text(out, source->stream->recorder);
+    buffer_printf(out, "%" PRIu64 "\t", source->stream->id);
+    put_labels(out, source->stream, false);
+    put_labels(out, source->stream, true);
+}
+
+static int flush_rows(struct rows *rows, struct error *error)
+{
+    if (rows->text.failed)
+        return error_no_memory(error);
+    const size_t size = rows->text.size;
+    buffer_clear(&rows->text);
+    if (size > 0 && fwrite(rows->text.data, 1, size, rows->out) < size)
+        return error_set_errno(error, -errno, "cannot write the rows");
+    return 0;
+}
+
+/* Turns the tab after the last column into the end of the line. */
+static int end_row(struct rows *rows, struct error *error)
+{
+    if (rows->text.failed)
+        return error_no_memory(error);
+    rows->text.data[rows->text.size - 1] = '\n';
+    return rows->text.size >= FLUSH_SIZE ? flush_rows(rows, error) : 0;
+}
+
+static void put_stack(struct buffer *out, const struct call_stack *stack, bool are_files)
+{
+    buffer_put_byte(out, '[');
+    for (uint32_t i = 0; stack && i < stack->depth; i++) {
+        const struct function *function = stack->frames[i].function;
+        put_element(out, are_files ? function->dso : function->name, i == 0);
+    }
+    buffer_printf(out, "]\t");
+}
+
+static int add_sample(void *context, const struct sample *sample, struct error *error)
+{
+    struct rows *rows = context;
+    struct buffer *out = &rows->text;
+    begin_row(out, sample->source, sample->wall);
+    buffer_printf(out, "%" PRId32 "\t%" PRIu64 "\t", sample->cpu, sample->sequence);
+    put_text(out, sample->event->name);
+    buffer_printf(out, "%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t", sample->wall,
+                  segment_wall(sample->segment, sample->time_min),
+                  segment_wall(sample->segment, sample->time_max));
+    buffer_printf(out, "%" PRIu64 "\t%" PRId32 "\t%" PRId32 "\t", sample->period, sample->pid,
+                  sample->tid);
+    put_text(out, sample->comm);
+    put_text(out, sample->process->unit);
+    put_text(out, sample->process->container);
+    put_text(out, sample->process->executable);
+    put_text(out, sample->process->build_id);
+    const struct call_stack *stack = sample->stack;
+    const struct function *leaf = stack && stack->depth ? stack->frames[0].function : NULL;
+    put_text(out, leaf ? leaf->name : NULL);
+    put_text(out, leaf ? leaf->dso : NULL);
+    put_stack(out, stack, false);
+    put_stack(out, stack, true);
+    return end_row(rows, error);
+}
+
+static const struct event *event_of(const struct source *source, int32_t index)
+{
+    return (size_t)index < source->stream->events.count ? source->events[index] : NULL;
+}
+
+static int add_reading(void *context, const struct segment *segment, const struct note *note,
+                       struct error *error)
+{
+    struct rows *rows = context;
+    const struct reading_note *reading = &note->reading;
+    const struct event *event =
+        note->type == NOTE_READING ? event_of(segment->source, reading->event) : NULL;
+    if (!event || !event->is_selected)
+        return 0;
+    const int64_t from = segment_wall(segment, reading->from);
+    begin_row(&rows->text, segment->source, from);
+    buffer_printf(&rows->text, "%" PRId32 "\t", reading->cpu);
+    put_text(&rows->text, event->name);
+    buffer_printf(&rows->text, "%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t",
+                  from, segment_wall(segment, reading->until), reading->value, reading->enabled,
+                  reading->running);
+    return end_row(rows, error);
+}
+
+static int put_gap(struct rows *rows, const struct gap *gap, struct error *error)
+{
+    static const char *const certainties[] = {
+        [GAP_EXACT] = "exact", [GAP_AT_MOST] = "at-most", [GAP_UNKNOWN] = "unknown"};
+    const struct gap_note *note = &gap->note;
+    const int64_t from = (int64_t)(note->from + (uint64_t)gap->wall_offset);
+    const int64_t until =
+        note->until == TIME_NEVER ? INT64_MAX : (int64_t)(note->until + (uint64_t)gap->wall_offset);
+    begin_row(&rows->text, gap->source, from);
+    buffer_printf(&rows->text, "%" PRId32 "\t", note->cpu);
+    put_text(&rows->text, gap->event ? gap->event->name : NULL);
+    put_text(&rows->text, note->cause);
+    buffer_printf(&rows->text, "%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%s\t", from, until,
+                  note->lost, certainties[MIN(note->certainty, GAP_UNKNOWN)]);
+    return end_row(rows, error);
+}
+
+/* As they were noted: gaps that a reader has joined would differ between a file and its pin. */
+static int add_gap(void *context, const struct segment *segment, const struct note *note,
+                   struct error *error)
+{
+    if (note->type != NOTE_GAP)
+        return 0;
+    const struct gap gap = {segment->source, event_of(segment->source, note->gap.event),
+                            segment->wall_offset, note->gap};
+    return put_gap(context, &gap, error);
+}
+
+static int add_damage(struct rows *rows, const struct reader *reader, struct error *error)
+{
+    int result = 0;
+    ARRAY_FOR_EACH(gap, &reader_coverage(reader)->gaps)
+        if (result == 0 && gap->source && !strcmp(gap->note.cause, GAP_DAMAGED))
+            result = put_gap(rows, gap, error);
+    return result;
+}
+
+int export_clickhouse(const struct export_job *job, struct error *error)
+{
+    struct rows rows = {.out = job->out};
+    struct consumer consumer = {.context = &rows};
+    if (!job->table || !strcmp(job->table, "samples")) {
+        consumer.flags = READ_STACKS;
+        consumer.sample = add_sample;
+    } else if (!strcmp(job->table, "counters")) {
+        consumer.note = add_reading;
+    } else if (!strcmp(job->table, "gaps")) {
+        consumer.note = add_gap;
+    } else {
+        return error_set(error, ERROR_USAGE,
+                         "there is no table '%s'; choose samples, counters or gaps", job->table);
+    }
+    int result = reader_read(job->reader, &consumer, error);
+    if (result == 0 && consumer.note == add_gap)
+        result = add_damage(&rows, job->reader, error);
+    if (result == 0)
+        result = flush_rows(&rows, error);
+    buffer_free(&rows.text);
+    return result;
+}

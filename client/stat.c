@@ -1,0 +1,196 @@
+#include "client/cli/text.h"
+#include "client/stat/output.h"
+#include "lib/base/clock.h"
+
+/* For the daemon's reading at the end of an interval to be taken, and for clocks that differ. */
+#define FOLLOW_DELAY (100 * MILLISECOND)
+
+struct stat_options {
+    struct text_list formulas;
+    uint64_t interval;
+    bool per_cpu;
+    bool merges_hosts;
+    bool csv;
+    bool follows;
+};
+
+#define INTERVAL_UNSET UINT64_MAX
+
+static const struct command_option options[] = {
+    {"formulas", 'f', OPTION_LIST, offsetof(struct stat_options, formulas), "[FILE:]SET",
+     "compute this set of formulas (default: those recorded)"},
+    {"interval", 'I', OPTION_DURATION, offsetof(struct stat_options, interval), "TIME",
+     "print a series, and not totals"},
+    {"per-cpu", 0, OPTION_FLAG, offsetof(struct stat_options, per_cpu), NULL, "keep CPUs apart"},
+    {"merge-hosts", 0, OPTION_FLAG, offsetof(struct stat_options, merges_hosts), NULL,
+     "add hosts together"},
+    {"csv", 0, OPTION_FLAG, offsetof(struct stat_options, csv), NULL, "print a value a line"},
+    {"follow", 0, OPTION_FLAG, offsetof(struct stat_options, follows), NULL,
+     "print each interval as it ends, from a daemon"},
+    {0},
+};
+
+struct stat_run {
+    struct invocation *invocation;
+    struct series_options series;
+    struct output output;
+    struct dictionary recorders; /* that had something to show */
+    struct text_list followed;   /* their names */
+};
+
+static int note_recorders(struct stat_run *run, const struct series *series)
+{
+    size_t count;
+    const struct event *const *columns = series_columns(series, &count);
+    for (size_t i = 0; i < count; i++) {
+        const size_t known = run->recorders.entries.count;
+        const char *name = dictionary_intern(&run->recorders, columns[i]->recorder);
+        if (!name || (run->recorders.entries.count > known && !ARRAY_PUSH(&run->followed, name)))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int print_window(struct stat_run *run, bool is_whole, struct error *error)
+{
+    CLEANUP(reader_free_pointer) struct reader *reader = NULL;
+    CLEANUP(series_free_pointer) struct series *series = NULL;
+    run->series.since = run->invocation->selection.since;
+    run->series.until = run->invocation->selection.until;
+    int result = reader_open(run->invocation, &reader, error);
+    if (result == 0)
+        result = series_new(reader, &run->series, &series, error);
+    if (result == 0)
+        result = series_read(series, error);
+    if (result < 0)
+        return result;
+
+    struct output *output = &run->output;
+    const bool is_document = is_whole && output->style == OUTPUT_JSON;
+    if (is_document) {
+        json_begin_object(&output->json, NULL);
+        json_begin_array(&output->json, "rows");
+    }
+    if (output_rows(output, reader, series) < 0 || note_recorders(run, series) < 0)
+        return error_no_memory(error);
+    if (is_document) {
+        json_end_array(&output->json);
+        reader_put_gaps(reader, &output->json);
+        json_end_object(&output->json);
+    } else {
+        reader_print_gaps(reader, is_whole && output->style != OUTPUT_CSV ? stdout : stderr);
+    }
+    if (is_whole && output->rows == 0)
+        return error_set(error, -ENODATA,
+                         "nothing that is selected was counted; a reading belongs "
+                         "to the window that holds its middle, so try a wider one");
+    return 0;
+}
+
+static void sleep_until_wall(uint64_t wall)
+{
+    const struct timespec until = clock_timespec(wall);
+    while (clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL) == EINTR)
+        continue;
+}
+
+/* Once it has begun, it outlasts a daemon's restart. */
+static int follow(struct stat_run *run, struct error *error)
+{
+    struct selection *selection = &run->invocation->selection;
+    const uint64_t interval = run->series.interval;
+    const uint64_t end =
+        selection->until.is_set ? (uint64_t)MAX(selection->until.wall, 0) : TIME_NEVER;
+    uint64_t from = selection->since.is_set ? (uint64_t)MAX(selection->since.wall, 0)
+                                            : clock_read(CLOCK_REALTIME) / interval * interval;
+    if (from >= end)
+        return error_set(error, ERROR_USAGE, "--until has passed, so there is nothing to follow");
+    bool was_failing = false;
+    for (bool is_first = true; from < end && !ferror(stdout); is_first = false) {
+        const uint64_t ended = (clock_read(CLOCK_REALTIME) - FOLLOW_DELAY) / interval;
+        const uint64_t until = MIN(MAX(ended, from / interval + 1) * interval, end);
+        sleep_until_wall(until + FOLLOW_DELAY);
+        selection->since = (struct time_option){.is_set = true, .wall = (int64_t)from};
+        selection->until = (struct time_option){.is_set = true, .wall = (int64_t)until};
+        const int result = print_window(run, false, error);
+        if (result < 0 && (is_first || result == -ENOMEM))
+            return result;
+        if (result < 0 && !was_failing)
+            text_warn("%s", error->message);
+        was_failing = result < 0;
+        run->invocation->is_incomplete |= was_failing;
+        run->series.catalog.is_quiet = true;
+        if (json_writer_finish(&run->output.json) < 0)
+            return error_no_memory(error);
+        fflush(stdout);
+        /* A fetch ends a segment, so leave alone the recorders that have nothing to show. */
+        if (run->followed.count > 0)
+            selection->recorders = run->followed;
+        from = until;
+    }
+    return 0;
+}
+
+static int check_usage(const struct invocation *invocation, struct error *error)
+{
+    const struct stat_options *given = invocation->options;
+    if (given->csv && invocation->json)
+        return error_set(error, ERROR_USAGE, "choose one of --csv and --json");
+    if (given->interval != INTERVAL_UNSET &&
+        (given->interval < SERIES_MIN_INTERVAL || given->interval > 366 * DAY))
+        return error_set(error, ERROR_USAGE, "--interval must be from 1ms to 366d");
+    if (given->follows && invocation->arguments.count > 0)
+        return error_set(error, ERROR_USAGE, "--follow asks a daemon, so it takes no files");
+    return 0;
+}
+
+static int run_stat(struct invocation *invocation, struct error *error)
+{
+    int result = check_usage(invocation, error);
+    if (result < 0)
+        return result;
+    const struct stat_options *given = invocation->options;
+    const struct selection selection = invocation->selection;
+    const bool selects_tasks =
+        selection.pids.count || selection.comms.count || selection.where.count;
+    const uint64_t default_interval = given->follows ? SECOND : 0;
+    struct stat_run run = {
+        .invocation = invocation,
+        .series = {.catalog = {.choices = &given->formulas,
+                               .takes_recorded = true,
+                               .measures = MEASURE_SAMPLED | (selects_tasks ? 0 : MEASURE_READ)},
+                   .interval =
+                       given->interval == INTERVAL_UNSET ? default_interval : given->interval,
+                   .per_cpu = given->per_cpu,
+                   .merges_hosts = given->merges_hosts,
+                   .shows_all_events = selection.events.count > 0},
+        .output = {.utc = invocation->utc, .options = &run.series, .json = {.out = stdout}},
+    };
+    if (invocation->json || given->csv)
+        run.output.style = given->csv ? OUTPUT_CSV : OUTPUT_JSON;
+    else
+        run.output.style = run.series.interval || given->per_cpu ? OUTPUT_TABLE : OUTPUT_TOTALS;
+    if (selects_tasks)
+        text_warn("counters cannot be split by process, so only samples are counted");
+
+    result = given->follows ? follow(&run, error) : print_window(&run, true, error);
+    invocation->selection = selection;
+    ARRAY_FREE(&run.followed);
+    dictionary_free(&run.recorders);
+    return output_finish(&run.output) < 0 && result == 0 ? error_no_memory(error) : result;
+}
+
+const struct command command_stat = {
+    .name = "stat",
+    .summary = "show counters and formulas, in all or over time",
+    .usage = "[FILE|DIRECTORY]...",
+    .description =
+        "Without counters, or with --event, sampled events are shown too, as the sum of\n"
+        "their periods. Built-in sets: cpi, branch, cache, cpu, faults and switches.",
+    .flags = COMMAND_READS,
+    .max_arguments = ANY_NUMBER,
+    .options = options,
+    .options_size = sizeof(struct stat_options),
+    .defaults = &(const struct stat_options){.interval = INTERVAL_UNSET},
+    .run = run_stat,
+};

@@ -1,0 +1,239 @@
+#include "client/stat/row_counts.h"
+
+#include <math.h>
+
+#include "client/stat/catalog.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+#include "lib/formula/count.h"
+
+#define NO_SLOT UINT32_MAX
+
+DEFINE_CLEANUP(struct row_counts *, row_counts_free)
+
+/* What is shown beside the samples of one event. */
+struct layout {
+    ARRAY(const struct event *) counted;
+    ARRAY(const struct set_binding *) bindings;
+};
+
+struct row_counts {
+    const struct reader *reader;
+    struct catalog catalog;
+    ARRAY(struct layout) layouts; /* by event */
+    uint32_t *slots;              /* by event: its place among a row's sums */
+    size_t slot_count;
+    ARRAY(uint64_t) sums; /* row by row */
+};
+
+void row_counts_free(struct row_counts *counts)
+{
+    if (!counts)
+        return;
+    ARRAY_FOR_EACH(layout, &counts->layouts) {
+        ARRAY_FREE(&layout->counted);
+        ARRAY_FREE(&layout->bindings);
+    }
+    ARRAY_FREE(&counts->layouts);
+    ARRAY_FREE(&counts->sums);
+    free(counts->slots);
+    catalog_release(&counts->catalog);
+    free(counts);
+}
+
+static bool show_count(struct row_counts *counts, struct layout *layout, const struct event *event)
+{
+    ARRAY_FOR_EACH(shown, &layout->counted)
+        if (*shown == event)
+            return true;
+    if (counts->slots[event->index] == NO_SLOT)
+        counts->slots[event->index] = (uint32_t)counts->slot_count++;
+    return ARRAY_PUSH(&layout->counted, event);
+}
+
+static bool show_set(struct row_counts *counts, struct layout *layout,
+                     const struct set_binding *binding)
+{
+    ARRAY_FOR_EACH(shown, &layout->bindings)
+        if ((*shown)->set == binding->set)
+            return true;
+    for (size_t i = 0; i < counts->catalog.sets.items[binding->set]->events.count; i++)
+        if (!show_count(counts, layout, binding->events[i]))
+            return false;
+    return ARRAY_PUSH(&layout->bindings, binding);
+}
+
+/* Whether the samples of the stream's event at `index` add to any event of the set. */
+static bool feeds(const struct row_counts *counts, const struct source *source, size_t index,
+                  const struct set_binding *binding)
+{
+    const struct event_description *description = &source->stream->events.items[index];
+    for (size_t i = 0; i < counts->catalog.sets.items[binding->set]->events.count; i++) {
+        if (binding->events[i] == source->events[index])
+            return true;
+        for (uint32_t member = 0; member < description->counted; member++)
+            if (binding->events[i] == source->events[description->first_counted + member])
+                return true;
+    }
+    return false;
+}
+
+static bool lay_out(struct row_counts *counts, const struct source *source)
+{
+    const struct source_catalog *entry = &counts->catalog.sources.items[source->index];
+    for (size_t i = 0; i < source->stream->events.count; i++) {
+        const struct event_description *description = &source->stream->events.items[i];
+        struct layout *layout = &counts->layouts.items[source->events[i]->index];
+        if (!entry->measures[i] || description->flags & EVENT_IS_COUNTER)
+            continue;
+        if (description->counted > 0 && !show_count(counts, layout, source->events[i]))
+            return false;
+        for (uint32_t member = 0; member < description->counted; member++)
+            if (!show_count(counts, layout, source->events[description->first_counted + member]))
+                return false;
+        ARRAY_FOR_EACH(binding, &entry->bindings)
+            if (feeds(counts, source, i, binding) && !show_set(counts, layout, binding))
+                return false;
+    }
+    return true;
+}
+
+int row_counts_new(struct reader *reader, const struct text_list *choices,
+                   struct row_counts **counts, struct error *error)
+{
+    CLEANUP(row_counts_free_pointer) struct row_counts *made = calloc(1, sizeof *made);
+    if (!made)
+        return error_no_memory(error);
+    made->reader = reader;
+    const struct catalog_request request = {.choices = choices, .measures = MEASURE_SAMPLED};
+    const int result = catalog_build(&made->catalog, reader, &request, error);
+    if (result < 0)
+        return result;
+
+    size_t event_count, source_count;
+    reader_events(reader, &event_count);
+    made->slots = calloc(event_count + 1, sizeof *made->slots);
+    if (!made->slots || !ARRAY_RESERVE(&made->layouts, event_count))
+        return error_no_memory(error);
+    for (size_t i = 0; i < event_count; i++) {
+        made->slots[i] = NO_SLOT;
+        made->layouts.items[made->layouts.count++] = (struct layout){0};
+    }
+    struct source *const *sources = reader_sources(reader, &source_count);
+    for (size_t i = 0; i < source_count; i++)
+        if (!lay_out(made, sources[i]))
+            return error_no_memory(error);
+    *counts = made->slot_count > 0 ? TAKE_POINTER(made) : NULL;
+    return 0;
+}
+
+int row_counts_add(struct row_counts *counts, uint32_t row, const struct sample *sample)
+{
+    const size_t first = (size_t)row * counts->slot_count;
+    while (counts->sums.count < first + counts->slot_count)
+        if (!ARRAY_PUSH(&counts->sums, 0))
+            return -ENOMEM;
+    struct amount amounts[SAMPLE_MAX_AMOUNTS];
+    const size_t count = sample_amounts(sample, amounts);
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t slot = counts->slots[amounts[i].event->index];
+        if (slot != NO_SLOT)
+            counts->sums.items[first + slot] += amounts[i].value;
+    }
+    return 0;
+}
+
+static const struct layout *layout_of(const struct row_counts *counts, const struct event *event)
+{
+    return &counts->layouts.items[event->index];
+}
+
+bool row_counts_apply_to(const struct row_counts *counts, const struct event *event)
+{
+    return layout_of(counts, event)->counted.count > 0;
+}
+
+static uint64_t sum_of(const struct row_counts *counts, uint32_t row, const struct event *event)
+{
+    const size_t place = (size_t)row * counts->slot_count + counts->slots[event->index];
+    return place < counts->sums.count ? counts->sums.items[place] : 0;
+}
+
+static const struct set_binding *binding_of(const struct layout *layout,
+                                            const struct shown_formula *formula)
+{
+    ARRAY_FOR_EACH(binding, &layout->bindings)
+        if ((*binding)->set == formula->set)
+            return *binding;
+    return NULL;
+}
+
+/* Over several hosts, time and CPUs are those of one host on average. */
+static double evaluate(const struct row_counts *counts, const struct event *event, uint32_t row,
+                       const struct shown_formula *formula)
+{
+    const struct set_binding *binding = binding_of(layout_of(counts, event), formula);
+    const struct formula_set *set = counts->catalog.sets.items[formula->set];
+    double sums[FORMULA_MAX_EVENTS], values[FORMULA_MAX_FORMULAS];
+    for (size_t i = 0; i < set->events.count; i++)
+        sums[i] = (double)sum_of(counts, row, binding->events[i]);
+    double time = 0, cpu_time = 0;
+    ARRAY_FOR_EACH(span, &reader_coverage(counts->reader)->spans) {
+        if (strcmp(span->source->stream->recorder, event->recorder) != 0)
+            continue;
+        time += (double)(span->until - span->from);
+        cpu_time += (double)(span->until - span->from) * span->source->stream->cpu_count;
+    }
+    const struct formula_inputs inputs = {sums, (double)event->recorded / (double)SECOND,
+                                          round(cpu_time / time)};
+    formula_set_evaluate(set, &inputs, values);
+    return values[formula->index];
+}
+
+size_t row_counts_width(const struct row_counts *counts, const struct event *event)
+{
+    const struct layout *layout = layout_of(counts, event);
+    size_t width = layout->counted.count;
+    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+        width += binding_of(layout, formula) != NULL;
+    return width;
+}
+
+void row_counts_add_headings(const struct row_counts *counts, const struct event *event,
+                             struct table *table)
+{
+    const struct layout *layout = layout_of(counts, event);
+    ARRAY_FOR_EACH(counted, &layout->counted)
+        table_cell(table, "%s", (*counted)->name);
+    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+        if (binding_of(layout, formula))
+            table_cell(table, "%s", formula->label);
+}
+
+void row_counts_add_cells(const struct row_counts *counts, const struct event *event, uint32_t row,
+                          struct table *table)
+{
+    const struct layout *layout = layout_of(counts, event);
+    ARRAY_FOR_EACH(counted, &layout->counted)
+        table_cell(table, "%s", quantity_count(sum_of(counts, row, *counted)).text);
+    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+        if (binding_of(layout, formula))
+            table_cell(table, "%s", formula_value_text(evaluate(counts, event, row, formula)).text);
+}
+
+void row_counts_put(const struct row_counts *counts, const struct event *event, uint32_t row,
+                    struct json_writer *writer)
+{
+    const struct layout *layout = layout_of(counts, event);
+    json_begin_object(writer, "counts");
+    ARRAY_FOR_EACH(counted, &layout->counted)
+        json_put_unsigned(writer, (*counted)->name, sum_of(counts, row, *counted));
+    json_end_object(writer);
+    if (layout->bindings.count == 0)
+        return;
+    json_begin_object(writer, "formulas");
+    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+        if (binding_of(layout, formula))
+            json_put_real(writer, formula->label, evaluate(counts, event, row, formula));
+    json_end_object(writer);
+}
