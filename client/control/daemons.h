@@ -13,6 +13,7 @@ struct fetched_recording {
     char *name;     /* of its daemon, for messages */
     int descriptor; /* of an unlinked temporary file, already limited to the window */
     char path[32];  /* /proc/self/fd/N */
+    size_t place;   /* of its daemon on the command line */
 };
 
 /* Zeroed at first. fetched_release closes the files. */

@@ -80,6 +80,13 @@ bool method_transfers(enum method method)
     return method == METHOD_FETCH || method == METHOD_RECORD;
 }
 
+struct incident_id incident_id_new(void)
+{
+    struct incident_id id;
+    snprintf(id.text, sizeof id.text, "%08x%04x", arc4random(), arc4random() & 0xffff);
+    return id;
+}
+
 static size_t text_limit(enum parameter_kind kind)
 {
     return kind == PARAMETER_NAME ? CALL_MAX_NAME : CALL_MAX_TEXT;

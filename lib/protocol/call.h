@@ -59,6 +59,13 @@ const char *method_name(enum method method);
 /* Whether a recording follows its reply. */
 bool method_transfers(enum method method);
 
+/* Names an incident: random, so that the ids of different hosts do not collide. */
+struct incident_id {
+    char text[16];
+};
+
+struct incident_id incident_id_new(void);
+
 /* On failure, appends the Varlink error that answers the call to `refusal`. */
 int call_parse(const struct varlink_call *message, struct call *call, struct buffer *refusal);
 

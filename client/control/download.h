@@ -1,0 +1,24 @@
+/* Where a fetched recording goes. A file gets its name only once it is whole. */
+#pragma once
+
+#include "client/control/targets.h"
+
+struct download {
+    int descriptor;
+    char *path;    /* NULL for an unnamed file */
+    char *partial; /* its name until it is whole; NULL if it is written in place */
+};
+
+#define DOWNLOAD_CLOSED ((struct download){.descriptor = -1})
+
+/*
+ * `output` is a file, a directory, "-" for standard output, or NULL for an unnamed file. In a
+ * directory or a fleet, the target's label goes into the name. Release it even after a failure.
+ */
+int download_open(struct download *download, const char *output, const struct target *target,
+                  bool is_fleet, struct error *error);
+int download_write(struct download *download, const void *data, size_t size, struct error *error);
+/* Only an unnamed file stays open. */
+int download_finish(struct download *download, struct error *error);
+/* Removes a file that was not finished. */
+void download_release(struct download *download);

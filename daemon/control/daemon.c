@@ -1,0 +1,331 @@
+#include "daemon/control/daemon.h"
+
+#include <event2/thread.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "daemon/control/loop.h"
+#include "daemon/control/meter.h"
+#include "daemon/control/methods.h"
+#include "daemon/control/sensors.h"
+#include "daemon/control/supervisor.h"
+#include "daemon/control/triggers.h"
+#include "daemon/log.h"
+#include "daemon/symbols/symbolizer.h"
+
+DEFINE_CLEANUP(struct config *, config_free)
+DEFINE_CLEANUP(struct sensors *, sensors_free)
+DEFINE_CLEANUP(struct event_base *, event_base_free)
+
+static void on_sensed(void *context, const struct trigger_config *trigger, const char *cause,
+                      uint64_t time)
+{
+    const struct daemon *daemon = context;
+    triggers_fire_sensed(daemon->triggers, trigger, cause, time);
+}
+
+static void on_reading(void *context, const char *recorder, const struct tally *tally)
+{
+    const struct daemon *daemon = context;
+    if (daemon->sensors)
+        sensors_take_reading(daemon->sensors, recorder, tally);
+}
+
+static void on_change(void *context)
+{
+    const struct daemon *daemon = context;
+    supervisor_update(daemon->supervisor);
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    const struct daemon *daemon = context;
+    ARRAY_FOR_EACH(slot, &daemon->roster.slots)
+        slot_measure(*slot);
+    supervisor_update(daemon->supervisor);
+}
+
+static int load_config(const struct arguments *arguments, struct config **config,
+                       struct error *error)
+{
+    const int result = config_load(&arguments->config, config, error);
+    if (result == 0)
+        ARRAY_FOR_EACH(warning, &(*config)->warnings)
+            log_warning("%s", *warning);
+    return result;
+}
+
+static int require_same(const char *key, const char *now, const char *next, struct error *error)
+{
+    if (strcmp(now ? now : "", next ? next : "") == 0)
+        return 0;
+    return error_set(error, -EINVAL, "`%s` cannot change while the daemon runs: restart it", key);
+}
+
+static int set_groups(struct daemon *daemon, const struct config *config, struct error *error)
+{
+    const struct listener *listeners = daemon->listeners;
+    int result = listener_set_group(&listeners[LISTENER_CONTROL], config->group.id, error);
+    if (result == 0)
+        result = listener_set_group(&listeners[LISTENER_TRIGGER], config->trigger_group.id, error);
+    return result < 0 ? result : storage_configure(daemon->shared.storage, config, error);
+}
+
+/* Makes `config` the one in force, and gives back the one that was. */
+static int apply(struct daemon *daemon, struct config **config, json_t **changes,
+                 struct error *error)
+{
+    CLEANUP(sensors_free_pointer) struct sensors *sensors = NULL;
+    int result = sensors_new(daemon->shared.base, *config, on_sensed, daemon, &sensors, error);
+    if (result < 0)
+        return result;
+
+    struct roster_change change = {0};
+    if ((result = set_groups(daemon, *config, error)) == 0 &&
+        (result = roster_prepare(&daemon->roster, &daemon->shared, *config, &change, error)) == 0 &&
+        !(*changes = roster_describe_change(&daemon->roster, &change)))
+        result = error_no_memory(error);
+    if (result < 0) {
+        roster_abandon(&daemon->roster, &change);
+        set_groups(daemon, daemon->config, NULL);
+        return result;
+    }
+
+    sensors_free(daemon->sensors);
+    daemon->sensors = TAKE_POINTER(sensors);
+    struct config *previous = daemon->config;
+    daemon->shared.config = daemon->config = *config;
+    *config = previous;
+    roster_commit(&daemon->roster, &change);
+    return 0;
+}
+
+static int reload(struct daemon *daemon, json_t **changes, struct error *error)
+{
+    CLEANUP(config_free_pointer) struct config *next = NULL;
+    const struct config *now = daemon->config;
+    int result;
+    if ((result = load_config(daemon->arguments, &next, error)) < 0 ||
+        (result = require_same("directory", now->directory, next->directory, error)) < 0 ||
+        (result = require_same("socket", now->socket, next->socket, error)) < 0 ||
+        (result =
+             require_same("trigger-socket", now->trigger_socket, next->trigger_socket, error)) < 0)
+        return result;
+    return apply(daemon, &next, changes, error);
+}
+
+int daemon_reload(struct daemon *daemon, json_t **changes, struct error *error)
+{
+    supervisor_begin_reload();
+    const int result = reload(daemon, changes, error);
+    supervisor_end_reload(daemon->supervisor);
+    if (result < 0)
+        log_error("the reload changed nothing: %s", error->message);
+    else
+        log_info("reloaded the configuration");
+    return result;
+}
+
+/* A command gets one chance to end by itself. A terminal has signalled it already. */
+static void stop_on_signal(struct daemon *daemon, const struct signalfd_siginfo *signal)
+{
+    if (daemon->child.pid && signal->ssi_code != SI_KERNEL)
+        kill(daemon->child.pid, (int)signal->ssi_signo);
+    if (!daemon->child.pid || daemon->was_asked_to_stop) {
+        daemon->child.status = daemon->child.pid ? CHILD_SIGNALLED + (int)signal->ssi_signo : 0;
+        event_base_loopbreak(daemon->shared.base);
+    }
+    daemon->was_asked_to_stop = true;
+}
+
+static void on_signal(evutil_socket_t signals, short what, void *context)
+{
+    (void)what;
+    struct daemon *daemon = context;
+    struct signalfd_siginfo signal;
+    if (read(signals, &signal, sizeof signal) != sizeof signal)
+        return;
+
+    const struct arguments *arguments = daemon->arguments;
+    if (signal.ssi_signo == SIGCHLD) {
+        if (child_reap(&daemon->child))
+            event_base_loopbreak(daemon->shared.base);
+    } else if (signal.ssi_signo == SIGHUP && (arguments->config.file || !arguments->command)) {
+        struct error error;
+        json_auto_t *changes = NULL;
+        daemon_reload(daemon, &changes, &error);
+    } else {
+        stop_on_signal(daemon, &signal);
+    }
+}
+
+/* Before there are threads, so that all of them have the signals blocked. */
+static int take_signals(struct daemon *daemon, struct error *error)
+{
+    static const int taken[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < COUNT_OF(taken); i++)
+        sigaddset(&set, taken[i]);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+
+    daemon->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    return daemon->signals < 0 ? error_set_errno(error, -errno, "cannot take signals") : 0;
+}
+
+static void log_from_libevent(int severity, const char *message)
+{
+    log_message(severity == EVENT_LOG_ERR ? LOG_ERR : LOG_WARNING, NULL, "libevent: %s", message);
+}
+
+static int make_loop(struct event_base **base, struct error *error)
+{
+    event_set_log_callback(log_from_libevent);
+    if (evthread_use_pthreads() < 0 || !(*base = event_base_new()))
+        return error_set(error, -ENOMEM, "cannot make an event loop: out of memory or descriptors");
+    return 0;
+}
+
+static int add_events(struct daemon *daemon, struct error *error)
+{
+    struct event_base *base = daemon->shared.base;
+    daemon->signalled = event_new(base, daemon->signals, EV_READ | EV_PERSIST, on_signal, daemon);
+    daemon->tick = event_new(base, -1, EV_PERSIST, on_tick, daemon);
+    daemon->triggers = triggers_new(&daemon->shared, &daemon->roster);
+    if (!daemon->signalled || !daemon->tick || !daemon->triggers ||
+        event_add(daemon->signalled, NULL) < 0 || loop_set_timer(daemon->tick, METER_INTERVAL) < 0)
+        return error_no_memory(error);
+    return 0;
+}
+
+static int listen_on_sockets(struct daemon *daemon, struct error *error)
+{
+    const struct config *config = daemon->config;
+    struct listener *control = &daemon->listeners[LISTENER_CONTROL];
+    struct listener *trigger = &daemon->listeners[LISTENER_TRIGGER];
+    int result = 0;
+    if (control->socket < 0 && config->socket)
+        result = listener_bind(control, config->socket, config->group.id, error);
+    if (result == 0 && control->socket >= 0 && trigger->socket < 0 && config->trigger_socket)
+        result = listener_bind(trigger, config->trigger_socket, config->trigger_group.id, error);
+    return result < 0 ? result
+                      : server_new(daemon->shared.base, daemon->listeners, methods_serve, daemon,
+                                   &daemon->server, error);
+}
+
+static int start(struct daemon *daemon, struct error *error)
+{
+    struct slot_context *shared = &daemon->shared;
+    char **command = daemon->arguments->command;
+    int result;
+    if ((result = listeners_inherit(daemon->listeners, error)) < 0 ||
+        (result = load_config(daemon->arguments, &daemon->config, error)) < 0 ||
+        (command && (result = child_fork(&daemon->child, command, error)) < 0))
+        return result;
+
+    struct config *config = daemon->config;
+    shared->config = config;
+    shared->command_pid = daemon->child.pid;
+    json_auto_t *changes = NULL;
+    if ((result = take_signals(daemon, error)) < 0 ||
+        (result = make_loop(&shared->base, error)) < 0 ||
+        (result = add_events(daemon, error)) < 0 ||
+        (result = storage_open(config, shared->base, &shared->storage, error)) < 0 ||
+        (result = listen_on_sockets(daemon, error)) < 0 ||
+        (result = symbolizer_new(config->directory, &shared->symbolizer, error)) < 0 ||
+        (result = apply(daemon, &config, &changes, error)) < 0)
+        return result;
+
+    shared->command_pid = 0;
+    if (!(daemon->supervisor = supervisor_new(shared->base, &daemon->roster)))
+        return error_no_memory(error);
+    if (command)
+        return child_let_run(&daemon->child, error);
+    log_info("recording into %s", config->directory);
+    return 0;
+}
+
+/* Negative if samples could not be stored. */
+static int finish_recording(struct daemon *daemon, bool has_run)
+{
+    supervisor_free(TAKE_POINTER(daemon->supervisor));
+    ARRAY_FOR_EACH(slot, &daemon->roster.slots) {
+        if (has_run && daemon->arguments->command)
+            slot_stop_and_report(*slot);
+        else
+            slot_stop(*slot);
+    }
+    sensors_free(TAKE_POINTER(daemon->sensors));
+    temporaries_dismiss(&daemon->temporaries);
+    if (daemon->triggers)
+        triggers_dismiss_clients(daemon->triggers);
+    return daemon->shared.storage ? storage_finish(daemon->shared.storage) : 0;
+}
+
+static void release(struct daemon *daemon)
+{
+    server_free(daemon->server);
+    for (size_t role = 0; role < LISTENER_ROLES; role++)
+        listener_close(&daemon->listeners[role]);
+    triggers_free(daemon->triggers);
+    roster_release(&daemon->roster);
+    if (daemon->shared.symbolizer)
+        symbolizer_free(daemon->shared.symbolizer);
+    if (daemon->shared.storage)
+        storage_free(daemon->shared.storage);
+    loop_free_event(daemon->tick);
+    loop_free_event(daemon->signalled);
+    event_base_free_pointer(&daemon->shared.base);
+    close_descriptor(&daemon->signals);
+    child_release(&daemon->child);
+    config_free_pointer(&daemon->config);
+}
+
+int daemon_run(const struct arguments *arguments, struct error *error)
+{
+    CLEANUP(release)
+    struct daemon daemon = {
+        .arguments = arguments,
+        .shared = {.on_reading = on_reading, .on_change = on_change, .listener = &daemon},
+        .signals = -1,
+        .started = clock_now(),
+    };
+    int result = start(&daemon, error);
+    if (result == 0 && event_base_dispatch(daemon.shared.base) < 0)
+        result = error_set(error, -EIO, "the event loop has failed");
+
+    const int stored = finish_recording(&daemon, result == 0);
+    if (result < 0)
+        return result;
+    if (stored < 0)
+        log_error("some samples could not be stored: %s", strerror(-stored));
+    /* A daemon that was told to stop has not failed, whatever it lost on the way. */
+    if (stored < 0 && arguments->command && daemon.child.status == 0)
+        return EXIT_FAILURE;
+    return daemon.child.status;
+}
+
+int daemon_check(const struct arguments *arguments, struct error *error)
+{
+    CLEANUP(config_free_pointer) struct config *config = NULL;
+    CLEANUP(event_base_free_pointer) struct event_base *base = NULL;
+    CLEANUP(sensors_free_pointer) struct sensors *sensors = NULL;
+    int result;
+    if ((result = load_config(arguments, &config, error)) < 0 ||
+        (result = make_loop(&base, error)) < 0 ||
+        (result = sensors_new(base, config, on_sensed, NULL, &sensors, error)) < 0)
+        return result;
+
+    ARRAY_FOR_EACH(settings, &config->recorders) {
+        const struct recorder_options options = {
+            .base = base, .config = config, .settings = *settings, .command_pid = getpid()};
+        if ((result = recorder_check(&options, error)) < 0)
+            return result;
+    }
+    config_print(config, stdout);
+    return 0;
+}

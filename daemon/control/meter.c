@@ -1,0 +1,143 @@
+#include "daemon/control/meter.h"
+
+#include "lib/protocol/varlink.h"
+
+void meter_release(struct meter *meter)
+{
+    dictionary_free(&meter->event_names);
+    ARRAY_FREE(&meter->ended_events);
+}
+
+static struct recorder_statistics totals_with(const struct meter *meter, struct recorder *recorder)
+{
+    struct recorder_statistics totals = {0};
+    if (recorder)
+        recorder_read_statistics(recorder, &totals, NULL);
+    totals.samples += meter->ended.samples;
+    totals.lost += meter->ended.lost;
+    totals.lost_in_rings += meter->ended.lost_in_rings;
+    totals.lost_in_queue += meter->ended.lost_in_queue;
+    totals.throttles += meter->ended.throttles;
+    return totals;
+}
+
+/* One for each of the stream's events, for the caller to free. NULL without memory. */
+static struct event_statistics *read_events(struct recorder *recorder)
+{
+    struct recorder_statistics totals;
+    struct event_statistics *events =
+        calloc(recorder_stream(recorder)->events.count + 1, sizeof *events);
+    if (events)
+        recorder_read_statistics(recorder, &totals, events);
+    return events;
+}
+
+static void add_event(struct meter *meter, const char *name, const struct event_statistics *counts)
+{
+    if (!ARRAY_RESERVE(&meter->ended_events, 1))
+        return;
+    const uint32_t number = dictionary_add(&meter->event_names, name, strlen(name));
+    if (number == MAP_MISSING)
+        return;
+    if (number == meter->ended_events.count)
+        meter->ended_events.items[meter->ended_events.count++] =
+            (struct event_statistics){.thinning = 1};
+    meter->ended_events.items[number].samples += counts->samples;
+    meter->ended_events.items[number].lost += counts->lost;
+}
+
+void meter_add_stream(struct meter *meter, struct recorder *stopped)
+{
+    meter->ended = totals_with(meter, stopped);
+    const struct stream *stream = recorder_stream(stopped);
+    CLEANUP(free_pointer) struct event_statistics *events = read_events(stopped);
+    for (size_t i = 0; events && i < stream->events.count; i++)
+        add_event(meter, stream->events.items[i].name, &events[i]);
+}
+
+void meter_measure(struct meter *meter, struct recorder *running, const struct store_status *store)
+{
+    meter->history[meter->measurements++ % METER_HISTORY] = (struct meter_point){
+        clock_now(), totals_with(meter, running).samples, store->bytes_written};
+}
+
+static uint64_t lost_by_store(const struct store_status *store)
+{
+    return store->lost_disk_full + store->lost_write_failed + store->lost_no_memory;
+}
+
+uint64_t meter_lost(const struct meter *meter, struct recorder *running,
+                    const struct store_status *store)
+{
+    return totals_with(meter, running).lost + lost_by_store(store);
+}
+
+static bool append_event(json_t *list, const struct meter *meter, const char *name,
+                         struct event_statistics counts)
+{
+    const uint32_t number = dictionary_find(&meter->event_names, name, strlen(name));
+    if (number != MAP_MISSING) {
+        counts.samples += meter->ended_events.items[number].samples;
+        counts.lost += meter->ended_events.items[number].lost;
+    }
+    json_auto_t *text = varlink_text(name);
+    return json_array_append_new(list, json_pack("{sO sI sI sI}", "name", text, "samples",
+                                                 (json_int_t)counts.samples, "lost",
+                                                 (json_int_t)counts.lost, "thinning",
+                                                 (json_int_t)counts.thinning)) == 0;
+}
+
+static json_t *list_events(const struct meter *meter, struct recorder *running)
+{
+    json_auto_t *list = json_array();
+    if (!running) {
+        for (uint32_t i = 0; i < meter->ended_events.count; i++)
+            if (!append_event(list, meter,
+                              (const char *)dictionary_at(&meter->event_names, i)->data,
+                              (struct event_statistics){.thinning = 1}))
+                return NULL;
+        return json_incref(list);
+    }
+    const struct stream *stream = recorder_stream(running);
+    CLEANUP(free_pointer) struct event_statistics *events = read_events(running);
+    for (size_t i = 0; i < stream->events.count; i++)
+        if (!events || !append_event(list, meter, stream->events.items[i].name, events[i]))
+            return NULL;
+    return json_incref(list);
+}
+
+static json_t *list_losses(const struct recorder_statistics *totals,
+                           const struct store_status *store)
+{
+    const struct {
+        const char *cause;
+        uint64_t lost;
+    } losses[] = {
+        {GAP_RING_FULL, totals->lost_in_rings}, {GAP_QUEUE_FULL, totals->lost_in_queue},
+        {GAP_DISK_FULL, store->lost_disk_full}, {GAP_WRITE_FAILED, store->lost_write_failed},
+        {GAP_NO_MEMORY, store->lost_no_memory},
+    };
+    json_auto_t *list = json_array();
+    for (size_t i = 0; i < COUNT_OF(losses); i++)
+        if (json_array_append_new(list, json_pack("{ss sI}", "cause", losses[i].cause, "lost",
+                                                  (json_int_t)losses[i].lost)) < 0)
+            return NULL;
+    return json_incref(list);
+}
+
+json_t *meter_status(const struct meter *meter, struct recorder *running,
+                     const struct store_status *store)
+{
+    const struct recorder_statistics totals = totals_with(meter, running);
+    const struct meter_point *oldest =
+        &meter->history[meter->measurements < METER_HISTORY ? 0
+                                                            : meter->measurements % METER_HISTORY];
+    const double seconds = (double)MAX(clock_now() - oldest->time, MILLISECOND) / SECOND;
+    json_auto_t *events = list_events(meter, running);
+    json_auto_t *losses = list_losses(&totals, store);
+    return json_pack("{sI sI sf sf sO sO sI}", "samples", (json_int_t)totals.samples, "lost",
+                     (json_int_t)(totals.lost + lost_by_store(store)), "sample_rate",
+                     (double)(totals.samples - oldest->samples) / seconds, "byte_rate",
+                     (double)(store->bytes_written - oldest->bytes) / seconds, "events", events,
+                     "losses", losses, "throttles", (json_int_t)totals.throttles);
+}

@@ -1,0 +1,73 @@
+#include "daemon/control/selection.h"
+
+#include <errno.h>
+
+#include "lib/base/clock.h"
+
+/* Well within the limit on a reply, whatever the paths and notes. */
+#define MAX_LISTING_BYTES (VARLINK_MAX_REPLY / 2)
+
+struct moment moment_of(struct instant instant, int64_t wall_now, struct moment fallback)
+{
+    if (instant.kind == INSTANT_UNSET)
+        return fallback;
+    return (struct moment){instant_resolve(instant, wall_now, 0), instant.kind == INSTANT_FROM_NOW};
+}
+
+int selection_of(const struct call *call, uint64_t default_length, struct selection *selection,
+                 struct error *error)
+{
+    const int64_t now = (int64_t)clock_read(CLOCK_REALTIME);
+    struct moment start = MOMENT_FIRST;
+    if (default_length != TIME_NEVER) {
+        start = moment_of(call->until, now, (struct moment){now, true});
+        start.wall = wall_add(MIN(start.wall, now), -(int64_t)default_length);
+    }
+    *selection = (struct selection){
+        .since = moment_of(call->since, now, start),
+        .until = moment_of(call->until, now, MOMENT_LAST),
+        .recorders = call->recorders.items,
+        .recorder_count = call->recorders.count,
+    };
+    if (selection->since.wall > selection->until.wall)
+        return error_set(error, -EINVAL, "the window ends before it begins");
+    return 0;
+}
+
+static json_t *describe(const struct listed_recording *recording)
+{
+    static const char *const states[] = {[RECORDING_FINISHED] = "finished",
+                                         [RECORDING_OPEN] = "open",
+                                         [RECORDING_IN_MEMORY] = "memory"};
+    json_auto_t *path = varlink_text(recording->path);
+    json_auto_t *window = window_to_json(recording->from_wall, recording->until_wall);
+    const json_int_t bytes = (json_int_t)recording->bytes;
+    const json_int_t samples = (json_int_t)recording->samples;
+    if (recording->state != RECORDING_PINNED) {
+        json_auto_t *recorder = varlink_text(recording->recorder);
+        return json_pack("{sO sO sI sI ss sO}", "recorder", recorder, "path", path, "bytes", bytes,
+                         "samples", samples, "state", states[recording->state], "window", window);
+    }
+    const struct pin_label *pin = &recording->pin;
+    json_auto_t *id = varlink_text(pin->id ? pin->id : "");
+    json_auto_t *name = varlink_text(pin->name ? pin->name : "");
+    json_auto_t *note = varlink_text(pin->note ? pin->note : "");
+    return json_pack("{sO sO sO sb sO sI sI sO}", "id", id, "name", name, "note", note,
+                     "is_automatic", pin->is_automatic, "path", path, "bytes", bytes, "samples",
+                     samples, "window", window);
+}
+
+json_t *listing_to_json(const struct outcome *outcome)
+{
+    json_auto_t *files = json_array();
+    json_auto_t *pins = json_array();
+    size_t left = outcome->recording_count;
+    for (size_t size = 0; left > 0 && size < MAX_LISTING_BYTES; left--) {
+        const struct listed_recording *recording = &outcome->recordings[left - 1];
+        json_auto_t *entry = describe(recording);
+        if (json_array_insert(recording->state == RECORDING_PINNED ? pins : files, 0, entry) < 0)
+            return NULL;
+        size += json_dumpb(entry, NULL, 0, JSON_COMPACT);
+    }
+    return json_pack("{sO sO sI}", "files", files, "pins", pins, "left_out", (json_int_t)left);
+}

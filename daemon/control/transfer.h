@@ -1,0 +1,20 @@
+/* Sends one snapshot to one client, on a thread of its own: the disk or the client may be slow. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "daemon/store/request.h"
+
+#define TRANSFER_STALL_SECONDS 60
+
+struct transfer;
+
+/*
+ * Sends `reply` and then the snapshot, and makes `done` active. All of them and the socket, which
+ * must not block, are borrowed until transfer_free.
+ */
+int transfer_start(int socket, struct bytes reply, struct snapshot *snapshot, struct event *done,
+                   struct transfer **transfer, struct error *error);
+
+/* Breaks it off if it has not ended. Takes NULL. */
+void transfer_free(struct transfer *transfer);

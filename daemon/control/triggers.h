@@ -1,0 +1,28 @@
+/* Fires triggers: their defaults and cooldowns, and the pins that are still being saved. */
+#pragma once
+
+#include "daemon/control/connection.h"
+#include "daemon/control/roster.h"
+
+struct triggers;
+
+/* Both must outlive it. NULL without memory. */
+struct triggers *triggers_new(const struct slot_context *context, const struct roster *roster);
+/* Refuses the clients that wait for pins, since the daemon is ending. The pins are still saved. */
+void triggers_dismiss_clients(struct triggers *triggers);
+/* After storage_finish. Takes NULL. */
+void triggers_free(struct triggers *triggers);
+
+/* Fires one for a client. Unless it fails, it answers, now or later. */
+int triggers_fire(struct triggers *triggers, struct connection *client, const struct call *call,
+                  struct error *error);
+/* Fires one for a sensor, and logs what becomes of it. */
+void triggers_fire_sensed(struct triggers *triggers, const struct trigger_config *trigger,
+                          const char *cause, uint64_t time);
+
+/* Answers with the pin, once it has been saved. */
+int triggers_fetch_pin(struct triggers *triggers, struct connection *client, const char *id,
+                       struct error *error);
+
+/* The protocol's list of TriggerStatus. NULL without memory. */
+json_t *triggers_status(const struct triggers *triggers);

@@ -1,0 +1,40 @@
+#include "daemon/control/arguments.h"
+#include "daemon/control/daemon.h"
+#include "daemon/log.h"
+#include "daemon/symbols/symbolizer.h"
+
+#define EXIT_USAGE 2
+
+int main(int argc, char **argv)
+{
+    symbolizer_run_child_if_asked(argc, argv);
+    log_open();
+
+    struct error error;
+    CLEANUP(arguments_release) struct arguments arguments = {0};
+    int result = arguments_parse(argc, argv, &arguments, &error);
+    if (result < 0) {
+        log_error("%s", error.message);
+        return result == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+    }
+
+    switch (arguments.action) {
+    case ACTION_HELP:
+        arguments_print_help(stdout);
+        break;
+    case ACTION_VERSION:
+        puts("perftaped " PACKAGE_VERSION);
+        break;
+    case ACTION_CHECK:
+        result = daemon_check(&arguments, &error);
+        break;
+    case ACTION_RUN:
+        result = daemon_run(&arguments, &error);
+        break;
+    }
+    if (result >= 0 && fflush(stdout) != 0)
+        result = error_set_errno(&error, -errno, "cannot write to standard output");
+    if (result < 0)
+        log_error("%s", error.message);
+    return result < 0 ? EXIT_FAILURE : result;
+}
