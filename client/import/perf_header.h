@@ -1,0 +1,90 @@
+/*
+ * What a perf.data says of its host and events, gathered from its header in file mode and from
+ * records in pipe mode. A zeroed header is empty.
+ */
+#pragma once
+
+#include "client/import/perf_file.h"
+#include "lib/base/dictionary.h"
+
+struct perf_attr {
+    uint32_t type;
+    uint64_t config;
+    uint64_t period; /* or frequency */
+    uint64_t sample_type;
+    uint64_t read_format;
+    uint64_t flags; /* a bit for each enum attr_flag */
+    uint32_t id_count;
+    const char *name; /* or NULL */
+};
+
+/* One of the descriptors that an event was opened as. */
+struct perf_id {
+    uint32_t attr;
+    uint32_t ring;
+    int32_t cpu; /* or NO_CPU */
+};
+
+struct perf_format {
+    uint64_t id;
+    const char *system;
+    struct bytes text;
+};
+
+/* Turns the CPU's timestamp counter into perf's time. */
+struct tick_scale {
+    uint64_t shift;
+    uint64_t multiplier; /* 0 if unknown */
+    uint64_t zero;
+};
+
+struct perf_header {
+    struct dictionary texts; /* owns every text and byte string here */
+    ARRAY(struct perf_attr) attrs;
+    ARRAY(struct perf_id) ids;
+    struct map id_numbers;
+    ARRAY(struct perf_format) formats;
+    struct map build_ids; /* from a path's number in `texts` to a build id's */
+
+    const char *host_name; /* each is NULL if the file does not say */
+    const char *release;
+    const char *arch;
+    const char *cpuid;
+    const char *command;
+    uint32_t cpus_available;
+    uint32_t cpus_online;
+    uint32_t word_size; /* or 0 */
+    bool has_id_index;
+    bool has_wall_offset;
+    int64_t wall_offset;
+
+    uint32_t trace_kind; /* perf's number for the kind of hardware trace, or 0 */
+    uint64_t trace_pmu;
+    bool is_trace_snapshot;
+    struct tick_scale ticks;
+
+    unsigned damaged_sections;
+};
+
+void perf_header_release(struct perf_header *header);
+
+/* Reads the sections of file mode. */
+int perf_header_load(struct perf_header *header, const struct perf_file *file);
+/* 1 if the record describes the file, 0 if it is of another kind, or a negative errno. */
+int perf_header_take(struct perf_header *header, const struct perf_file *file,
+                     const struct perf_record *record);
+int perf_header_add_format(struct perf_header *header, const char *system, struct bytes text);
+
+/* Empty if the file gives none. */
+struct bytes perf_header_build_id(const struct perf_header *header, const char *path);
+
+static inline bool attr_has(const struct perf_attr *attr, enum attr_flag flag)
+{
+    return attr->flags >> flag & 1;
+}
+
+static inline struct perf_id *perf_header_find_id(const struct perf_header *header, uint64_t id)
+{
+    const uint32_t number = map_get(&header->id_numbers, id, 0);
+    return number == MAP_MISSING ? NULL : &header->ids.items[number];
+}
