@@ -302,9 +302,13 @@ int history_visit_mappings(const struct history *history, const struct image *im
         for (uint32_t i = owner->last_mapping; i != HISTORY_NONE;
              i = history->mappings.items[i].earlier) {
             struct note note = {NOTE_MAPPING, .mapping = history->mappings.items[i].note};
+            if (note.mapping.from > limit)
+                continue;
             note.mapping.pid = image->note.pid;
             note.mapping.until = image->note.until;
-            const int result = note.mapping.from <= limit ? visit(context, &note) : 0;
+            if (image->earlier != HISTORY_NONE) /* That time is another process's. */
+                note.mapping.from = MAX(note.mapping.from, image->note.from);
+            const int result = visit(context, &note);
             if (result < 0)
                 return result;
         }

@@ -9,7 +9,6 @@
 enum {
     EVENT_UPDATE_NAME = 2,
     EVENT_TYPE_NAME_SIZE = 64,
-    TRACE_KIND_INTEL_PT = 1,
     MAX_CPU = 65535,
 };
 
@@ -79,11 +78,12 @@ static int add_attr(struct perf_header *header, struct cursor in, struct cursor 
     if (header->attrs.count == STREAM_MAX_EVENTS)
         return -E2BIG;
     const uint32_t index = (uint32_t)header->attrs.count;
+    header->timed_attrs += (attr.sample_type & PERF_SAMPLE_TIME) != 0;
     int result = ARRAY_PUSH(&header->attrs, attr) ? 0 : -ENOMEM;
     for (uint32_t i = 0; result == 0 && i < attr.id_count; i++) {
         const uint64_t id = cursor_u64(&ids);
         if (!perf_header_find_id(header, id))
-            result = add_id(header, id, (struct perf_id){index, i, NO_CPU});
+            result = add_id(header, id, (struct perf_id){index, (uint16_t)i, NO_CPU});
     }
     return result;
 }
@@ -145,7 +145,7 @@ static int take_id_index(struct perf_header *header, struct cursor in)
         if (id && !in.failed) {
             id->ring = (uint16_t)ring;
             id->cpu = cpu <= MAX_CPU ? (int32_t)cpu : NO_CPU;
-            header->has_id_index = true;
+            header->knows_rings = true;
         }
     }
     return in.failed ? -EBADMSG : 0;
@@ -251,6 +251,23 @@ static int take_command(struct perf_header *header, struct cursor in)
     return keep_text(header, cursor_over(line.data, MIN(line.size, 4096)), &header->command);
 }
 
+/* Before perf 6.0 only their order ties ids to rings: all the threads of one CPU, then the next. */
+static void infer_rings(struct perf_header *header)
+{
+    const uint32_t cpus = header->cpus_online;
+    if (header->knows_rings || cpus == 0 || cpus > MAX_CPU || cpus != header->cpus_available ||
+        !perf_header_has_untimed(header))
+        return;
+    ARRAY_FOR_EACH(attr, &header->attrs)
+        if (!attr_has(attr, ATTR_INHERIT) || attr->id_count % cpus != 0)
+            return;
+    ARRAY_FOR_EACH(id, &header->ids) {
+        id->ring /= header->attrs.items[id->attr].id_count / cpus;
+        id->cpu = (int32_t)id->ring;
+    }
+    header->knows_rings = true;
+}
+
 static int take_feature(struct perf_header *header, uint64_t feature, struct cursor in)
 {
     switch (feature) {
@@ -273,6 +290,7 @@ static int take_feature(struct perf_header *header, uint64_t feature, struct cur
     case FEATURE_NRCPUS:
         header->cpus_available = cursor_u32(&in);
         header->cpus_online = cursor_u32(&in);
+        infer_rings(header);
         return 0;
     case FEATURE_CLOCK_DATA: {
         cursor_u64(&in); /* the version and the clock */
@@ -299,12 +317,13 @@ static void take_trace_info(struct perf_header *header, struct cursor in)
 {
     header->trace_kind = cursor_u32(&in);
     cursor_u32(&in);
+    struct cursor words = in;
     header->trace_pmu = cursor_u64(&in);
     if (header->trace_kind != TRACE_KIND_INTEL_PT)
         return;
     take_tick_scale(header, &in);
-    cursor_take(&in, 4 * sizeof(uint64_t));
-    header->is_trace_snapshot = cursor_u64(&in) != 0;
+    for (size_t i = 0; i < PT_INFO_COUNT; i++)
+        header->pt_info[i] = cursor_u64(&words);
 }
 
 /* A damaged description costs only what it described. */

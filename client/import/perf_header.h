@@ -38,9 +38,22 @@ struct tick_scale {
     uint64_t zero;
 };
 
+/* Places in what perf says of an Intel PT trace. */
+enum {
+    PT_INFO_SNAPSHOT = 8,
+    PT_INFO_MTC_PERIOD_BITS = 11,
+    PT_INFO_CTC_NUMERATOR = 12,
+    PT_INFO_CTC_DENOMINATOR = 13,
+    PT_INFO_NOMINAL_RATIO = 15,
+    PT_INFO_COUNT,
+};
+
+#define TRACE_KIND_INTEL_PT 1
+
 struct perf_header {
     struct dictionary texts; /* owns every text and byte string here */
     ARRAY(struct perf_attr) attrs;
+    size_t timed_attrs;
     ARRAY(struct perf_id) ids;
     struct map id_numbers;
     ARRAY(struct perf_format) formats;
@@ -54,13 +67,13 @@ struct perf_header {
     uint32_t cpus_available;
     uint32_t cpus_online;
     uint32_t word_size; /* or 0 */
-    bool has_id_index;
+    bool knows_rings;
     bool has_wall_offset;
     int64_t wall_offset;
 
     uint32_t trace_kind; /* perf's number for the kind of hardware trace, or 0 */
     uint64_t trace_pmu;
-    bool is_trace_snapshot;
+    uint64_t pt_info[PT_INFO_COUNT];
     struct tick_scale ticks;
 
     unsigned damaged_sections;
@@ -81,6 +94,11 @@ struct bytes perf_header_build_id(const struct perf_header *header, const char *
 static inline bool attr_has(const struct perf_attr *attr, enum attr_flag flag)
 {
     return attr->flags >> flag & 1;
+}
+
+static inline bool perf_header_has_untimed(const struct perf_header *header)
+{
+    return header->timed_attrs < header->attrs.count;
 }
 
 static inline struct perf_id *perf_header_find_id(const struct perf_header *header, uint64_t id)

@@ -67,7 +67,8 @@ static void read_thread_and_time(struct cursor *in, uint64_t type, struct perf_s
         stamp->time = 0;
 }
 
-static void read_place(struct cursor *in, uint64_t type, struct perf_stamp *stamp)
+static void read_place(const struct perf_header *header, struct cursor *in, uint64_t type,
+                       struct perf_stamp *stamp)
 {
     cursor_take(in, size_of(type & (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID)));
     if (!(type & PERF_SAMPLE_CPU))
@@ -75,7 +76,7 @@ static void read_place(struct cursor *in, uint64_t type, struct perf_stamp *stam
     const uint32_t cpu = cursor_u32(in);
     cursor_u32(in);
     stamp->cpu = cpu <= MAX_CPU ? (int32_t)cpu : NO_CPU;
-    if (stamp->id == 0)
+    if (!header->knows_rings)
         stamp->ring = (uint16_t)cpu;
 }
 
@@ -89,7 +90,7 @@ int perf_stamp_parse(const struct perf_header *header, struct cursor *body,
     struct cursor trailer = *body;
     *body = cursor_slice(&trailer, (uint64_t)trailer.left - size_of(type & IN_TRAILER));
     read_thread_and_time(&trailer, type, stamp);
-    read_place(&trailer, type, stamp);
+    read_place(header, &trailer, type, stamp);
     const bool has_id = type & (PERF_SAMPLE_ID | PERF_SAMPLE_IDENTIFIER);
     stamp->is_synthesized = stamp->time == 0 && (type & PERF_SAMPLE_TIME || (has_id && !stamp->id));
     return trailer.failed ? -EBADMSG : 0;
@@ -144,7 +145,7 @@ int perf_sample_parse(const struct perf_header *header, struct cursor body,
     sample->ip = read_if(&body, type & PERF_SAMPLE_IP);
     read_thread_and_time(&body, type, &sample->stamp);
     sample->address = read_if(&body, type & PERF_SAMPLE_ADDR);
-    read_place(&body, type, &sample->stamp);
+    read_place(header, &body, type, &sample->stamp);
     sample->period = read_if(&body, type & PERF_SAMPLE_PERIOD);
     if (type & PERF_SAMPLE_READ)
         sample->reads = slice_reads(&body, attr->read_format);

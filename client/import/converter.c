@@ -1,0 +1,354 @@
+#include "client/import/converter.h"
+
+#include <errno.h>
+
+#include "client/import/sorter.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+#include "lib/base/io.h"
+#include "lib/format/recording.h"
+
+enum {
+    SEGMENT_TRACE_BYTES = 32 << 20,
+    MAX_CHAIN = UINT16_MAX / sizeof(uint64_t), /* all that a record has room for */
+};
+
+struct converter {
+    struct conversion job;
+    struct encoder *encoder;
+    struct sample_block block;
+    struct note_writer notes;
+    struct segment_writer segment;
+    struct buffer pending; /* framed, and not written yet */
+    struct buffer scratch;
+    uint64_t segment_count;
+    uint64_t time; /* how far the segment has come */
+    size_t next_gap;
+
+    ARRAY(uint64_t) sequences; /* by CPU, plus one */
+    ARRAY(uint64_t) totals;    /* the last value of each counter that samples read */
+    struct map total_numbers;
+    uint64_t counts[EVENT_MAX_COUNTS];
+    uint64_t frames[2][MAX_CHAIN]; /* the user's and the kernel's */
+};
+
+static int write_pending(struct converter *converter)
+{
+    const struct buffer *pending = &converter->pending;
+    if (fwrite(pending->data, 1, pending->size, converter->job.out) != pending->size)
+        return errno ? -errno : -EIO;
+    buffer_clear(&converter->pending);
+    return 0;
+}
+
+static int write_block(struct converter *converter, const struct block_summary *summary,
+                       const struct buffer *payload)
+{
+    const int result =
+        segment_append(&converter->segment, &converter->pending, summary, buffer_bytes(payload));
+    return result < 0 ? result : write_pending(converter);
+}
+
+static int finish_notes(struct converter *converter)
+{
+    if (converter->notes.count == 0)
+        return 0;
+    struct block_summary summary;
+    const int result = note_writer_finish(&converter->notes, &summary, &converter->scratch);
+    return result < 0 ? result : write_block(converter, &summary, &converter->scratch);
+}
+
+static int write_note(void *context, const struct note *note)
+{
+    struct converter *converter = context;
+    note_writer_add(&converter->notes, note);
+    return converter->notes.size < NOTE_BLOCK_SIZE ? 0 : finish_notes(converter);
+}
+
+static int begin_segment(struct converter *converter, uint64_t time)
+{
+    const struct segment_start start = {.number = converter->segment_count++,
+                                        .time = time,
+                                        .wall_offset = converter->job.wall_offset};
+    converter->time = time;
+    encoder_reset(converter->encoder);
+    return segment_begin(&converter->segment, &converter->pending,
+                         converter->job.description->stream, &start);
+}
+
+static int end_segment(struct converter *converter)
+{
+    const struct survey *survey = converter->job.survey;
+    int result = annotation_finish_segment(converter->job.annotation);
+    for (; result == 0 && converter->next_gap < survey->gaps.count; converter->next_gap++) {
+        struct note note = {NOTE_GAP, .gap = survey->gaps.items[converter->next_gap]};
+        if (note.gap.until > converter->time)
+            break;
+        if (note.gap.event != NO_EVENT)
+            note.gap.event = converter->job.description->events[note.gap.event];
+        result = write_note(converter, &note);
+    }
+    if (result == 0)
+        result = finish_notes(converter);
+    return result < 0 ? result
+                      : segment_end(&converter->segment, &converter->pending, converter->time);
+}
+
+static int next_segment(struct converter *converter, uint64_t time)
+{
+    const int result = end_segment(converter);
+    return result < 0 ? result : begin_segment(converter, time);
+}
+
+static int finish_samples(struct converter *converter)
+{
+    if (encoder_pending(converter->encoder) == 0)
+        return 0;
+    struct sample_block *block = &converter->block;
+    int result = encoder_finish_block(converter->encoder, block);
+    if (result == 0)
+        result = annotation_add_block(converter->job.annotation, block);
+    return result < 0 ? result : write_block(converter, &block->summary, &block->payload);
+}
+
+static void split_callchain(struct converter *converter, struct cursor chain,
+                            struct stored_sample *sample)
+{
+    struct stack *stacks[] = {&sample->user_stack, &sample->kernel_stack};
+    stacks[0]->frames = converter->frames[0];
+    stacks[1]->frames = converter->frames[1];
+    for (bool in_kernel = sample->in_kernel; chain.left > 0;) {
+        const uint64_t address = cursor_u64(&chain);
+        if (address >= (uint64_t)PERF_CONTEXT_MAX)
+            in_kernel =
+                address == (uint64_t)PERF_CONTEXT_KERNEL || address == (uint64_t)PERF_CONTEXT_HV;
+        else
+            converter->frames[in_kernel][stacks[in_kernel]->depth++] = address;
+    }
+}
+
+/* perf stores running totals; an inherited counter has one for each thread. */
+static int subtract_totals(struct converter *converter, struct perf_sample *parsed)
+{
+    const struct perf_header *header = &converter->job.survey->header;
+    const uint32_t leader = parsed->stamp.attr;
+    const uint32_t owner =
+        attr_has(&header->attrs.items[leader], ATTR_INHERIT) ? (uint32_t)parsed->stamp.tid : 0;
+    memset(converter->counts, 0, sizeof converter->counts);
+    for (uint64_t id, total; perf_sample_next_read(header, parsed, &id, &total);) {
+        const struct perf_id *read = perf_header_find_id(header, id);
+        if (!read || read->attr - leader >= EVENT_MAX_COUNTS)
+            continue;
+        uint32_t number = map_get(&converter->total_numbers, id, owner);
+        if (number == MAP_MISSING) {
+            number = (uint32_t)converter->totals.count;
+            if (!ARRAY_PUSH(&converter->totals, 0) ||
+                !map_put(&converter->total_numbers, id, owner, number))
+                return -ENOMEM;
+        }
+        uint64_t *last = &converter->totals.items[number];
+        converter->counts[read->attr - leader] = total >= *last ? total - *last : total;
+        *last = total;
+    }
+    return 0;
+}
+
+/* 1 once the block is full. */
+static int add_sample(struct converter *converter, const struct sorted_record *record,
+                      const uint8_t *bodies)
+{
+    const struct survey *survey = converter->job.survey;
+    const struct cursor body = {bodies + record->offset, record->size,
+                                .big_endian = survey->file.big_endian};
+    struct perf_sample parsed;
+    const int result = perf_sample_parse(&survey->header, body, &parsed);
+    if (result < 0 || converter->job.description->events[parsed.stamp.attr] == NO_EVENT)
+        return 0; /* The survey has counted it. */
+    struct stored_sample sample = {
+        .event = (uint32_t)converter->job.description->events[parsed.stamp.attr],
+        .pid = parsed.stamp.pid,
+        .tid = parsed.stamp.tid,
+        .in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL,
+        .time = parsed.stamp.time,
+        .period = parsed.period,
+        .ip = parsed.ip,
+        .address = parsed.address,
+        .counts = converter->counts,
+        .payload = parsed.raw};
+    split_callchain(converter, parsed.callchain, &sample);
+    if (survey->attrs.items[parsed.stamp.attr].counted > 0) {
+        if (subtract_totals(converter, &parsed) < 0)
+            return -ENOMEM;
+        sample.period = converter->counts[0];
+    }
+    converter->sequences.items[record->cpu + 1]++;
+    return encoder_add_sample(converter->encoder, &sample);
+}
+
+/* Within a run, the bounds of an untimed sample are its neighbours' times. */
+static bool continues_run(const struct sorted_record *before, const struct sorted_record *record)
+{
+    if (before->cpu != record->cpu)
+        return false;
+    if (before->is_timed && record->is_timed)
+        return true;
+    if (before->ring != record->ring)
+        return false;
+    return before->is_timed || record->is_timed
+               ? before->until == record->from
+               : before->from == record->from && before->until == record->until;
+}
+
+/* Returns how many of the records it took, or a negative errno. */
+static ssize_t add_run(struct converter *converter, const struct sorted_record *records,
+                       size_t count, const uint8_t *bodies)
+{
+    while (converter->sequences.count <= (size_t)(records->cpu + 1))
+        if (!ARRAY_PUSH(&converter->sequences, 0))
+            return -ENOMEM;
+    const uint64_t allowance =
+        perf_header_has_untimed(&converter->job.survey->header) ? ANCHOR_ALLOWANCE : 0;
+    encoder_begin_run(converter->encoder, records->cpu,
+                      converter->sequences.items[records->cpu + 1],
+                      time_subtract(records->from, allowance));
+    size_t taken = 0;
+    int result = 0;
+    do {
+        const struct sorted_record *record = &records[taken++];
+        if (record->type == PERF_RECORD_SAMPLE) {
+            result = add_sample(converter, record, bodies);
+            continue;
+        }
+        if (record->type == PERF_RECORD_LOST)
+            encoder_add_loss(converter->encoder);
+        encoder_add_anchor(converter->encoder, record->until);
+    } while (result == 0 && taken < count && continues_run(&records[taken - 1], &records[taken]));
+    encoder_end_run(converter->encoder, records[taken - 1].until + allowance);
+    if (result > 0 && (result = finish_samples(converter)) == 0 &&
+        encoder_needs_new_segment(converter->encoder))
+        result = next_segment(converter, converter->time);
+    return result < 0 ? result : (ssize_t)taken;
+}
+
+static int add_records(void *context, const struct sorted_record *records, size_t count,
+                       const uint8_t *bodies)
+{
+    struct converter *converter = context;
+    uint64_t earliest = TIME_NEVER, latest = 0;
+    for (size_t i = 0; i < count; i++) {
+        earliest = MIN(earliest, records[i].until);
+        latest = MAX(latest, records[i].until);
+    }
+    /* Readers merge segments that overlap, but a CPU's samples within one must not go back. */
+    if (earliest < converter->time || encoder_wants_new_segment(converter->encoder)) {
+        const int result = next_segment(converter, MIN(earliest, converter->time));
+        if (result < 0)
+            return result;
+    }
+    for (size_t done = 0; done < count;) {
+        const ssize_t taken = add_run(converter, records + done, count - done, bodies);
+        if (taken < 0)
+            return (int)taken;
+        done += (size_t)taken;
+    }
+    converter->time = latest;
+    return finish_samples(converter);
+}
+
+static uint64_t time_of_ticks(const struct tick_scale *scale, uint64_t ticks)
+{
+    const uint64_t low = ticks & ((UINT64_C(1) << scale->shift) - 1);
+    return scale->zero + (ticks >> scale->shift) * scale->multiplier +
+           (low * scale->multiplier >> scale->shift);
+}
+
+/* What every segment that holds some of a trace needs: the clock, and who ran where. */
+static int add_trace_context(struct converter *converter)
+{
+    const struct survey *survey = converter->job.survey;
+    const struct tick_scale *scale = &survey->header.ticks;
+    int result = 0;
+    for (uint64_t i = 0; result == 0 && scale->multiplier && i < 2; i++) {
+        const uint64_t steps =
+            ((i ? survey->until : survey->from) - scale->zero) / scale->multiplier + i;
+        const uint64_t ticks = steps << scale->shift;
+        result = write_note(
+            converter, &(struct note){NOTE_CLOCK, .clock = {time_of_ticks(scale, ticks), ticks}});
+    }
+    ARRAY_FOR_EACH(piece, &survey->pieces) {
+        struct note turn = {NOTE_TRACE, .trace = piece->note};
+        turn.trace.event = converter->job.description->trace_event;
+        if (result == 0 && piece->data.offset == piece->data.end)
+            result = write_note(converter, &turn);
+        if (result == 0)
+            result = annotation_add_traced(converter->job.annotation, piece->note.tid);
+    }
+    return result;
+}
+
+static int add_traces(struct converter *converter)
+{
+    const struct survey *survey = converter->job.survey;
+    CLEANUP(free_pointer) uint8_t *data = malloc(NOTE_MAX_BYTES);
+    int result = data ? add_trace_context(converter) : -ENOMEM;
+    size_t in_segment = 0;
+    ARRAY_FOR_EACH(piece, &survey->pieces) {
+        struct note note = {NOTE_TRACE, .trace = piece->note};
+        note.trace.event = converter->job.description->trace_event;
+        note.trace.from = survey->from;
+        note.trace.until = survey->until;
+        for (uint64_t at = piece->data.offset; result == 0 && at < piece->data.end;) {
+            const size_t size = (size_t)MIN(piece->data.end - at, NOTE_MAX_BYTES);
+            if (in_segment >= SEGMENT_TRACE_BYTES) {
+                in_segment = 0;
+                if ((result = next_segment(converter, survey->until)) == 0)
+                    result = add_trace_context(converter);
+            }
+            note.trace.data = (struct bytes){data, size};
+            if (result == 0 && (result = io_read_at(piece->data.descriptor, data, size, at)) == 0)
+                result = write_note(converter, &note);
+            note.trace.position += size;
+            at += size;
+            in_segment += size;
+        }
+    }
+    return result;
+}
+
+static int convert(struct converter *converter)
+{
+    struct survey *survey = converter->job.survey;
+    int result = recording_append_header(&converter->pending);
+    if (result == 0)
+        result = begin_segment(converter, survey->from);
+    if (result == 0)
+        result = sorter_run(survey, add_records, converter);
+    converter->time = MAX(converter->time, survey->until);
+    if (result == 0 && converter->job.description->trace_event != NO_EVENT)
+        result = add_traces(converter);
+    if (result == 0)
+        result = end_segment(converter);
+    if (result == 0)
+        result = recording_append_end(&converter->pending);
+    return result < 0 ? result : write_pending(converter);
+}
+
+int conversion_write(const struct conversion *conversion)
+{
+    CLEANUP(free_pointer) struct converter *converter = calloc(1, sizeof *converter);
+    if (!converter || !(converter->encoder = encoder_new(conversion->description->stream, 0)))
+        return -ENOMEM;
+    converter->job = *conversion;
+    conversion->annotation->write = write_note;
+    conversion->annotation->context = converter;
+    const int result = convert(converter);
+    encoder_free(converter->encoder);
+    sample_block_release(&converter->block);
+    note_writer_release(&converter->notes);
+    buffer_free(&converter->pending);
+    buffer_free(&converter->scratch);
+    ARRAY_FREE(&converter->sequences);
+    ARRAY_FREE(&converter->totals);
+    map_free(&converter->total_numbers);
+    return result;
+}
