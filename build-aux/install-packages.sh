@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs whichever Debian packages of these groups are missing.
 #
-#   install-packages.sh GROUP...     build, test, guest, server, bench or lint
+#   install-packages.sh GROUP...     build, test, guest, package, server, bench or lint
 set -eu
 
 packages_of() {
@@ -21,6 +21,9 @@ packages_of() {
         echo cpio mmdebstrap debhelper dpkg-dev linux-perf
         echo gcc-aarch64-linux-gnu gcc-s390x-linux-gnu gcc-arm-linux-gnueabihf
         echo libc6-dev-arm64-cross libc6-dev-s390x-cross libc6-dev-armhf-cross
+        ;;
+    package)
+        echo build-essential debhelper
         ;;
     server)
         echo chromium chromium-driver python3-selenium golang-go

@@ -10,6 +10,7 @@
 
 struct reader;
 struct sample;
+struct segment;
 struct trace_writer;
 
 struct trace_track {
@@ -34,6 +35,8 @@ struct trace_part {
                  struct error *error);
     /* 1 if the part shows this sample, so that it needs no instant event; else 0. May be NULL. */
     int (*add_sample)(void *state, const struct sample *sample, struct error *error);
+    /* After all of a segment's samples. May be NULL. */
+    int (*add_segment)(void *state, const struct segment *segment, struct error *error);
     int (*finish)(void *state, struct error *error);
     void (*free)(void *state);
 };

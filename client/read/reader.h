@@ -26,6 +26,7 @@ static inline void reader_free_pointer(struct reader **reader)
 
 /* Replaces the selection for later reads. It must outlive them. */
 int reader_select(struct reader *reader, const struct selection *selection, struct error *error);
+const struct selection *reader_selection(const struct reader *reader);
 
 enum read_flag {
     /* By time: monotonic within a boot, and wall time across boots and hosts. Without it segments

@@ -14,6 +14,7 @@ struct config;
 struct event_base;
 struct recorder;
 struct recorder_config;
+struct symbolizer;
 
 struct extension_context {
     struct recorder *recorder;
@@ -21,6 +22,7 @@ struct extension_context {
     const struct config *config;            /* valid only during `create` */
     const struct recorder_config *settings; /* likewise */
     struct stream *stream;                  /* add events and attributes during `create` */
+    struct symbolizer *symbolizer;          /* NULL under --check */
     int command_pid;                        /* or 0 */
     const char *cgroup; /* in cgroup scope, its directory; otherwise NULL. Only during `create` */
 };
@@ -63,7 +65,7 @@ struct extension {
                       struct bytes registers, uint8_t *scratch);
 };
 
-#define EXTENSION_SCRATCH_SIZE 256
+#define EXTENSION_SCRATCH_SIZE 1024
 
 /* Ends with NULL. */
 extern const struct extension *const recorder_extensions[];

@@ -1,7 +1,11 @@
+#include "daemon/calls/probes.h"
+#include "daemon/calls/pt_capture.h"
 #include "daemon/capture/extension.h"
 #include "daemon/counters/counters.h"
 
 const struct extension *const recorder_extensions[] = {
     &counters_extension,
+    &probes_extension,
+    &pt_capture_extension,
     NULL,
 };

@@ -1,0 +1,56 @@
+#include "client/calls/slices.h"
+
+#include "client/calls/feed.h"
+
+static const char *arguments_of(const struct step *step)
+{
+    if (step->kind == STEP_MISSING_RETURN)
+        return "{\"missing\":\"return\"}";
+    if (step->flags & STEP_LACKS_CALL)
+        return "{\"missing\":\"call\"}";
+    return step->flags & STEP_SPANS_GAP ? "{\"spans_gap\":true}" : NULL;
+}
+
+static void write_step(void *writer, const struct step *step)
+{
+    const struct trace_track track = {step->thread->identity.pid, step->thread->identity.tid};
+    if (step->kind == STEP_GAP)
+        trace_write_instant(writer, track, "gap", step->name, step->moment.time, NULL);
+    else if (step->kind != STEP_CALL)
+        trace_write_slice(writer, track, "call", step->name, step->began, step->moment.time,
+                          arguments_of(step));
+}
+
+static void free_part(void *state)
+{
+    if (state)
+        call_feed_release(state);
+    free(state);
+}
+
+static int begin(struct trace_writer *writer, struct reader *reader, void **state,
+                 struct error *error)
+{
+    const struct flow_options options = {.consume = write_step, .context = writer};
+    struct call_feed *const feed = calloc(1, sizeof *feed);
+    const int result =
+        feed ? call_feed_open(feed, reader, &options, error) : error_no_memory(error);
+    if (result < 0)
+        free_part(feed);
+    else
+        *state = feed;
+    return result;
+}
+
+static int finish(void *state, struct error *error)
+{
+    return call_feed_finish(state, error);
+}
+
+const struct trace_part calls_trace_part = {
+    .begin = begin,
+    .add_sample = call_feed_sample,
+    .add_segment = call_feed_end_segment,
+    .finish = finish,
+    .free = free_part,
+};

@@ -1,0 +1,25 @@
+/* Feeds a flow with a segment's Intel PT traces. */
+#pragma once
+
+#include "client/calls/flow.h"
+#include "client/read/reader.h"
+
+enum trace_detail {
+    DETAIL_CALLS,
+    DETAIL_BRANCHES,
+    DETAIL_INSTRUCTIONS,
+};
+
+/* Whether a stream's segments may hold traces. */
+static inline bool traced_is_source(const struct source *source)
+{
+    return stream_attribute(source->stream, "trace.format") != NULL;
+}
+
+#ifdef HAVE_LIBIPT
+
+int traced_add_segment(struct flow *flow, const struct reader *reader,
+                       const struct segment *segment, enum trace_detail detail,
+                       struct error *error);
+
+#endif
