@@ -1,0 +1,85 @@
+"""The shipped default configuration: what it costs an idle host and a busy one."""
+import os
+import re
+import time
+from statistics import median
+
+from bench import workloads
+from bench.measure import measure, scratch
+from bench.recorders import Perftape
+from bench.table import print_table
+from support.paths import SOURCE
+
+QUIET_SECONDS_A_SECOND_OF_WORK = 12
+DAY = 86400
+
+
+def default_configuration():
+    """Without the [daemon] section, which names the installed groups and places."""
+    text = (SOURCE / "conf/perftape.conf").read_text()
+    return re.sub(r"^\[daemon\].*?(?=^\[)", "", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def mib_a_day(recorder, run, name):
+    size = sum(file.stat().st_size for file in (recorder.path / name).glob("*.ptape"))
+    return size / run.seconds * DAY / os.cpu_count() / (1 << 20)
+
+
+def measure_default(command, home):
+    """The run, and the MiB a day for each CPU that each recorder wrote."""
+    recorder = Perftape(default_configuration())
+    with scratch(home) as place:
+        run = measure(recorder, command, place)
+        names = re.findall(r"^\[recorder (\S+)\]", recorder.config, re.MULTILINE)
+        return run, {name: mib_a_day(recorder, run, name) for name in names}
+
+
+def common_rows(measured):
+    runs = [run for run, _ in measured]
+    return [
+        ["recorder CPU, % of one", [run.cpu_nanoseconds / run.seconds / 1e7 for run in runs]],
+        ["anonymous memory, MiB", [run.anonymous_mib for run in runs]],
+        ["lost", [run.stored.lost for run in runs]],
+        *([f"`{name}`, MiB a day for each CPU", [rates[name] for _, rates in measured]]
+          for name in measured[0][1]),
+    ]
+
+
+def quiet(home, options):
+    command = f"sleep {options.seconds * QUIET_SECONDS_A_SECOND_OF_WORK}"
+    measured = [measure_default(command, home) for _ in range(options.runs)]
+    print_table(["", "quiet"], common_rows(measured))
+
+
+def busy(home, options):
+    """The effect is about the size of the noise, so this takes three times the runs, in pairs."""
+    parts = [workloads.lasting(work, options.seconds / 2)
+             for work in (workloads.compile_sources, workloads.messaging)]
+    command = f"{parts[0]} & {parts[1]}; wait"
+    alone, measured = [], []
+    for _ in range(3 * options.runs):
+        alone.append(workloads.run(command))
+        measured.append(measure_default(command, home))
+    slowed = [100 * (run.seconds / before - 1) for (run, _), before in zip(measured, alone)]
+    print_table(["", "busy"], [
+        ["the work alone, s", alone],
+        ["slowed by, % of the run before", slowed],
+        ["slowed by, % between the medians",
+         [100 * (median(run.seconds for run, _ in measured) / median(alone) - 1)]],
+        *common_rows(measured)])
+
+
+def trigger(home, options):
+    recorder = Perftape(default_configuration())
+    recorder.start(home)
+    waits = []
+    try:
+        for i in range(4 * options.runs):
+            workloads.run(workloads.messaging(50))
+            started = time.perf_counter()
+            recorder.daemon.client("trigger", f"bench-{i}", "--after", "0", "-o", home / "saved.ptape")
+            waits.append((time.perf_counter() - started) * 1000)
+            (home / "saved.ptape").unlink()
+    finally:
+        recorder.stop()
+    print_table(["", "ms"], [["`perftape trigger --after 0 -o FILE`, from start to exit", waits]])

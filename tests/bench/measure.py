@@ -1,0 +1,38 @@
+"""One run of one recorder on one piece of work."""
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from bench import usage, workloads
+from bench.recorders import Stored
+
+
+@dataclass
+class Run:
+    seconds: float
+    cpu_nanoseconds: int
+    peak_mib: float
+    anonymous_mib: float
+    stored: Stored = None
+
+
+@contextmanager
+def scratch(home):
+    (home / "run").mkdir()
+    yield home / "run"
+    shutil.rmtree(home / "run")
+
+
+def measure(recorder, command, home, prefix=()):
+    pid = recorder.start(home, prefix)
+    try:
+        with usage.AnonymousPeak(pid) as anonymous:
+            before = usage.cpu_nanoseconds(pid)
+            seconds = workloads.run(command)
+            recorder.drain()
+            cpu = usage.cpu_nanoseconds(pid) - before
+        run = Run(seconds, cpu, usage.memory_mib(pid, "VmHWM"), anonymous.mib)
+    finally:
+        recorder.stop()
+    run.stored = recorder.stored()
+    return run

@@ -1,0 +1,58 @@
+"""What a process and its descendants use, by the kernel's own accounts."""
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def threads_of(pid):
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):
+            children = (thread / "children").read_text().split()
+            yield thread
+            for child in children:
+                yield from threads_of(child)
+
+
+def cpu_nanoseconds(pid):
+    """Of its threads and descendants; children that have ended count in whole clock ticks."""
+    ended = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    total = sum(map(int, ended)) * 10**9 // os.sysconf("SC_CLK_TCK")
+    for thread in threads_of(pid):
+        with suppress(OSError):
+            total += int((thread / "schedstat").read_text().split()[0])
+    return total
+
+
+def memory_mib(pid, field):
+    total = 0
+    for process in {thread.parent.parent for thread in threads_of(pid)}:
+        with suppress(OSError):
+            total += sum(int(line.split()[1]) for line in (process / "status").open()
+                         if line.startswith(field + ":"))
+    return total / 1024
+
+
+class AnonymousPeak:
+    """The kernel keeps no peak of anonymous memory, so this looks twice a second."""
+
+    def __init__(self, pid):
+        self.pid, self.mib = pid, 0
+        self.done = threading.Event()
+        self.thread = threading.Thread(target=self.watch)
+
+    def watch(self):
+        is_last = False
+        while not is_last:
+            is_last = self.done.wait(0.5)
+            self.mib = max(self.mib, memory_mib(self.pid, "RssAnon"))
+
+    def __enter__(self):
+        self.thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.done.set()
+        self.thread.join()
