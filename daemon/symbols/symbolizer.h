@@ -7,6 +7,7 @@
 #include "lib/base/error.h"
 #include "lib/elf/elf_file.h"
 
+struct symbol_job;
 struct symbolizer;
 
 /* The first call in main. The child is this program run again, and in it this never returns. */
@@ -20,6 +21,11 @@ void symbolizer_run_child_if_asked(int argc, char **argv);
 int symbolizer_new(const char *directory, struct symbolizer **symbolizer, struct error *error);
 /* After every annotator that uses it. */
 void symbolizer_free(struct symbolizer *symbolizer);
+
+/* Takes the job, whose `deliver` gives it back. Any thread may call it, and does not wait. */
+void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job);
+/* Frees the client's jobs that have not been delivered. None is, once this returns. */
+void symbolizer_cancel(struct symbolizer *symbolizer, const void *client);
 
 /* What probing a binary needs to know. Release it even after a failure. */
 struct function_list {

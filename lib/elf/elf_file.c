@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <gelf.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "lib/base/cleanup.h"
 
@@ -19,8 +17,6 @@ struct code_segment {
 };
 
 struct elf_file {
-    void *image;
-    size_t size;
     Elf *elf;
     GElf_Ehdr header;
     struct bytes build_id;
@@ -96,22 +92,12 @@ DEFINE_CLEANUP(struct elf_file *, elf_file_free)
 
 int elf_file_open(int descriptor, struct elf_file **result, struct error *error)
 {
-    const off_t size = lseek(descriptor, 0, SEEK_END);
-    if (size < EI_NIDENT || (uint64_t)size > SIZE_MAX / 2)
-        return error_set(error, -ENOEXEC, "not an ELF file");
     CLEANUP(elf_file_free_pointer) struct elf_file *file = calloc(1, sizeof *file);
     if (!file)
         return error_no_memory(error);
-    /* libelf may convert in place, so the mapping is a private copy. */
-    void *image = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                       descriptor, 0);
-    if (image == MAP_FAILED)
-        return error_set_errno(error, -errno, "cannot map the file");
-    file->image = image;
-    file->size = (size_t)size;
-
     elf_version(EV_CURRENT);
-    file->elf = elf_memory(file->image, file->size);
+    file->elf = elf_begin(descriptor, ELF_C_READ_MMAP, NULL);
+    elf_cntl(file->elf, ELF_C_FDDONE);
     if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &file->header))
         return error_set(error, -ENOEXEC, "not an ELF file");
     read_segments(file);
@@ -125,8 +111,6 @@ void elf_file_free(struct elf_file *file)
     if (!file)
         return;
     elf_end(file->elf);
-    if (file->image)
-        munmap(file->image, file->size);
     free(file);
 }
 

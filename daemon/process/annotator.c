@@ -1,0 +1,455 @@
+#include "daemon/process/annotator.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "daemon/process/framer.h"
+#include "daemon/process/process_scan.h"
+#include "daemon/process/record_queue.h"
+#include "daemon/process/unwinding.h"
+#include "daemon/process/uses.h"
+#include "daemon/symbols/symbolizer.h"
+#include "lib/base/clock.h"
+#include "lib/base/quantity.h"
+
+/* How long a segment that has ended waits, and with how much piling up behind it. */
+#define WAIT_FOR_RECORDS SECOND
+#define WAIT_FOR_SYMBOLS (3 * SECOND)
+#define WAIT_FOR_LAST_SYMBOLS (20 * SECOND)
+#define MAX_BYTES_WAITING (32 * MIB)
+#define BYTES_WORTH_A_REQUEST (4 * MIB)
+
+#define KEEP_ENDED (2 * SECOND)
+#define PRUNE_EVERY SECOND
+#define SWEEP_EVERY MINUTE
+#define MIN_RESCAN_INTERVAL SECOND
+
+enum {
+    REST_FOR_EACH_SCAN = 50,     /* times as long as it took */
+    MAX_REMEMBERED = 128 * 1024, /* mappings and frames of one segment */
+};
+
+/* What other threads hand to the annotator's. */
+struct inbox {
+    struct batch *batches;      /* newest first */
+    struct symbol_job *answers; /* likewise */
+    bool wants_scan;
+    bool is_closing;
+};
+
+struct lane_state {
+    uint64_t watermark;
+    uint64_t ended_below; /* it has ended the segments with lower numbers */
+    bool was_asked;       /* for records, since its last batch */
+};
+
+struct annotator {
+    struct annotator_options options;
+    char *scope_cgroup;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* of the next three */
+    pthread_cond_t wake;
+    struct inbox inbox;
+    bool awaits_names; /* otherwise they go out with the next batch, which saves a wakeup */
+
+    /* The rest is the thread's. */
+    struct framer framer;
+    struct record_queue records;
+    struct process_table table;
+    struct segment_notes notes;
+    struct naming naming;
+    struct unwinding unwinding;
+    uint64_t applied_until;
+    size_t uses_weight;
+    uint64_t next_prune;
+    uint64_t next_sweep;
+
+    id_list unscanned;
+    uint64_t scan_time; /* to which the scan dates what has changed */
+    uint64_t scan_began;
+    uint64_t next_scan;
+
+    struct lane_state lanes[];
+};
+
+static void write_note(void *context, const struct note *note)
+{
+    struct annotator *annotator = context;
+    if (annotator->framer.oldest)
+        framer_add_note(&annotator->framer, annotator->framer.oldest, note);
+}
+
+static void deliver_answer(void *client, struct symbol_job *job)
+{
+    struct annotator *annotator = client;
+    pthread_mutex_lock(&annotator->lock);
+    job->next = annotator->inbox.answers;
+    annotator->inbox.answers = job;
+    if (annotator->awaits_names || job->kind == JOB_UNWIND)
+        pthread_cond_signal(&annotator->wake);
+    pthread_mutex_unlock(&annotator->lock);
+}
+
+static void submit_job(void *context, struct symbol_job *job)
+{
+    struct annotator *annotator = context;
+    job->client = annotator;
+    job->deliver = deliver_answer;
+    if (annotator->options.symbolizer) {
+        symbolizer_submit(annotator->options.symbolizer, job);
+    } else {
+        job->result = -ENOSYS;
+        deliver_answer(annotator, job);
+    }
+}
+
+static void take_batch(struct annotator *annotator, struct batch *batch)
+{
+    struct lane_state *lane = &annotator->lanes[batch->lane];
+    lane->was_asked = false;
+    lane->watermark = batch->ends_stream ? TIME_NEVER : MAX(lane->watermark, batch->watermark);
+    if (batch->ends_segment || batch->ends_stream)
+        lane->ended_below = batch->ends_stream ? UINT64_MAX : batch->segment.number + 1;
+    record_queue_add(&annotator->records, batch);
+
+    struct open_segment *segment = framer_add_batch(&annotator->framer, batch);
+    struct uses *uses = segment ? uses_new(&batch->samples) : NULL;
+    struct symbol_job *dumps = unwinding_take_dumps(&annotator->unwinding, batch);
+    if (uses) {
+        uses->dumps = dumps;
+        annotator->uses_weight += uses->weight;
+        *(segment->first_uses ? &segment->last_uses->next : &segment->first_uses) = uses;
+        segment->last_uses = uses;
+    } else {
+        unwinding_discard(&annotator->unwinding, dumps);
+    }
+    batch_release(batch);
+}
+
+static void begin_scan(struct annotator *annotator, uint64_t time)
+{
+    id_list *pids = &annotator->unscanned;
+    if (annotator->scope_cgroup)
+        procfs_list_cgroup(annotator->scope_cgroup, pids);
+    else if (annotator->options.scope_pid <= 0)
+        procfs_list_ids("/proc", pids);
+    else if (time == 0)
+        (void)ARRAY_PUSH(pids, annotator->options.scope_pid);
+    else
+        ARRAY_FOR_EACH(process, &annotator->table.processes.newest)
+            (void)ARRAY_PUSH(pids, (*process)->id);
+    annotator->scan_time = time;
+    annotator->scan_began = clock_now();
+}
+
+/* One process at a time, so that batches are taken in between. */
+static void continue_scan(struct annotator *annotator)
+{
+    id_list *pids = &annotator->unscanned;
+    process_scan_read(&annotator->table, pids->items[--pids->count], annotator->scan_time);
+    if (pids->count > 0)
+        return;
+    ARRAY_FREE(pids);
+    const uint64_t now = clock_now();
+    if (annotator->scan_time != 0)
+        annotator->next_scan =
+            now + MAX((now - annotator->scan_began) * REST_FOR_EACH_SCAN, MIN_RESCAN_INTERVAL);
+}
+
+/* Waits for work until the deadline, and takes it. Returns whether the annotator is closing. */
+static bool take_inbox(struct annotator *annotator, uint64_t deadline, bool awaits_names)
+{
+    const struct timespec until = clock_timespec(MIN(deadline, clock_now() + HOUR));
+    struct inbox *waiting = &annotator->inbox;
+    pthread_mutex_lock(&annotator->lock);
+    annotator->awaits_names = awaits_names;
+    if (deadline > 0 && !waiting->batches && !waiting->wants_scan &&
+        !(waiting->answers && awaits_names) && !(waiting->is_closing && deadline == TIME_NEVER))
+        pthread_cond_clockwait(&annotator->wake, &annotator->lock, CLOCK_MONOTONIC, &until);
+    struct inbox inbox = *waiting;
+    *waiting = (struct inbox){.is_closing = inbox.is_closing};
+    pthread_mutex_unlock(&annotator->lock);
+
+    struct batch *in_order = NULL;
+    for (struct batch *batch; (batch = inbox.batches); in_order = batch) {
+        inbox.batches = batch->next;
+        batch->next = in_order;
+    }
+    for (struct batch *batch; (batch = in_order);) {
+        in_order = batch->next;
+        take_batch(annotator, batch);
+    }
+    for (const struct symbol_job *job = inbox.answers; job; job = job->next) {
+        if (job->kind == JOB_NAME)
+            naming_take_answer(&annotator->naming, job);
+        else
+            unwinding_take_answer(&annotator->unwinding, job);
+    }
+    symbol_job_free_all(inbox.answers);
+    if (inbox.wants_scan)
+        begin_scan(annotator, 0);
+    return inbox.is_closing;
+}
+
+/* What holds for every lane. */
+static struct lane_state slowest_lane(const struct annotator *annotator)
+{
+    struct lane_state slowest = {.watermark = TIME_NEVER, .ended_below = UINT64_MAX};
+    for (uint16_t i = 0; i < annotator->options.lane_count; i++) {
+        slowest.watermark = MIN(slowest.watermark, annotator->lanes[i].watermark);
+        slowest.ended_below = MIN(slowest.ended_below, annotator->lanes[i].ended_below);
+    }
+    return slowest;
+}
+
+static void request_records(struct annotator *annotator, uint64_t until)
+{
+    for (uint16_t i = 0; annotator->options.request_records && i < annotator->options.lane_count;
+         i++) {
+        struct lane_state *lane = &annotator->lanes[i];
+        if (lane->watermark <= until && !lane->was_asked) {
+            lane->was_asked = true;
+            annotator->options.request_records(annotator->options.context, i);
+        }
+    }
+}
+
+static void apply_records(struct annotator *annotator, uint64_t until)
+{
+    if (until <= annotator->applied_until)
+        return;
+    record_queue_apply(&annotator->records, until, &annotator->table);
+    annotator->applied_until = until;
+}
+
+/*
+ * A block is described at once, so that a crash leaves it readable, and again when every CPU's
+ * records of its time have come.
+ */
+static void describe_blocks(struct annotator *annotator, struct open_segment *segment)
+{
+    struct uses **link = &segment->first_uses;
+    for (struct uses *uses; (uses = *link);) {
+        const bool is_settled = annotator->applied_until > uses->until;
+        if (is_settled || uses->described_until == 0)
+            uses_describe(uses, &annotator->naming, annotator->applied_until);
+        if (!is_settled) {
+            segment->last_uses = uses;
+            link = &uses->next;
+            continue;
+        }
+        unwinding_ask(&annotator->unwinding, uses->dumps);
+        annotator->uses_weight -= uses->weight;
+        *link = uses->next;
+        uses_free(uses);
+    }
+}
+
+static void write_cut_stacks(struct annotator *annotator)
+{
+    struct note gap;
+    if (unwinding_take_gap(&annotator->unwinding, &gap))
+        write_note(annotator, &gap);
+}
+
+static void close_segment(struct annotator *annotator)
+{
+    naming_end_segment(&annotator->naming);
+    unwinding_end_segment(&annotator->unwinding);
+    write_cut_stacks(annotator);
+    framer_close(&annotator->framer);
+    segment_notes_reset(&annotator->notes);
+}
+
+/* Does what can be done for the oldest segment. Returns when to look again: 0 if it was closed. */
+static uint64_t advance_segment(struct annotator *annotator, struct lane_state slowest)
+{
+    struct open_segment *segment = annotator->framer.oldest;
+    const uint64_t now = clock_now();
+    for (struct open_segment *later = segment; later; later = later->next)
+        if (later->ended_at == 0 && later->number < slowest.ended_below)
+            later->ended_at = now;
+    const bool has_ended = segment->ended_at != 0;
+    const bool is_crowded =
+        annotator->uses_weight + framer_bytes_waiting(&annotator->framer) > MAX_BYTES_WAITING;
+    if (is_crowded || (has_ended && now >= segment->ended_at + WAIT_FOR_RECORDS))
+        for (const struct uses *uses = segment->first_uses; uses; uses = uses->next)
+            apply_records(annotator, time_add(uses->until, 1));
+    describe_blocks(annotator, segment);
+    naming_ask(&annotator->naming, has_ended);
+
+    if (!has_ended) {
+        if (segment->first_uses && segment->first_uses != segment->last_uses &&
+            annotator->uses_weight + annotator->unwinding.bytes_held > BYTES_WORTH_A_REQUEST)
+            request_records(annotator, segment->first_uses->until);
+        return TIME_NEVER;
+    }
+    if (segment->first_uses) {
+        request_records(annotator, segment->last_uses->until);
+        return segment->ended_at + WAIT_FOR_RECORDS;
+    }
+    const uint64_t deadline =
+        segment->ended_at +
+        (slowest.ended_below == UINT64_MAX ? WAIT_FOR_LAST_SYMBOLS : WAIT_FOR_SYMBOLS);
+    if (now < deadline && !is_crowded &&
+        !(naming_is_done(&annotator->naming) && annotator->unwinding.unanswered.count == 0))
+        return deadline;
+    close_segment(annotator);
+    return 0;
+}
+
+static void flush_segment(struct annotator *annotator)
+{
+    struct open_segment *segment = annotator->framer.oldest;
+    write_cut_stacks(annotator);
+    framer_flush(&annotator->framer);
+    segment->wants_cut |=
+        annotator->notes.mappings.count + annotator->unwinding.frame_count > MAX_REMEMBERED;
+    while (segment->next)
+        segment = segment->next;
+    if (segment->wants_cut && !segment->has_asked_for_cut && segment->ended_at == 0) {
+        segment->has_asked_for_cut = true;
+        annotator->options.request_cut(annotator->options.context);
+    }
+}
+
+/* No sample that is still to be described is older than this. */
+static uint64_t horizon(const struct annotator *annotator)
+{
+    uint64_t time = annotator->applied_until;
+    for (const struct open_segment *open = annotator->framer.oldest; open; open = open->next)
+        for (const struct uses *uses = open->first_uses; uses; uses = uses->next)
+            time = MIN(time, uses->from);
+    if (annotator->unwinding.unanswered.count > 0)
+        time = MIN(time, MAX(annotator->unwinding.unanswered.from, time_subtract(time, MINUTE)));
+    return time_subtract(time, KEEP_ENDED);
+}
+
+static void tidy(struct annotator *annotator, uint64_t now)
+{
+    if (now >= annotator->next_sweep) {
+        process_scan_sweep(&annotator->table);
+        annotator->next_sweep = now + SWEEP_EVERY;
+    }
+    if (now >= annotator->next_prune) {
+        process_table_prune(&annotator->table, horizon(annotator));
+        annotator->next_prune = now + PRUNE_EVERY;
+    }
+}
+
+static void *run(void *context)
+{
+    struct annotator *annotator = context;
+    naming_start(&annotator->naming);
+    naming_ask(&annotator->naming, true);
+    annotator->next_sweep = clock_now() + SWEEP_EVERY;
+    for (uint64_t deadline = TIME_NEVER;;) {
+        const bool is_closing = take_inbox(annotator, deadline, deadline != TIME_NEVER);
+        struct lane_state slowest = slowest_lane(annotator);
+        if (is_closing)
+            slowest = (struct lane_state){.watermark = TIME_NEVER, .ended_below = UINT64_MAX};
+        if (annotator->unscanned.count == 0)
+            apply_records(annotator, slowest.watermark);
+        if (annotator->unscanned.count == 0 && annotator->records.lost_at != 0 &&
+            clock_now() >= annotator->next_scan) {
+            begin_scan(annotator, annotator->records.lost_at);
+            annotator->records.lost_at = 0;
+        }
+        deadline = 0;
+        if (annotator->unscanned.count > 0) {
+            continue_scan(annotator);
+            continue;
+        }
+        while (deadline == 0)
+            deadline = annotator->framer.oldest ? advance_segment(annotator, slowest) : TIME_NEVER;
+        if (annotator->framer.oldest)
+            flush_segment(annotator);
+        else if (is_closing)
+            return NULL;
+        tidy(annotator, clock_now());
+    }
+}
+
+static void destroy(struct annotator *annotator)
+{
+    if (annotator->options.symbolizer)
+        symbolizer_cancel(annotator->options.symbolizer, annotator);
+    symbol_job_free_all(annotator->inbox.answers);
+    naming_release(&annotator->naming);
+    segment_notes_reset(&annotator->notes);
+    record_queue_release(&annotator->records);
+    process_table_release(&annotator->table);
+    framer_release(&annotator->framer);
+    pthread_cond_destroy(&annotator->wake);
+    pthread_mutex_destroy(&annotator->lock);
+    free(annotator->scope_cgroup);
+    free(annotator);
+}
+
+DEFINE_CLEANUP(struct annotator *, destroy)
+
+int annotator_new(const struct annotator_options *options, struct annotator **result,
+                  struct error *error)
+{
+    CLEANUP(destroy_pointer)
+    struct annotator *annotator =
+        calloc(1, sizeof *annotator + options->lane_count * sizeof *annotator->lanes);
+    if (!annotator)
+        return error_no_memory(error);
+    annotator->options = *options;
+    pthread_mutex_init(&annotator->lock, NULL);
+    pthread_cond_init(&annotator->wake, NULL);
+    annotator->notes =
+        (struct segment_notes){.serial = 1, .write = write_note, .context = annotator};
+    annotator->table.listener = segment_notes_listener(&annotator->notes);
+    annotator->naming = (struct naming){.table = &annotator->table,
+                                        .notes = &annotator->notes,
+                                        .outlet = {submit_job, annotator},
+                                        .wants_symbols = options->wants_symbols};
+    annotator->unwinding.naming = &annotator->naming;
+    if (framer_init(&annotator->framer, options->stream, options->feed) < 0 ||
+        (options->scope_cgroup && !(annotator->scope_cgroup = strdup(options->scope_cgroup))))
+        return error_no_memory(error);
+    const int failure = pthread_create(&annotator->thread, NULL, run, annotator);
+    if (failure)
+        return error_set_errno(error, -failure, "cannot start a thread");
+    *result = TAKE_POINTER(annotator);
+    return 0;
+}
+
+static void raise_flag(struct annotator *annotator, bool *flag)
+{
+    pthread_mutex_lock(&annotator->lock);
+    *flag = true;
+    pthread_cond_signal(&annotator->wake);
+    pthread_mutex_unlock(&annotator->lock);
+}
+
+void annotator_scan(struct annotator *annotator)
+{
+    raise_flag(annotator, &annotator->inbox.wants_scan);
+}
+
+void annotator_submit(struct annotator *annotator, struct batch *batch)
+{
+    pthread_mutex_lock(&annotator->lock);
+    batch->next = annotator->inbox.batches;
+    annotator->inbox.batches = batch;
+    pthread_mutex_unlock(&annotator->lock);
+    pthread_cond_signal(&annotator->wake);
+}
+
+uint64_t annotator_stacks_cut(const struct annotator *annotator)
+{
+    return annotator->unwinding.cut_in_all;
+}
+
+void annotator_free(struct annotator *annotator)
+{
+    if (!annotator)
+        return;
+    raise_flag(annotator, &annotator->inbox.is_closing);
+    pthread_join(annotator->thread, NULL);
+    destroy(annotator);
+}

@@ -1,0 +1,226 @@
+#include "daemon/process/naming.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "daemon/symbols/kernel_symbols.h"
+#include "lib/base/clock.h"
+#include "lib/elf/kallsyms.h"
+
+#define MIN_ASK_INTERVAL (200 * MILLISECOND)
+#define MAX_ASK_INTERVAL (5 * SECOND) /* well within the time that the symbolizer keeps a file */
+#define KERNEL_MODULE_TRUST (10 * SECOND)
+
+enum {
+    REST_FOR_EACH_SEARCH = 100, /* times as long as it took */
+    MAX_WANTED = 1 << 18,
+};
+
+static int compare_offsets(const void *left, const void *right)
+{
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+static void sort_wanted(struct module *module)
+{
+    ARRAY_SORT(&module->wanted, compare_offsets);
+    size_t kept = 0;
+    ARRAY_FOR_EACH(offset, &module->wanted)
+        if (kept == 0 || module->wanted.items[kept - 1] != *offset)
+            module->wanted.items[kept++] = *offset;
+    module->wanted.count = kept;
+}
+
+/* A process that is alive is the surest way to its files. */
+static void list_module(struct naming *naming, struct module *module, const struct process *process,
+                        const struct mapping *mapping)
+{
+    const struct file_user *user = &module->file.user;
+    if (process && (!module->is_listed || (user->size == 0 && mapping) ||
+                    (user->has_ended && process->version.until == TIME_NEVER)))
+        module->file.user = process_table_user(naming->table, process, mapping);
+    if (!module->is_listed && ARRAY_PUSH(&naming->listed, module)) {
+        module_hold(module);
+        module->is_listed = true;
+        module->wanted_from = TIME_NEVER;
+    }
+}
+
+void naming_start(struct naming *naming)
+{
+    const struct file_identity identity = {.build_id = kernel_symbols_build_id(NULL)};
+    naming->kernel = module_get(&naming->table->modules, MODULE_KERNEL, KERNEL_PATH, &identity, 0);
+    const uint64_t start = kernel_symbols_text_start();
+    naming->kernel_mapping =
+        (struct mapping){start, UINT64_MAX - start, start, 0, TIME_NEVER, naming->kernel};
+    /* Reading all its symbols takes a while, which is better spent now than at the first cut. */
+    if (naming->kernel && naming->wants_symbols)
+        list_module(naming, naming->kernel, NULL, NULL);
+}
+
+void naming_identify(struct naming *naming, struct module *module, const struct process *process,
+                     const struct mapping *mapping)
+{
+    const bool can_have_one = module->file.kind == MODULE_FILE || module->file.kind == MODULE_VDSO;
+    if (can_have_one && module->build_id.size == 0 && module->noted_in != naming->notes->serial)
+        list_module(naming, module, process, mapping);
+}
+
+/* Each function of a kernel module has a mapping of its own, over the kernel's. */
+static uint32_t note_kernel_owner(struct naming *naming, const struct cached_symbol *symbol)
+{
+    char path[NAME_MAX + 3];
+    snprintf(path, sizeof path, "[%s]", symbol->owner);
+    const bool is_bpf = strcmp(symbol->owner, "bpf") == 0;
+    CLEANUP(module_drop_pointer)
+    struct module *module =
+        module_get(&naming->table->modules, is_bpf ? MODULE_BPF : MODULE_KERNEL_MODULE,
+                   is_bpf ? symbol->name : path, NULL, 0);
+    if (!module)
+        return 0;
+    if (!is_bpf && module->noted_in != naming->notes->serial)
+        module->build_id = kernel_symbols_build_id(symbol->owner);
+    const uint32_t id = segment_notes_add_module(naming->notes, module);
+    segment_notes_add_mapping(
+        naming->notes, &(struct mapping_note){KERNEL_PID, symbol->from, TIME_NEVER, symbol->offset,
+                                              symbol->size, symbol->offset, id});
+    return id;
+}
+
+static void note_symbol(struct naming *naming, struct module *module, struct cached_symbol *symbol)
+{
+    if (symbol->noted_in == naming->notes->serial)
+        return;
+    symbol->noted_in = naming->notes->serial;
+    if (!symbol->name)
+        return;
+    const uint32_t id = *symbol->owner ? note_kernel_owner(naming, symbol)
+                                       : segment_notes_add_module(naming->notes, module);
+    if (id != 0)
+        segment_notes_write(naming->notes,
+                            &(struct note){.type = NOTE_SYMBOL,
+                                           .symbol = {id, symbol->offset, symbol->size,
+                                                      symbol->from, symbol->name}});
+}
+
+void naming_use(struct naming *naming, struct module *module, uint64_t offset, uint64_t from,
+                const struct process *process, const struct mapping *mapping)
+{
+    if (!naming->wants_symbols)
+        return;
+    const bool is_from_record =
+        module->file.kind == MODULE_BPF || module->file.kind == MODULE_KERNEL_MODULE;
+    /* It may be a return address, whose call is just before it. */
+    for (uint64_t place = offset - (offset > 0); place - 1 != offset; place++) {
+        struct cached_symbol *symbol = symbol_cache_find(&module->cache, place);
+        if (symbol && (from < symbol->expires || is_from_record)) {
+            note_symbol(naming, module, symbol);
+            if (offset - symbol->offset < symbol->size)
+                return;
+        } else if (!is_from_record) {
+            list_module(naming, module, process, mapping);
+            if (module->wanted.count == module->wanted.capacity)
+                sort_wanted(module);
+            if (module->is_listed && module->wanted.count < MAX_WANTED &&
+                ARRAY_RESERVE(&module->wanted, 1))
+                module->wanted.items[module->wanted.count++] = place;
+            module->wanted_from = MIN(module->wanted_from, from);
+        }
+    }
+}
+
+/* The list's hold on the module passes to the job. */
+static void ask(struct naming *naming, struct module *module)
+{
+    CLEANUP(symbol_job_free_pointer) struct symbol_job *job = symbol_job_new(JOB_NAME);
+    sort_wanted(module);
+    const bool is_made = job && symbol_job_add_file(job, &module->file) &&
+                         ARRAY_RESERVE(&job->offsets, module->wanted.count);
+    for (size_t i = 0; is_made && i < module->wanted.count; i++)
+        job->offsets.items[job->offsets.count++] = module->wanted.items[i];
+    ARRAY_FREE(&module->wanted);
+    module->is_listed = false;
+    if (!is_made) {
+        module_drop(module);
+        return;
+    }
+    job->subject = module;
+    job->segment = naming->notes->serial;
+    job->from = module->wanted_from;
+    module->is_asking = true;
+    naming->unanswered++;
+    naming->outlet.submit(naming->outlet.context, TAKE_POINTER(job));
+}
+
+void naming_ask(struct naming *naming, bool in_a_hurry)
+{
+    const uint64_t now = clock_now();
+    size_t kept = 0;
+    ARRAY_FOR_EACH(module, &naming->listed) {
+        if ((*module)->is_asking || (!in_a_hurry && now < (*module)->next_ask))
+            naming->listed.items[kept++] = *module;
+        else
+            ask(naming, *module);
+    }
+    naming->listed.count = kept;
+}
+
+/* A JIT reuses its memory at any time, and the kernel when modules come and go. */
+static uint64_t expiry_of(const struct module *module, const struct found_symbol *found)
+{
+    if (module->file.kind == MODULE_JIT)
+        return 0;
+    if (module->file.kind == MODULE_KERNEL && *found->owner)
+        return clock_now() + KERNEL_MODULE_TRUST;
+    return TIME_NEVER;
+}
+
+void naming_take_answer(struct naming *naming, const struct symbol_job *job)
+{
+    CLEANUP(module_drop_pointer) struct module *module = job->subject;
+    const bool is_current = job->segment == naming->notes->serial;
+    naming->unanswered -= is_current;
+    module->is_asking = false;
+    if (job->result < 0)
+        return;
+    if (job->offsets.count > 0)
+        module->next_ask =
+            job->answered +
+            MIN(MAX(job->duration * REST_FOR_EACH_SEARCH, MIN_ASK_INTERVAL), MAX_ASK_INTERVAL);
+
+    if (module->build_id.size == 0 && job->build_id.size > 0) {
+        module->build_id = job->build_id;
+        segment_notes_update_module(naming->notes, module);
+    }
+    if (module->file.kind == MODULE_JIT && !module->has_symbols && job->symbols.count > 0) {
+        module->has_symbols = true;
+        segment_notes_update_module(naming->notes, module);
+    }
+    ARRAY_FOR_EACH(found, &job->symbols) {
+        const uint64_t expires = expiry_of(module, found);
+        struct cached_symbol *symbol =
+            symbol_cache_put(&module->cache, found, expires == TIME_NEVER ? 0 : job->from);
+        if (!symbol)
+            continue;
+        symbol->expires = expires;
+        if (is_current)
+            note_symbol(naming, module, symbol);
+    }
+}
+
+void naming_end_segment(struct naming *naming)
+{
+    ARRAY_FOR_EACH(module, &naming->listed) {
+        ARRAY_FREE(&(*module)->wanted);
+        (*module)->is_listed = false;
+        module_drop(*module);
+    }
+    ARRAY_FREE(&naming->listed);
+    naming->unanswered = 0;
+}
+
+void naming_release(struct naming *naming)
+{
+    naming_end_segment(naming);
+    module_drop(TAKE_POINTER(naming->kernel));
+}

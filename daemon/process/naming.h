@@ -1,0 +1,48 @@
+/*
+ * Puts the functions that samples hit into the segment: from each module's cache, or else by asking
+ * the symbolizer. It belongs to the annotator's thread.
+ */
+#pragma once
+
+#include "daemon/process/segment_notes.h"
+
+/* Where jobs go. They come back through naming_take_answer or unwinding_take_answer. */
+struct job_outlet {
+    void (*submit)(void *context, struct symbol_job *job);
+    void *context;
+};
+
+struct naming {
+    struct process_table *table;
+    struct segment_notes *notes;
+    struct job_outlet outlet;
+    bool wants_symbols; /* without them, files are still asked for their build ids */
+
+    struct module *kernel;
+    struct mapping kernel_mapping;
+    ARRAY(struct module *) listed; /* held; they have something to ask */
+    size_t unanswered;             /* jobs of this segment */
+};
+
+/* Call it once the first four members are set. */
+void naming_start(struct naming *naming);
+void naming_release(struct naming *naming);
+
+/* Asks for the build id of a module that lacks one. `mapping` may be NULL. */
+void naming_identify(struct naming *naming, struct module *module, const struct process *process,
+                     const struct mapping *mapping);
+/* A sample at `from` or later used the offset. `process` is NULL in the kernel. */
+void naming_use(struct naming *naming, struct module *module, uint64_t offset, uint64_t from,
+                const struct process *process, const struct mapping *mapping);
+
+/* Sends the questions that are due; or, in a hurry, all that can be sent. */
+void naming_ask(struct naming *naming, bool in_a_hurry);
+void naming_take_answer(struct naming *naming, const struct symbol_job *job);
+
+static inline bool naming_is_done(const struct naming *naming)
+{
+    return naming->listed.count == 0 && naming->unanswered == 0;
+}
+
+/* Gives up what the segment still wants. */
+void naming_end_segment(struct naming *naming);

@@ -1,0 +1,91 @@
+/*
+ * Threads, processes and their mappings, as the kernel's records and /proc describe them. It
+ * belongs to the annotator's thread. Without memory it forgets, and is never wrong.
+ */
+#pragma once
+
+#include "daemon/process/address_space.h"
+#include "daemon/process/history.h"
+#include "daemon/process/procfs.h"
+
+/* A thread under one name. */
+struct thread {
+    struct version version;
+    int32_t pid;
+    uint8_t began_by; /* enum life_change */
+    uint8_t ended_by;
+    char comm[COMM_SIZE];
+};
+
+/* A process running one executable. */
+struct process {
+    struct version version;
+    int32_t parent;
+    int32_t threads; /* that are alive */
+    bool began_by_exec;
+    uint64_t forked;   /* or 0 */
+    uint64_t replaced; /* when the next version of its pid began, which ends its mappings */
+    uint64_t changed;  /* when it or its mappings last did */
+    struct module *executable;
+    struct module *generated; /* stands for its anonymous code; made when first needed */
+    struct address_space *space;
+
+    char *cgroup;
+    uint64_t cgroup_from;
+    uint64_t cgroup_expires; /* 0 while it is only inherited */
+};
+
+/* Told of changes that notes already written must follow. */
+struct process_listener {
+    void (*thread_ended)(void *context, const struct thread *thread);
+    void (*process_changed)(void *context, const struct process *process);
+    void (*pid_replaced)(void *context, int32_t pid, uint64_t time);
+    void *context;
+};
+
+/* Zeroed but for its listener, it is empty. */
+struct process_table {
+    struct process_listener listener;
+    struct history threads;
+    struct history processes;
+    struct module_table modules;
+    struct address_space *kernel; /* the code that it made while recording: BPF, trampolines */
+    uint64_t kernel_changed;
+    bool has_build_ids; /* this kernel puts them in its records */
+};
+
+/* Records must come in order of time. */
+void process_table_apply(struct process_table *table, const struct process_record *record,
+                         const char *text);
+/* Forgets what ended before the horizon. */
+void process_table_prune(struct process_table *table, uint64_t horizon);
+void process_table_release(struct process_table *table);
+
+/* For process_scan.c. Each ends the version before it; NULL without memory. */
+struct thread *process_table_begin_thread(struct process_table *table, int32_t tid, int32_t pid,
+                                          const char *comm, uint64_t time, enum life_change cause);
+struct process *process_table_begin_process(struct process_table *table, int32_t pid,
+                                            int32_t parent, uint64_t time);
+void process_table_end_thread(struct process_table *table, struct thread *thread, uint64_t time,
+                              enum life_change cause);
+void process_table_end_process(struct process_table *table, struct process *process, uint64_t time);
+/* `instance` is as for module_get. Returns a reference to the module, or NULL. */
+struct module *process_table_map(struct process_table *table, struct process *process,
+                                 const struct maps_line *line, uint64_t time, uint64_t instance);
+
+/* The parent as it was at the fork, or NULL. */
+struct process *process_table_parent(const struct process_table *table,
+                                     const struct process *process);
+/* How to reach a file that the process has mapped there; `mapping` may be NULL. */
+struct file_user process_table_user(const struct process_table *table,
+                                    const struct process *process, const struct mapping *mapping);
+
+static inline struct thread *process_table_thread(const struct process_table *table, int32_t tid)
+{
+    return (struct thread *)history_newest(&table->threads, tid);
+}
+
+static inline struct process *process_table_process(const struct process_table *table, int32_t pid)
+{
+    return (struct process *)history_newest(&table->processes, pid);
+}

@@ -1,0 +1,188 @@
+#include "daemon/process/uses.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/process/process_scan.h"
+#include "lib/base/clock.h"
+
+struct search {
+    struct naming *naming;
+    uint64_t from;
+    uint64_t until;
+    uint64_t changed_since;
+    struct process *process; /* NULL in the kernel */
+    uint64_t address;
+};
+
+struct uses *uses_new(const struct sample_block *block)
+{
+    const size_t addresses = block->addresses.count * sizeof *block->addresses.items;
+    const size_t threads = block->threads.count * sizeof *block->threads.items;
+    struct uses *uses = malloc(sizeof *uses + addresses + threads);
+    if (!uses)
+        return NULL;
+    *uses = (struct uses){.from = block->summary.time_min,
+                          .until = block->summary.time_max,
+                          .weight = sizeof *uses + addresses + threads,
+                          .thread_count = block->threads.count,
+                          .address_count = block->addresses.count,
+                          .threads = (void *)(uses->addresses + block->addresses.count)};
+    if (addresses > 0)
+        memcpy(uses->addresses, block->addresses.items, addresses);
+    if (threads > 0)
+        memcpy(uses->threads, block->threads.items, threads);
+    return uses;
+}
+
+void uses_free(struct uses *uses)
+{
+    free(uses);
+}
+
+static void describe_process(const struct search *search, int32_t pid, uint64_t now)
+{
+    struct naming *naming = search->naming;
+    HISTORY_FOR_EACH_DURING(version, &naming->table->processes, pid, search->from, search->until) {
+        struct process *process = (struct process *)version;
+        char *cgroup = process_scan_new_cgroup(naming->table, process, now);
+        if (cgroup)
+            segment_notes_move_process(naming->notes, process, cgroup, search->from);
+        if (process->executable)
+            naming_identify(naming, process->executable, process, NULL);
+        segment_notes_add_process(naming->notes, process);
+    }
+}
+
+static void describe_thread(const struct search *search, struct thread_use use, bool is_settled,
+                            uint64_t now)
+{
+    struct process_table *table = search->naming->table;
+    if (use.tid < 0)
+        return;
+    if (!process_table_thread(table, use.tid)) {
+        if (use.tid == 0)
+            process_table_begin_thread(table, 0, 0, "swapper", 0, LIFE_UNKNOWN);
+        else if (is_settled)
+            process_scan_read_thread(table, use.tid);
+    }
+    int32_t described = NO_PID;
+    HISTORY_FOR_EACH_DURING(version, &table->threads, use.tid, search->from, search->until) {
+        struct thread *thread = (struct thread *)version;
+        segment_notes_add_thread(search->naming->notes, thread);
+        if (is_settled && !process_table_process(table, thread->pid))
+            process_scan_read(table, thread->pid, 0);
+        if (thread->pid != described)
+            describe_process(search, described = thread->pid, now);
+    }
+    if (use.pid != NO_PID && use.pid != described)
+        describe_process(search, use.pid, now);
+}
+
+/* Anonymous code is named by each process's own map, so it is a module of that process. */
+static struct module *generated_code(const struct search *search)
+{
+    struct process *process = search->process;
+    if (!process->generated) {
+        char path[32];
+        snprintf(path, sizeof path, "/tmp/perf-%" PRId32 ".map", process->version.id);
+        process->generated = module_get(&search->naming->table->modules, MODULE_JIT, path, NULL,
+                                        process->version.from);
+    }
+    return process->generated;
+}
+
+static void describe_mapping(void *context, const struct mapping *mapping)
+{
+    const struct search *search = context;
+    const struct process *process = search->process;
+    struct naming *naming = search->naming;
+    struct module *module = mapping->module;
+    if (module && module->file.kind == MODULE_ANONYMOUS)
+        module = generated_code(search);
+    if (!module)
+        return;
+    struct mapping_note note = {
+        KERNEL_PID, mapping->from, mapping->until, mapping->start, mapping->size, mapping->offset,
+        0};
+    if (process) {
+        note.pid = process->version.id;
+        note.from = MAX(note.from, process->version.from);
+        note.until = MIN(note.until, process->replaced);
+        naming_identify(naming, module, process, mapping);
+    }
+    note.module = segment_notes_add_module(naming->notes, module);
+    segment_notes_add_mapping(naming->notes, &note);
+    naming_use(naming, module, search->address - mapping->start + mapping->offset, search->from,
+               process, mapping);
+}
+
+static void describe_kernel_address(struct search *search)
+{
+    struct naming *naming = search->naming;
+    search->process = NULL;
+    if (naming->table->kernel_changed >= search->changed_since &&
+        address_space_find(naming->table->kernel, search->address, search->from, search->until,
+                           describe_mapping, search) == 0)
+        describe_mapping(search, &naming->kernel_mapping);
+}
+
+static void describe_user_address(struct search *search, int32_t pid)
+{
+    const struct history *processes = &search->naming->table->processes;
+    HISTORY_FOR_EACH_DURING(version, processes, pid, search->from, search->until) {
+        search->process = (struct process *)version;
+        if (search->process->changed >= search->changed_since)
+            address_space_find(search->process->space, search->address,
+                               MAX(search->from, version->from), search->until, describe_mapping,
+                               search);
+    }
+}
+
+static void describe_address(struct search *search, const struct address_use *use)
+{
+    search->address = use->address;
+    if (use->in_kernel) {
+        describe_kernel_address(search);
+        return;
+    }
+    if (use->thread.pid != NO_PID) {
+        describe_user_address(search, use->thread.pid);
+        return;
+    }
+    /* The thread may be new though its process has not changed. */
+    struct search anew = *search;
+    int32_t described = NO_PID;
+    HISTORY_FOR_EACH_DURING(version, &search->naming->table->threads, use->thread.tid, search->from,
+                            search->until) {
+        const int32_t pid = ((const struct thread *)version)->pid;
+        if (MAX(version->from, version->seen) >= search->changed_since)
+            anew.changed_since = 0;
+        if (pid != described || anew.changed_since != search->changed_since)
+            describe_user_address(&anew, described = pid);
+    }
+}
+
+void uses_describe(struct uses *uses, struct naming *naming, uint64_t applied_until)
+{
+    struct search search = {.naming = naming,
+                            .from = uses->from,
+                            .until = uses->until,
+                            .changed_since = uses->described_until};
+    const uint64_t now = clock_now();
+    for (size_t i = 0; i < uses->thread_count; i++)
+        describe_thread(&search, uses->threads[i], applied_until > uses->until, now);
+    for (size_t i = 0; i < uses->address_count; i++)
+        describe_address(&search, &uses->addresses[i]);
+    uses->described_until = applied_until;
+}
+
+void uses_describe_stack(struct naming *naming, int32_t pid, struct stack stack, uint64_t from,
+                         uint64_t until)
+{
+    struct search search = {.naming = naming, .from = from, .until = until};
+    for (uint32_t i = 0; i < stack.depth; i++) {
+        search.address = stack.frames[i];
+        describe_user_address(&search, pid);
+    }
+}

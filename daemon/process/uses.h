@@ -1,0 +1,33 @@
+/* Finds the threads, processes and code that samples used, and has the segment describe them. */
+#pragma once
+
+#include "daemon/process/naming.h"
+
+/* What the samples of one block used, at some time in [from, until]. */
+struct uses {
+    struct uses *next;
+    uint64_t from;
+    uint64_t until;
+    uint64_t described_until; /* the records before this had been applied at the last look, or 0 */
+    struct symbol_job *dumps; /* linked by `next`, and waiting for their mappings */
+    size_t weight;            /* bytes */
+    size_t thread_count;
+    size_t address_count;
+    struct thread_use *threads;
+    struct address_use addresses[];
+};
+
+/* A copy of the block's. NULL without memory. */
+struct uses *uses_new(const struct sample_block *block);
+/* Its dumps must have been taken. */
+void uses_free(struct uses *uses);
+
+/*
+ * Describes them as far as the records before `applied_until` tell. Call it again once those reach
+ * past the block: it then looks only at what has changed, and asks /proc for what is still unknown.
+ */
+void uses_describe(struct uses *uses, struct naming *naming, uint64_t applied_until);
+
+/* The same for the frames of one stack of a process. */
+void uses_describe_stack(struct naming *naming, int32_t pid, struct stack stack, uint64_t from,
+                         uint64_t until);

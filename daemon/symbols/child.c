@@ -1,0 +1,145 @@
+#include "daemon/symbols/child.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#include "daemon/symbols/file_cache.h"
+#include "daemon/symbols/sandbox.h"
+#include "daemon/symbols/symbol_search.h"
+#include "daemon/symbols/unwinder.h"
+#include "daemon/symbols/wire.h"
+#include "lib/base/clock.h"
+
+struct task {
+    struct file_cache *cache;
+    const struct symbol_job *job;
+    struct buffer reply;
+    elf_function_table matches;
+};
+
+static int name_offsets(struct task *task)
+{
+    const struct symbol_job *job = task->job;
+    struct cached_file *file = file_cache_get(task->cache, job, 0);
+    const struct bytes id = file->elf ? elf_file_build_id(file->elf) : (struct bytes){0};
+    buffer_put_sized(&task->reply, id.data, id.size);
+    if (file->jit_map >= 0)
+        return symbol_search_jit_map(file->jit_map, job->offsets.items, job->offsets.count,
+                                     &task->reply);
+    if (!file->elf)
+        return -ENOENT;
+    if (job->offsets.count > 0)
+        file_cache_seek_debug(task->cache, file, 0);
+    return symbol_search_elf(file->elf, file->debug, job->offsets.items, job->offsets.count,
+                             &task->reply);
+}
+
+static struct call_frames *find_call_frames(void *context, uint32_t index)
+{
+    const struct task *task = context;
+    struct cached_file *file = file_cache_get(task->cache, task->job, index);
+    if (file->elf && !file->frames) {
+        file_cache_seek_debug(task->cache, file, index);
+        file->frames = call_frames_new(file->elf, file->debug);
+    }
+    return file->frames;
+}
+
+static int unwind_dumps(struct task *task)
+{
+    unwinder_answer(task->job, find_call_frames, task, &task->reply);
+    return 0;
+}
+
+static int match_glob(void *context, const struct elf_function *function)
+{
+    struct task *task = context;
+    if (function->is_stub || fnmatch(task->job->glob, function->name, 0) != 0)
+        return 0;
+    /* Each may be visited twice. */
+    if (task->matches.count / 2 > task->job->limit)
+        return -E2BIG;
+    return ARRAY_PUSH(&task->matches, *function) ? 0 : -ENOMEM;
+}
+
+/* The reply is read by function_list.c. */
+static int list_functions(struct task *task)
+{
+    struct cached_file *file = file_cache_get(task->cache, task->job, 0);
+    if (!file->elf)
+        return -ENOEXEC;
+    file_cache_seek_debug(task->cache, file, 0);
+    const int result = elf_file_visit_functions(file->elf, file->debug, match_glob, task);
+    if (result < 0)
+        return result;
+    struct buffer *reply = &task->reply;
+    buffer_put_byte(reply, elf_file_has_section(file->elf, ".gopclntab") ||
+                               elf_file_has_section(file->elf, ".go.buildinfo") ||
+                               elf_file_has_section(file->elf, ".note.go.buildid"));
+    buffer_put_byte(reply, elf_file_has_section(file->elf, ".gcc_except_table"));
+    buffer_put_varint(reply, elf_file_entry_offset(file->elf));
+    ARRAY_SORT(&task->matches, elf_function_compare);
+    size_t listed = 0;
+    ARRAY_FOR_EACH(function, &task->matches) {
+        if (listed > 0 && function[-1].offset == function->offset &&
+            strcmp(function[-1].name, function->name) == 0)
+            continue;
+        if (++listed > task->job->limit)
+            return -E2BIG;
+        buffer_put_varint(reply, function->offset);
+        buffer_put_varint(reply, function->size);
+        buffer_put_byte(reply, function->binding);
+        buffer_put_byte(reply, function->is_indirect);
+        buffer_put(reply, function->name, strlen(function->name) + 1);
+    }
+    return 0;
+}
+
+static int (*const answerers[])(struct task *task) = {
+    [JOB_NAME] = name_offsets,
+    [JOB_UNWIND] = unwind_dumps,
+    [JOB_LIST] = list_functions,
+};
+
+static int serve_job(struct file_cache *cache)
+{
+    struct wire_header header;
+    CLEANUP(buffer_free) struct buffer request = {0};
+    int result = wire_receive(CHILD_SOCKET, &header, &request, NULL, TIME_NEVER);
+    if (result < 0)
+        return result;
+    CLEANUP(symbol_job_free_pointer)
+    struct symbol_job *job = symbol_job_new((enum job_kind)header.value);
+    struct task task = {.cache = cache, .job = job};
+    result = job ? wire_parse_job(buffer_bytes(&request), job) : -ENOMEM;
+    buffer_free(&request);
+    file_cache_begin_job(cache);
+    if (result == 0)
+        result = answerers[job->kind](&task);
+    if (task.reply.failed || task.reply.size > WIRE_MAX_SIZE)
+        result = -ENOMEM;
+    result = wire_send(CHILD_SOCKET, WIRE_REPLY, result,
+                       result == 0 ? buffer_bytes(&task.reply) : (struct bytes){0}, -1, TIME_NEVER);
+    buffer_free(&task.reply);
+    ARRAY_FREE(&task.matches);
+    return result;
+}
+
+void child_run(const char *comm)
+{
+    prctl(PR_SET_NAME, comm);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close(STDOUT_FILENO);
+    closefrom(STDERR_FILENO + 1);
+    const int confined = sandbox_enter();
+    int result = wire_send(CHILD_SOCKET, WIRE_READY, confined, (struct bytes){0}, -1, TIME_NEVER);
+    struct file_cache cache = {.socket = CHILD_SOCKET};
+    while (confined == 0 && (result == 0 || result == -ETIMEDOUT)) {
+        result = wire_wait(CHILD_SOCKET, file_cache_expire(&cache));
+        if (result == 0)
+            result = serve_job(&cache);
+    }
+    _exit(EXIT_SUCCESS);
+}

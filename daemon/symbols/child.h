@@ -1,0 +1,8 @@
+/* The symbolizer's child, which answers jobs inside the sandbox. */
+#pragma once
+
+#define CHILD_ARGUMENT "--parse-symbols" /* then the comm to take */
+#define CHILD_SOCKET 0
+
+/* Exits when the socket is closed. */
+_Noreturn void child_run(const char *comm);

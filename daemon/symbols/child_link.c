@@ -1,0 +1,182 @@
+#include "daemon/symbols/child_link.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "daemon/log.h"
+#include "daemon/symbols/child.h"
+#include "daemon/symbols/file_source.h"
+#include "daemon/symbols/wire.h"
+#include "lib/base/clock.h"
+
+#define JOB_TIME_LIMIT (15 * SECOND)
+#define RETRY_START_AFTER SECOND
+#define SHUN_FOR (10 * MINUTE)
+
+/* The state of one job's exchange. */
+struct exchange {
+    uint64_t deadline;
+    struct wire_header last_need;
+    unsigned attempt;
+    const struct code_file *suspect; /* the last file that the child was sent */
+};
+
+/* With every signal blocked, so that one meant for the daemon's group leaves it the last symbols.
+ */
+static int spawn(int socket, pid_t *pid)
+{
+    char comm[COMM_SIZE] = "", argument[] = CHILD_ARGUMENT;
+    prctl(PR_GET_NAME, comm);
+    sigset_t all;
+    sigfillset(&all);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    int failure = posix_spawn_file_actions_adddup2(&actions, socket, CHILD_SOCKET);
+    if (!failure)
+        failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
+                              (char *[]){program_invocation_short_name, argument, comm, NULL},
+                              (char *[]){NULL});
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return -failure;
+}
+
+int child_link_start(struct child_link *link)
+{
+    int sockets[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)
+        return -errno;
+    CLEANUP(close_descriptor) int ours = sockets[0];
+    CLEANUP(close_descriptor) int theirs = sockets[1];
+    pid_t pid;
+    const int result = spawn(theirs, &pid);
+    if (result < 0)
+        return result;
+    link->pid = pid;
+    link->socket = take_descriptor(&ours);
+    link->is_ready = false;
+    return 0;
+}
+
+void child_link_stop(struct child_link *link)
+{
+    if (link->pid == 0)
+        return;
+    kill(link->pid, SIGKILL);
+    close_descriptor(&link->socket);
+    TEMP_FAILURE_RETRY(waitpid(link->pid, NULL, 0));
+    link->pid = 0;
+}
+
+static bool may_warn(struct child_link *link)
+{
+    const uint64_t now = clock_now();
+    if (now < link->next_warning)
+        return false;
+    link->next_warning = now + MINUTE;
+    return true;
+}
+
+static int make_ready(struct child_link *link)
+{
+    /* A child that is ready says nothing unasked, unless it has been killed. */
+    if (link->pid != 0 && link->is_ready && wire_wait(link->socket, 0) == -ETIMEDOUT)
+        return 0;
+    if (link->is_ready)
+        child_link_stop(link);
+    if (clock_now() < link->next_start)
+        return -EAGAIN;
+    struct wire_header header = {0};
+    CLEANUP(buffer_free) struct buffer nothing = {0};
+    int result = link->pid == 0 ? child_link_start(link) : 0;
+    if (result == 0)
+        result = wire_receive(link->socket, &header, &nothing, NULL, clock_now() + JOB_TIME_LIMIT);
+    if (result == 0 && (result = header.value) == 0) {
+        link->is_ready = true;
+        return 0;
+    }
+    child_link_stop(link);
+    link->next_start = clock_now() + RETRY_START_AFTER;
+    if (may_warn(link))
+        log_warning("cannot start the sandbox that reads symbols: %s; until it starts, programs' "
+                    "functions go unnamed. It needs seccomp, and one more process",
+                    strerrordesc_np(-result));
+    return -EAGAIN;
+}
+
+static bool is_shunned(const struct child_link *link, const struct code_file *file)
+{
+    for (size_t i = 0; i < MIN(link->shunned_count, CHILD_LINK_MAX_SHUNNED); i++)
+        if (link->shunned[i].key == file->key && clock_now() < link->shunned[i].until)
+            return true;
+    return false;
+}
+
+static int send_file(const struct child_link *link, const struct symbol_job *job,
+                     const struct wire_header *need, struct exchange *exchange)
+{
+    if ((need->type != WIRE_NEED_FILE && need->type != WIRE_NEED_DEBUG) ||
+        (uint32_t)need->value >= job->files.count)
+        return -EBADMSG;
+    if (need->type != exchange->last_need.type || need->value != exchange->last_need.value)
+        exchange->attempt = 0;
+    exchange->last_need = *need;
+
+    const struct code_file *file = &job->files.items[need->value];
+    const struct build_id id = build_id_from(buffer_bytes(&job->reply));
+    const uint64_t began = clock_now();
+    CLEANUP(close_descriptor) int descriptor = -1;
+    if (!is_shunned(link, file))
+        descriptor = need->type == WIRE_NEED_FILE
+                         ? file_source_open(file, &exchange->attempt)
+                         : file_source_open_debug(file, &id, &exchange->attempt);
+    /* A file system that hangs is as bad as a file that makes the child hang. */
+    const bool has_hung = clock_now() - began > JOB_TIME_LIMIT;
+    if (descriptor >= 0 || has_hung)
+        exchange->suspect = file;
+    return clock_now() > exchange->deadline
+               ? -ETIMEDOUT
+               : wire_send(link->socket, WIRE_FILE, 0, (struct bytes){0}, descriptor,
+                           exchange->deadline);
+}
+
+int child_link_answer(struct child_link *link, struct symbol_job *job)
+{
+    int result = make_ready(link);
+    if (result < 0)
+        return result;
+    wire_put_job(&job->reply, job);
+    if (job->reply.failed)
+        return -ENOMEM;
+    struct exchange exchange = {.deadline = clock_now() + JOB_TIME_LIMIT};
+    result = wire_send(link->socket, WIRE_JOB, (int32_t)job->kind, buffer_bytes(&job->reply), -1,
+                       exchange.deadline);
+    buffer_free(&job->reply);
+    while (result == 0) {
+        struct wire_header header;
+        result = wire_receive(link->socket, &header, &job->reply, NULL, exchange.deadline);
+        if (result == 0 && header.type == WIRE_REPLY)
+            return header.value > 0 ? -EBADMSG : header.value;
+        if (result == 0)
+            result = send_file(link, job, &header, &exchange);
+    }
+    child_link_stop(link);
+    /* If the cause was a file that it already had, the next child is sent it, and that is found. */
+    if (exchange.suspect && (result == -EPIPE || result == -ETIMEDOUT)) {
+        link->shunned[link->shunned_count++ % CHILD_LINK_MAX_SHUNNED] =
+            (struct shunned_file){exchange.suspect->key, clock_now() + SHUN_FOR};
+        if (may_warn(link))
+            log_warning("reading %s %s, so its functions go unnamed for 10 minutes",
+                        exchange.suspect->path,
+                        result == -EPIPE ? "crashed the sandbox" : "took too long");
+    }
+    return result;
+}

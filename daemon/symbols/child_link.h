@@ -1,0 +1,33 @@
+/*
+ * The daemon's end of the child: starts it, sends it jobs and the files that it asks for, and
+ * replaces it when a file has made it crash or take too long. It belongs to the symbolizer's
+ * thread.
+ */
+#pragma once
+
+#include "daemon/process/procfs.h"
+
+#define CHILD_LINK_MAX_SHUNNED 16
+
+struct shunned_file {
+    uint64_t key;
+    uint64_t until;
+};
+
+/* Zeroed, it has no child. */
+struct child_link {
+    pid_t pid;
+    int socket;
+    bool is_ready;
+    uint64_t next_start; /* after a failure to start */
+    uint64_t next_warning;
+    struct shunned_file shunned[CHILD_LINK_MAX_SHUNNED];
+    size_t shunned_count; /* ever */
+};
+
+/* The child ends with the thread that calls this. */
+int child_link_start(struct child_link *link);
+void child_link_stop(struct child_link *link);
+
+/* Fills the job's reply. -EPIPE or -ETIMEDOUT if the child had to be ended. */
+int child_link_answer(struct child_link *link, struct symbol_job *job);

@@ -1,0 +1,122 @@
+#include "daemon/symbols/file_cache.h"
+
+#include <malloc.h>
+
+#include "daemon/symbols/wire.h"
+#include "lib/base/clock.h"
+
+#define KEEP_FOR (10 * SECOND)
+
+/* The next candidate, or -1. */
+static int ask(const struct file_cache *cache, enum wire_type type, uint32_t index,
+               struct bytes payload)
+{
+    CLEANUP(buffer_free) struct buffer nothing = {0};
+    struct wire_header header;
+    int descriptor = -1;
+    if (wire_send(cache->socket, type, (int32_t)index, payload, -1, TIME_NEVER) == 0)
+        wire_receive(cache->socket, &header, &nothing, &descriptor, TIME_NEVER);
+    return descriptor;
+}
+
+/* The first candidate that is an ELF file with that build id, if one is given. */
+static struct elf_file *ask_for_elf(const struct file_cache *cache, enum wire_type type,
+                                    uint32_t index, struct bytes id)
+{
+    for (;;) {
+        CLEANUP(close_descriptor) int descriptor = ask(cache, type, index, id);
+        struct elf_file *file;
+        if (descriptor < 0)
+            return NULL;
+        if (elf_file_open(descriptor, &file, NULL) < 0)
+            continue;
+        const struct bytes own = elf_file_build_id(file);
+        if (id.size == 0 || (own.size == id.size && memcmp(own.data, id.data, id.size) == 0))
+            return file;
+        elf_file_free(file);
+    }
+}
+
+static void close_file(struct cached_file *file)
+{
+    if (file->used == 0)
+        return;
+    call_frames_free(file->frames);
+    elf_file_free(file->debug);
+    elf_file_free(file->elf);
+    close_descriptor(&file->jit_map);
+    *file = (struct cached_file){0};
+}
+
+void file_cache_begin_job(struct file_cache *cache)
+{
+    cache->job_number++;
+    cache->job_began = clock_now();
+}
+
+static struct cached_file *find_slot(struct file_cache *cache, uint64_t key)
+{
+    struct cached_file *oldest = cache->files;
+    for (struct cached_file *file = oldest; file < cache->files + FILE_CACHE_SIZE; file++) {
+        if (file->used != 0 && file->key == key)
+            return file;
+        if (file->used < oldest->used)
+            oldest = file;
+    }
+    close_file(oldest);
+    *oldest = (struct cached_file){.key = key, .jit_map = -1};
+    return oldest;
+}
+
+struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol_job *job,
+                                   uint32_t index)
+{
+    const struct code_file *wanted = &job->files.items[index];
+    struct cached_file *file = find_slot(cache, wanted->key);
+    file->used = cache->job_began;
+    if (file->elf || file->asked == cache->job_number || wanted->kind == MODULE_ANONYMOUS)
+        return file;
+    file->asked = cache->job_number;
+    if (wanted->kind != MODULE_JIT) {
+        file->elf =
+            ask_for_elf(cache, WIRE_NEED_FILE, index, build_id_bytes(&wanted->identity.build_id));
+        return file;
+    }
+    /* A runtime may write a new map in place of its old one. */
+    const int newest = ask(cache, WIRE_NEED_FILE, index, (struct bytes){0});
+    if (newest >= 0) {
+        close_descriptor(&file->jit_map);
+        file->jit_map = newest;
+    }
+    return file;
+}
+
+void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, uint32_t index)
+{
+    if (!file->elf || file->has_sought_debug)
+        return;
+    file->has_sought_debug = true;
+    const struct bytes id = elf_file_build_id(file->elf);
+    if (id.size > 0 && !elf_file_has_section(file->elf, ".symtab"))
+        file->debug = ask_for_elf(cache, WIRE_NEED_DEBUG, index, id);
+}
+
+uint64_t file_cache_expire(struct file_cache *cache)
+{
+    const uint64_t now = clock_now();
+    uint64_t next = TIME_NEVER;
+    bool has_closed = false;
+    for (struct cached_file *file = cache->files; file < cache->files + FILE_CACHE_SIZE; file++) {
+        if (file->used == 0)
+            continue;
+        if (now >= file->used + KEEP_FOR) {
+            close_file(file);
+            has_closed = true;
+        } else {
+            next = MIN(next, file->used + KEEP_FOR + KEEP_FOR / 2); /* so that several share it */
+        }
+    }
+    if (has_closed)
+        malloc_trim(0);
+    return next;
+}

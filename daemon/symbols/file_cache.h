@@ -1,0 +1,40 @@
+/*
+ * The files that the child has been sent. They are kept for a short while: long enough to name the
+ * last samples of a process that has gone, but not to pin deleted files or mounts.
+ */
+#pragma once
+
+#include "daemon/symbols/call_frames.h"
+#include "daemon/symbols/job.h"
+
+#define FILE_CACHE_SIZE 256
+
+struct cached_file {
+    uint64_t key;
+    uint64_t used;  /* when, or 0 for a free slot */
+    uint64_t asked; /* the last job in which it was asked for */
+    struct elf_file *elf;
+    struct elf_file *debug;
+    bool has_sought_debug;
+    struct call_frames *frames;
+    int jit_map;
+};
+
+/* Zeroed but for its socket, it is empty. */
+struct file_cache {
+    int socket;
+    uint64_t job_number;
+    uint64_t job_began;
+    struct cached_file files[FILE_CACHE_SIZE];
+};
+
+void file_cache_begin_job(struct file_cache *cache);
+
+/* The job's file, asked for if need be, and valid until the next call. Its members may be empty. */
+struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol_job *job,
+                                   uint32_t index);
+/* Fills `debug`, if the file is stripped and there is one. */
+void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, uint32_t index);
+
+/* Closes the files that have not been used lately. Returns when to call it again. */
+uint64_t file_cache_expire(struct file_cache *cache);

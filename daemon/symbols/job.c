@@ -1,0 +1,121 @@
+#include "daemon/symbols/job.h"
+
+#include <errno.h>
+
+#include "lib/base/cursor.h"
+
+struct symbol_job *symbol_job_new(enum job_kind kind)
+{
+    struct symbol_job *job = calloc(1, sizeof *job);
+    if (job)
+        job->kind = kind;
+    return job;
+}
+
+void symbol_job_free(struct symbol_job *job)
+{
+    if (!job)
+        return;
+    ARRAY_FOR_EACH(file, &job->files)
+        free(file->path);
+    ARRAY_FREE(&job->files);
+    ARRAY_FREE(&job->offsets);
+    ARRAY_FREE(&job->mappings);
+    ARRAY_FREE(&job->dumps);
+    buffer_free(&job->stack_bytes);
+    free(job->glob);
+    buffer_free(&job->reply);
+    ARRAY_FREE(&job->symbols);
+    ARRAY_FREE(&job->stacks);
+    ARRAY_FREE(&job->frames);
+    free(job);
+}
+
+void symbol_job_free_all(struct symbol_job *first)
+{
+    for (struct symbol_job *next; first; first = next) {
+        next = first->next;
+        symbol_job_free(first);
+    }
+}
+
+bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file)
+{
+    struct code_file copy = *file;
+    copy.path = strdup(file->path);
+    if (copy.path && ARRAY_PUSH(&job->files, copy))
+        return true;
+    free(copy.path);
+    return false;
+}
+
+void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol)
+{
+    buffer_put_varint(reply, symbol->offset);
+    buffer_put_varint(reply, symbol->size);
+    buffer_put(reply, symbol->name, strnlen(symbol->name, SYMBOL_MAX_NAME));
+    buffer_put_byte(reply, 0);
+    buffer_put(reply, symbol->owner, strlen(symbol->owner) + 1);
+}
+
+void reply_put_stack(struct buffer *reply, struct stack stack, bool is_truncated)
+{
+    buffer_put_varint(reply, stack.depth);
+    buffer_put_byte(reply, is_truncated);
+    for (uint32_t i = 0; i < stack.depth; i++)
+        buffer_put_fixed(reply, stack.frames[i], sizeof *stack.frames);
+}
+
+static int parse_symbols(struct symbol_job *job, struct cursor *in)
+{
+    const struct cursor id = cursor_sized(in);
+    job->build_id = build_id_from((struct bytes){id.next, id.left});
+    while (in->left > 0) {
+        struct found_symbol symbol;
+        symbol.offset = cursor_varint(in);
+        symbol.size = cursor_varint(in);
+        symbol.name = cursor_string(in);
+        symbol.owner = cursor_string(in);
+        if (symbol.size == 0 || symbol.size > UINT64_MAX - symbol.offset ||
+            job->symbols.count == job->offsets.count || strlen(symbol.name) > SYMBOL_MAX_NAME ||
+            (*symbol.owner && job->files.items[0].kind != MODULE_KERNEL))
+            return -EBADMSG;
+        if (!ARRAY_PUSH(&job->symbols, symbol))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int parse_stacks(struct symbol_job *job, struct cursor *in)
+{
+    for (size_t i = 0; i < job->dumps.count; i++) {
+        const uint64_t depth = cursor_varint(in);
+        const struct unwound_stack stack = {job->frames.count, (uint32_t)depth, cursor_u8(in) != 0};
+        if (depth > UNWIND_MAX_FRAMES)
+            return -EBADMSG;
+        if (!ARRAY_PUSH(&job->stacks, stack) || !ARRAY_RESERVE(&job->frames, depth))
+            return -ENOMEM;
+        for (uint32_t frame = 0; frame < stack.depth; frame++)
+            job->frames.items[job->frames.count++] = cursor_u64(in);
+    }
+    return 0;
+}
+
+int symbol_job_parse_reply(struct symbol_job *job)
+{
+    struct cursor in = cursor_over(job->reply.data, job->reply.size);
+    const int result = job->kind == JOB_NAME     ? parse_symbols(job, &in)
+                       : job->kind == JOB_UNWIND ? parse_stacks(job, &in)
+                                                 : 0;
+    return result == 0 && in.failed ? -EBADMSG : result;
+}
+
+struct build_id build_id_from(struct bytes bytes)
+{
+    struct build_id id = {0};
+    if (bytes.size > 0 && bytes.size <= sizeof id.data) {
+        id.size = (uint8_t)bytes.size;
+        memcpy(id.data, bytes.data, bytes.size);
+    }
+    return id;
+}

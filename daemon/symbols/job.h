@@ -1,0 +1,128 @@
+/*
+ * A question for the symbolizer, and then its answer. A job owns all that it points to, and belongs
+ * to one thread at a time.
+ */
+#pragma once
+
+#include "daemon/capture/batch.h"
+#include "lib/base/cleanup.h"
+
+#define SYMBOL_MAX_NAME 16384 /* a longer one is cut */
+#define UNWIND_MAX_FRAMES 1024
+
+struct build_id {
+    uint8_t size;
+    uint8_t data[BUILD_ID_MAX_SIZE];
+};
+
+/* What the kernel said of a mapped file: its build id, or else the rest. */
+struct file_identity {
+    struct build_id build_id;
+    uint64_t device;
+    uint64_t inode;
+    uint64_t generation; /* or 0 */
+};
+
+/* A process that has or had a file mapped, through which it may be reached. */
+struct file_user {
+    int32_t pid;
+    int32_t ancestor; /* the nearest that is alive, or 0 */
+    bool has_ended;
+    uint64_t started; /* 0 if unknown */
+    uint64_t mapped;  /* a time at which it was */
+    uint64_t start;
+    uint64_t size;
+};
+
+struct code_file {
+    uint64_t key; /* equal for the same file */
+    enum module_kind kind;
+    char *path;
+    struct file_identity identity;
+    struct file_user user;
+};
+
+/* A function; or, with an empty name, a stretch that is known to hold none. */
+struct found_symbol {
+    uint64_t offset;
+    uint64_t size;
+    const char *name;
+    const char *owner; /* in the kernel, as kallsyms names it; otherwise "" */
+};
+
+/* It serves the dumps before `until`, since a dump's time may be early. */
+struct unwind_mapping {
+    uint64_t start;
+    uint64_t size;
+    uint64_t offset;
+    uint64_t until;
+    uint32_t file; /* index in the job's files */
+};
+
+struct unwound_stack {
+    size_t first_frame; /* leaf first */
+    uint32_t depth;
+    bool is_truncated;
+};
+
+enum job_kind {
+    JOB_NAME,   /* the build id of one file, and its functions at `offsets` */
+    JOB_UNWIND, /* the stack of each dump of one process */
+    JOB_LIST,   /* the functions of one file that match `glob` */
+};
+
+struct symbol_job {
+    struct symbol_job *next;
+    enum job_kind kind;
+
+    /* Gets the job back, on the symbolizer's thread and under its lock. */
+    void (*deliver)(void *client, struct symbol_job *job);
+    void *client;
+    void *subject; /* this and the next three are the client's own */
+    uint64_t segment;
+    uint64_t from;
+    uint64_t until;
+
+    ARRAY(struct code_file) files;
+    ARRAY(uint64_t) offsets; /* ascending, and distinct */
+    ARRAY(struct unwind_mapping) mappings;
+    ARRAY(struct stack_dump) dumps;
+    struct buffer stack_bytes;
+    char *glob;
+    uint64_t limit;
+
+    int result;
+    uint64_t answered; /* when */
+    uint64_t duration;
+    struct buffer reply; /* holds the symbols' texts */
+    struct build_id build_id;
+    ARRAY(struct found_symbol) symbols;
+    ARRAY(struct unwound_stack) stacks; /* one for each dump */
+    ARRAY(uint64_t) frames;
+};
+
+/* NULL without memory. */
+struct symbol_job *symbol_job_new(enum job_kind kind);
+void symbol_job_free(struct symbol_job *job);
+DEFINE_CLEANUP(struct symbol_job *, symbol_job_free)
+
+/* Frees a list that is linked by `next`. */
+void symbol_job_free_all(struct symbol_job *first);
+
+/* Adds a copy of the file and its path. False without memory. */
+bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file);
+
+/* The reply to a JOB_NAME is a build id, with its size before it, and then any number of these. */
+void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol);
+/* That to a JOB_UNWIND has one of these for each dump. */
+void reply_put_stack(struct buffer *reply, struct stack stack, bool is_truncated);
+/* Fills the job's results from its reply, which is not trusted. -EBADMSG or -ENOMEM. */
+int symbol_job_parse_reply(struct symbol_job *job);
+
+/* A longer id is left out, as the kernel does. */
+struct build_id build_id_from(struct bytes bytes);
+
+static inline struct bytes build_id_bytes(const struct build_id *id)
+{
+    return (struct bytes){id->data, id->size};
+}
