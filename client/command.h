@@ -79,6 +79,7 @@ struct invocation {
     struct text_list hosts;      /* -H */
     struct text_list host_files; /* --hosts */
     uint64_t timeout;            /* --timeout, for each host; 0 unless given */
+    uint64_t max_memory;         /* --max-memory, for a reader; 0 unless given */
     bool json;
     bool utc;
     struct selection selection;

@@ -29,6 +29,7 @@ static const struct command_option filter_options[] = {
      "only samples that match: unit=nginx*, label.role!=db"},
     {"symbols", 0, OPTION_LIST, AT(selection.symbol_directories), "DIR",
      "name unnamed code from the ELF files here, by build id"},
+    {"max-memory", 0, OPTION_SIZE, AT(max_memory), "SIZE", "what reading may hold (512M)"},
     {0},
 };
 

@@ -73,6 +73,9 @@ bool reader_selects(const struct reader *reader, const struct sample *sample);
 struct event *const *reader_events(const struct reader *reader, size_t *count);
 struct source *const *reader_sources(const struct reader *reader, size_t *count);
 
+/* With what was found in each: see inputs.h. */
+const struct input_file *reader_files(const struct reader *reader, size_t *count);
+
 /* The following describe the last reader_read. Their texts are lasting. */
 
 struct gap {

@@ -31,6 +31,7 @@ struct source {
     const char *host_name;
     const struct stream *stream;
     struct event **events; /* for each of the stream's */
+    bool has_batches;      /* some event is EVENT_IS_BATCHED */
 };
 
 /* A name in a file, the same for all hosts, processes and builds. Lasting. */
@@ -113,6 +114,12 @@ struct sample {
     const uint64_t *counts;          /* description->counted of them */
     const union field_value *values; /* see field.first_value */
 };
+
+/* Whether it only says that a CPU had nothing to do. A tracepoint hit there is real work. */
+static inline bool sample_is_idle(const struct sample *sample)
+{
+    return sample->tid == 0 && !sample->description->tracepoint;
+}
 
 /* Wraps rather than overflows, whatever a file claims. */
 static inline int64_t segment_wall(const struct segment *segment, uint64_t time)

@@ -1,0 +1,288 @@
+/* perftape dump: every sample, in order of time. */
+#include <inttypes.h>
+
+#include "client/cli/text.h"
+#include "client/read/names.h"
+#include "client/read/reader.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/escape.h"
+#include "lib/base/quantity.h"
+
+struct dump_options {
+    bool ref_stacks;
+    bool no_stacks;
+};
+
+struct dump {
+    const struct dump_options *options;
+    bool utc;
+    bool shows_host;
+    struct json_writer json;
+    struct buffer line;
+};
+
+static bool shows_stack(const struct dump *dump, const struct sample *sample)
+{
+    return sample->stack && !dump->options->no_stacks &&
+           (sample->description->flags & EVENT_HAS_STACK || sample->is_stack_borrowed);
+}
+
+static bool has_ip(const struct sample *sample)
+{
+    return sample->description->flags & (EVENT_HAS_IP | EVENT_HAS_STACK);
+}
+
+static const char *counted_name(const struct sample *sample, uint32_t index)
+{
+    return sample->source->events[sample->description->first_counted + index]->name;
+}
+
+/* Code without a name keeps what --symbols needs to give it one. */
+static void put_frame(struct json_writer *json, uint64_t address, const struct frame *frame)
+{
+    json_put_address(json, "ip", address);
+    json_put_text(json, "symbol", frame->function->name);
+    json_put_text(json, "dso", frame->function->dso);
+    if (frame->function->name || !frame->module || frame->module->build_id.size == 0)
+        return;
+    char build_id[BUILD_ID_TEXT_SIZE];
+    names_format_build_id(frame->module->build_id, build_id);
+    json_put_text(json, "build_id", build_id);
+    json_put_address(json, "offset", frame->offset);
+}
+
+static void put_stack(struct json_writer *json, const struct sample *sample)
+{
+    json_begin_array(json, "stack");
+    for (uint32_t i = 0; i < sample->stack->depth; i++) {
+        json_begin_object(json, NULL);
+        put_frame(json, sample->stack->frames[i].address, &sample->stack->frames[i]);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    if (sample->stack->is_cut)
+        json_put_bool(json, "stack_truncated", true);
+    if (sample->is_stack_borrowed)
+        json_put_bool(json, "stack_borrowed", true);
+}
+
+static void put_element(struct json_writer *json, const char *key, const struct sample *sample,
+                        const struct field *field, size_t index)
+{
+    const uint64_t value =
+        field_element(field, sample->values, index, sample->source->stream->big_endian);
+    if (field->type == FIELD_POINTER)
+        json_put_address(json, key, value);
+    else if (field->type == FIELD_SIGNED)
+        json_put_signed(json, key, (int64_t)value);
+    else
+        json_put_unsigned(json, key, value);
+}
+
+static void put_fields(struct json_writer *json, const struct sample *sample)
+{
+    json_begin_object(json, "fields");
+    ARRAY_FOR_EACH(field, &sample->description->fields) {
+        if (field->type == FIELD_TEXT) {
+            json_put_text(json, field->name, field_text(field, sample->values));
+        } else if (field->place == FIELD_SCALAR) {
+            put_element(json, field->name, sample, field, 0);
+        } else {
+            json_begin_array(json, field->name);
+            for (size_t i = 0; i < field_length(field, sample->values); i++)
+                put_element(json, NULL, sample, field, i);
+            json_end_array(json);
+        }
+    }
+    json_end_object(json);
+}
+
+static void put_id(struct json_writer *json, const char *key, int32_t id)
+{
+    if (id >= 0)
+        json_put_signed(json, key, id);
+}
+
+static int put_sample(void *context, const struct sample *sample, struct error *error)
+{
+    struct dump *dump = context;
+    struct json_writer *json = &dump->json;
+    const struct event_description *description = sample->description;
+    json_begin_object(json, NULL);
+    json_put_text(json, "event", sample->event->name);
+    put_id(json, "cpu", sample->cpu);
+    put_id(json, "pid", sample->pid);
+    put_id(json, "tid", sample->tid);
+    json_put_text(json, "comm", sample->comm);
+    json_put_unsigned(json, "period", sample->period);
+    json_put_unsigned(json, "time", sample->time);
+    json_put_unsigned(json, "time_min", sample->time_min);
+    json_put_unsigned(json, "time_max", sample->time_max);
+    json_put_bool(json, "exact", sample->is_exact);
+    if (sample->is_ambiguous)
+        json_put_bool(json, "ambiguous", true);
+    json_put_wall(json, "wall", sample->wall);
+    json_put_text(json, "host", sample->source->host_name);
+    json_put_text(json, "recorder", sample->event->recorder);
+    json_put_unsigned(json, "sequence", sample->sequence);
+    json_put_text(json, "cgroup", sample->process->cgroup);
+    if (has_ip(sample))
+        put_frame(json, sample->ip, &sample->stack->frames[0]);
+    if (description->flags & EVENT_HAS_ADDRESS)
+        json_put_address(json, "addr", sample->address);
+    if (shows_stack(dump, sample))
+        put_stack(json, sample);
+    if (description->fields.count > 0)
+        put_fields(json, sample);
+    if (description->counted > 0) {
+        json_begin_object(json, "counts");
+        for (uint32_t i = 0; i < description->counted; i++)
+            json_put_unsigned(json, counted_name(sample, i), sample->counts[i]);
+        json_end_object(json);
+    }
+    json_end_object(json);
+    return json->pending.failed ? error_no_memory(error) : ferror(stdout) ? READ_STOP : 0;
+}
+
+static void add_text(struct buffer *line, const char *before, const char *text)
+{
+    buffer_put(line, before, strlen(before));
+    escape_text(line, text, ESCAPE_TERMINAL);
+}
+
+static void add_frame(struct buffer *line, const struct frame *frame)
+{
+    const struct function *function = frame->function;
+    buffer_printf(line, " %" PRIx64, frame->address);
+    add_text(line, " ", function->name ? function->name : "[unknown]");
+    if (function->name)
+        buffer_printf(line, "+0x%" PRIx64, frame->offset - frame->symbol_offset);
+    if (!function->dso)
+        return;
+    add_text(line, " (", function->dso);
+    if (!function->name)
+        buffer_printf(line, "+0x%" PRIx64, frame->offset);
+    buffer_put_byte(line, ')');
+}
+
+static void add_field(struct buffer *line, const struct sample *sample, const struct field *field)
+{
+    add_text(line, " ", field->name);
+    if (field->type == FIELD_TEXT) {
+        add_text(line, "=", field_text(field, sample->values));
+        return;
+    }
+    const bool is_array = field->place != FIELD_SCALAR;
+    buffer_printf(line, is_array ? "=[" : "=");
+    for (size_t i = 0; i < field_length(field, sample->values); i++) {
+        const uint64_t value =
+            field_element(field, sample->values, i, sample->source->stream->big_endian);
+        const bool is_address = field->type == FIELD_POINTER || (is_array && value > UINT32_MAX);
+        if (field->type == FIELD_SIGNED)
+            buffer_printf(line, "%s%" PRId64, i ? "," : "", (int64_t)value);
+        else
+            buffer_printf(line, is_address ? "%s0x%" PRIx64 : "%s%" PRIu64, i ? "," : "", value);
+    }
+    if (is_array)
+        buffer_put_byte(line, ']');
+}
+
+static void add_place(struct dump *dump, const struct sample *sample)
+{
+    struct buffer *line = &dump->line;
+    buffer_printf(line, "%c%s", sample->is_exact ? ' ' : '~',
+                  text_time(sample->wall, 9, dump->utc).text);
+    const uint64_t doubt = MAX(sample->time - sample->time_min, sample->time_max - sample->time);
+    buffer_printf(line, " %s%-8s", sample->is_exact ? " " : "±",
+                  sample->is_exact ? "" : quantity_duration(doubt).text);
+    if (dump->shows_host)
+        add_text(line, " ", sample->source->host_name);
+    if (sample->cpu != NO_CPU)
+        buffer_printf(line, " [%03" PRId32 "]", sample->cpu);
+    add_text(line, " ", sample->comm ? sample->comm : "[unknown]");
+    if (sample->pid != NO_PID)
+        buffer_printf(line, " %" PRId32 "/%" PRId32, sample->pid, sample->tid);
+    else if (sample->tid != NO_PID)
+        buffer_printf(line, " ?/%" PRId32, sample->tid);
+    if (sample->is_ambiguous)
+        buffer_printf(line, " (ambiguous)");
+}
+
+static int print_sample(void *context, const struct sample *sample, struct error *error)
+{
+    struct dump *dump = context;
+    struct buffer *line = &dump->line;
+    buffer_clear(line);
+    add_place(dump, sample);
+    add_text(line, " ", sample->event->label);
+    buffer_put_byte(line, ':');
+    if (sample->period != 1)
+        buffer_printf(line, " period=%" PRIu64, sample->period);
+    if (sample->description->flags & EVENT_HAS_ADDRESS)
+        buffer_printf(line, " addr=0x%" PRIx64, sample->address);
+    ARRAY_FOR_EACH(field, &sample->description->fields)
+        add_field(line, sample, field);
+    for (uint32_t i = 0; i < sample->description->counted; i++) {
+        add_text(line, " ", counted_name(sample, i));
+        buffer_printf(line, "=%" PRIu64, sample->counts[i]);
+    }
+    if (shows_stack(dump, sample)) {
+        buffer_printf(line, "%s", sample->is_stack_borrowed ? " (borrowed stack)" : "");
+        for (uint32_t i = 0; i < sample->stack->depth; i++) {
+            buffer_printf(line, "\n       ");
+            add_frame(line, &sample->stack->frames[i]);
+        }
+        buffer_printf(line, "%s", sample->stack->is_cut ? "\n        (truncated)" : "");
+    } else if (has_ip(sample)) {
+        add_frame(line, &sample->stack->frames[0]);
+    }
+    buffer_put_byte(line, '\n');
+    if (line->failed)
+        return error_no_memory(error);
+    return fwrite(line->data, line->size, 1, stdout) == 1 ? 0 : READ_STOP;
+}
+
+static int run(struct invocation *invocation, struct error *error)
+{
+    CLEANUP(reader_free_pointer) struct reader *reader = NULL;
+    int result = reader_open(invocation, &reader, error);
+    if (result < 0)
+        return result;
+    struct dump dump = {.options = invocation->options, .utc = invocation->utc, .json.out = stdout};
+    size_t count;
+    struct source *const *sources = reader_sources(reader, &count);
+    for (size_t i = 0; i < count; i++)
+        dump.shows_host |= sources[i]->host > 0;
+
+    const struct consumer consumer = {
+        .flags = READ_ORDERED | READ_STACKS | (dump.options->ref_stacks ? READ_BORROWED_STACKS : 0),
+        .context = &dump,
+        .sample = invocation->json ? put_sample : print_sample};
+    result = reader_read(reader, &consumer, error);
+    json_writer_finish(&dump.json);
+    buffer_free(&dump.line);
+    if (result == 0)
+        reader_print_gaps(reader, invocation->json ? stderr : stdout);
+    return result;
+}
+
+static const struct command_option options[] = {
+    {"ref-stacks", 0, OPTION_FLAG, offsetof(struct dump_options, ref_stacks), NULL,
+     "lend the reference's stacks to events without any"},
+    {"no-stacks", 0, OPTION_FLAG, offsetof(struct dump_options, no_stacks), NULL,
+     "leave stacks out"},
+    {0},
+};
+
+const struct command command_dump = {
+    .name = "dump",
+    .summary = "print every sample, in order of time",
+    .usage = "[FILE|DIRECTORY]...",
+    .description = "A time that begins with ~ is an estimate, and is followed by how far off it\n"
+                   "can be. With --json each line is one sample.",
+    .flags = COMMAND_READS,
+    .max_arguments = ANY_NUMBER,
+    .options = options,
+    .options_size = sizeof(struct dump_options),
+    .run = run,
+};

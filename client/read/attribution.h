@@ -1,0 +1,17 @@
+/* What the lives of threads and mappings say of when an untimed sample can have been taken. */
+#pragma once
+
+#include "client/read/segment_notes.h"
+
+/* Both ends are included. */
+struct bounds {
+    uint64_t min;
+    uint64_t max;
+};
+
+/*
+ * Narrows the bounds to the life of the sample's thread, and of the mapping that it ran in. True if
+ * its process, name or mapped file still depends on where in them it falls.
+ */
+bool attribution_narrow(struct segment_state *state, const struct event_description *event,
+                        const struct stored_sample *sample, struct bounds *bounds);

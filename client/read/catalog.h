@@ -1,0 +1,56 @@
+/* Every segment of the inputs, once however many files hold it, by host, boot and time. */
+#pragma once
+
+#include "client/read/attribution.h"
+#include "client/read/inputs.h"
+#include "client/read/sources.h"
+#include "lib/format/recording.h"
+
+/* Wall time, with both ends included. */
+struct window {
+    int64_t since;
+    int64_t until;
+};
+
+#define WHOLE_WINDOW ((struct window){INT64_MIN, INT64_MAX})
+
+struct catalog_entry {
+    const struct source *source;
+    struct input_file *file;
+    struct segment_extent extent;
+    int64_t boot_began; /* the wall time of its boot's first segment */
+
+    /* The parts of it that its files were fetched for, in order: see `parts`. */
+    size_t first_part;
+    size_t part_count;
+
+    /* What damage took from the file just before and just after it; `until` is 0 if nothing. */
+    struct interval lost_before;
+    struct interval lost_after;
+};
+
+/* Zeroed but for the first three. */
+struct catalog {
+    struct inputs *inputs;
+    struct names *names;
+    struct budget *budget;
+    uint64_t charged;
+    struct sources sources;
+    ARRAY(struct catalog_entry) entries;
+    ARRAY(struct bounds) parts;
+    struct dictionary other_recorders; /* that were not selected */
+};
+
+/* Checks the checksums of the files that reach into the window, and names their damage. */
+int catalog_build(struct catalog *catalog, struct window window, struct error *error);
+void catalog_release(struct catalog *catalog);
+
+/* The window by a segment's clock. False if it ends before that clock began. */
+bool window_to_bounds(struct window window, int64_t wall_offset, struct bounds *bounds);
+/* The time that a segment recorded, and all that its notes and its damage speak of. */
+struct bounds catalog_entry_reach(const struct catalog_entry *entry);
+
+static inline bool bounds_overlap(struct bounds left, struct bounds right)
+{
+    return left.min <= right.max && right.min <= left.max;
+}

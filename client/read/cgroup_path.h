@@ -1,0 +1,13 @@
+/* What a cgroup's path says of its processes, by the conventions of systemd and of runtimes. */
+#pragma once
+
+#include <limits.h>
+
+/* Each is empty if the path does not say. */
+struct cgroup_names {
+    char unit[NAME_MAX + 1]; /* the innermost service or scope */
+    char container[64 + 1];
+    char pod[36 + 1];
+};
+
+void cgroup_path_parse(const char *path, struct cgroup_names *names);

@@ -1,0 +1,172 @@
+#include "client/read/coverage.h"
+
+#include "client/cli/text.h"
+#include "lib/base/cleanup.h"
+
+static int64_t to_wall(uint64_t time, int64_t wall_offset)
+{
+    return (int64_t)(time + (uint64_t)wall_offset);
+}
+
+void coverage_release(struct coverage *coverage)
+{
+    ARRAY_FREE(&coverage->gaps);
+    ARRAY_FREE(&coverage->marks);
+    ARRAY_FREE(&coverage->spans);
+    *coverage = (struct coverage){0};
+}
+
+static int add_span(struct coverage *coverage, struct map *last_of_source, struct span span)
+{
+    const uint32_t index = map_get(last_of_source, span.source->index, 0);
+    struct span *last = index == MAP_MISSING ? NULL : &coverage->spans.items[index];
+    if (last && last->wall_offset == span.wall_offset && span.from <= last->until) {
+        last->until = MAX(last->until, span.until);
+        return 0;
+    }
+    if (!map_put(last_of_source, span.source->index, 0, (uint32_t)coverage->spans.count) ||
+        !ARRAY_PUSH(&coverage->spans, span))
+        return -ENOMEM;
+    return 0;
+}
+
+static int find_spans(struct reader *reader)
+{
+    CLEANUP(map_free) struct map last_of_source = {0};
+    ARRAY_FOR_EACH(entry, &reader->catalog.entries) {
+        const struct segment_extent *extent = &entry->extent;
+        for (size_t i = 0; i < entry->part_count && entry->source->stream->events.count; i++) {
+            struct bounds part;
+            if (!pipeline_selected_part(reader, entry, i, &part))
+                continue;
+            const struct span span = {entry->source, extent->start.wall_offset,
+                                      MAX(part.min, extent->start.time),
+                                      MIN(part.max, extent->ended)};
+            if (span.from <= span.until && add_span(&reader->coverage, &last_of_source, span) < 0)
+                return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+int coverage_begin(struct reader *reader)
+{
+    struct coverage *coverage = &reader->coverage;
+    coverage_release(coverage);
+    ARRAY_FOR_EACH(event, &reader->catalog.sources.events)
+        (*event)->samples = (*event)->lost = (*event)->recorded = 0;
+    ARRAY_FOR_EACH(file, &reader->inputs.files)
+        coverage->bytes += file->bytes;
+    coverage->files = reader->inputs.files.count;
+    if (find_spans(reader) < 0)
+        return -ENOMEM;
+
+    ARRAY_FOR_EACH(span, &coverage->spans) {
+        const bool is_first = span == coverage->spans.items;
+        const int64_t from = to_wall(span->from, span->wall_offset);
+        const int64_t until = to_wall(span->until, span->wall_offset);
+        coverage->wall_from = is_first ? from : MIN(coverage->wall_from, from);
+        coverage->wall_until = is_first ? until : MAX(coverage->wall_until, until);
+        coverage->hosts += is_first || span[-1].source->host != span->source->host;
+        const struct stream *stream = span->source->stream;
+        for (size_t i = 0; i < stream->events.count; i++)
+            if (!(stream->events.items[i].flags & EVENT_IS_STAND_IN))
+                span->source->events[i]->recorded += span->until - span->from;
+    }
+    return 0;
+}
+
+static int add_gap(struct reader *reader, const struct segment *segment, struct gap_note note)
+{
+    struct event *event = note.event == NO_EVENT ? NULL : segment->source->events[note.event];
+    if (event && note.certainty != GAP_UNKNOWN)
+        event->lost += note.lost;
+    if (event && !event->is_selected)
+        return 0;
+    note.cause = names_text(&reader->names, note.cause);
+    const struct gap gap = {segment->source, event, segment->wall_offset, note};
+    return note.cause && ARRAY_PUSH(&reader->coverage.gaps, gap) ? 0 : -ENOMEM;
+}
+
+static int add_mark(struct reader *reader, const struct segment *segment, struct mark_note note)
+{
+    note.name = names_text(&reader->names, note.name);
+    note.id = names_text(&reader->names, note.id);
+    note.text = names_text(&reader->names, note.text);
+    const struct mark mark = {segment->source, segment->wall_offset, note};
+    return note.name && note.id && note.text && ARRAY_PUSH(&reader->coverage.marks, mark) ? 0
+                                                                                          : -ENOMEM;
+}
+
+int coverage_add(struct reader *reader, const struct segment *segment, const struct note *note)
+{
+    int result = 0;
+    if (note->type == NOTE_GAP)
+        result = add_gap(reader, segment, note->gap);
+    else if (note->type == NOTE_MARK)
+        result = add_mark(reader, segment, note->mark);
+    return result < 0 ? result : pipeline_charge(reader);
+}
+
+static int compare_gaps(const void *left, const void *right)
+{
+    const struct gap *first = left, *second = right;
+    const int64_t times[] = {to_wall(first->note.from, first->wall_offset),
+                             to_wall(second->note.from, second->wall_offset)};
+    if (times[0] != times[1])
+        return COMPARE(times[0], times[1]);
+    if (first->source != second->source)
+        return COMPARE(first->source->index, second->source->index);
+    if (first->note.cpu != second->note.cpu)
+        return COMPARE(first->note.cpu, second->note.cpu);
+    if (first->note.event != second->note.event)
+        return COMPARE(first->note.event, second->note.event);
+    return strcmp(first->note.cause, second->note.cause);
+}
+
+static int compare_marks(const void *left, const void *right)
+{
+    const struct mark *first = left, *second = right;
+    const int64_t times[] = {to_wall(first->note.time, first->wall_offset),
+                             to_wall(second->note.time, second->wall_offset)};
+    return times[0] != times[1] ? COMPARE(times[0], times[1])
+                                : COMPARE(first->source->index, second->source->index);
+}
+
+static int explain_empty_window(const struct reader *reader, struct error *error)
+{
+    struct window held = {INT64_MAX, INT64_MIN};
+    ARRAY_FOR_EACH(entry, &reader->catalog.entries) {
+        const struct segment_extent *extent = &entry->extent;
+        const struct bounds *parts = &reader->catalog.parts.items[entry->first_part];
+        const uint64_t from = MAX(extent->start.time, parts[0].min);
+        const uint64_t until = MIN(extent->ended, parts[entry->part_count - 1].max);
+        if (entry->source->stream->events.count == 0 || from > until)
+            continue;
+        held.since = MIN(held.since, to_wall(from, extent->start.wall_offset));
+        held.until = MAX(held.until, to_wall(until, extent->start.wall_offset));
+    }
+    const struct coverage *coverage = &reader->coverage;
+    const bool utc = reader->invocation->utc;
+    if (held.since > held.until)
+        error_set(error, 0, "the recordings are empty");
+    else
+        error_set(error, 0, "the recordings run from %s to %s", text_time(held.since, 3, utc).text,
+                  text_time(held.until, 3, utc).text);
+    if (coverage->gaps.count > 0)
+        return error_prefix(error, -ENOENT, "that window falls in a gap (%s)",
+                            coverage->gaps.items[0].note.cause);
+    return error_prefix(error, -ENOENT, "nothing was recorded in that window");
+}
+
+int coverage_finish(struct reader *reader, struct error *error)
+{
+    struct coverage *coverage = &reader->coverage;
+    ARRAY_SORT(&coverage->gaps, compare_gaps);
+    ARRAY_SORT(&coverage->marks, compare_marks);
+    const bool has_window = reader->selection->since.is_set || reader->selection->until.is_set;
+    bool holds_any = coverage->spans.count > 0;
+    ARRAY_FOR_EACH(event, &reader->catalog.sources.events)
+        holds_any |= (*event)->samples > 0;
+    return has_window && !holds_any ? explain_empty_window(reader, error) : 0;
+}

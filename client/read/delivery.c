@@ -1,0 +1,231 @@
+#include "client/read/delivery.h"
+
+#include "client/read/coverage.h"
+
+/* Past the first, all open segments together, a cache larger than the second is emptied. */
+#define STACK_CACHES_SIZE (16 * MIB)
+#define STACK_CACHE_KEPT_SIZE (64 * KIB)
+
+typedef int sample_handler(struct run_position *position);
+
+static int for_each_sample(struct open_segment *open, struct placed_block *block,
+                           sample_handler *handle)
+{
+    ARRAY_FOR_EACH(lane, &open->lanes) {
+        int result;
+        while ((result = lane_read_block(lane, block)) > 0) {
+            ARRAY_FOR_EACH(run, &block->decoded.runs) {
+                struct run_position position = run_position_first(open, block, run);
+                while (run_position_settle(&position))
+                    if ((result = handle(&position)) != 0)
+                        return result;
+            }
+        }
+        if (result < 0)
+            return result;
+        lane_rewind(lane);
+    }
+    return 0;
+}
+
+/* Fills in all but the stack, and steps past the sample. */
+static inline const struct entry *take_sample(struct run_position *position, struct sample *sample)
+{
+    const struct segment *segment = &position->segment->segment;
+    const struct placement *placement = &position->placements[position->index];
+    const struct entry *entry = &position->run->entries[position->index++];
+    const struct stored_sample *stored = &entry->sample;
+    const struct event_description *description =
+        &segment->source->stream->events.items[stored->event];
+    const int32_t tid = description->flags & EVENT_HAS_TID ? stored->tid : NO_PID;
+    const struct identity *identity =
+        segment_identify(segment->state, tid, stored->pid, placement->time);
+    *sample = (struct sample){.segment = segment,
+                              .source = segment->source,
+                              .event = segment->source->events[stored->event],
+                              .description = description,
+                              .cpu = position->run->cpu,
+                              .sequence = position->sequence++,
+                              .time = placement->time,
+                              .time_min = placement->bounds.min,
+                              .time_max = placement->bounds.max,
+                              .wall = segment_wall(segment, placement->time),
+                              .is_exact = placement->is_exact,
+                              .is_ambiguous = placement->is_ambiguous,
+                              .follows_loss = placement->follows_loss,
+                              .pid = identity->pid,
+                              .tid = tid,
+                              .comm = identity->comm,
+                              .process = identity->process,
+                              .period = stored->period,
+                              .in_kernel = stored->in_kernel,
+                              .ip = stored->ip,
+                              .address = stored->address,
+                              .counts = stored->counts,
+                              .values = stored->values};
+    return entry;
+}
+
+static int collect_reference(struct run_position *position)
+{
+    struct open_segment *open = position->segment;
+    struct sample sample;
+    const struct entry *entry = take_sample(position, &sample);
+    const uint32_t needed = EVENT_IS_REFERENCE | EVENT_HAS_STACK | EVENT_HAS_TID;
+    if ((sample.description->flags & needed) != needed || sample.tid == 0)
+        return 0;
+    struct raw_stack raw;
+    if (stack_cache_gather(&open->stacks, &sample, &entry->sample, &raw) < 0 ||
+        borrowed_stacks_add(&open->borrowed, &sample, &raw) < 0)
+        return -ENOMEM;
+    return budget_charge(&open->reader->budget, &open->charged,
+                         borrowed_stacks_weight(&open->borrowed));
+}
+
+static int collect_references(struct open_segment *open)
+{
+    struct placed_block block = {0};
+    const int result = for_each_sample(open, &block, collect_reference);
+    placed_block_release(&block, &open->reader->budget);
+    return result < 0 ? result : borrowed_stacks_finish(&open->borrowed);
+}
+
+static int trim_stack_cache(struct open_segment *open)
+{
+    struct reader *reader = open->reader;
+    uint64_t weight = stack_cache_weight(&open->stacks);
+    if (weight == open->stacks_charged)
+        return 0;
+    if (reader->stack_bytes > STACK_CACHES_SIZE && weight > STACK_CACHE_KEPT_SIZE) {
+        stack_cache_release(&open->stacks);
+        weight = 0;
+    }
+    reader->stack_bytes += weight - open->stacks_charged;
+    return budget_charge(&reader->budget, &open->stacks_charged, weight);
+}
+
+static int attach_stack(struct open_segment *open, const struct entry *entry, struct sample *sample)
+{
+    const uint32_t flags = sample->description->flags;
+    struct raw_stack raw = {0};
+    int result = trim_stack_cache(open);
+    if (result == 0 && flags & (EVENT_HAS_IP | EVENT_HAS_STACK))
+        result = stack_cache_gather(&open->stacks, sample, &entry->sample, &raw);
+    if (result == 0 && open->reader->consumer->flags & READ_BORROWED_STACKS &&
+        !(flags & EVENT_HAS_STACK))
+        result = borrowed_stacks_lend(&open->borrowed, sample, &raw);
+    if (result < 0 || raw.kernel.depth + raw.user.depth == 0)
+        return result;
+
+    sample->is_stack_borrowed = result > 0;
+    const bool is_stored = !sample->is_stack_borrowed && !(flags & EVENT_IS_UNWOUND);
+    sample->stack = stack_cache_name(&open->stacks, &open->state, &raw,
+                                     is_stored ? entry->stack_key : raw_stack_key(&raw),
+                                     sample->pid, sample->time);
+    return sample->stack ? 0 : -ENOMEM;
+}
+
+int delivery_sample(struct run_position *position)
+{
+    struct open_segment *open = position->segment;
+    const struct reader *reader = open->reader;
+    const struct consumer *consumer = reader->consumer;
+    struct sample sample;
+    const struct entry *entry = take_sample(position, &sample);
+    if (!sample.event->is_selected ||
+        (!open->is_all_selected &&
+         !pipeline_selects_time(reader, open->entry, (struct bounds){sample.time, sample.time})))
+        return 0;
+    int result;
+    if (!filter_is_empty(&reader->filter) && !(consumer->flags & READ_UNFILTERED) &&
+        (result = filter_accepts(&reader->filter, &sample)) <= 0)
+        return result;
+    if (consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
+        (result = attach_stack(open, entry, &sample)) < 0)
+        return result;
+    sample.source->events[entry->sample.event]->samples++;
+    return consumer->sample(consumer->context, &sample, reader->error);
+}
+
+int delivery_all_samples(struct open_segment *segment, struct placed_block *block)
+{
+    return for_each_sample(segment, block, delivery_sample);
+}
+
+/* The time, CPU and event of a note of the timeline. */
+struct note_place {
+    struct bounds times;
+    int32_t cpu;
+    int32_t event;
+};
+
+static struct note_place place_note(const struct note *note)
+{
+    switch (note->type) {
+    case NOTE_GAP:
+        return (struct note_place){
+            {note->gap.from, note->gap.until}, note->gap.cpu, note->gap.event};
+    case NOTE_READING:
+        return (struct note_place){
+            {note->reading.from, note->reading.until}, note->reading.cpu, note->reading.event};
+    case NOTE_TRACE:
+        return (struct note_place){
+            {note->trace.from, note->trace.until}, note->trace.cpu, note->trace.event};
+    default:
+        return (struct note_place){
+            {MIN(note->mark.time, note->mark.from), MAX(note->mark.time, note->mark.until)},
+            NO_CPU,
+            NO_EVENT};
+    }
+}
+
+static int deliver_note(struct open_segment *open, struct note note)
+{
+    struct reader *reader = open->reader;
+    const struct consumer *consumer = reader->consumer;
+    const struct note_place place = place_note(&note);
+    if ((uint32_t)place.event >= open->segment.source->stream->events.count) {
+        if (note.type == NOTE_READING || (note.type == NOTE_TRACE && place.event != NO_EVENT))
+            return 0;
+        if (note.type == NOTE_GAP)
+            note.gap.event = NO_EVENT;
+    }
+    if (!pipeline_selects_time(reader, open->entry, place.times) ||
+        (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
+         !filter_accepts_cpu(&reader->filter, place.cpu)))
+        return 0;
+    const int result = coverage_add(reader, &open->segment, &note);
+    if (result < 0 || !consumer->note)
+        return result;
+    return consumer->note(consumer->context, &open->segment, &note, reader->error);
+}
+
+static int deliver_damage(struct open_segment *open, struct interval lost)
+{
+    const struct gap_note gap = {GAP_DAMAGED, lost.from, lost.until, NO_CPU,
+                                 NO_EVENT,    0,         GAP_UNKNOWN};
+    return lost.until ? deliver_note(open, (struct note){.type = NOTE_GAP, .gap = gap}) : 0;
+}
+
+int delivery_begin_segment(struct open_segment *segment)
+{
+    struct reader *reader = segment->reader;
+    const struct consumer *consumer = reader->consumer;
+    reader->coverage.segments++;
+    int result = consumer->flags & READ_BORROWED_STACKS ? collect_references(segment) : 0;
+    if (result == 0 && consumer->begin_segment)
+        result = consumer->begin_segment(consumer->context, &segment->segment, reader->error);
+    if (result == 0)
+        result = deliver_damage(segment, segment->entry->lost_before);
+    for (size_t i = 0; result == 0 && i < segment->state.timeline.count; i++)
+        result = deliver_note(segment, segment->state.timeline.items[i]);
+    return result == 0 ? deliver_damage(segment, segment->entry->lost_after) : result;
+}
+
+int delivery_end_segment(struct open_segment *segment)
+{
+    const struct consumer *consumer = segment->reader->consumer;
+    if (!consumer->end_segment)
+        return 0;
+    return consumer->end_segment(consumer->context, &segment->segment, segment->reader->error);
+}

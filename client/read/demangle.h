@@ -1,0 +1,9 @@
+/* C++ and Rust names as their authors wrote them, without parameters or hashes. */
+#pragma once
+
+#include <stdbool.h>
+
+#define DEMANGLED_MAX_SIZE 16384
+
+/* False if the name is not mangled, or would not fit. */
+bool demangle(const char *name, char demangled[DEMANGLED_MAX_SIZE]);

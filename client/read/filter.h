@@ -1,0 +1,38 @@
+/* A selection, apart from its window and recorders, made ready for testing samples. */
+#pragma once
+
+#include "client/command.h"
+#include "client/read/sample_key.h"
+
+struct number_range {
+    int32_t first;
+    int32_t last;
+};
+
+typedef ARRAY(struct number_range) number_set;
+
+/* Zeroed, it accepts all. */
+struct filter {
+    number_set cpus;
+    number_set pids;
+    ARRAY(struct condition) conditions;
+};
+
+/* Also sets each event's `is_selected`. Release the filter whatever the result. */
+int filter_build(struct filter *filter, const struct selection *selection,
+                 struct event *const *events, size_t event_count, struct error *error);
+void filter_release(struct filter *filter);
+
+bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
+/* 1 or 0; or -ENOMEM. */
+int filter_accepts(const struct filter *filter, const struct sample *sample);
+
+static inline bool filter_is_empty(const struct filter *filter)
+{
+    return !(filter->cpus.count | filter->pids.count | filter->conditions.count);
+}
+
+/* Whether the name is, or matches as a glob, an item of the list or a part between its commas. */
+bool filter_lists_name(const struct text_list *list, const char *name);
+/* Whether the text is the pattern, or matches it as a glob. */
+bool filter_matches(const char *pattern, const char *text);

@@ -1,0 +1,141 @@
+#include "client/read/names.h"
+
+#include <stdio.h>
+
+#include "client/read/budget.h"
+#include "client/read/cgroup_path.h"
+#include "client/read/demangle.h"
+
+#define WEIGHT_OF_ENTRY 96 /* with its share of tables, and what malloc adds */
+
+void names_release(struct names *names)
+{
+    ARRAY_FOR_EACH(function, &names->functions)
+        free(*function);
+    ARRAY_FOR_EACH(process, &names->processes)
+        free(*process);
+    ARRAY_FREE(&names->functions);
+    ARRAY_FREE(&names->processes);
+    ARRAY_FREE(&names->demangled);
+    map_free(&names->function_by_name);
+    dictionary_free(&names->texts);
+    dictionary_free(&names->mangled);
+    dictionary_free(&names->process_keys);
+}
+
+uint64_t names_weight(const struct names *names)
+{
+    const uint64_t entries = names->texts.entries.count + names->mangled.entries.count +
+                             names->functions.count + 2 * names->processes.count;
+    return entries * WEIGHT_OF_ENTRY + names->texts.bytes_held + names->mangled.bytes_held;
+}
+
+const char *names_text(struct names *names, const char *text)
+{
+    return dictionary_intern(&names->texts, text);
+}
+
+static const char *readable_name(struct names *names, const char *raw_name)
+{
+    if (raw_name[0] != '_')
+        return names_text(names, raw_name);
+    const size_t length = strlen(raw_name);
+    const uint32_t known = dictionary_find(&names->mangled, raw_name, length);
+    if (known != MAP_MISSING)
+        return names->demangled.items[known];
+
+    char demangled[DEMANGLED_MAX_SIZE];
+    if (!demangle(raw_name, demangled))
+        return names_text(names, raw_name);
+    const char *name = names_text(names, demangled);
+    if (!name || !ARRAY_RESERVE(&names->demangled, 1) ||
+        dictionary_add(&names->mangled, raw_name, length) == MAP_MISSING)
+        return NULL;
+    return names->demangled.items[names->demangled.count++] = name;
+}
+
+const struct function *names_function(struct names *names, const char *raw_name, const char *dso,
+                                      bool in_kernel)
+{
+    struct function wanted = {.index = (uint32_t)names->functions.count, .in_kernel = in_kernel};
+    if (raw_name && !(wanted.name = readable_name(names, raw_name)))
+        return NULL;
+    uint32_t place = in_kernel;
+    if (dso) {
+        const uint32_t number = dictionary_add(&names->texts, dso, strlen(dso));
+        if (number == MAP_MISSING)
+            return NULL;
+        wanted.dso = (const char *)dictionary_at(&names->texts, number)->data;
+        place += 2 * (number + 1);
+    }
+    const uint32_t known = map_get(&names->function_by_name, (uintptr_t)wanted.name, place);
+    if (known != MAP_MISSING)
+        return names->functions.items[known];
+
+    struct function *function = malloc(sizeof *function);
+    if (!function || !ARRAY_RESERVE(&names->functions, 1) ||
+        !map_put(&names->function_by_name, (uintptr_t)wanted.name, place, wanted.index)) {
+        free(function);
+        return NULL;
+    }
+    *function = wanted;
+    return names->functions.items[names->functions.count++] = function;
+}
+
+static bool keep_unless_empty(struct names *names, const char *text, const char **kept)
+{
+    return !*text || (*kept = names_text(names, text));
+}
+
+static struct process *new_process(struct names *names, struct process known)
+{
+    struct cgroup_names parts;
+    cgroup_path_parse(known.cgroup ? known.cgroup : "", &parts);
+    if (!keep_unless_empty(names, parts.unit, &known.unit) ||
+        !keep_unless_empty(names, parts.container, &known.container) ||
+        !keep_unless_empty(names, parts.pod, &known.pod))
+        return NULL;
+    struct process *process = malloc(sizeof *process);
+    if (process)
+        *process = known;
+    return process;
+}
+
+const struct process *names_process(struct names *names, const struct module_note *executable,
+                                    const char *cgroup)
+{
+    struct process wanted = {0};
+    char build_id[BUILD_ID_TEXT_SIZE] = "";
+    if (executable)
+        names_format_build_id(executable->build_id, build_id);
+    if (!keep_unless_empty(names, executable ? executable->path : "", &wanted.executable) ||
+        !keep_unless_empty(names, build_id, &wanted.build_id) ||
+        !keep_unless_empty(names, cgroup, &wanted.cgroup))
+        return NULL;
+    const uint32_t known = dictionary_find(&names->process_keys, &wanted, sizeof wanted);
+    if (known != MAP_MISSING)
+        return names->processes.items[known];
+
+    struct process *process = new_process(names, wanted);
+    if (!process || !ARRAY_RESERVE(&names->processes, 1) ||
+        dictionary_add(&names->process_keys, &wanted, sizeof wanted) == MAP_MISSING) {
+        free(process);
+        return NULL;
+    }
+    return names->processes.items[names->processes.count++] = process;
+}
+
+void names_format_build_id(struct bytes build_id, char text[BUILD_ID_TEXT_SIZE])
+{
+    for (size_t i = 0; i < MIN(build_id.size, BUILD_ID_TEXT_SIZE / 2); i++) {
+        *text++ = "0123456789abcdef"[build_id.data[i] >> 4];
+        *text++ = "0123456789abcdef"[build_id.data[i] & 15];
+    }
+    *text = '\0';
+}
+
+const char *names_short_path(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash && slash[1] && path[0] == '/' && path[1] != '/' ? slash + 1 : path;
+}

@@ -1,0 +1,32 @@
+/* Owns all that is lasting of texts, functions and processes. Zeroed, it is empty. */
+#pragma once
+
+#include "client/read/sample.h"
+#include "lib/base/dictionary.h"
+
+struct names {
+    struct dictionary texts;
+    struct dictionary mangled;
+    ARRAY(const char *) demangled; /* for each of `mangled` */
+    ARRAY(struct function *) functions;
+    struct map function_by_name;
+    struct dictionary process_keys;
+    ARRAY(struct process *) processes; /* for each of `process_keys` */
+};
+
+void names_release(struct names *names);
+uint64_t names_weight(const struct names *names);
+
+/* Each gives NULL only without memory. */
+const char *names_text(struct names *names, const char *text);
+const struct function *names_function(struct names *names, const char *raw_name, const char *dso,
+                                      bool in_kernel);
+const struct process *names_process(struct names *names, const struct module_note *executable,
+                                    const char *cgroup);
+
+#define BUILD_ID_TEXT_SIZE 129
+
+void names_format_build_id(struct bytes build_id, char text[BUILD_ID_TEXT_SIZE]);
+
+/* What follows the last slash; the whole of "[vdso]" or "//anon". */
+const char *names_short_path(const char *path);

@@ -1,0 +1,57 @@
+/* The inside of a reader, which its stages share. */
+#pragma once
+
+#include "client/read/catalog.h"
+#include "client/read/filter.h"
+#include "client/read/reader.h"
+
+struct reader {
+    struct invocation *invocation;
+    struct budget budget;
+    struct inputs inputs;
+    struct names names;
+    struct symbol_files symbol_files;
+    struct catalog catalog;
+    uint64_t charged;     /* for names and coverage */
+    uint64_t stack_bytes; /* in the caches of all open segments */
+
+    const struct selection *selection;
+    struct window window;
+    struct filter filter;
+
+    /* Of the read in progress. A stage may leave the message for a lack of memory to the top. */
+    const struct consumer *consumer;
+    struct error *error;
+    struct coverage coverage;
+};
+
+/* The part of a segment that is selected, for `index` below its `part_count`; false if none is. */
+static inline bool pipeline_selected_part(const struct reader *reader,
+                                          const struct catalog_entry *entry, size_t index,
+                                          struct bounds *part)
+{
+    const struct bounds fetched = reader->catalog.parts.items[entry->first_part + index];
+    if (!window_to_bounds(reader->window, entry->extent.start.wall_offset, part))
+        return false;
+    *part = (struct bounds){MAX(part->min, fetched.min), MIN(part->max, fetched.max)};
+    return part->min <= part->max;
+}
+
+/* Whether any selected part of a segment lies within these times. */
+static inline bool pipeline_selects_time(const struct reader *reader,
+                                         const struct catalog_entry *entry, struct bounds times)
+{
+    struct bounds part;
+    for (size_t i = 0; i < entry->part_count; i++)
+        if (pipeline_selected_part(reader, entry, i, &part) && bounds_overlap(part, times))
+            return true;
+    return false;
+}
+
+static inline int pipeline_charge(struct reader *reader)
+{
+    const struct coverage *coverage = &reader->coverage;
+    return budget_charge(&reader->budget, &reader->charged,
+                         names_weight(&reader->names) + ARRAY_WEIGHT(&coverage->gaps) +
+                             ARRAY_WEIGHT(&coverage->marks) + ARRAY_WEIGHT(&coverage->spans));
+}

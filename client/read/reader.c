@@ -1,0 +1,161 @@
+#include "client/read/reader.h"
+
+#include "client/read/coverage.h"
+#include "client/read/delivery.h"
+#include "client/read/merge.h"
+#include "lib/base/cleanup.h"
+
+void reader_free(struct reader *reader)
+{
+    if (!reader)
+        return;
+    coverage_release(&reader->coverage);
+    filter_release(&reader->filter);
+    catalog_release(&reader->catalog);
+    symbol_files_release(&reader->symbol_files);
+    names_release(&reader->names);
+    inputs_release(&reader->inputs);
+    free(reader);
+}
+
+static int explain(const struct reader *reader, int result, struct error *error)
+{
+    if (result >= 0 || error->message[0])
+        return MIN(result, 0);
+    if (result != ERROR_OVER_BUDGET)
+        return error_set_errno(error, result, "cannot read the recordings");
+    return error_set(error, result,
+                     "reading this needs more than %s of memory: name fewer files or a shorter "
+                     "window, or raise --max-memory",
+                     quantity_size(reader->budget.limit).text);
+}
+
+/* A daemon has already cut a relative window by its own clock, which may differ from ours. */
+static struct window find_window(const struct reader *reader, const struct selection *selection)
+{
+    const bool was_cut =
+        reader->invocation->arguments.count == 0 && selection == &reader->invocation->selection;
+    struct window window = WHOLE_WINDOW;
+    if (selection->since.is_set && !(was_cut && selection->since.is_relative))
+        window.since = selection->since.wall;
+    if (selection->until.is_set && !(was_cut && selection->until.is_relative))
+        window.until = selection->until.wall;
+    return window;
+}
+
+int reader_select(struct reader *reader, const struct selection *selection, struct error *error)
+{
+    reader->selection = selection;
+    reader->window = find_window(reader, selection);
+    filter_release(&reader->filter);
+    const struct sources *sources = &reader->catalog.sources;
+    return filter_build(&reader->filter, selection, sources->events.items, sources->events.count,
+                        error);
+}
+
+int reader_open(struct invocation *invocation, struct reader **reader, struct error *error)
+{
+    CLEANUP(reader_free_pointer) struct reader *new = calloc(1, sizeof *new);
+    if (!new)
+        return error_no_memory(error);
+    const struct selection *selection = &invocation->selection;
+    new->invocation = new->inputs.invocation = invocation;
+    new->budget.limit = invocation->max_memory ? invocation->max_memory : BUDGET_DEFAULT;
+    new->catalog =
+        (struct catalog){.inputs = &new->inputs, .names = &new->names, .budget = &new->budget};
+    int result = symbol_files_index(&new->symbol_files, &selection->symbol_directories, error);
+    if (result < 0 || (result = inputs_find(&new->inputs, error)) < 0)
+        return result;
+    error->message[0] = '\0';
+    if ((result = catalog_build(&new->catalog, find_window(new, selection), error)) < 0 ||
+        (result = reader_select(new, selection, error)) < 0)
+        return explain(new, result, error);
+    *reader = TAKE_POINTER(new);
+    return 0;
+}
+
+static int read_segment(struct reader *reader, const struct catalog_entry *entry,
+                        struct placed_block *block)
+{
+    struct open_segment *segment;
+    int result = open_segment_load(reader, entry, &segment);
+    if (result == 0)
+        result = delivery_begin_segment(segment);
+    if (result == 0)
+        result = delivery_all_samples(segment, block);
+    if (result == 0)
+        result = delivery_end_segment(segment);
+    open_segment_free(segment);
+    return result;
+}
+
+static int read_unordered(struct reader *reader)
+{
+    struct placed_block block = {0};
+    int result = 0;
+    ARRAY_FOR_EACH(entry, &reader->catalog.entries)
+        if (result == 0 && pipeline_selects_time(reader, entry, catalog_entry_reach(entry)))
+            result = read_segment(reader, entry, &block);
+    placed_block_release(&block, &reader->budget);
+    return result;
+}
+
+static int read_ordered(struct reader *reader, bool joins_boots)
+{
+    const struct catalog_entry *entries = reader->catalog.entries.items;
+    const size_t count = reader->catalog.entries.count;
+    int result = 0;
+    for (size_t begin = 0, end; result == 0 && begin < count; begin = end) {
+        for (end = begin + 1; end < count && (joins_boots || entries[end].source->boot ==
+                                                                 entries[begin].source->boot);)
+            end++;
+        result = merge_read(reader, &entries[begin], end - begin);
+    }
+    return result;
+}
+
+int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error)
+{
+    reader->consumer = consumer;
+    reader->error = error;
+    error->message[0] = '\0';
+    int result = coverage_begin(reader);
+    if (result == 0)
+        result = consumer->flags & (READ_ORDERED | READ_ORDERED_BY_BOOT)
+                     ? read_ordered(reader, consumer->flags & READ_ORDERED)
+                     : read_unordered(reader);
+    return explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
+}
+
+bool reader_selects(const struct reader *reader, const struct sample *sample)
+{
+    return filter_accepts(&reader->filter, sample) > 0;
+}
+
+const struct selection *reader_selection(const struct reader *reader)
+{
+    return reader->selection;
+}
+
+struct event *const *reader_events(const struct reader *reader, size_t *count)
+{
+    *count = reader->catalog.sources.events.count;
+    return reader->catalog.sources.events.items;
+}
+
+struct source *const *reader_sources(const struct reader *reader, size_t *count)
+{
+    *count = reader->catalog.sources.all.count;
+    return reader->catalog.sources.all.items;
+}
+
+const struct input_file *reader_files(const struct reader *reader, size_t *count)
+{
+    *count = reader->inputs.files.count;
+    return reader->inputs.files.items;
+}
+
+const struct coverage *reader_coverage(const struct reader *reader)
+{
+    return &reader->coverage;
+}

@@ -1,0 +1,64 @@
+/* The things that samples are sorted and selected by: --sort KEY and --where KEY=GLOB. */
+#pragma once
+
+#include "client/read/sample.h"
+
+#define KEY_MAX_NAME 128
+
+enum key_kind {
+    KEY_HOST,
+    KEY_RECORDER,
+    KEY_EVENT,
+    KEY_ARCH,
+    KEY_KERNEL,
+    KEY_BOOT,
+    KEY_UNIT,
+    KEY_CONTAINER,
+    KEY_POD,
+    KEY_CGROUP,
+    KEY_EXE,
+    KEY_BUILD_ID,
+    KEY_COMM,
+    KEY_PID,
+    KEY_TID,
+    KEY_CPU,
+    KEY_DSO,
+    KEY_SYMBOL,
+    KEY_LABEL,
+    KEY_FIELD,
+};
+
+struct sample_key {
+    enum key_kind kind;
+    char name[KEY_MAX_NAME];  /* "comm", "label.role", "args[1]" */
+    char field[KEY_MAX_NAME]; /* "args" */
+    size_t element;
+};
+
+enum value_type {
+    VALUE_NONE,
+    VALUE_TEXT,
+    VALUE_SIGNED,
+    VALUE_UNSIGNED,
+    VALUE_ADDRESS,
+};
+
+struct key_value {
+    enum value_type type;
+    bool is_lasting; /* of the text */
+    const char *text;
+    uint64_t number;
+};
+
+/* A field must be one that some of the events have. ERROR_USAGE lists the choices. */
+int sample_key_parse(const char *text, size_t length, struct event *const *events,
+                     size_t event_count, struct sample_key *key, struct error *error);
+
+/* Fails only without memory. */
+int sample_key_value(const struct sample_key *key, const struct sample *sample,
+                     struct key_value *value);
+
+#define KEY_NUMBER_SIZE 24
+
+/* The text, or the number written into `digits`; "" if there is no value. */
+const char *key_value_text(const struct key_value *value, char digits[KEY_NUMBER_SIZE]);

@@ -1,0 +1,94 @@
+/* The inside of segment_state.h: a segment's notes, indexed. Only the pipeline uses it. */
+#pragma once
+
+#include "client/read/budget.h"
+#include "client/read/names.h"
+#include "client/read/range_index.h"
+#include "client/read/segment_state.h"
+#include "client/read/symbol_files.h"
+
+#define IDENTITY_CACHE_SIZE 64
+
+/* Who a thread was for a while. */
+struct identity {
+    struct interval holds;
+    int32_t tid;
+    int32_t given_pid; /* by the sample */
+    int32_t pid;
+    const char *comm;
+    const struct process *process;
+};
+
+struct known_process {
+    struct process_note note;
+    const struct process *process;
+};
+
+struct known_module {
+    struct module_note note;
+    const struct function *unnamed; /* these two are set at its first use */
+    const elf_function_table *local_functions;
+};
+
+struct known_symbol {
+    const char *name;
+    const struct function *function; /* set at its first use */
+};
+
+/* Zeroed but for the first three. */
+struct segment_state {
+    struct names *names;
+    struct symbol_files *symbol_files;
+    struct budget *budget;
+    uint64_t charged;
+
+    ARRAY(struct buffer) payloads; /* that notes point into */
+    uint64_t payload_bytes;
+    ARRAY(struct note) timeline; /* gaps, marks, readings and traces */
+
+    ARRAY(struct thread_note) threads;
+    ARRAY(struct known_process) processes;
+    ARRAY(struct known_module) modules;
+    ARRAY(struct mapping_note) mappings;
+    ARRAY(struct known_symbol) symbols;
+    ARRAY(struct frame_note) frames;
+    struct range_index thread_index; /* in these two a range starts at its time */
+    struct range_index process_index;
+    struct range_index mapping_index;
+    struct range_index symbol_index;
+    struct map module_by_id;
+    struct map frame_by_id;
+    struct map unwound; /* by sequence and CPU: twice the leaf's id, plus one if truncated */
+
+    const struct function *unmapped[2]; /* in user space, and in the kernel */
+    struct identity identities[IDENTITY_CACHE_SIZE];
+};
+
+/* Takes over the payload of a block of notes. -EBADMSG if it is malformed. */
+int segment_notes_add(struct segment_state *state, struct buffer *payload);
+int segment_notes_finish(struct segment_state *state);
+void segment_notes_release(struct segment_state *state);
+
+void segment_find_identity(const struct segment_state *state, int32_t tid, int32_t pid,
+                           uint64_t time, struct identity *identity);
+
+/* Valid until the next call. `pid` is the sample's, which may be NO_PID. */
+static inline const struct identity *segment_identify(struct segment_state *state, int32_t tid,
+                                                      int32_t pid, uint64_t time)
+{
+    struct identity *cached = &state->identities[(uint32_t)tid % IDENTITY_CACHE_SIZE];
+    if (cached->tid != tid || cached->given_pid != pid || !interval_holds(cached->holds, time))
+        segment_find_identity(state, tid, pid, time, cached);
+    return cached;
+}
+
+struct code_address {
+    int32_t pid;
+    bool in_kernel;
+    bool is_return; /* so the call is just before it */
+    uint64_t address;
+};
+
+/* Narrows `holds` to times that give the same frame. */
+int segment_name_frame(struct segment_state *state, struct code_address code, uint64_t time,
+                       struct frame *frame, struct interval *holds);

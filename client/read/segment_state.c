@@ -1,0 +1,197 @@
+#include "client/read/segment_state.h"
+
+#include "client/read/segment_notes.h"
+
+static const struct process unknown_process;
+
+/* The version that held, or else the nearest. */
+static const struct range *find_version(const struct range_index *index, int32_t id, uint64_t time,
+                                        struct interval *holds)
+{
+    const struct range_list list = range_index_list(index, (uint32_t)id);
+    const size_t rank = range_list_rank(list, time);
+    const struct range *last = rank > 0 ? &list.ranges[rank - 1] : NULL;
+    const struct range *next = rank < list.count ? &list.ranges[rank] : NULL;
+    if (next)
+        interval_cut(holds, time, next->life.from);
+    if (!last)
+        return next;
+    interval_cut(holds, time, last->life.from);
+    interval_cut(holds, time, last->life.until);
+    if (!next || time < last->life.until)
+        return last;
+    const uint64_t halfway = last->life.until + (next->life.from - last->life.until) / 2;
+    interval_cut(holds, time, halfway);
+    return time < halfway ? last : next;
+}
+
+const struct thread_note *segment_thread(const struct segment *segment, int32_t tid, uint64_t time)
+{
+    const struct range *version = find_version(&segment->state->thread_index, tid, time, &ALL_TIME);
+    return version ? &segment->state->threads.items[version->item] : NULL;
+}
+
+static const struct process *find_process(const struct segment_state *state, int32_t pid,
+                                          uint64_t time, struct interval *holds)
+{
+    const struct range *version = find_version(&state->process_index, pid, time, holds);
+    return version ? state->processes.items[version->item].process : &unknown_process;
+}
+
+const struct process *segment_process(const struct segment *segment, int32_t pid, uint64_t time)
+{
+    return find_process(segment->state, pid, time, &ALL_TIME);
+}
+
+void segment_find_identity(const struct segment_state *state, int32_t tid, int32_t pid,
+                           uint64_t time, struct identity *identity)
+{
+    *identity = (struct identity){.holds = ALL_TIME, .tid = tid, .given_pid = pid, .pid = pid};
+    const struct range *version = find_version(&state->thread_index, tid, time, &identity->holds);
+    const struct thread_note *thread = version ? &state->threads.items[version->item] : NULL;
+    if (thread && pid == NO_PID)
+        identity->pid = thread->pid;
+    if (thread && *thread->comm && (thread->pid == identity->pid || thread->pid == NO_PID))
+        identity->comm = thread->comm;
+    if (tid == 0 && pid == NO_PID)
+        identity->pid = 0;
+    identity->process = find_process(state, identity->pid, time, &identity->holds);
+}
+
+const struct mapping_note *segment_mapping(const struct segment *segment, int32_t pid,
+                                           uint64_t address, uint64_t time)
+{
+    const struct segment_state *state = segment->state;
+    const struct range *range =
+        range_index_find(&state->mapping_index, (uint32_t)pid, address, time, &ALL_TIME);
+    return range ? &state->mappings.items[range->item] : NULL;
+}
+
+static struct known_module *find_module(const struct segment_state *state, uint32_t id)
+{
+    const uint32_t index = map_get(&state->module_by_id, id, 0);
+    return index == MAP_MISSING ? NULL : &state->modules.items[index];
+}
+
+const struct module_note *segment_module(const struct segment *segment, uint32_t id)
+{
+    const struct known_module *module = find_module(segment->state, id);
+    return module ? &module->note : NULL;
+}
+
+static int prepare_module(struct segment_state *state, struct known_module *module, bool in_kernel)
+{
+    module->unnamed = names_function(state->names, NULL, module->note.path, in_kernel);
+    if (!module->unnamed)
+        return -ENOMEM;
+    /* The kernel's offsets are not those of its file. */
+    if (in_kernel)
+        return 0;
+    return symbol_files_functions(state->symbol_files, module->note.build_id,
+                                  &module->local_functions);
+}
+
+static int name_in_module(struct segment_state *state, const struct known_module *module,
+                          uint64_t offset, uint64_t time, struct frame *frame,
+                          struct interval *holds)
+{
+    const struct function *unnamed = module->unnamed;
+    const struct range *range =
+        range_index_find(&state->symbol_index, module->note.id, offset, time, holds);
+    const struct elf_function *local = NULL;
+    if (range) {
+        struct known_symbol *symbol = &state->symbols.items[range->item];
+        if (!symbol->function)
+            symbol->function =
+                names_function(state->names, symbol->name, unnamed->dso, unnamed->in_kernel);
+        frame->function = symbol->function;
+        frame->raw_name = symbol->name;
+        frame->symbol_offset = range->start;
+        frame->symbol_size = range->last - range->start + 1;
+    } else if (module->local_functions &&
+               (local = elf_function_table_find(module->local_functions, offset))) {
+        frame->function = names_function(state->names, local->name, unnamed->dso, false);
+        frame->raw_name = local->name;
+        frame->symbol_offset = local->offset;
+        frame->symbol_size = local->size;
+    } else {
+        frame->function = unnamed;
+    }
+    return frame->function ? 0 : -ENOMEM;
+}
+
+int segment_name_frame(struct segment_state *state, struct code_address code, uint64_t time,
+                       struct frame *frame, struct interval *holds)
+{
+    *frame = (struct frame){.address = code.address, .function = state->unmapped[code.in_kernel]};
+    if (!code.in_kernel && code.pid == NO_PID)
+        return 0;
+    const uint32_t owner = (uint32_t)(code.in_kernel ? KERNEL_PID : code.pid);
+    const struct range *range =
+        range_index_find(&state->mapping_index, owner, code.address - code.is_return, time, holds);
+    const struct mapping_note *mapping = range ? &state->mappings.items[range->item] : NULL;
+    struct known_module *module = mapping ? find_module(state, mapping->module) : NULL;
+    if (!module)
+        return 0;
+    if (!module->unnamed && prepare_module(state, module, code.in_kernel) < 0)
+        return -ENOMEM;
+    frame->mapping = mapping;
+    frame->module = &module->note;
+    frame->offset = code.address - mapping->start + mapping->offset;
+    return name_in_module(state, module, frame->offset - code.is_return, time, frame, holds);
+}
+
+int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address, uint64_t time,
+                    struct frame *frame)
+{
+    const struct code_address code = {pid, pid == KERNEL_PID, false, address};
+    return segment_name_frame(segment->state, code, time, frame, &ALL_TIME);
+}
+
+struct typed_visit {
+    enum note_type type;
+    note_visitor *visit;
+    void *context;
+};
+
+static int visit_if_of_type(void *context, const struct note *note)
+{
+    const struct typed_visit *typed = context;
+    return note->type == typed->type ? typed->visit(typed->context, note) : 0;
+}
+
+static int visit_as_written(const struct segment_state *state, struct typed_visit typed)
+{
+    ARRAY_FOR_EACH(payload, &state->payloads) {
+        const int result = note_block_visit(buffer_bytes(payload), visit_if_of_type, &typed);
+        /* Only the last can be malformed, and that was reported when it was loaded. */
+        if (result < 0)
+            return result == -EBADMSG ? 0 : result;
+    }
+    return 0;
+}
+
+int segment_visit_notes(const struct segment *segment, enum note_type type, note_visitor *visit,
+                        void *context)
+{
+    const struct segment_state *state = segment->state;
+    const struct range_index *index = type == NOTE_THREAD    ? &state->thread_index
+                                      : type == NOTE_PROCESS ? &state->process_index
+                                      : type == NOTE_MAPPING ? &state->mapping_index
+                                                             : NULL;
+    if (!index)
+        return visit_as_written(state, (struct typed_visit){type, visit, context});
+    ARRAY_FOR_EACH(range, &index->ranges) {
+        struct note note = {.type = type};
+        if (type == NOTE_THREAD)
+            note.thread = state->threads.items[range->item];
+        else if (type == NOTE_PROCESS)
+            note.process = state->processes.items[range->item].note;
+        else
+            note.mapping = state->mappings.items[range->item];
+        const int result = visit(context, &note);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}

@@ -1,0 +1,145 @@
+#include "client/read/stack_cache.h"
+
+#include <xxhash.h>
+
+#define CHUNK_SIZE (32U << 10)
+
+struct cached_stack {
+    struct call_stack *stack;
+    struct interval holds;
+};
+
+void stack_cache_release(struct stack_cache *cache)
+{
+    ARRAY_FOR_EACH(chunk, &cache->chunks)
+        free(*chunk);
+    ARRAY_FREE(&cache->chunks);
+    ARRAY_FREE(&cache->stacks);
+    ARRAY_FREE(&cache->unwound);
+    map_free(&cache->by_key);
+    *cache = (struct stack_cache){0};
+}
+
+uint64_t stack_cache_weight(const struct stack_cache *cache)
+{
+    return cache->chunk_bytes + ARRAY_WEIGHT(&cache->stacks) + map_weight(&cache->by_key);
+}
+
+static int gather_unwound(struct stack_cache *cache, const struct sample *sample,
+                          struct raw_stack *raw)
+{
+    const struct segment_state *state = sample->segment->state;
+    const uint32_t found = map_get(&state->unwound, sample->sequence, (uint32_t)sample->cpu);
+    if (found == MAP_MISSING) {
+        /* The kernel's own threads have no user stack to lose. */
+        raw->is_cut = !sample->in_kernel || raw->user.depth > 0 || sample->process->executable;
+        return 0;
+    }
+    cache->unwound.count = 0;
+    uint32_t id = found / 2, index;
+    while (id && cache->unwound.count < SAMPLE_MAX_FRAMES &&
+           (index = map_get(&state->frame_by_id, id, 0)) != MAP_MISSING) {
+        if (!ARRAY_PUSH(&cache->unwound, state->frames.items[index].address))
+            return -ENOMEM;
+        id = state->frames.items[index].caller;
+    }
+    raw->is_cut = found % 2 || id;
+    if (cache->unwound.count > 0)
+        raw->user = (struct stack){cache->unwound.items, (uint32_t)cache->unwound.count};
+    return 0;
+}
+
+int stack_cache_gather(struct stack_cache *cache, const struct sample *sample,
+                       const struct stored_sample *stored, struct raw_stack *raw)
+{
+    const uint32_t flags = sample->description->flags;
+    *raw = (struct raw_stack){0};
+    if (flags & EVENT_HAS_STACK)
+        *raw = (struct raw_stack){stored->kernel_stack, stored->user_stack, false};
+    if (flags & EVENT_IS_UNWOUND && gather_unwound(cache, sample, raw) < 0)
+        return -ENOMEM;
+    struct stack *innermost = stored->in_kernel ? &raw->kernel : &raw->user;
+    if (innermost->depth == 0)
+        *innermost = (struct stack){&stored->ip, 1};
+    return 0;
+}
+
+uint64_t raw_stack_key(const struct raw_stack *raw)
+{
+    const uint64_t kernel = XXH3_64bits(raw->kernel.frames, raw->kernel.depth * sizeof(uint64_t));
+    return XXH3_64bits_withSeed(raw->user.frames, raw->user.depth * sizeof(uint64_t), kernel);
+}
+
+static bool has_addresses(const struct frame *frames, struct stack addresses)
+{
+    for (uint32_t i = 0; i < addresses.depth; i++)
+        if (frames[i].address != addresses.frames[i])
+            return false;
+    return true;
+}
+
+static bool is_same(const struct call_stack *stack, const struct raw_stack *raw)
+{
+    return stack->kernel_depth == raw->kernel.depth && stack->is_cut == raw->is_cut &&
+           stack->depth == raw->kernel.depth + raw->user.depth &&
+           has_addresses(stack->frames, raw->kernel) &&
+           has_addresses(stack->frames + stack->kernel_depth, raw->user);
+}
+
+static struct call_stack *allocate(struct stack_cache *cache, uint32_t depth)
+{
+    const size_t size = sizeof(struct call_stack) + depth * sizeof(struct frame);
+    if (size > cache->left_in_chunk) {
+        const size_t chunk_size = MAX(size, CHUNK_SIZE);
+        uint8_t *chunk = malloc(chunk_size);
+        if (!chunk || !ARRAY_PUSH(&cache->chunks, chunk)) {
+            free(chunk);
+            return NULL;
+        }
+        cache->left_in_chunk = chunk_size;
+        cache->chunk_bytes += chunk_size;
+    }
+    cache->left_in_chunk -= size;
+    return (void *)(cache->chunks.items[cache->chunks.count - 1] + cache->left_in_chunk);
+}
+
+static int name_frames(struct segment_state *state, struct stack addresses,
+                       struct code_address code, uint64_t time, struct frame *frames,
+                       struct interval *holds)
+{
+    for (uint32_t i = 0; i < addresses.depth; i++) {
+        code.address = addresses.frames[i];
+        code.is_return = i > 0;
+        if (segment_name_frame(state, code, time, &frames[i], holds) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+struct call_stack *stack_cache_name(struct stack_cache *cache, struct segment_state *state,
+                                    const struct raw_stack *raw, uint64_t key, int32_t pid,
+                                    uint64_t time)
+{
+    const uint32_t owner = (uint32_t)(raw->user.depth ? pid : KERNEL_PID);
+    const uint32_t index = map_get(&cache->by_key, key, owner);
+    if (index != MAP_MISSING) {
+        const struct cached_stack *cached = &cache->stacks.items[index];
+        if (interval_holds(cached->holds, time) && is_same(cached->stack, raw))
+            return cached->stack;
+    }
+
+    const uint32_t depth = raw->kernel.depth + raw->user.depth;
+    struct call_stack *stack = allocate(cache, depth);
+    if (!stack)
+        return NULL;
+    *stack = (struct call_stack){0, depth, raw->kernel.depth, raw->is_cut};
+    struct interval holds = ALL_TIME;
+    if (name_frames(state, raw->kernel, (struct code_address){.in_kernel = true}, time,
+                    stack->frames, &holds) < 0 ||
+        name_frames(state, raw->user, (struct code_address){.pid = pid}, time,
+                    stack->frames + raw->kernel.depth, &holds) < 0 ||
+        !ARRAY_PUSH(&cache->stacks, (struct cached_stack){stack, holds}) ||
+        !map_put(&cache->by_key, key, owner, (uint32_t)cache->stacks.count - 1))
+        return NULL;
+    return stack;
+}
