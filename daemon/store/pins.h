@@ -1,0 +1,35 @@
+/* Pinned recordings and their quota. The desk's thread owns them. */
+#pragma once
+
+#include "daemon/store/snapshot.h"
+
+struct pin {
+    struct holding *holding;
+    struct snapshot_summary summary;
+    text_list label; /* the name, id and note */
+    bool is_automatic;
+};
+
+struct pins {
+    struct root *root;
+    ARRAY(struct pin) all; /* oldest first */
+    uint64_t next_number;
+};
+
+/* pins_release must follow, even if this fails. */
+int pins_load(struct pins *pins, struct root *root, struct error *error);
+void pins_release(struct pins *pins);
+
+uint64_t pins_size(const struct pins *pins);
+/* Forgets those that were deleted by hand. */
+void pins_refresh(struct pins *pins);
+/* Reads the snapshot to its end, and saves it as the last of `all`. */
+int pins_add(struct pins *pins, struct snapshot *snapshot, const struct pin_label *label,
+             uint64_t quota, struct error *error);
+int pins_delete(struct pins *pins, size_t index, struct error *error);
+
+struct pin_label pin_get_label(const struct pin *pin);
+/* By its id, its file's name or its path. */
+bool pin_matches(const struct pin *pin, const char *text);
+/* NULL without memory. */
+struct snapshot *pin_make_snapshot(const struct pin *pin);

@@ -1,0 +1,34 @@
+/* The daemon's directory: locked, and made again if it is removed. Any thread may use it. */
+#pragma once
+
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "lib/base/error.h"
+
+/* Leaves room for a recorder's name and a file's. */
+#define ROOT_MAX_PATH (PATH_MAX - 2 * NAME_MAX)
+
+struct root {
+    char path[ROOT_MAX_PATH];
+    _Atomic gid_t group; /* of what is made in it, or NO_GROUP */
+    /* Of files that are deleted but still being read: space that will soon be free. */
+    atomic_uint_least64_t lingering_bytes;
+
+    pthread_mutex_t mutex;
+    int lock; /* a descriptor of the directory */
+};
+
+/* root_close must follow, even if this fails. */
+int root_open(struct root *root, const char *path, gid_t group, struct error *error);
+void root_close(struct root *root);
+
+/* Makes sure of the directory, its lock, and the folder in it. 1 if the folder had to be made. */
+int root_prepare(struct root *root, const char *folder, struct error *error);
+/* A descriptor of a new file, given its whole path, that only its owner and group can read. */
+int root_create_file(struct root *root, const char *path, struct error *error);
+/* Makes the names in the directory that holds `path` survive a power cut. */
+int root_sync_name(const char *path);
