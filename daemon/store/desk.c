@@ -117,7 +117,7 @@ static uint64_t serve_waiting(struct desk *desk, bool is_ending)
 static void *run_desk(void *context)
 {
     struct desk *desk = context;
-    pthread_setname_np(pthread_self(), "perftape-gather");
+    pthread_setname_np(pthread_self(), "perftaped-desk");
     uint64_t deadline = TIME_NEVER;
     for (bool is_ending = false; !is_ending; deadline = serve_waiting(desk, is_ending)) {
         struct request **link = &desk->waiting;

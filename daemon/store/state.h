@@ -45,7 +45,7 @@ struct store {
     bool has_expired;      /* something older than the first holding was deleted, */
     uint64_t expired_from; /* from this time on; 0 if an earlier run recorded it */
     uint64_t next_repair;  /* when to try again to seal what could not be */
-    uint64_t next_census; /* when to look for files that were removed */
+    uint64_t next_census;  /* when to look for files that were removed */
     struct store_status totals;
 };
 
@@ -122,8 +122,8 @@ static inline void storage_unlock(struct storage *const *storage)
 }
 
 /* Holds the lock until the end of the scope. */
-#define LOCK_STORAGE(storage)                                                                      \
-    CLEANUP(storage_unlock) __attribute__((unused)) struct storage *locked_ = storage_lock(storage)
+#define LOCK_STORAGE(owner)                                                                        \
+    CLEANUP(storage_unlock) __attribute__((unused)) struct storage *locked_ = storage_lock(owner)
 
 static inline bool era_is_this_boot(const struct era *era, const struct storage *storage)
 {

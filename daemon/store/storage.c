@@ -110,7 +110,7 @@ static void take_delivery(struct delivery *delivery)
 static void *run_writer(void *context)
 {
     struct storage *storage = context;
-    pthread_setname_np(pthread_self(), "perftape-write");
+    pthread_setname_np(pthread_self(), "perftaped-write");
     for (uint64_t deadline = 0;; deadline = tend(storage)) {
         struct queue_item *item = queue_pop(storage->deliveries, deadline);
         if (item)

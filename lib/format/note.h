@@ -45,6 +45,7 @@ enum note_type {
 #define GAP_DAEMON_DOWN "daemon-down"
 #define GAP_STOPPED "stopped"
 #define GAP_EXPIRED "expired"
+#define GAP_REMOVED "removed" /* someone else deleted the files */
 #define GAP_OVERLAP "overlap" /* nothing is missing: two streams recorded this interval */
 #define GAP_PROCESS_RECORDS "process-records-lost"
 #define GAP_STACKS_CUT "stacks-cut"
