@@ -6,7 +6,7 @@
 #include "client/read/filter.h"
 #include "lib/base/cleanup.h"
 
-void catalog_release(struct catalog *catalog)
+void segment_catalog_release(struct segment_catalog *catalog)
 {
     sources_release(&catalog->sources);
     ARRAY_FREE(&catalog->entries);
@@ -37,7 +37,7 @@ static int64_t wall_of(const struct segment_extent *extent, uint64_t time)
     return (int64_t)(time + (uint64_t)extent->start.wall_offset);
 }
 
-static int charge(struct catalog *catalog)
+static int charge(struct segment_catalog *catalog)
 {
     return budget_charge(catalog->budget, &catalog->charged,
                          catalog->sources.weight + ARRAY_WEIGHT(&catalog->entries) +
@@ -45,7 +45,7 @@ static int charge(struct catalog *catalog)
 }
 
 /* Leaves `source` NULL if its recorder is not selected. */
-static int find_source(struct catalog *catalog, int descriptor, uint64_t offset,
+static int find_source(struct segment_catalog *catalog, int descriptor, uint64_t offset,
                        const struct source **source)
 {
     CLEANUP(buffer_free) struct buffer payload = {0};
@@ -73,7 +73,7 @@ static int find_source(struct catalog *catalog, int descriptor, uint64_t offset,
     return *source ? 0 : -ENOMEM;
 }
 
-static int add_segment(struct catalog *catalog, struct input_file *file, int descriptor,
+static int add_segment(struct segment_catalog *catalog, struct input_file *file, int descriptor,
                        const struct segment_extent *extent)
 {
     struct catalog_entry entry = {.file = file, .extent = *extent};
@@ -94,7 +94,7 @@ static int add_segment(struct catalog *catalog, struct input_file *file, int des
 }
 
 /* `before` and `after` are the file's segments beside the damage, where it has any. */
-static int name_damage(struct catalog *catalog, struct input_file *file,
+static int name_damage(struct segment_catalog *catalog, struct input_file *file,
                        const struct damage *damage, struct catalog_entry *before,
                        struct catalog_entry *after)
 {
@@ -124,7 +124,7 @@ static int name_damage(struct catalog *catalog, struct input_file *file,
     return text.failed ? -ENOMEM : inputs_complain(catalog->inputs, file, "%s", text.data);
 }
 
-static int name_damages(struct catalog *catalog, struct input_file *file,
+static int name_damages(struct segment_catalog *catalog, struct input_file *file,
                         struct recording_index *index, size_t first_entry)
 {
     const struct damage cut = {.offset = index->size, .end = index->size, .is_torn_tail = true};
@@ -169,7 +169,7 @@ static int scan(int descriptor, struct window window, struct recording_index *in
     return recording_scan(descriptor, SCAN_PAYLOADS, index, error);
 }
 
-static int add_file(struct catalog *catalog, struct input_file *file, struct window window,
+static int add_file(struct segment_catalog *catalog, struct input_file *file, struct window window,
                     struct error *error)
 {
     CLEANUP(recording_index_release) struct recording_index index = {0};
@@ -214,7 +214,7 @@ static int compare_entries(const void *left, const void *right)
     return COMPARE(first->extent.window_from, second->extent.window_from);
 }
 
-static int sort(struct catalog *catalog)
+static int sort(struct segment_catalog *catalog)
 {
     CLEANUP(free_pointer)
     int64_t *began = calloc(catalog->sources.boots.entries.count + 1, sizeof *began);
@@ -232,8 +232,8 @@ static int sort(struct catalog *catalog)
 }
 
 /* Keeps the longest copy, for the windows of all. Copies come in the order of their windows. */
-static int join_copies(struct catalog *catalog, const struct catalog_entry *copies, size_t count,
-                       struct catalog_entry *joined)
+static int join_copies(struct segment_catalog *catalog, const struct catalog_entry *copies,
+                       size_t count, struct catalog_entry *joined)
 {
     const size_t first_part = catalog->parts.count;
     const struct catalog_entry *best = copies;
@@ -256,7 +256,7 @@ static int join_copies(struct catalog *catalog, const struct catalog_entry *copi
     return 0;
 }
 
-static int drop_copies(struct catalog *catalog)
+static int drop_copies(struct segment_catalog *catalog)
 {
     struct catalog_entry *entries = catalog->entries.items;
     size_t kept = 0;
@@ -274,7 +274,7 @@ static int drop_copies(struct catalog *catalog)
 }
 
 /* What damage took from the end or start of a file reaches to its stream's next segment. */
-static int extend_losses(struct catalog *catalog)
+static int extend_losses(struct segment_catalog *catalog)
 {
     CLEANUP(map_free) struct map last_of_source = {0};
     ARRAY_FOR_EACH(entry, &catalog->entries) {
@@ -293,7 +293,7 @@ static int extend_losses(struct catalog *catalog)
     return 0;
 }
 
-static int check_recorders(const struct catalog *catalog, struct error *error)
+static int check_recorders(const struct segment_catalog *catalog, struct error *error)
 {
     if (catalog->other_recorders.entries.count == 0 || catalog->sources.events.count > 0)
         return 0;
@@ -306,7 +306,8 @@ static int check_recorders(const struct catalog *catalog, struct error *error)
                      list.data);
 }
 
-int catalog_build(struct catalog *catalog, struct window window, struct error *error)
+int segment_catalog_build(struct segment_catalog *catalog, struct window window,
+                          struct error *error)
 {
     size_t unread = 0;
     ARRAY_FOR_EACH(file, &catalog->inputs->files) {

@@ -30,7 +30,7 @@ struct catalog_entry {
 };
 
 /* Zeroed but for the first three. */
-struct catalog {
+struct segment_catalog {
     struct inputs *inputs;
     struct names *names;
     struct budget *budget;
@@ -42,8 +42,9 @@ struct catalog {
 };
 
 /* Checks the checksums of the files that reach into the window, and names their damage. */
-int catalog_build(struct catalog *catalog, struct window window, struct error *error);
-void catalog_release(struct catalog *catalog);
+int segment_catalog_build(struct segment_catalog *catalog, struct window window,
+                          struct error *error);
+void segment_catalog_release(struct segment_catalog *catalog);
 
 /* The window by a segment's clock. False if it ends before that clock began. */
 bool window_to_bounds(struct window window, int64_t wall_offset, struct bounds *bounds);

@@ -11,7 +11,7 @@ struct reader {
     struct inputs inputs;
     struct names names;
     struct symbol_files symbol_files;
-    struct catalog catalog;
+    struct segment_catalog catalog;
     uint64_t charged;     /* for names and coverage */
     uint64_t stack_bytes; /* in the caches of all open segments */
 

@@ -11,7 +11,7 @@ void reader_free(struct reader *reader)
         return;
     coverage_release(&reader->coverage);
     filter_release(&reader->filter);
-    catalog_release(&reader->catalog);
+    segment_catalog_release(&reader->catalog);
     symbol_files_release(&reader->symbol_files);
     names_release(&reader->names);
     inputs_release(&reader->inputs);
@@ -61,13 +61,13 @@ int reader_open(struct invocation *invocation, struct reader **reader, struct er
     const struct selection *selection = &invocation->selection;
     new->invocation = new->inputs.invocation = invocation;
     new->budget.limit = invocation->max_memory ? invocation->max_memory : BUDGET_DEFAULT;
-    new->catalog =
-        (struct catalog){.inputs = &new->inputs, .names = &new->names, .budget = &new->budget};
+    new->catalog = (struct segment_catalog){
+        .inputs = &new->inputs, .names = &new->names, .budget = &new->budget};
     int result = symbol_files_index(&new->symbol_files, &selection->symbol_directories, error);
     if (result < 0 || (result = inputs_find(&new->inputs, error)) < 0)
         return result;
     error->message[0] = '\0';
-    if ((result = catalog_build(&new->catalog, find_window(new, selection), error)) < 0 ||
+    if ((result = segment_catalog_build(&new->catalog, find_window(new, selection), error)) < 0 ||
         (result = reader_select(new, selection, error)) < 0)
         return explain(new, result, error);
     *reader = TAKE_POINTER(new);
