@@ -1,10 +1,7 @@
-#include <fcntl.h>
-#include <sys/stat.h>
-
+#include "client/cli/output.h"
 #include "client/control/daemons.h"
 #include "client/fleet/prometheus.h"
 #include "lib/base/cleanup.h"
-#include "lib/base/io.h"
 
 struct metrics_options {
     const char *output;
@@ -16,30 +13,14 @@ static const struct command_option options[] = {
     {0},
 };
 
-/* The collector runs as another user, and must never see half a file. */
-static int replace_file(const char *path, struct bytes text, struct error *error)
+static int write_text(const char *name, const struct buffer *text, struct error *error)
 {
-    struct stat status;
-    if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_set(error, -EINVAL, "%s is not a regular file; leave out -o to print", path);
-    CLEANUP(buffer_free) struct buffer name = {0};
-    buffer_printf(&name, "%s.XXXXXX", path);
-    if (name.failed)
-        return error_no_memory(error);
-    char *partial = (char *)name.data;
-    const int descriptor = mkostemp(partial, O_CLOEXEC);
-    if (descriptor < 0)
-        return error_set_errno(error, -errno, "cannot create a file beside %s", path);
-    int result =
-        fchmod(descriptor, 0644) < 0 ? -errno : io_write_all(descriptor, text.data, text.size);
-    if (close(descriptor) < 0 && result == 0)
-        result = -errno;
-    if (result == 0 && rename(partial, path) < 0)
-        result = -errno;
-    if (result == 0)
-        return 0;
-    unlink(partial);
-    return error_set_errno(error, result, "cannot write %s", path);
+    CLEANUP(output_release) struct output output = {0};
+    const int result = output_open(&output, name, 0644, error);
+    if (result < 0)
+        return result;
+    fwrite(text->data, 1, text->size, output.file);
+    return output_commit(&output, error);
 }
 
 static int run_metrics(struct invocation *invocation, struct error *error)
@@ -59,11 +40,7 @@ static int run_metrics(struct invocation *invocation, struct error *error)
     json_decref(statuses);
     if (text.failed)
         return error_no_memory(error);
-    int result = 0;
-    if (given->output && strcmp(given->output, "-") != 0)
-        result = replace_file(given->output, buffer_bytes(&text), error);
-    else
-        fwrite(text.data, 1, text.size, stdout);
+    const int result = write_text(given->output ? given->output : "-", &text, error);
     return result < 0 ? result : asked;
 }
 

@@ -1,5 +1,5 @@
 #include "client/cli/text.h"
-#include "client/stat/output.h"
+#include "client/stat/printout.h"
 #include "lib/base/clock.h"
 
 /* For the daemon's reading at the end of an interval to be taken, and for clocks that differ. */
@@ -33,7 +33,7 @@ static const struct command_option options[] = {
 struct stat_run {
     struct invocation *invocation;
     struct series_options series;
-    struct output output;
+    struct printout output;
     struct dictionary recorders; /* that had something to show */
     struct text_list followed;   /* their names */
 };
@@ -65,20 +65,20 @@ static int print_window(struct stat_run *run, bool is_whole, struct error *error
     if (result < 0)
         return result;
 
-    struct output *output = &run->output;
-    const bool is_document = is_whole && output->style == OUTPUT_JSON;
+    struct printout *output = &run->output;
+    const bool is_document = is_whole && output->style == PRINTOUT_JSON;
     if (is_document) {
         json_begin_object(&output->json, NULL);
         json_begin_array(&output->json, "rows");
     }
-    if (output_rows(output, reader, series) < 0 || note_recorders(run, series) < 0)
+    if (printout_rows(output, reader, series) < 0 || note_recorders(run, series) < 0)
         return error_no_memory(error);
     if (is_document) {
         json_end_array(&output->json);
         reader_put_gaps(reader, &output->json);
         json_end_object(&output->json);
     } else {
-        reader_print_gaps(reader, is_whole && output->style != OUTPUT_CSV ? stdout : stderr);
+        reader_print_gaps(reader, is_whole && output->style != PRINTOUT_CSV ? stdout : stderr);
     }
     if (is_whole && output->rows == 0)
         return error_set(error, -ENODATA,
@@ -167,9 +167,9 @@ static int run_stat(struct invocation *invocation, struct error *error)
         .output = {.utc = invocation->utc, .options = &run.series, .json = {.out = stdout}},
     };
     if (invocation->json || given->csv)
-        run.output.style = given->csv ? OUTPUT_CSV : OUTPUT_JSON;
+        run.output.style = given->csv ? PRINTOUT_CSV : PRINTOUT_JSON;
     else
-        run.output.style = run.series.interval || given->per_cpu ? OUTPUT_TABLE : OUTPUT_TOTALS;
+        run.output.style = run.series.interval || given->per_cpu ? PRINTOUT_TABLE : PRINTOUT_TOTALS;
     if (selects_tasks)
         text_warn("counters cannot be split by process, so only samples are counted");
 
@@ -177,7 +177,7 @@ static int run_stat(struct invocation *invocation, struct error *error)
     invocation->selection = selection;
     ARRAY_FREE(&run.followed);
     dictionary_free(&run.recorders);
-    return output_finish(&run.output) < 0 && result == 0 ? error_no_memory(error) : result;
+    return printout_finish(&run.output) < 0 && result == 0 ? error_no_memory(error) : result;
 }
 
 const struct command command_stat = {

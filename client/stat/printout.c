@@ -1,4 +1,4 @@
-#include "client/stat/output.h"
+#include "client/stat/printout.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -10,7 +10,7 @@
 #define MIN_VALUE_WIDTH 14
 
 struct printer {
-    struct output *output;
+    struct printout *output;
     const struct catalog *catalog;
     const struct event *const *columns;
     size_t column_count;
@@ -214,7 +214,7 @@ static void put_key(struct buffer *heading, struct buffer *line, const char *nam
 
 static int print_table_row(const struct printer *printer, const struct series_row *row)
 {
-    struct output *output = printer->output;
+    struct printout *output = printer->output;
     CLEANUP(buffer_free) struct buffer heading = {0};
     CLEANUP(buffer_free) struct buffer line = {0};
     const struct time_text time = text_time(row->wall_from, 3, output->utc);
@@ -268,13 +268,13 @@ static void measure_keys(struct printer *printer, const struct reader *reader)
     printer->recorder_width = has_recorders ? (int)recorder_width : 0;
 }
 
-int output_rows(struct output *output, const struct reader *reader, struct series *series)
+int printout_rows(struct printout *output, const struct reader *reader, struct series *series)
 {
     static int (*const print[])(const struct printer *, const struct series_row *) = {
-        [OUTPUT_TOTALS] = print_totals,
-        [OUTPUT_TABLE] = print_table_row,
-        [OUTPUT_CSV] = print_csv,
-        [OUTPUT_JSON] = print_json,
+        [PRINTOUT_TOTALS] = print_totals,
+        [PRINTOUT_TABLE] = print_table_row,
+        [PRINTOUT_CSV] = print_csv,
+        [PRINTOUT_JSON] = print_json,
     };
     struct printer printer = {.output = output, .catalog = series_catalog(series)};
     printer.columns = series_columns(series, &printer.column_count);
@@ -285,7 +285,7 @@ int output_rows(struct output *output, const struct reader *reader, struct serie
     return result;
 }
 
-int output_finish(struct output *output)
+int printout_finish(struct printout *output)
 {
     if (output->has_scaled)
         puts("* scaled up: the counter shared the hardware, and ran for part of the time");
