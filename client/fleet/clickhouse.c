@@ -106,6 +106,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
                   segment_wall(sample->segment, sample->time_max));
     buffer_printf(out, "%" PRIu64 "\t%" PRId32 "\t%" PRId32 "\t", sample->period, sample->pid,
                   sample->tid);
+    buffer_printf(out, "%d\t", sample_is_idle(sample));
     put_text(out, sample->comm);
     put_text(out, sample->process->unit);
     put_text(out, sample->process->container);

@@ -26,6 +26,7 @@ CREATE TABLE IF NOT EXISTS perftape.samples_local (
     period UInt64,
     pid Int32,
     tid Int32,
+    idle UInt8,
     comm String,
     unit String,
     container String,

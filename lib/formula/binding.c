@@ -51,6 +51,31 @@ static bool is_spelling_of(const char *spelling, const struct formula_event *wan
     return is_name_of(bare, wanted->spelling);
 }
 
+/* Whether a term leaves the event what it is, and says only how to record it. */
+static bool is_recording_term(const char *term)
+{
+    static const char *const names[] = {"name",      "period",     "freq",
+                                        "time",      "call-graph", "stack-size",
+                                        "max-stack", "addr",       "drop-fields"};
+    const size_t size = strcspn(term, "=,/");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strlen(names[i]) == size && !strncmp(term, names[i], size))
+            return true;
+    return false;
+}
+
+/* Whether `spelling` is "pmu/terms/" as wanted, with at most such terms after them. */
+static bool has_terms_of(const char *spelling, const char *wanted)
+{
+    const size_t size = strlen(wanted) - 1;
+    if (!spelling || wanted[size] != '/' || strncmp(spelling, wanted, size) != 0)
+        return false;
+    const char *rest = spelling + size;
+    while (*rest == ',' && is_recording_term(rest + 1))
+        rest += 1 + strcspn(rest + 1, ",/");
+    return *rest == '/';
+}
+
 static bool excludes_idle(const char *spelling)
 {
     size_t start = spelling ? strlen(spelling) : 0;
@@ -75,8 +100,7 @@ unsigned formula_match(const struct formula_set *set, size_t index,
     const size_t name_size = strlen(wanted->name);
     const bool needs_terms =
         !strncmp(wanted->spelling, wanted->name, name_size) && wanted->spelling[name_size] == '/';
-    const bool has_terms = event->spelling && !strncmp(event->spelling, wanted->spelling,
-                                                       strlen(wanted->spelling) - 1);
+    const bool has_terms = has_terms_of(event->spelling, wanted->spelling);
 
     enum match match = MATCH_NONE;
     if (!strcmp(event->name, own_name) && (has_terms || is_spelling_of(event->spelling, wanted)))

@@ -189,6 +189,7 @@ UNIT_TEST(recorded_events_are_matched_by_what_they_count)
     ck_assert_uint_eq(match("cpu/event=1/", "cpu", "cpu/event=12/", 0), 0);
     ck_assert_uint_eq(match("cpu/event=1/", "cpu", "cpu/event=1,umask=2/", 0), 0);
     ck_assert_uint_gt(match("cpu/event=1/", "s.cpu", "cpu/event=1,name=s.cpu/", 0), other);
+    ck_assert_uint_gt(match("cpu/event=1/", "cpu", "cpu/event=1,period=9,time=1/", 0), other);
 }
 
 UNIT_TEST(multiplexed_counts_are_scaled_reading_by_reading)
