@@ -89,7 +89,8 @@ static void spell_member(const struct counter_plan *plan, const struct formula_s
     const bool is_taken = count_namesakes(&plan->sampled, event->name) > 0 ||
                           count_namesakes(&plan->counted, event->name) > 0 ||
                           count_namesakes(set, event->name) > 1;
-    const bool is_named = has_terms && strncmp(event->spelling, event->name, strlen(event->name));
+    const bool is_named =
+        has_terms && strncmp(event->spelling, event->name, strlen(event->name)) != 0;
     if (is_taken && !is_named) {
         char name[FORMULA_OWN_NAME_SIZE];
         formula_own_name(set, index, name, sizeof name);

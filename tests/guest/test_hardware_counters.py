@@ -29,7 +29,8 @@ perftaped -c /grouped.conf -d grouped -- known_instructions
 def files(tmp_path_factory):
     return run_guest("arm64", SCRIPT, tmp_path_factory.mktemp("counters"), perf=True,
                      ours=("perftaped",), programs=[cross_program("arm64", "known_instructions")],
-                     files={f"/{name}.conf": f"[recorder r]\n{text}" for name, text in CONFIGS.items()},
+                     files={f"/{name}.conf": f"[recorder r]\n{text}"
+                            for name, text in CONFIGS.items()},
                      qemu=("-icount", "shift=0,sleep=off")).files
 
 
@@ -61,5 +62,6 @@ def test_group_reads_give_each_function_its_instructions(files):
     event, = perftape_json("report", "-f", "cpi", files / "grouped")["events"]
     rows = {row.get("symbol"): row for row in event["rows"]}
     for function, share in (("two_a_turn", 0.4), ("six_a_turn", 0.6)):
-        assert rows[function]["counts"]["instructions"] == pytest.approx(share * INSTRUCTIONS, rel=0.05)
+        counted = rows[function]["counts"]["instructions"]
+        assert counted == pytest.approx(share * INSTRUCTIONS, rel=0.05)
         assert rows[function]["formulas"]["cpi"] == pytest.approx(1, rel=0.02)

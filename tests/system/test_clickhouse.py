@@ -6,7 +6,6 @@ import subprocess
 from collections import Counter
 from contextlib import ExitStack
 from datetime import datetime, timezone
-from pathlib import Path
 
 import pytest
 
@@ -20,6 +19,7 @@ from support.servers import free_ports, require, serving
 pytestmark = pytest.mark.server
 
 ODD_NAME = b"it's \"a\"\t\\N\xff\xc3\xa9"
+ODD_TEXT = ODD_NAME.decode(errors="backslashreplace")
 HOSTS = ["web1", "web2", "web3", "db'1"]
 CONFIG = """[daemon]
 label.role = front 'end'
@@ -55,7 +55,7 @@ def tool(port, *arguments, status=0):
 def cells(output):
     """TabSeparated as text, with bytes that are not UTF-8 written as perftape's JSON has them."""
     def unescape(cell):
-        plain = re.sub(rb"\\(.)", lambda match: {b"t": b"\t", b"n": b"\n"}.get(match[1], match[1]), cell)
+        plain = re.sub(rb"\\(.)", lambda match: match[1].replace(b"t", b"\t"), cell)
         return plain.decode(errors="backslashreplace")
     return [tuple(map(unescape, line.split(b"\t"))) for line in output.split(b"\n") if line]
 
@@ -81,7 +81,8 @@ def recordings(tmp_path_factory):
                     b"cause_faults=" + ODD_NAME, program("counted"), odd], check=True)
     for number, host in enumerate(HOSTS):
         deploy = datetime.now(timezone.utc).isoformat()
-        rename = ["unshare", "--uts", "sh", "-c", 'echo "$0" >/proc/sys/kernel/hostname; exec "$@"', host]
+        rename = ["unshare", "--uts", "sh", "-c",
+                  'echo "$0" >/proc/sys/kernel/hostname; exec "$@"', host]
         record_command(home / "hosts" / str(number), CONFIG,
                        os.fsdecode(odd) if host == HOSTS[-1] else program("counted"),
                        1000 + 100 * number, 0, 100, prefix=rename)
@@ -117,7 +118,7 @@ def test_the_hottest_functions_are_those_of_report(recordings, ports):
     rows = shipped(ports[0], "hottest")
     assert {row[4:]: int(row[2]) for row in rows} == expected
     assert [(row[2], row[3], row[4]) for row in rows[:2]] == [
-        ("3300", "3", "cause_faults"), ("1300", "1", ODD_NAME.decode(errors="backslashreplace"))]
+        ("3300", "3", "cause_faults"), ("1300", "1", ODD_TEXT)]
     assert float(rows[0][0]) == pytest.approx(100 * 3300 / sum(expected.values()), abs=0.01)
 
     held = [int(ask(port, "SELECT count() FROM perftape.samples_local")[0][0]) for port in ports]
@@ -154,7 +155,7 @@ def test_the_host_that_differs_comes_first(recordings, ports):
     distance = sum(max(0, share - sum(other.get(key, 0) for other in others) / len(others))
                    for key, share in odd.items())
     first = shipped(ports[0], "outliers")[0]
-    assert (first[0], first[4]) == (HOSTS[-1], ODD_NAME.decode(errors="backslashreplace"))
+    assert (first[0], first[4]) == (HOSTS[-1], ODD_TEXT)
     assert float(first[1]) == pytest.approx(100 * distance, abs=0.01)
 
 
@@ -164,7 +165,7 @@ def test_before_and_after_a_deploy(recordings, ports):
     for column, option in ((3, "--until"), (4, "--since")):
         assert {row[5:]: int(row[column]) for row in rows if row[column] != "0"} == report(
             directory, option, deploy)
-    assert {row[5] for row in rows[:2]} == {"cause_faults", ODD_NAME.decode(errors="backslashreplace")}
+    assert {row[5] for row in rows[:2]} == {"cause_faults", ODD_TEXT}
 
 
 def test_gaps_are_loaded_once(ports, home):
@@ -184,6 +185,6 @@ def test_mistakes_are_named(recordings, ports, tmp_path):
     assert b"KEY=VALUE" in tool(ports[0], "query", "hottest", "colour=red", status=2).stderr
     assert shipped(ports[0], "hottest", "event=' OR '{limit}' != '") == []
     assert b"no finished recordings" in tool(ports[0], "load", tmp_path, status=1).stderr
-    Path(tmp_path / "junk.ptape").write_text("no recording, though it has the name")
+    (tmp_path / "junk.ptape").write_text("no recording, though it has the name")
     assert b"junk.ptape" in tool(ports[0], "load", tmp_path, status=1).stderr
     perftape("export", "--format", "clickhouse", "--table", "x", "-o", "-", recordings[0], status=2)

@@ -196,11 +196,13 @@ def test_series_reach_traces_and_the_flame_page(home):
     data, _ = record_command(
         home, "[recorder c]\nscope = command\nreference = page-faults/period=1/\n"
         "formulas = faults\nread-every = 20ms\n", program("counted"), 5000, 0, 300)
-    expected = [row["formulas"]["faults-per-second"] for row in stat_rows(data, "--interval", "20ms")]
+    rows = stat_rows(data, "--interval", "20ms")
+    expected = [row["formulas"]["faults-per-second"] for row in rows]
     perftape("export", "--format", "trace-json", "-o", home / "trace.json", data)
     track = [event for event in json.loads((home / "trace.json").read_text())["traceEvents"]
              if event["ph"] == "C" and event["name"] == "faults-per-second"]
-    assert [next(iter(event["args"].values())) for event in track] == pytest.approx(expected, rel=1e-5)
+    values = [value for event in track for value in event["args"].values()]
+    assert values == pytest.approx(expected, rel=1e-5)
 
     perftape("flame", "-o", home / "page.html", data)
     page = (home / "page.html").read_text()

@@ -94,7 +94,7 @@ def test_the_evaluator_agrees_with_python(recording, tmp_path):
             expected[name] = names[name] = evaluate(ast.parse(expression, mode="eval").body, names)
             lines.append(f"{name} = {expression.replace('num_cpus', '#num_cpus')}\n")
         rng.shuffle(lines)
-        text += (f"s{number} {{\nevents {{ F = page-faults; T = task-clock; Z = alignment-faults }}\n"
+        text += (f"s{number} {{\nevents {{ F = faults; T = task-clock; Z = alignment-faults }}\n"
                  f"{''.join(lines)}}}\n")
     (tmp_path / "f").write_text(text)
     choices = [f"--formulas={tmp_path}/f:s{number}" for number in range(10)]

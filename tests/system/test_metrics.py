@@ -89,7 +89,7 @@ HEALTHY = {
     "perftape_write_failing": "0x20",
     "perftape_disk_free_bytes": "5000x20",
     "perftape_disk_keep_free_bytes": "1000x20",
-    'node_textfile_mtime_seconds{file="/var/lib/perftape.prom"}': "0+60x20",
+    'node_textfile_mtime_seconds{file="/var/perftape.prom"}': "0+60x20",
 }
 FAULTS = [
     (None, {}),
@@ -99,7 +99,7 @@ FAULTS = [
     ("PerftapeDown", {"perftape_up": "1x5 0x14"}),
     ("PerftapeDiskFull", {"perftape_disk_free_bytes": "5000x5 1010x14"}),
     ("PerftapeCannotWrite", {"perftape_write_failing": "0x10 1x9"}),
-    ("PerftapeMetricsStale", {'node_textfile_mtime_seconds{file="/var/lib/perftape.prom"}': "0x20"}),
+    ("PerftapeMetricsStale", {'node_textfile_mtime_seconds{file="/var/perftape.prom"}': "0x20"}),
 ]
 
 
