@@ -38,7 +38,7 @@ def test_stacks_reach_the_entry_point(kernel, home, mode, callers):
     ours = ("leaf", "compare", "middle", "outer")
     assert {tuple(name for name in names if name in ours) for names in found if "leaf" in names} \
         == {ours}
-    assert not any(sample.get("truncated") for sample, names in zip(dump(data), found)
+    assert not any(sample.get("stack_truncated") for sample, names in zip(dump(data), found)
                    if "leaf" in names)
     assert not any(b"SECRET" in path.read_bytes() for path in data.rglob("*.ptape"))
 
@@ -71,7 +71,7 @@ def test_a_stack_deeper_than_the_dump_is_marked(kernel, home):
     deep = [sample for sample in dump(data)
             if "outer" in [frame.get("symbol") for frame in sample["stack"]]]
     assert deep
-    assert all(sample["truncated"] and sample["stack"][-1]["symbol"] == "deep" for sample in deep)
+    assert all(sample["stack_truncated"] and sample["stack"][-1]["symbol"] == "deep" for sample in deep)
 
 
 @pytest.mark.threads
@@ -92,8 +92,8 @@ def test_stacks_are_cut_and_counted_when_unwinding_falls_behind(start_daemon, ho
         stage.say("touch")
         daemon.stop()
     samples = faults(daemon.directory)
-    assert [sample.get("truncated", False) for sample in samples] == [True] * FAULTS + [False] * FAULTS
+    assert [sample.get("stack_truncated", False) for sample in samples] == [True] * FAULTS + [False] * FAULTS
     cut = [sample for sample in dump(daemon.directory, "--event", "page-faults")
-           if sample.get("truncated")]
+           if sample.get("stack_truncated")]
     assert [(gap["cause"], gap["lost"]) for gap in info(daemon.directory)["gaps"]] == \
         [("stacks-cut", len(cut))]
