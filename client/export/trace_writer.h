@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "lib/base/error.h"
@@ -28,15 +29,19 @@ void trace_write_instant(struct trace_writer *writer, struct trace_track track,
 void trace_write_counter(struct trace_writer *writer, const char *series, uint64_t time,
                          double value);
 
-/* One is a row in trace_json.c. All parts share one pass over the reader. */
+/* Names a track that is no thread, and with tid -1 the group of tracks. */
+void trace_name_track(struct trace_writer *writer, struct trace_track track, const char *name);
+
+/* One is a row in trace_json.c. All share one ordered pass, and all but `begin` may be NULL. */
 struct trace_part {
     /* Before anything is read. The writer and the reader outlive the state. */
     int (*begin)(struct trace_writer *writer, struct reader *reader, void **state,
                  struct error *error);
-    /* 1 if the part shows this sample, so that it needs no instant event; else 0. May be NULL. */
+    /* 1 if the part shows this sample, so that it needs no instant event; else 0. */
     int (*add_sample)(void *state, const struct sample *sample, struct error *error);
-    /* After all of a segment's samples. May be NULL. */
+    /* After the segment's samples. */
     int (*add_segment)(void *state, const struct segment *segment, struct error *error);
     int (*finish)(void *state, struct error *error);
     void (*free)(void *state);
+    bool is_unfiltered; /* it also gets the samples that --cpu, --pid and --comm leave out */
 };

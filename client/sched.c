@@ -1,0 +1,55 @@
+#include "client/sched/summary.h"
+#include "client/sched/timeline.h"
+#include "lib/base/cleanup.h"
+
+struct sched_options {
+    bool timeline;
+    const char *sort;
+};
+
+static int run_sched(struct invocation *invocation, struct error *error)
+{
+    const struct sched_options *options = invocation->options;
+    summary_order *order = summary_find_order(options->sort);
+    if (!order)
+        return error_set(error, ERROR_USAGE, "cannot sort by '%s': choose " SUMMARY_SORT_KEYS,
+                         options->sort);
+    CLEANUP(reader_free_pointer) struct reader *reader = NULL;
+    int result = reader_open(invocation, &reader, error);
+    if (result < 0)
+        return result;
+    if (options->timeline)
+        return timeline_print(reader, invocation, error);
+
+    CLEANUP(summary_release) struct summary summary = {0};
+    CLEANUP(tracker_free_pointer) struct tracker *tracker = NULL;
+    if ((result = tracker_new(reader, false, summary_add, &summary, &tracker, error)) < 0 ||
+        (result = tracker_read(tracker, error)) < 0)
+        return result;
+    summary_sort(&summary, order);
+    result = invocation->json ? summary_print_json(&summary, tracker, reader)
+                              : summary_print(&summary, tracker, reader, invocation->utc);
+    return result < 0 ? error_no_memory(error) : 0;
+}
+
+static const struct command_option options[] = {
+    {"timeline", 0, OPTION_FLAG, offsetof(struct sched_options, timeline), NULL,
+     "list every slice of CPU time instead"},
+    {"sort", 0, OPTION_TEXT, offsetof(struct sched_options, sort), "KEY",
+     SUMMARY_SORT_KEYS " (run)"},
+    {0},
+};
+
+const struct command command_sched = {
+    .name = "sched",
+    .summary = "show how long each task ran, slept and waited for a CPU",
+    .usage = "[FILE|DIRECTORY]...",
+    .description = "It needs sched:sched_switch, and sched:sched_waking or sched:sched_wakeup, of\n"
+                   "the whole system. With time=1 on them the answers are exact.",
+    .flags = COMMAND_READS,
+    .max_arguments = ANY_NUMBER,
+    .options = options,
+    .options_size = sizeof(struct sched_options),
+    .defaults = &(const struct sched_options){.sort = "run"},
+    .run = run_sched,
+};

@@ -1,0 +1,208 @@
+#include "client/sched/summary.h"
+
+#include <inttypes.h>
+
+#include "client/cli/text.h"
+#include "lib/base/clock.h"
+#include "lib/base/quantity.h"
+
+void summary_release(struct summary *summary)
+{
+    ARRAY_FOR_EACH(task, &summary->tasks)
+        histogram_release(&task->waits);
+    ARRAY_FREE(&summary->tasks);
+}
+
+static void add_interval(struct duration_sum *sum, struct moment from, struct moment until)
+{
+    sum->total += until.time - from.time;
+    sum->error = time_add(sum->error, time_add(from.error, until.error));
+}
+
+static bool add_wait(struct task_summary *task, const struct slice *slice)
+{
+    const uint64_t wait = slice->from.time - slice->ready.time;
+    const uint64_t error = time_add(slice->from.error, slice->ready.error);
+    if (task->waits.count == 0 || wait > task->waits.most) {
+        task->worst_wait_from = slice->ready.time;
+        task->worst_wait_wall = (int64_t)(slice->ready.time + (uint64_t)slice->wall_offset);
+        task->worst_wait_error = error;
+    }
+    task->wait_error = time_add(task->wait_error, error);
+    return histogram_add(&task->waits, wait);
+}
+
+int summary_add(void *context, const struct slice *slice, struct error *error)
+{
+    struct summary *summary = context;
+    while (summary->tasks.count <= slice->task->index) {
+        const struct task_summary task = {.task = (uint32_t)summary->tasks.count,
+                                          .last_cpu = NO_CPU};
+        if (!ARRAY_PUSH(&summary->tasks, task))
+            return error_no_memory(error);
+    }
+    struct task_summary *task = &summary->tasks.items[slice->task->index];
+    const bool has_moved = task->last_cpu != NO_CPU && task->last_cpu != slice->cpu;
+    task->last_cpu = slice->cpu;
+    if (!slice->is_selected)
+        return 0;
+    task->slices++;
+    task->switches += slice->state != TASK_UNKNOWN;
+    task->preemptions += slice->state == TASK_PREEMPTED;
+    task->wakeups += task_state_is_sleep(slice->earlier_state);
+    task->migrations += has_moved;
+    add_interval(&task->run, slice->from, slice->until);
+    if (slice->is_sleep_known)
+        add_interval(slice->earlier_state == TASK_SLEEPING ? &task->sleep : &task->uninterruptible,
+                     slice->left, slice->ready);
+    return !slice->is_wait_known || add_wait(task, slice) ? 0 : error_no_memory(error);
+}
+
+#define DEFINE_ORDER(name, member)                                                                 \
+    static int name(const void *left, const void *right)                                           \
+    {                                                                                              \
+        const struct task_summary *one = left, *other = right;                                     \
+        return one->member != other->member ? COMPARE(other->member, one->member)                  \
+                                            : COMPARE(one->task, other->task);                     \
+    }
+
+DEFINE_ORDER(by_run, run.total)
+DEFINE_ORDER(by_wait, waits.total)
+DEFINE_ORDER(by_worst, waits.most)
+DEFINE_ORDER(by_switches, switches)
+
+summary_order *summary_find_order(const char *key)
+{
+    static const struct {
+        const char *key;
+        summary_order *order;
+    } orders[] = {
+        {"run", by_run}, {"wait", by_wait}, {"worst", by_worst}, {"switches", by_switches}};
+    for (size_t i = 0; i < COUNT_OF(orders); i++)
+        if (strcasecmp(key, orders[i].key) == 0)
+            return orders[i].order;
+    return NULL;
+}
+
+void summary_sort(struct summary *summary, summary_order *order)
+{
+    size_t kept = 0;
+    ARRAY_FOR_EACH(task, &summary->tasks)
+        if (task->slices > 0)
+            summary->tasks.items[kept++] = *task;
+    summary->tasks.count = kept;
+    ARRAY_SORT(&summary->tasks, order);
+}
+
+static void duration_cell(struct table *table, uint64_t duration, uint64_t error)
+{
+    if (error)
+        table_cell(table, "%s ±%s", quantity_duration(duration).text,
+                   quantity_duration(error).text);
+    else
+        table_cell(table, "%s", quantity_duration(duration).text);
+}
+
+static void wait_cells(struct table *table, const struct task_summary *task, bool utc)
+{
+    const struct histogram *waits = &task->waits;
+    if (waits->count == 0) {
+        table_headings(table, "-|-|-|-");
+        return;
+    }
+    duration_cell(table, waits->total / waits->count, task->wait_error / waits->count);
+    duration_cell(table, histogram_percentile(waits, 99), 0);
+    duration_cell(table, waits->most, task->worst_wait_error);
+    table_cell(table, "%s", text_time(task->worst_wait_wall, 6, utc).text);
+}
+
+int summary_print(const struct summary *summary, const struct tracker *tracker,
+                  const struct reader *reader, bool utc)
+{
+    const bool has_hosts = reader_coverage(reader)->hosts > 1;
+    static const char alignment[] = "llrrrrrrrrrl";
+    struct table table = {.alignment = alignment + !has_hosts};
+    if (has_hosts)
+        table_headings(&table, "HOST");
+    table_headings(
+        &table, "TASK|TID|RUN|SWITCHES|WAKEUPS|SLEEP|UNINTERRUPTIBLE|MEAN WAIT|99%|WORST|WORST AT");
+    ARRAY_FOR_EACH(row, &summary->tasks) {
+        const struct task *task = tracker_task(tracker, row->task);
+        if (has_hosts)
+            table_cell(&table, "%s", task->source->host_name);
+        table_cell(&table, "%s", task->comm);
+        table_cell(&table, "%" PRId32, task->tid);
+        duration_cell(&table, row->run.total, row->run.error);
+        table_cell(&table, "%s", quantity_count(row->switches).text);
+        table_cell(&table, "%s", quantity_count(row->wakeups).text);
+        duration_cell(&table, row->sleep.total, row->sleep.error);
+        duration_cell(&table, row->uninterruptible.total, row->uninterruptible.error);
+        wait_cells(&table, row, utc);
+    }
+    const int result = table_finish(&table, stdout);
+    reader_print_gaps(reader, stdout);
+    return result;
+}
+
+static void put_wait(struct json_writer *json, const struct task_summary *task)
+{
+    const struct histogram *waits = &task->waits;
+    json_begin_object(json, "wait");
+    json_put_unsigned(json, "count", waits->count);
+    json_put_unsigned(json, "total", waits->total);
+    if (waits->count > 0) {
+        json_put_unsigned(json, "mean", waits->total / waits->count);
+        json_put_unsigned(json, "p99", histogram_percentile(waits, 99));
+        json_put_unsigned(json, "worst", waits->most);
+        json_put_unsigned(json, "worst_time", task->worst_wait_from);
+        json_put_wall(json, "worst_wall", task->worst_wait_wall);
+    }
+    json_end_object(json);
+}
+
+static void put_task(struct json_writer *json, const struct task *task,
+                     const struct task_summary *row)
+{
+    json_begin_object(json, NULL);
+    task_put_json(json, task);
+    json_put_unsigned(json, "run", row->run.total);
+    json_put_unsigned(json, "switches", row->switches);
+    json_put_unsigned(json, "preemptions", row->preemptions);
+    json_put_unsigned(json, "wakeups", row->wakeups);
+    json_put_unsigned(json, "migrations", row->migrations);
+    json_put_unsigned(json, "sleep", row->sleep.total);
+    json_put_unsigned(json, "uninterruptible", row->uninterruptible.total);
+    put_wait(json, row);
+    if (row->run.error || row->sleep.error || row->uninterruptible.error || row->wait_error) {
+        json_begin_object(json, "uncertainty");
+        json_put_unsigned(json, "run", row->run.error);
+        json_put_unsigned(json, "sleep", row->sleep.error);
+        json_put_unsigned(json, "uninterruptible", row->uninterruptible.error);
+        json_put_unsigned(json, "wait", row->wait_error);
+        json_put_unsigned(json, "worst_wait", row->worst_wait_error);
+        json_end_object(json);
+    }
+    json_end_object(json);
+}
+
+int summary_print_json(const struct summary *summary, const struct tracker *tracker,
+                       const struct reader *reader)
+{
+    const struct sched_events *events = tracker_events(tracker);
+    struct json_writer json = {.out = stdout};
+    json_begin_object(&json, NULL);
+    json_begin_array(&json, "tasks");
+    ARRAY_FOR_EACH(row, &summary->tasks)
+        put_task(&json, tracker_task(tracker, row->task), row);
+    json_end_array(&json);
+    json_begin_array(&json, "needs_time");
+    if (events->untimed_switch)
+        json_put_text(&json, NULL, events->untimed_switch);
+    if (events->untimed_wakeup)
+        json_put_text(&json, NULL, events->untimed_wakeup);
+    json_end_array(&json);
+    json_put_unsigned(&json, "slices_left_out", tracker_broken_slices(tracker));
+    reader_put_gaps(reader, &json);
+    json_end_object(&json);
+    return json_writer_finish(&json);
+}

@@ -1,0 +1,9 @@
+/* Lists slices as they end: as text, as JSON lines, and as one track for each CPU in a trace. */
+#pragma once
+
+#include "client/export/trace_writer.h"
+#include "client/sched/tracker.h"
+
+int timeline_print(struct reader *reader, const struct invocation *invocation, struct error *error);
+
+extern const struct trace_part timeline_trace_part;
