@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "client/cli/text.h"
+#include "client/read/fields.h"
 #include "client/read/names.h"
 #include "client/read/reader.h"
 #include "lib/base/cleanup.h"
@@ -66,37 +67,6 @@ static void put_stack(struct json_writer *json, const struct sample *sample)
         json_put_bool(json, "stack_borrowed", true);
 }
 
-static void put_element(struct json_writer *json, const char *key, const struct sample *sample,
-                        const struct field *field, size_t index)
-{
-    const uint64_t value =
-        field_element(field, sample->values, index, sample->source->stream->big_endian);
-    if (field->type == FIELD_POINTER)
-        json_put_address(json, key, value);
-    else if (field->type == FIELD_SIGNED)
-        json_put_signed(json, key, (int64_t)value);
-    else
-        json_put_unsigned(json, key, value);
-}
-
-static void put_fields(struct json_writer *json, const struct sample *sample)
-{
-    json_begin_object(json, "fields");
-    ARRAY_FOR_EACH(field, &sample->description->fields) {
-        if (field->type == FIELD_TEXT) {
-            json_put_text(json, field->name, field_text(field, sample->values));
-        } else if (field->place == FIELD_SCALAR) {
-            put_element(json, field->name, sample, field, 0);
-        } else {
-            json_begin_array(json, field->name);
-            for (size_t i = 0; i < field_length(field, sample->values); i++)
-                put_element(json, NULL, sample, field, i);
-            json_end_array(json);
-        }
-    }
-    json_end_object(json);
-}
-
 static void put_id(struct json_writer *json, const char *key, int32_t id)
 {
     if (id >= 0)
@@ -133,7 +103,7 @@ static int put_sample(void *context, const struct sample *sample, struct error *
     if (shows_stack(dump, sample))
         put_stack(json, sample);
     if (description->fields.count > 0)
-        put_fields(json, sample);
+        fields_put_json(json, sample);
     if (description->counted > 0) {
         json_begin_object(json, "counts");
         for (uint32_t i = 0; i < description->counted; i++)

@@ -1,5 +1,5 @@
-#include "client/sched/summary.h"
 #include "client/sched/timeline.h"
+#include "client/sched/totals.h"
 #include "lib/base/cleanup.h"
 
 struct sched_options {
@@ -10,9 +10,9 @@ struct sched_options {
 static int run_sched(struct invocation *invocation, struct error *error)
 {
     const struct sched_options *options = invocation->options;
-    summary_order *order = summary_find_order(options->sort);
+    totals_order *order = totals_find_order(options->sort);
     if (!order)
-        return error_set(error, ERROR_USAGE, "cannot sort by '%s': choose " SUMMARY_SORT_KEYS,
+        return error_set(error, ERROR_USAGE, "cannot sort by '%s': choose " TOTALS_SORT_KEYS,
                          options->sort);
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
     int result = reader_open(invocation, &reader, error);
@@ -21,14 +21,14 @@ static int run_sched(struct invocation *invocation, struct error *error)
     if (options->timeline)
         return timeline_print(reader, invocation, error);
 
-    CLEANUP(summary_release) struct summary summary = {0};
+    CLEANUP(totals_release) struct totals totals = {0};
     CLEANUP(tracker_free_pointer) struct tracker *tracker = NULL;
-    if ((result = tracker_new(reader, false, summary_add, &summary, &tracker, error)) < 0 ||
+    if ((result = tracker_new(reader, false, totals_add, &totals, &tracker, error)) < 0 ||
         (result = tracker_read(tracker, error)) < 0)
         return result;
-    summary_sort(&summary, order);
-    result = invocation->json ? summary_print_json(&summary, tracker, reader)
-                              : summary_print(&summary, tracker, reader, invocation->utc);
+    totals_sort(&totals, order);
+    result = invocation->json ? totals_print_json(&totals, tracker, reader)
+                              : totals_print(&totals, tracker, reader, invocation->utc);
     return result < 0 ? error_no_memory(error) : 0;
 }
 
@@ -36,7 +36,7 @@ static const struct command_option options[] = {
     {"timeline", 0, OPTION_FLAG, offsetof(struct sched_options, timeline), NULL,
      "list every slice of CPU time instead"},
     {"sort", 0, OPTION_TEXT, offsetof(struct sched_options, sort), "KEY",
-     SUMMARY_SORT_KEYS " (run)"},
+     TOTALS_SORT_KEYS " (run)"},
     {0},
 };
 

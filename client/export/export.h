@@ -5,13 +5,18 @@
 #include <stdio.h>
 
 #include "lib/base/error.h"
+#include "lib/base/escape.h"
 
+struct function;
 struct reader;
+struct sample;
+struct source;
 
 /* The command owns all of it, checks `out` for write errors, and reports gaps and damage. */
 struct export_job {
     struct reader *reader; /* open, and nothing read yet */
     FILE *out;             /* may be a pipe */
+    bool by_period;        /* --weight period, for a format that has one number a stack */
     const char *table;     /* --table, for a format that has several; or NULL */
 };
 
@@ -24,6 +29,14 @@ struct export_format {
 
 /* NULL, and a message that lists the formats, if there is none of that name. */
 const struct export_format *export_find_format(const char *name, struct error *error);
+
+/* For a format with one clock: fails on a sample of another boot than `first`, NULL at first. */
+int export_require_one_boot(const struct source **first, const struct sample *sample,
+                            struct error *error);
+
+/* Appends the function's name, or for code without one "[libc.so.6]" or "[unknown]". */
+void export_put_function(struct buffer *out, const struct function *function,
+                         enum escape_style style);
 
 int export_perf(const struct export_job *job, struct error *error);
 int export_pprof(const struct export_job *job, struct error *error);

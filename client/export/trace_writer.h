@@ -9,6 +9,7 @@
 
 #include "lib/base/error.h"
 
+struct json_writer;
 struct reader;
 struct sample;
 struct segment;
@@ -28,6 +29,10 @@ void trace_write_instant(struct trace_writer *writer, struct trace_track track,
 /* The series has this value from `time` on. A value that is not finite is left out. */
 void trace_write_counter(struct trace_writer *writer, const char *series, uint64_t time,
                          double value);
+
+/* Ends the one object of a writer without a file. The text lasts until its next; NULL on failure.
+ */
+const char *trace_end_arguments(struct json_writer *arguments);
 
 /* Names a track that is no thread, and with tid -1 the group of tracks. */
 void trace_name_track(struct trace_writer *writer, struct trace_track track, const char *name);

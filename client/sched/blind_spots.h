@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/sched/events.h"
+#include "lib/base/map.h"
 
 /* Zeroed for each boot. */
 struct blind_spots {

@@ -5,6 +5,7 @@
 #include "client/cli/text.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
+#include "lib/base/map.h"
 #include "lib/base/quantity.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "client/sched/summary.h"
+#include "client/sched/totals.h"
 
 #include <inttypes.h>
 
@@ -6,11 +6,11 @@
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
-void summary_release(struct summary *summary)
+void totals_release(struct totals *totals)
 {
-    ARRAY_FOR_EACH(task, &summary->tasks)
-        histogram_release(&task->waits);
-    ARRAY_FREE(&summary->tasks);
+    ARRAY_FOR_EACH(task, &totals->tasks)
+        histogram_free(&task->waits);
+    ARRAY_FREE(&totals->tasks);
 }
 
 static void add_interval(struct duration_sum *sum, struct moment from, struct moment until)
@@ -19,29 +19,28 @@ static void add_interval(struct duration_sum *sum, struct moment from, struct mo
     sum->error = time_add(sum->error, time_add(from.error, until.error));
 }
 
-static bool add_wait(struct task_summary *task, const struct slice *slice)
+static bool add_wait(struct task_totals *task, const struct slice *slice)
 {
     const uint64_t wait = slice->from.time - slice->ready.time;
     const uint64_t error = time_add(slice->from.error, slice->ready.error);
-    if (task->waits.count == 0 || wait > task->waits.most) {
+    if (task->waits.count == 0 || wait > task->waits.max) {
         task->worst_wait_from = slice->ready.time;
         task->worst_wait_wall = (int64_t)(slice->ready.time + (uint64_t)slice->wall_offset);
         task->worst_wait_error = error;
     }
-    task->wait_error = time_add(task->wait_error, error);
+    add_interval(&task->wait, slice->ready, slice->from);
     return histogram_add(&task->waits, wait);
 }
 
-int summary_add(void *context, const struct slice *slice, struct error *error)
+int totals_add(void *context, const struct slice *slice, struct error *error)
 {
-    struct summary *summary = context;
-    while (summary->tasks.count <= slice->task->index) {
-        const struct task_summary task = {.task = (uint32_t)summary->tasks.count,
-                                          .last_cpu = NO_CPU};
-        if (!ARRAY_PUSH(&summary->tasks, task))
+    struct totals *totals = context;
+    while (totals->tasks.count <= slice->task->index) {
+        const struct task_totals task = {.task = (uint32_t)totals->tasks.count, .last_cpu = NO_CPU};
+        if (!ARRAY_PUSH(&totals->tasks, task))
             return error_no_memory(error);
     }
-    struct task_summary *task = &summary->tasks.items[slice->task->index];
+    struct task_totals *task = &totals->tasks.items[slice->task->index];
     const bool has_moved = task->last_cpu != NO_CPU && task->last_cpu != slice->cpu;
     task->last_cpu = slice->cpu;
     if (!slice->is_selected)
@@ -61,21 +60,21 @@ int summary_add(void *context, const struct slice *slice, struct error *error)
 #define DEFINE_ORDER(name, member)                                                                 \
     static int name(const void *left, const void *right)                                           \
     {                                                                                              \
-        const struct task_summary *one = left, *other = right;                                     \
+        const struct task_totals *one = left, *other = right;                                      \
         return one->member != other->member ? COMPARE(other->member, one->member)                  \
                                             : COMPARE(one->task, other->task);                     \
     }
 
 DEFINE_ORDER(by_run, run.total)
-DEFINE_ORDER(by_wait, waits.total)
-DEFINE_ORDER(by_worst, waits.most)
+DEFINE_ORDER(by_wait, wait.total)
+DEFINE_ORDER(by_worst, waits.max)
 DEFINE_ORDER(by_switches, switches)
 
-summary_order *summary_find_order(const char *key)
+totals_order *totals_find_order(const char *key)
 {
     static const struct {
         const char *key;
-        summary_order *order;
+        totals_order *order;
     } orders[] = {
         {"run", by_run}, {"wait", by_wait}, {"worst", by_worst}, {"switches", by_switches}};
     for (size_t i = 0; i < COUNT_OF(orders); i++)
@@ -84,14 +83,14 @@ summary_order *summary_find_order(const char *key)
     return NULL;
 }
 
-void summary_sort(struct summary *summary, summary_order *order)
+void totals_sort(struct totals *totals, totals_order *order)
 {
     size_t kept = 0;
-    ARRAY_FOR_EACH(task, &summary->tasks)
+    ARRAY_FOR_EACH(task, &totals->tasks)
         if (task->slices > 0)
-            summary->tasks.items[kept++] = *task;
-    summary->tasks.count = kept;
-    ARRAY_SORT(&summary->tasks, order);
+            totals->tasks.items[kept++] = *task;
+    totals->tasks.count = kept;
+    ARRAY_SORT(&totals->tasks, order);
 }
 
 static void duration_cell(struct table *table, uint64_t duration, uint64_t error)
@@ -103,21 +102,21 @@ static void duration_cell(struct table *table, uint64_t duration, uint64_t error
         table_cell(table, "%s", quantity_duration(duration).text);
 }
 
-static void wait_cells(struct table *table, const struct task_summary *task, bool utc)
+static void wait_cells(struct table *table, const struct task_totals *task, bool utc)
 {
     const struct histogram *waits = &task->waits;
     if (waits->count == 0) {
         table_headings(table, "-|-|-|-");
         return;
     }
-    duration_cell(table, waits->total / waits->count, task->wait_error / waits->count);
+    duration_cell(table, task->wait.total / waits->count, task->wait.error / waits->count);
     duration_cell(table, histogram_percentile(waits, 99), 0);
-    duration_cell(table, waits->most, task->worst_wait_error);
+    duration_cell(table, waits->max, task->worst_wait_error);
     table_cell(table, "%s", text_time(task->worst_wait_wall, 6, utc).text);
 }
 
-int summary_print(const struct summary *summary, const struct tracker *tracker,
-                  const struct reader *reader, bool utc)
+int totals_print(const struct totals *totals, const struct tracker *tracker,
+                 const struct reader *reader, bool utc)
 {
     const bool has_hosts = reader_coverage(reader)->hosts > 1;
     static const char alignment[] = "llrrrrrrrrrl";
@@ -126,7 +125,7 @@ int summary_print(const struct summary *summary, const struct tracker *tracker,
         table_headings(&table, "HOST");
     table_headings(
         &table, "TASK|TID|RUN|SWITCHES|WAKEUPS|SLEEP|UNINTERRUPTIBLE|MEAN WAIT|99%|WORST|WORST AT");
-    ARRAY_FOR_EACH(row, &summary->tasks) {
+    ARRAY_FOR_EACH(row, &totals->tasks) {
         const struct task *task = tracker_task(tracker, row->task);
         if (has_hosts)
             table_cell(&table, "%s", task->source->host_name);
@@ -144,16 +143,16 @@ int summary_print(const struct summary *summary, const struct tracker *tracker,
     return result;
 }
 
-static void put_wait(struct json_writer *json, const struct task_summary *task)
+static void put_wait(struct json_writer *json, const struct task_totals *task)
 {
     const struct histogram *waits = &task->waits;
     json_begin_object(json, "wait");
     json_put_unsigned(json, "count", waits->count);
-    json_put_unsigned(json, "total", waits->total);
+    json_put_unsigned(json, "total", task->wait.total);
     if (waits->count > 0) {
-        json_put_unsigned(json, "mean", waits->total / waits->count);
+        json_put_unsigned(json, "mean", task->wait.total / waits->count);
         json_put_unsigned(json, "p99", histogram_percentile(waits, 99));
-        json_put_unsigned(json, "worst", waits->most);
+        json_put_unsigned(json, "worst", waits->max);
         json_put_unsigned(json, "worst_time", task->worst_wait_from);
         json_put_wall(json, "worst_wall", task->worst_wait_wall);
     }
@@ -161,7 +160,7 @@ static void put_wait(struct json_writer *json, const struct task_summary *task)
 }
 
 static void put_task(struct json_writer *json, const struct task *task,
-                     const struct task_summary *row)
+                     const struct task_totals *row)
 {
     json_begin_object(json, NULL);
     task_put_json(json, task);
@@ -173,26 +172,26 @@ static void put_task(struct json_writer *json, const struct task *task,
     json_put_unsigned(json, "sleep", row->sleep.total);
     json_put_unsigned(json, "uninterruptible", row->uninterruptible.total);
     put_wait(json, row);
-    if (row->run.error || row->sleep.error || row->uninterruptible.error || row->wait_error) {
+    if (row->run.error || row->sleep.error || row->uninterruptible.error || row->wait.error) {
         json_begin_object(json, "uncertainty");
         json_put_unsigned(json, "run", row->run.error);
         json_put_unsigned(json, "sleep", row->sleep.error);
         json_put_unsigned(json, "uninterruptible", row->uninterruptible.error);
-        json_put_unsigned(json, "wait", row->wait_error);
+        json_put_unsigned(json, "wait", row->wait.error);
         json_put_unsigned(json, "worst_wait", row->worst_wait_error);
         json_end_object(json);
     }
     json_end_object(json);
 }
 
-int summary_print_json(const struct summary *summary, const struct tracker *tracker,
-                       const struct reader *reader)
+int totals_print_json(const struct totals *totals, const struct tracker *tracker,
+                      const struct reader *reader)
 {
     const struct sched_events *events = tracker_events(tracker);
     struct json_writer json = {.out = stdout};
     json_begin_object(&json, NULL);
     json_begin_array(&json, "tasks");
-    ARRAY_FOR_EACH(row, &summary->tasks)
+    ARRAY_FOR_EACH(row, &totals->tasks)
         put_task(&json, tracker_task(tracker, row->task), row);
     json_end_array(&json);
     json_begin_array(&json, "needs_time");

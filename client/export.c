@@ -1,0 +1,88 @@
+#include "client/export/export.h"
+
+#include <sys/stat.h>
+
+#include "client/cli/output.h"
+#include "client/read/reader.h"
+#include "lib/base/cleanup.h"
+
+struct export_options {
+    const char *format;
+    const char *output;
+    const char *table;
+    const char *weight;
+};
+
+static int check_options(const struct invocation *invocation, const struct export_format *format,
+                         struct error *error)
+{
+    const struct export_options *options = invocation->options;
+    if (options->table && strcmp(format->name, "clickhouse") != 0)
+        return error_set(error, ERROR_USAGE, "--table goes only with --format clickhouse");
+    if (options->weight && format->write != export_folded)
+        return error_set(error, ERROR_USAGE, "--weight goes only with --format folded");
+    if (options->weight && strcmp(options->weight, "samples") != 0 &&
+        strcmp(options->weight, "period") != 0)
+        return error_set(error, ERROR_USAGE, "--weight is samples or period, not '%s'",
+                         options->weight);
+    struct stat replaced, input;
+    if (stat(options->output, &replaced) < 0)
+        return 0;
+    ARRAY_FOR_EACH(path, &invocation->arguments)
+        if (stat(*path, &input) == 0 && input.st_dev == replaced.st_dev &&
+            input.st_ino == replaced.st_ino)
+            return error_set(error, ERROR_USAGE, "%s is an input: give -o another name",
+                             options->output);
+    return 0;
+}
+
+static int run_export(struct invocation *invocation, struct error *error)
+{
+    const struct export_options *options = invocation->options;
+    const struct export_format *format = export_find_format(options->format, error);
+    int result = format ? check_options(invocation, format, error) : ERROR_USAGE;
+    CLEANUP(output_release) struct output output = {0};
+    if (result < 0 || (result = output_open(&output, options->output, 0640, error)) < 0)
+        return result;
+    if (format->is_binary && isatty(fileno(output.file)))
+        return error_set(error, ERROR_USAGE, "the %s format is binary: name a file with -o",
+                         format->name);
+    CLEANUP(reader_free_pointer) struct reader *reader = NULL;
+    if ((result = reader_open(invocation, &reader, error)) < 0)
+        return result;
+    const struct export_job job = {.reader = reader,
+                                   .out = output.file,
+                                   .by_period =
+                                       options->weight && strcmp(options->weight, "period") == 0,
+                                   .table = options->table};
+    if ((result = format->write(&job, error)) < 0)
+        return result;
+    reader_print_gaps(reader, stderr);
+    return output_commit(&output, error);
+}
+
+static const struct command_option options[] = {
+    {"format", 'f', OPTION_TEXT, offsetof(struct export_options, format), "FORMAT",
+     "perf, pprof, trace-json, folded or clickhouse"},
+    {"output", 'o', OPTION_TEXT, offsetof(struct export_options, output), "FILE",
+     "where to write it (standard output)"},
+    {"weight", 0, OPTION_TEXT, offsetof(struct export_options, weight), "WHAT",
+     "for folded: count samples (the default) or period"},
+    {"table", 0, OPTION_TEXT, offsetof(struct export_options, table), "TABLE",
+     "for clickhouse: samples (the default), counters or gaps"},
+    {0},
+};
+
+const struct command command_export = {
+    .name = "export",
+    .summary = "write recordings in another tool's format",
+    .usage = "--format FORMAT -o FILE [FILE|DIRECTORY]...",
+    .description =
+        "Untimed samples get their estimated times, so other tools order them correctly.",
+    .flags = COMMAND_READS,
+    .max_arguments = ANY_NUMBER,
+    .options = options,
+    .options_size = sizeof(struct export_options),
+    .defaults = &(const struct export_options){.output = "-"},
+    .run = run_export,
+};

@@ -1,0 +1,116 @@
+/* Folded stacks: "comm;outermost;...;leaf COUNT". */
+#include <inttypes.h>
+
+#include "client/export/export.h"
+#include "client/read/reader.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/dictionary.h"
+
+struct line {
+    const struct event *event;
+    const char *comm;
+    const char *frames; /* each behind its semicolon */
+    uint64_t weight;
+};
+
+struct folder {
+    bool by_period;
+    struct dictionary stacks; /* a stack's memo is its number here, plus one */
+    struct dictionary keys;   /* numbers the lines */
+    ARRAY(struct line) lines;
+    struct buffer text;
+    struct buffer name;
+};
+
+static void folder_release(struct folder *folder)
+{
+    dictionary_free(&folder->stacks);
+    dictionary_free(&folder->keys);
+    ARRAY_FREE(&folder->lines);
+    buffer_free(&folder->text);
+    buffer_free(&folder->name);
+}
+
+/* Moves the escaped name into the text, where a semicolon would end it. */
+static void move_name(struct folder *folder)
+{
+    for (size_t i = 0; i < folder->name.size; i++)
+        if (folder->name.data[i] == ';')
+            buffer_printf(&folder->text, "\\x3b");
+        else
+            buffer_put_byte(&folder->text, folder->name.data[i]);
+    folder->text.failed |= folder->name.failed;
+    buffer_clear(&folder->name);
+}
+
+static uint32_t fold_stack(struct folder *folder, struct call_stack *stack)
+{
+    if (stack && stack->memo)
+        return stack->memo - 1;
+    buffer_clear(&folder->text);
+    buffer_reserve(&folder->text, 1);
+    for (uint32_t i = stack ? stack->depth : 0; i-- > 0;) {
+        buffer_put_byte(&folder->text, ';');
+        export_put_function(&folder->name, stack->frames[i].function, ESCAPE_TERMINAL);
+        move_name(folder);
+    }
+    const uint32_t number =
+        folder->text.failed ? MAP_MISSING
+                            : dictionary_add(&folder->stacks, folder->text.data, folder->text.size);
+    if (stack)
+        stack->memo = number + 1;
+    return number;
+}
+
+static int add_sample(void *context, const struct sample *sample, struct error *error)
+{
+    struct folder *folder = context;
+    const uint32_t stack = fold_stack(folder, sample->stack);
+    const uint64_t key[] = {sample->event->index, (uintptr_t)sample->comm, stack};
+    const uint32_t number = dictionary_add(&folder->keys, key, sizeof key);
+    if (stack == MAP_MISSING || number == MAP_MISSING)
+        return error_no_memory(error);
+    const struct line line = {sample->event, sample->comm ? sample->comm : "[unknown]",
+                              (const char *)dictionary_at(&folder->stacks, stack)->data, 0};
+    if (number == folder->lines.count && !ARRAY_PUSH(&folder->lines, line))
+        return error_no_memory(error);
+    folder->lines.items[number].weight += folder->by_period ? sample->period : 1;
+    return 0;
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+    const struct line *one = left, *other = right;
+    const int order = one->event != other->event ? strcmp(one->event->label, other->event->label)
+                                                 : strcmp(one->comm, other->comm);
+    return order ? order : strcmp(one->frames, other->frames);
+}
+
+int export_folded(const struct export_job *job, struct error *error)
+{
+    CLEANUP(folder_release) struct folder folder = {.by_period = job->by_period};
+    const struct consumer consumer = {READ_STACKS, &folder, .sample = add_sample};
+    const int result = reader_read(job->reader, &consumer, error);
+    if (result < 0 || folder.lines.count == 0)
+        return result;
+    ARRAY_SORT(&folder.lines, compare_lines);
+
+    /* Different events must not add up unseen, so each is then the root of its stacks. */
+    const bool has_several =
+        folder.lines.items[0].event != folder.lines.items[folder.lines.count - 1].event;
+    ARRAY_FOR_EACH(line, &folder.lines) {
+        buffer_clear(&folder.text);
+        if (has_several) {
+            escape_text(&folder.name, line->event->label, ESCAPE_TERMINAL);
+            move_name(&folder);
+            buffer_put_byte(&folder.text, ';');
+        }
+        escape_text(&folder.name, line->comm, ESCAPE_TERMINAL);
+        move_name(&folder);
+        buffer_printf(&folder.text, "%s %" PRIu64 "\n", line->frames, line->weight);
+        if (folder.text.failed)
+            return error_no_memory(error);
+        fwrite(folder.text.data, 1, folder.text.size, job->out);
+    }
+    return 0;
+}
