@@ -121,10 +121,25 @@ static bool has_format(const struct exported_event *event)
     return event->description->tracepoint && event->description->format;
 }
 
+/* No page of ftrace's is in the file, but perf takes the size of a long from their layout. */
+static void put_page_layout(struct buffer *out, uint32_t word_size)
+{
+    char layout[256];
+    const int length = snprintf(layout, sizeof layout,
+                                "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n"
+                                "\tfield: local_t commit;\toffset:8;\tsize:%u;\tsigned:1;\n"
+                                "\tfield: char data;\toffset:16;\tsize:4080;\tsigned:1;\n",
+                                (unsigned)word_size);
+    buffer_put(out, "header_page", sizeof "header_page");
+    put_u64(out, (uint64_t)length);
+    buffer_put(out, layout, (size_t)length);
+    buffer_put(out, "header_event", sizeof "header_event");
+    put_u64(out, 0);
+}
+
 static void put_tracing_data(struct buffer *out, const struct perf_export *export)
 {
     static const char start[] = TRACING_MAGIC "0.6";
-    static const char *const unused_headers[] = {"header_page", "header_event"};
     uint32_t count = 0;
     ARRAY_FOR_EACH(event, &export->events)
         count += has_format(event);
@@ -134,10 +149,7 @@ static void put_tracing_data(struct buffer *out, const struct perf_export *expor
     buffer_put_byte(out, HOST_IS_BIG_ENDIAN);
     buffer_put_byte(out, (uint8_t) export->source->stream->word_size);
     put_u32(out, PAGE_SIZE_CLAIMED);
-    for (size_t i = 0; i < COUNT_OF(unused_headers); i++) {
-        buffer_put(out, unused_headers[i], strlen(unused_headers[i]) + 1);
-        put_u64(out, 0);
-    }
+    put_page_layout(out, export->source->stream->word_size);
     put_u32(out, 0); /* ftrace's own events; then systems, which may repeat, of one event each */
     put_u32(out, count);
     ARRAY_FOR_EACH(event, &export->events) {

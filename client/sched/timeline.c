@@ -93,7 +93,7 @@ static int print_text(void *context, const struct slice *slice, struct error *er
     if (waker)
         text_print(stdout, "%s %" PRId32, waker->comm, waker->tid);
     else
-        fputs(slice->wakeup.at.time ? "an interrupt" : "-", stdout);
+        putchar('-');
     if (uncertainty)
         printf("  (run ±%s)", quantity_duration(uncertainty).text);
     putchar('\n');

@@ -378,7 +378,7 @@ int tracker_read(struct tracker *tracker, struct error *error)
         text_warn("without sched:sched_waking or sched:sched_wakeup, the wait after a wakeup "
                   "counts as sleep");
     if (tracker->broken_slices)
-        text_warn("%s slices are left out, because a switch into or out of them is missing",
+        text_warn("slices left out, because a switch into or out of them is missing: %s",
                   quantity_count(tracker->broken_slices).text);
     return 0;
 }
