@@ -11,7 +11,7 @@ static int keep_recording(void *context, struct exchange *exchange, size_t place
         free(recording.name);
         return error_no_memory(error);
     }
-    recording.descriptor = take_descriptor(&exchange->download.descriptor);
+    recording.descriptor = take_descriptor(&exchange->download.unnamed);
     snprintf(recording.path, sizeof recording.path, "/proc/self/fd/%d", recording.descriptor);
     fetched->recordings.items[fetched->recordings.count++] = recording;
     return 0;

@@ -1,15 +1,16 @@
 /* Where a fetched recording goes. A file gets its name only once it is whole. */
 #pragma once
 
+#include "client/cli/output.h"
 #include "client/control/targets.h"
 
 struct download {
-    int descriptor;
-    char *path;    /* NULL for an unnamed file */
-    char *partial; /* its name until it is whole; NULL if it is written in place */
+    char *path; /* with `output`; NULL for an unnamed file */
+    struct output output;
+    int unnamed; /* a descriptor, or -1 */
 };
 
-#define DOWNLOAD_CLOSED ((struct download){.descriptor = -1})
+#define DOWNLOAD_CLOSED ((struct download){.unnamed = -1})
 
 /*
  * `output` is a file, a directory, "-" for standard output, or NULL for an unnamed file. In a

@@ -32,6 +32,12 @@ static struct event_statistics *read_events(struct recorder *recorder)
     return events;
 }
 
+/* Its counts are in those of the event that it stands in for. */
+static bool is_stand_in(const struct stream *stream, size_t event)
+{
+    return stream->events.items[event].flags & EVENT_IS_STAND_IN;
+}
+
 static void add_event(struct meter *meter, const char *name, const struct event_statistics *counts)
 {
     if (!ARRAY_RESERVE(&meter->ended_events, 1))
@@ -52,7 +58,8 @@ void meter_add_stream(struct meter *meter, struct recorder *stopped)
     const struct stream *stream = recorder_stream(stopped);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(stopped);
     for (size_t i = 0; events && i < stream->events.count; i++)
-        add_event(meter, stream->events.items[i].name, &events[i]);
+        if (!is_stand_in(stream, i))
+            add_event(meter, stream->events.items[i].name, &events[i]);
 }
 
 void meter_measure(struct meter *meter, struct recorder *running, const struct store_status *store)
@@ -101,7 +108,8 @@ static json_t *list_events(const struct meter *meter, struct recorder *running)
     const struct stream *stream = recorder_stream(running);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(running);
     for (size_t i = 0; i < stream->events.count; i++)
-        if (!events || !append_event(list, meter, stream->events.items[i].name, events[i]))
+        if (!is_stand_in(stream, i) &&
+            (!events || !append_event(list, meter, stream->events.items[i].name, events[i])))
             return NULL;
     return json_incref(list);
 }

@@ -27,6 +27,8 @@ static const char *remedy(int code)
 {
     if (code == -EINVAL)
         return "; without CAP_SYS_RESOURCE, the window must be a multiple of 2s";
+    if (code == -EROFS || code == -EACCES)
+        return "; the daemon must be able to write it: see docs/triggers.md";
     return code == -ENOENT || code == -EOPNOTSUPP ? "; the kernel needs CONFIG_PSI and psi=1" : "";
 }
 

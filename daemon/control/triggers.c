@@ -10,7 +10,7 @@
 
 /* Of manual and of automatic pins each, so that a crash loop cannot keep out an incident. */
 #define MAX_PENDING 32
-#define MAX_AFTER HOUR
+#define MAX_AFTER DAY
 
 /* A pin that the storage has been asked for. */
 struct pending {
@@ -159,7 +159,7 @@ static int choose_window(struct firing *firing, const struct call *call, uint64_
         return error_set(error, -EINVAL, "the window ends before it begins");
     if (firing->left > MAX_AFTER)
         return error_set(error, ERROR_LIMIT,
-                         "a window can end at most 1h ahead: pin it afterwards with --since");
+                         "a window can end at most 24h ahead: pin it afterwards with --since");
     return 0;
 }
 
