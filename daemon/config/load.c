@@ -6,6 +6,7 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 
+#define TEMPORARY_QUOTA (2 * GIB)
 #define NOT_SET (CONFIG_UNLIMITED - 1)
 
 DEFINE_CLEANUP(struct config *, config_free)
@@ -292,5 +293,6 @@ int recorder_config_for_record(const char *name, const struct recorder_arguments
     *recorder = recorder_config_hold(config->recorders.items[0]);
     (*recorder)->store.is_temporary = true;
     (*recorder)->store.is_always_on = false;
+    (*recorder)->store.keep_size = TEMPORARY_QUOTA;
     return 0;
 }

@@ -5,6 +5,8 @@
 #include "daemon/store/desk.h"
 #include "lib/base/clock.h"
 
+#define NOW_ALLOWANCE (200 * MILLISECOND)
+
 DEFINE_CLEANUP(struct request *, request_free)
 
 void request_free(struct request *request)
@@ -203,6 +205,12 @@ static struct request *prepare(struct storage *storage, struct request_kind kind
                                             .since = selection ? selection->since : MOMENT_FIRST,
                                             .until = selection ? selection->until : MOMENT_LAST,
                                             .era = storage_era_now(storage)};
+    /* "Until now" means until the cut: an untimed sample's estimate may fall after the request. */
+    struct gathering *gathering = &request->gathering;
+    const uint64_t until = gathering_place(gathering, gathering->until, &gathering->era);
+    if (gathering->until.is_relative && until <= request->made_at + MILLISECOND &&
+        until >= time_subtract(request->made_at, NOW_ALLOWANCE))
+        gathering->until = MOMENT_LAST;
     for (size_t i = 0; selection && i < selection->recorder_count; i++)
         if (!text_list_add(&request->gathering.recorders, "%s", selection->recorders[i]))
             return NULL;
@@ -259,7 +267,7 @@ struct request *request_pin(struct storage *storage, const struct selection *sel
     if (!request)
         return NULL;
     const struct gathering *gathering = &request->gathering;
-    if (selection->until.wall != INT64_MAX)
+    if (gathering->until.wall != INT64_MAX)
         request->due = gathering_place(gathering, gathering->until, &gathering->era);
     request->is_automatic = label->is_automatic;
     return submit(request, (const char *const[]){label->name, label->id, label->note}, 3);

@@ -107,7 +107,7 @@ struct storage {
     /* The writer's. */
     uint64_t next_space_check;
     bool is_short_of_space;
-    bool has_lost;
+    bool has_untold_loss;
 };
 
 static inline struct storage *storage_lock(struct storage *storage)

@@ -186,7 +186,10 @@ int storage_finish(struct storage *storage)
         storage->has_writer = false;
     }
     desk_finish(storage->desk);
-    return storage->has_lost ? -EIO : 0;
+    for (const struct store *store = storage->stores; store; store = store->next)
+        for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++)
+            storage->has_untold_loss |= store->losses[kind].gap.lost > 0;
+    return storage->has_untold_loss ? -EIO : 0;
 }
 
 void storage_free(struct storage *storage)

@@ -14,7 +14,8 @@ void store_free(struct store *store)
 {
     for (enum loss_kind kind = LOSS_REMOVED; kind < LOSS_KINDS; kind++) {
         const struct gap_note *gap = &store->losses[kind].gap;
-        if (gap->cause)
+        store->storage->has_untold_loss |= gap->lost > 0;
+        if (gap->lost > 0)
             log_error("%s: %s samples were lost (%s), and no recording could be told so",
                       store->name, quantity_count(gap->lost).text, gap->cause);
     }
@@ -66,7 +67,6 @@ void store_add_loss(struct store *store, enum loss_kind kind, const struct era *
     loss->gap.lost += gap.lost;
     loss->gap.certainty = MAX(loss->gap.certainty, gap.certainty);
 
-    store->storage->has_lost |= gap.lost > 0;
     *(kind == LOSS_DISK_FULL   ? &store->totals.lost_disk_full
       : kind == LOSS_NO_MEMORY ? &store->totals.lost_no_memory
                                : &store->totals.lost_write_failed) += gap.lost;

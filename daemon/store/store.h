@@ -25,7 +25,8 @@ int storage_open(const struct config *config, struct event_base *base, struct st
 int storage_configure(struct storage *storage, const struct config *config, struct error *error);
 /*
  * After every feed is closed: saves the pins that were waiting, calls the callbacks that are due,
- * and waits until all is written and synced. Negative if any samples could not be stored.
+ * and waits until all is written and synced. Negative if samples were lost, and not even a gap
+ * could be stored for them.
  */
 int storage_finish(struct storage *storage);
 /* Finishes if need be, and frees the stores too. Free every snapshot first. */
