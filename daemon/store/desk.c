@@ -137,7 +137,7 @@ static void call_back(evutil_socket_t unused, short what, void *context)
     for (struct request *request; (request = (struct request *)queue_pop(desk->answers, 0));) {
         request->outcome.recordings = request->recordings.items;
         request->outcome.recording_count = request->recordings.count;
-        if (!request->is_abandoned && request->done)
+        if (!request->is_abandoned)
             request->done(request->context, &request->outcome);
         request_free(request);
     }

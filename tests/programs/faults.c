@@ -1,0 +1,210 @@
+/*
+ * A library for LD_PRELOAD that makes allocations and I/O fail, stall or leave a trace. It acts
+ * only in the process that it was given to. A site is a call together with its callers.
+ *
+ *   FAULT_KIND=allocation|io   which calls have sites
+ *   FAULT_SITE=HEX             the first call from this site fails,
+ *   FAULT_FOR_GOOD=1           and so does every later call of its kind
+ *   FAULT_STALL=FILE           writes to files wait while FILE exists
+ *   FAULT_KILL=CALL:N          the Nth call of that name is replaced by kill -9
+ *   FAULT_LOG=FILE             gets "site HEX" for each, if none is to fail; "failed" and the
+ *                              callers; "synced INODE SIZE"; and "named INODE" for each file in a
+ *                              directory that is synced
+ */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define SITE_DEPTH 10
+#define SITE_SLOTS 65536
+#define LOG_DESCRIPTOR 900
+#define REAL(name)                                                                                 \
+    ({                                                                                             \
+        static __typeof__(name) *real;                                                             \
+        real ? real : (real = dlsym(RTLD_NEXT, #name));                                            \
+    })
+
+static const char *kind = "", *stall_file, *kill_call;
+static uint64_t chosen_site;
+static bool is_for_good;
+static pid_t owner;
+static atomic_bool has_failed;
+static atomic_long calls_until_kill;
+static _Atomic uint64_t seen[SITE_SLOTS];
+static __thread __attribute__((tls_model("initial-exec"))) bool is_inside;
+
+static void log_line(const char *format, unsigned long first, unsigned long second)
+{
+    char line[64];
+    syscall(SYS_write, LOG_DESCRIPTOR, line, snprintf(line, sizeof line, format, first, second));
+}
+
+__attribute__((constructor)) static void set_up(void)
+{
+    void *frame;
+    backtrace(&frame, 1); /* loads the unwinder, which allocates */
+    if (getenv("FAULT_LOG")) {
+        const int log = open(getenv("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0644);
+        dup3(log, LOG_DESCRIPTOR, O_CLOEXEC);
+        close(log);
+    }
+    kind = getenv("FAULT_KIND") ?: "";
+    chosen_site = strtoull(getenv("FAULT_SITE") ?: "0", NULL, 16);
+    is_for_good = getenv("FAULT_FOR_GOOD");
+    stall_file = getenv("FAULT_STALL");
+    if ((kill_call = getenv("FAULT_KILL")))
+        calls_until_kill = atol(strchr(kill_call, ':') + 1);
+    unsetenv("LD_PRELOAD");
+    owner = getpid();
+}
+
+static bool should_fail(const char *call_kind, const char *name)
+{
+    if (!owner || is_inside || getpid() != owner)
+        return false;
+    if (kill_call && strncmp(kill_call, name, strlen(name)) == 0 &&
+        kill_call[strlen(name)] == ':' && --calls_until_kill == 0)
+        kill(owner, SIGKILL);
+    if (strcmp(kind, call_kind) != 0 || has_failed)
+        return is_for_good && strcmp(kind, call_kind) == 0;
+
+    is_inside = true;
+    void *frames[SITE_DEPTH];
+    const int depth = backtrace(frames, SITE_DEPTH);
+    uint64_t site = 1;
+    for (int i = 0; i < depth; i++) /* only an address's last bits are the same in every run */
+        site = (site ^ ((uintptr_t)frames[i] & 0xfff)) * 0x100000001b3;
+    const bool fails = site == chosen_site && !atomic_exchange(&has_failed, true);
+    if (fails) {
+        log_line("failed\n", 0, 0);
+        backtrace_symbols_fd(frames, depth, LOG_DESCRIPTOR);
+    } else if (!chosen_site && atomic_exchange(&seen[site % SITE_SLOTS], site) != site) {
+        log_line("site %lx\n", site, 0);
+    }
+    is_inside = false;
+    return fails;
+}
+
+static mode_t type_of(int descriptor)
+{
+    struct stat status;
+    return syscall(SYS_fstat, descriptor, &status) == 0 ? status.st_mode & S_IFMT : 0;
+}
+
+/* Messages must get out, and what only wakes a thread has no device to fail. */
+static bool is_fallible(int descriptor)
+{
+    return descriptor != STDERR_FILENO && type_of(descriptor) != 0;
+}
+
+#define WRAP(call_kind, code, failure, type, name, parameters, arguments, condition)               \
+    type name parameters                                                                           \
+    {                                                                                              \
+        if ((condition) && should_fail(call_kind, #name)) {                                        \
+            errno = code;                                                                          \
+            return failure;                                                                        \
+        }                                                                                          \
+        return REAL(name) arguments;                                                               \
+    }
+#define ALLOCATION(name, parameters, arguments)                                                    \
+    WRAP("allocation", ENOMEM, NULL, void *, name, parameters, arguments, true)
+#define IO(type, name, parameters, arguments)                                                      \
+    WRAP("io", EIO, -1, type, name, parameters, arguments, true)
+#define TRANSFER(name, parameters, arguments)                                                      \
+    WRAP("io", EIO, -1, ssize_t, name, parameters, arguments, is_fallible(d))
+
+ALLOCATION(malloc, (size_t size), (size))
+ALLOCATION(calloc, (size_t count, size_t size), (count, size))
+ALLOCATION(realloc, (void *old, size_t size), (old, size))
+ALLOCATION(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
+TRANSFER(read, (int d, void *data, size_t size), (d, data, size))
+TRANSFER(readv, (int d, const struct iovec *parts, int count), (d, parts, count))
+TRANSFER(writev, (int d, const struct iovec *parts, int count), (d, parts, count))
+TRANSFER(pread, (int d, void *data, size_t size, off_t at), (d, data, size, at))
+TRANSFER(pwrite, (int d, const void *data, size_t size, off_t at), (d, data, size, at))
+TRANSFER(send, (int d, const void *data, size_t size, int flags), (d, data, size, flags))
+TRANSFER(recv, (int d, void *data, size_t size, int flags), (d, data, size, flags))
+TRANSFER(sendmsg, (int d, const struct msghdr *message, int flags), (d, message, flags))
+TRANSFER(recvmsg, (int d, struct msghdr *message, int flags), (d, message, flags))
+IO(int, socket, (int domain, int type, int protocol), (domain, type, protocol))
+IO(int, socketpair, (int domain, int type, int protocol, int ends[2]), (domain, type, protocol, ends))
+IO(int, fstat, (int d, struct stat *status), (d, status))
+IO(int, statvfs, (const char *path, struct statvfs *space), (path, space))
+IO(int, ftruncate, (int d, off_t size), (d, size))
+IO(int, fchmod, (int d, mode_t mode), (d, mode))
+IO(int, mkdir, (const char *path, mode_t mode), (path, mode))
+IO(int, rename, (const char *from, const char *to), (from, to))
+IO(int, unlink, (const char *path), (path))
+IO(int, mkostemp, (char *pattern, int flags), (pattern, flags))
+IO(ssize_t, readlink, (const char *path, char *text, size_t size), (path, text, size))
+WRAP("io", EIO, NULL, DIR *, opendir, (const char *path), (path), true)
+WRAP("io", EIO, NULL, FILE *, fopen, (const char *path, const char *mode), (path, mode), true)
+
+static int fail_with(int code)
+{
+    errno = code;
+    return -1;
+}
+
+int open(const char *path, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    const int mode = va_arg(rest, int);
+    va_end(rest);
+    return should_fail("io", "open") ? fail_with(EIO) : REAL(open)(path, flags, mode);
+}
+
+/* A write that fails, or is killed, has first written a part. */
+ssize_t write(int descriptor, const void *data, size_t size)
+{
+    const bool is_file = descriptor > STDERR_FILENO && type_of(descriptor) == S_IFREG;
+    while (is_file && stall_file && access(stall_file, F_OK) == 0)
+        usleep(10000);
+    if (is_file && kill_call && size > 100)
+        size /= 2;
+    if (!is_fallible(descriptor) || !should_fail("io", "write"))
+        return REAL(write)(descriptor, data, size);
+    if (is_file && REAL(write)(descriptor, data, size / 2) < 0)
+        return -1;
+    return fail_with(EIO);
+}
+
+int fdatasync(int descriptor)
+{
+    struct stat status;
+    if (should_fail("io", "fdatasync") || syscall(SYS_fstat, descriptor, &status) < 0)
+        return fail_with(EIO);
+    log_line("synced %lu %lu\n", status.st_ino, status.st_size);
+    return 0;
+}
+
+int fsync(int descriptor)
+{
+    if (type_of(descriptor) != S_IFDIR)
+        return fdatasync(descriptor);
+    if (should_fail("io", "fsync"))
+        return fail_with(EIO);
+    _Alignas(struct dirent64) char entries[4096];
+    for (ssize_t size; (size = getdents64(descriptor, entries, sizeof entries)) > 0;)
+        for (char *next = entries; next < entries + size; next += ((struct dirent64 *)next)->d_reclen)
+            if (((struct dirent64 *)next)->d_name[0] != '.')
+                log_line("named %lu\n", ((struct dirent64 *)next)->d_ino, 0);
+    return 0;
+}

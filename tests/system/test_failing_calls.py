@@ -1,0 +1,141 @@
+"""Each place that allocates or does I/O fails in turn, once and for good.
+
+A place is a call with its callers, so one in a shared helper fails once for each way to reach it.
+The short forms take a seeded few; LeakSanitizer watches every run.
+"""
+import shutil
+import subprocess
+
+import pytest
+
+from support.client import perftape
+from support.daemon import record_command
+from support.faults import logged, recordings, seeded, with_faults
+from support.paths import PERFTAPE, PERFTAPED
+from support.programs import program
+
+pytestmark = pytest.mark.unsanitized
+
+LEAKED = 23
+CONFIG = """[daemon]
+label.role = test
+[recorder disk]
+scope = command
+reference = cpu-clock/freq=997,call-graph=fp/
+event = page-faults
+formulas = cpu
+ring-size = 64K
+rotate-size = 2K
+keep-size = 8K
+[recorder memory]
+scope = command
+mode = flight
+reference = cpu-clock/freq=997,call-graph=dwarf/
+event = sched:sched_switch/time=1/
+ring-size = 256K
+[trigger incident]
+after = 0
+"""
+CONVERSATION = """for command in status rotate 'trigger incident --id x' 'fetch -o fetched' reload list \
+    'unpin x'; do timeout 15 "$0" -s socket $command >/dev/null 2>&1; done; true"""
+READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "stat", "sched",
+                    "export --format pprof -o out", "export --format trace-json -o out")
+TALKING_COMMANDS = ("status", "list", "fetch -o out", "trigger t --after 0 -o out", "info")
+
+
+def forms(short):
+    return pytest.mark.parametrize("limit", [short, pytest.param(None, marks=pytest.mark.long)])
+
+
+KINDS = pytest.mark.parametrize("kind", ["allocation", "io"])
+
+
+class Subject:
+    """One command line, which is run again and again in a fresh directory."""
+
+    def __init__(self, home, kind, command, template=None):
+        self.place, self.kind, self.command, self.template = home / "run", kind, command, template
+        self.log = self.place / "faults"
+        self.sanitizer = subprocess.check_output(["gcc", "-print-file-name=liblsan.so"],
+                                                 text=True).strip()
+
+    def run(self, **settings):
+        shutil.rmtree(self.place, ignore_errors=True)
+        shutil.copytree(self.template, self.place) if self.template else self.place.mkdir()
+        environment = with_faults(self.sanitizer, kind=self.kind, log=self.log, **settings)
+        return subprocess.run(self.command, cwd=self.place, env=environment, capture_output=True,
+                              text=True, errors="replace", timeout=150)
+
+    def sites(self):
+        done = self.run()
+        assert done.returncode == 0, done.stderr
+        return sorted({site for site, in logged(self.log, "site")})
+
+    def judge(self, site, for_good):
+        """What went wrong, or None."""
+        try:
+            done = self.run(site=site, for_good=for_good)
+        except subprocess.TimeoutExpired:
+            return "it hung"
+        if done.returncode not in (0, 1, 3) or "Sanitizer" in done.stderr:
+            return f"{'leak' if done.returncode == LEAKED else done.returncode}: {done.stderr}"
+        if done.returncode != 0 and len(done.stderr.split()) < 3:
+            return "it failed without a message"
+        for file in recordings(self.place / "data"):
+            checked = perftape("verify", file, status=None)
+            if checked.returncode == 3 and file.suffix == ".ptape":
+                return f"damage: {checked.stdout}{checked.stderr}"
+        return None
+
+    def fail_in_turn(self, limit):
+        cases = [(site, for_good) for site in self.sites() for for_good in (0, 1)]
+        faults, reached = [], 0
+        for site, for_good in seeded(self.kind).sample(cases, min(limit or len(cases), len(cases))):
+            if fault := self.judge(site, for_good):
+                faults.append(f"{site}, {'for good' if for_good else 'once'}: {fault[-1500:]}\n"
+                              f"{self.log.read_text()}")
+            reached += bool(logged(self.log, "failed"))
+        print(f"{reached} failures were injected, of {len(cases)} possible")
+        assert reached > 0 and not faults, "\n".join(faults)
+
+
+def daemon_subject(home, kind):
+    """Its directory holds a finished file, an open one and a pin from an earlier run."""
+    template = home / "template"
+    template.mkdir()
+    (template / "perftape.conf").write_text(CONFIG)
+    daemon = [PERFTAPED, "-c", "perftape.conf", "-d", "data", "-s", "socket", "--"]
+    subprocess.run([*daemon, PERFTAPE, "-s", "socket", "trigger", "incident"], cwd=template,
+                   check=True, capture_output=True)
+    last = max(template.glob("data/disk/*"))
+    last.rename(f"{last}.open")
+    return Subject(home, kind, [*daemon, "sh", "-c", CONVERSATION, PERFTAPE], template)
+
+
+def reader_subject(home, kind, command):
+    config = CONFIG.replace("mode = flight\n", "").replace("keep-size = 8K\n", "")
+    directory, _ = record_command(home / "recorded", config, program("counted"), 300, 300, 20)
+    recorder = "memory" if command == "sched" else "disk"
+    return Subject(home, kind, [PERFTAPE, *command.split(), directory / recorder])
+
+
+@KINDS
+@forms(5)
+def test_the_daemon(kernel, home, kind, limit):
+    daemon_subject(home, kind).fail_in_turn(limit)
+
+
+@KINDS
+@forms(3)
+def test_commands_that_read(kernel, home, kind, limit):
+    for command in READING_COMMANDS if limit is None else seeded(kind).sample(READING_COMMANDS, 2):
+        reader_subject(home, kind, command).fail_in_turn(limit)
+
+
+@KINDS
+@forms(2)
+def test_commands_that_talk_to_a_daemon(start_daemon, home, kind, limit):
+    daemon = start_daemon("[recorder r]\nreference = cpu-clock/freq=19/\nsymbols = off\n")
+    for command in TALKING_COMMANDS:
+        Subject(home, kind, [PERFTAPE, "-s", daemon.socket, *command.split()]).fail_in_turn(limit)
+    assert daemon.answers()
