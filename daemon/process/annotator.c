@@ -6,6 +6,7 @@
 #include "daemon/process/framer.h"
 #include "daemon/process/process_scan.h"
 #include "daemon/process/record_queue.h"
+#include "daemon/process/traced_code.h"
 #include "daemon/process/unwinding.h"
 #include "daemon/process/uses.h"
 #include "daemon/symbols/symbolizer.h"
@@ -20,6 +21,7 @@
 #define BYTES_WORTH_A_REQUEST (4 * MIB)
 
 #define KEEP_ENDED (2 * SECOND)
+#define KEEP_ENDED_TRACED MINUTE /* a hardware trace names its threads only at a snapshot */
 #define PRUNE_EVERY SECOND
 #define SWEEP_EVERY MINUTE
 #define MIN_RESCAN_INTERVAL SECOND
@@ -104,6 +106,23 @@ static void submit_job(void *context, struct symbol_job *job)
     }
 }
 
+static void queue_uses(struct annotator *annotator, struct open_segment *segment, struct uses *uses)
+{
+    annotator->uses_weight += uses->weight;
+    *(segment->first_uses ? &segment->last_uses->next : &segment->first_uses) = uses;
+    segment->last_uses = uses;
+}
+
+static void take_traces(struct annotator *annotator, const struct batch *batch)
+{
+    struct open_segment *segment = annotator->framer.oldest;
+    while (segment && segment->number != batch->segment.number)
+        segment = segment->next;
+    struct uses *uses = segment ? uses_of_traces(&batch->notes) : NULL;
+    if (uses)
+        queue_uses(annotator, segment, uses);
+}
+
 static void take_batch(struct annotator *annotator, struct batch *batch)
 {
     struct lane_state *lane = &annotator->lanes[batch->lane];
@@ -118,12 +137,11 @@ static void take_batch(struct annotator *annotator, struct batch *batch)
     struct symbol_job *dumps = unwinding_take_dumps(&annotator->unwinding, batch);
     if (uses) {
         uses->dumps = dumps;
-        annotator->uses_weight += uses->weight;
-        *(segment->first_uses ? &segment->last_uses->next : &segment->first_uses) = uses;
-        segment->last_uses = uses;
+        queue_uses(annotator, segment, uses);
     } else {
         unwinding_discard(&annotator->unwinding, dumps);
     }
+    take_traces(annotator, batch);
     batch_release(batch);
 }
 
@@ -183,6 +201,8 @@ static bool take_inbox(struct annotator *annotator, uint64_t deadline, bool awai
     for (const struct symbol_job *job = inbox.answers; job; job = job->next) {
         if (job->kind == JOB_NAME)
             naming_take_answer(&annotator->naming, job);
+        else if (job->kind == JOB_CODE)
+            traced_code_take_answer(&annotator->naming, job);
         else
             unwinding_take_answer(&annotator->unwinding, job);
     }
@@ -323,7 +343,8 @@ static uint64_t horizon(const struct annotator *annotator)
             time = MIN(time, uses->from);
     if (annotator->unwinding.unanswered.count > 0)
         time = MIN(time, MAX(annotator->unwinding.unanswered.from, time_subtract(time, MINUTE)));
-    return time_subtract(time, KEEP_ENDED);
+    const bool is_traced = stream_attribute(annotator->options.stream, "trace.format") != NULL;
+    return time_subtract(time, is_traced ? KEEP_ENDED_TRACED : KEEP_ENDED);
 }
 
 static void tidy(struct annotator *annotator, uint64_t now)

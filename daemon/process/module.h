@@ -17,6 +17,7 @@ struct module {
 
     uint64_t noted_in; /* the segment in which it has `id` */
     uint32_t id;
+    uint64_t copied_in; /* the last segment that asked for all its code */
 
     struct symbol_cache cache;
     ARRAY(uint64_t) wanted; /* offsets that are not in the cache, maybe repeated */

@@ -217,6 +217,7 @@ void naming_end_segment(struct naming *naming)
     }
     ARRAY_FREE(&naming->listed);
     naming->unanswered = 0;
+    naming->code_copied = 0;
 }
 
 void naming_release(struct naming *naming)

@@ -22,6 +22,7 @@ struct naming {
     struct mapping kernel_mapping;
     ARRAY(struct module *) listed; /* held; they have something to ask */
     size_t unanswered;             /* jobs of this segment */
+    size_t code_copied;            /* bytes, into this segment */
 };
 
 /* Call it once the first four members are set. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "daemon/process/process_scan.h"
+#include "daemon/process/traced_code.h"
 #include "lib/base/clock.h"
 
 struct search {
@@ -13,6 +14,7 @@ struct search {
     uint64_t changed_since;
     struct process *process; /* NULL in the kernel */
     uint64_t address;
+    bool wants_all_code;
 };
 
 struct uses *uses_new(const struct sample_block *block)
@@ -32,6 +34,28 @@ struct uses *uses_new(const struct sample_block *block)
         memcpy(uses->addresses, block->addresses.items, addresses);
     if (threads > 0)
         memcpy(uses->threads, block->threads.items, threads);
+    return uses;
+}
+
+struct uses *uses_of_traces(const struct note_list *list)
+{
+    struct sample_block block = {.summary.time_min = TIME_NEVER};
+    CLEANUP(map_free) struct map seen = {0};
+    /* The last to run come first, in case there is no room for everyone's code. */
+    for (size_t i = list->notes.count; i-- > 0;) {
+        const struct trace_note *trace = &list->notes.items[i].trace;
+        if (list->notes.items[i].type != NOTE_TRACE || trace->tid <= 0)
+            continue;
+        block.summary.time_min = MIN(block.summary.time_min, trace->from);
+        block.summary.time_max = MAX(block.summary.time_max, trace->until);
+        if (map_get(&seen, (uint64_t)trace->tid, 0) == MAP_MISSING &&
+            map_put(&seen, (uint64_t)trace->tid, 0, 0))
+            (void)ARRAY_PUSH(&block.threads, (struct thread_use){NO_PID, trace->tid});
+    }
+    struct uses *uses = block.threads.count > 0 ? uses_new(&block) : NULL;
+    if (uses)
+        uses->is_traced = true;
+    ARRAY_FREE(&block.threads);
     return uses;
 }
 
@@ -113,8 +137,11 @@ static void describe_mapping(void *context, const struct mapping *mapping)
     }
     note.module = segment_notes_add_module(naming->notes, module);
     segment_notes_add_mapping(naming->notes, &note);
-    naming_use(naming, module, search->address - mapping->start + mapping->offset, search->from,
-               process, mapping);
+    if (search->wants_all_code)
+        traced_code_ask(naming, module, process, mapping);
+    else
+        naming_use(naming, module, search->address - mapping->start + mapping->offset, search->from,
+                   process, mapping);
 }
 
 static void describe_kernel_address(struct search *search)
@@ -163,6 +190,23 @@ static void describe_address(struct search *search, const struct address_use *us
     }
 }
 
+static void describe_address_spaces(struct search *search, int32_t pid)
+{
+    const struct history *processes = &search->naming->table->processes;
+    HISTORY_FOR_EACH_DURING(version, processes, pid, search->from, search->until) {
+        search->process = (struct process *)version;
+        address_space_visit(search->process->space, describe_mapping, search);
+    }
+}
+
+static void describe_all_code(struct search search, int32_t tid)
+{
+    const struct process_table *table = search.naming->table;
+    search.wants_all_code = true;
+    HISTORY_FOR_EACH_DURING(version, &table->threads, tid, search.from, search.until)
+        describe_address_spaces(&search, ((const struct thread *)version)->pid);
+}
+
 void uses_describe(struct uses *uses, struct naming *naming, uint64_t applied_until)
 {
     struct search search = {.naming = naming,
@@ -172,6 +216,8 @@ void uses_describe(struct uses *uses, struct naming *naming, uint64_t applied_un
     const uint64_t now = clock_now();
     for (size_t i = 0; i < uses->thread_count; i++)
         describe_thread(&search, uses->threads[i], applied_until > uses->until, now);
+    for (size_t i = 0; uses->is_traced && i < uses->thread_count; i++)
+        describe_all_code(search, uses->threads[i].tid);
     for (size_t i = 0; i < uses->address_count; i++)
         describe_address(&search, &uses->addresses[i]);
     uses->described_until = applied_until;

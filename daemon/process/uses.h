@@ -11,6 +11,7 @@ struct uses {
     uint64_t described_until; /* the records before this had been applied at the last look, or 0 */
     struct symbol_job *dumps; /* linked by `next`, and waiting for their mappings */
     size_t weight;            /* bytes */
+    bool is_traced; /* its threads ran in a hardware trace, and may have used any of their code */
     size_t thread_count;
     size_t address_count;
     struct thread_use *threads;
@@ -19,6 +20,8 @@ struct uses {
 
 /* A copy of the block's. NULL without memory. */
 struct uses *uses_new(const struct sample_block *block);
+/* Those of the hardware traces among the notes. NULL if there are none, or without memory. */
+struct uses *uses_of_traces(const struct note_list *list);
 /* Its dumps must have been taken. */
 void uses_free(struct uses *uses);
 

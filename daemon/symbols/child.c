@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "daemon/symbols/code_copy.h"
 #include "daemon/symbols/file_cache.h"
 #include "daemon/symbols/sandbox.h"
 #include "daemon/symbols/symbol_search.h"
@@ -97,10 +98,20 @@ static int list_functions(struct task *task)
     return 0;
 }
 
+static int copy_code(struct task *task)
+{
+    struct cached_file *file = file_cache_get(task->cache, task->job, 0);
+    if (!file->elf)
+        return -ENOENT;
+    file_cache_seek_debug(task->cache, file, 0);
+    return code_copy_answer(file->elf, file->debug, task->job->limit, &task->reply);
+}
+
 static int (*const answerers[])(struct task *task) = {
     [JOB_NAME] = name_offsets,
     [JOB_UNWIND] = unwind_dumps,
     [JOB_LIST] = list_functions,
+    [JOB_CODE] = copy_code,
 };
 
 static int serve_job(struct file_cache *cache)

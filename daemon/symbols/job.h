@@ -69,6 +69,7 @@ enum job_kind {
     JOB_NAME,   /* the build id of one file, and its functions at `offsets` */
     JOB_UNWIND, /* the stack of each dump of one process */
     JOB_LIST,   /* the functions of one file that match `glob` */
+    JOB_CODE,   /* the code and all the functions of one file */
 };
 
 struct symbol_job {

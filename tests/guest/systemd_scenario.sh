@@ -1,0 +1,134 @@
+#!/bin/sh
+# Runs as root in the guest of test_systemd.py, which judges the files that it leaves.
+set -eux
+trap 'journalctl -n 40 --no-pager -u "perftape*" >&2' EXIT
+
+await() {
+    deadline=$(($(date +%s) + 120))
+    until "$@"; do
+        [ "$(date +%s)" -lt $deadline ] || return 1
+        sleep 0.3
+    done
+}
+
+as() {
+    user=$1
+    shift
+    setpriv --reuid "$user" --regid "$user" --init-groups "$@"
+}
+
+daemon_pid() { systemctl show --value -p MainPID perftape; }
+has_restarted() { [ "$(systemctl show --value -p NRestarts perftape)" = 1 ]; }
+has_pin() { perftape list --json | grep -q "\"name\": *\"$1\""; }
+has_samples() { perftape dump --recorder cpu --since -10s "$@" | grep -q cpu-clock; }
+
+# Work in the kernel, and in a binary that only its owner can reach.
+work_and_fetch() {
+    since=$(date +%s.%N)
+    timeout 1 dd if=/dev/zero of=/dev/null bs=64k || true
+    echo 33 | as stranger /home/stranger/call_flows serve
+    perftape fetch --since "@$since" -o "$1.ptape"
+    cp "/proc/$(daemon_pid)/status" "$1.process"
+    systemd-analyze security perftape >"$1.security"
+}
+
+attempt() {
+    action=$1
+    shift
+    status=0
+    as "$who" "$@" >&2 || status=$?
+    echo "$action $status"
+}
+
+attempt_all() {
+    who=$1
+    export PERFTAPE_SOCKET="/run/perftape/$2"
+    attempt status perftape status
+    attempt fetch perftape fetch --since -2s -o "/tmp/$who.ptape"
+    attempt stop perftape stop cpu
+    attempt reload perftape reload
+    attempt record perftape record --for 10ms -o "/tmp/$who.ptape"
+    attempt declared perftape trigger declared
+    attempt undeclared perftape trigger undeclared --before 1s --after 0
+    attempt download perftape trigger declared -o "/tmp/$who.ptape"
+    [ "$2" != control ] || attempt read perftape info /var/lib/perftape/cpu
+    unset PERFTAPE_SOCKET
+}
+
+# A stock installation.
+dpkg -i /perftape.deb
+dpkg -L perftape >files
+systemctl is-active perftape
+systemd-sysusers --inline 'u member 2001' 'u stranger 2002' 'u application 2003' \
+    'm member perftape' 'm application perftape-trigger'
+install -d -m 700 -o stranger /home/stranger
+cp /call_flows /home/stranger/
+cp /proc/sys/kernel/perf_event_paranoid stock.paranoid
+work_and_fetch stock
+journalctl -q -p warning -u 'perftape*' >stock.warnings
+systemctl show -p MemoryMax,WatchdogUSec,StatusText perftape >unit
+systemd-analyze verify --man=no perftape.service perftape-trigger@x.service >verify 2>&1
+
+# Who may do what.
+cat >/etc/perftape/conf.d/test.conf <<END
+[trigger declared]
+before = 1s
+after = 0
+
+[trigger stall]
+pressure = cpu some 200ms per 2s
+before = 2s
+after = 0
+
+[recorder calls]
+calls = /call_flows:fib
+END
+systemctl reload perftape
+for who in member stranger application; do attempt_all $who control >may.$who; done
+for who in member application; do attempt_all $who trigger >may.$who-trigger; done
+journalctl -o json -u perftape >journal
+
+echo 5 | /call_flows serve
+perftape fetch --recorder calls -o calls.ptape
+
+# Triggers that fire by themselves.
+systemd-run --unit doomed -p OnFailure=perftape-trigger@doomed.service.service /bin/false
+systemd-run --unit crowd sh -c 'for i in 1 2 3 4; do yes >/dev/null & done; wait'
+await has_pin stall
+systemctl stop crowd
+await has_pin doomed.service
+perftape list --json >pins
+cp /var/lib/perftape/pinned/*doomed* doomed.ptape
+rm /etc/perftape/conf.d/test.conf
+
+# Hotplug.
+echo 0 >/sys/devices/system/cpu/cpu1/online
+sleep 1
+echo 1 >/sys/devices/system/cpu/cpu1/online
+cp /usr/bin/yes /replugged
+taskset -c 1 /replugged >/dev/null &
+await has_samples --cpu 1 --comm replugged
+kill $!
+perftape fetch --recorder cpu -o hotplug.ptape
+
+# Without CAP_SYS_ADMIN, started by its socket, and with a watchdog that is quicker to wait for.
+systemctl stop perftape.service
+echo 2 >/proc/sys/kernel/perf_event_paranoid
+rm /etc/systemd/system/perftape.service.d/sys-admin.conf
+printf '[Service]\nWatchdogSec=10s\n' >/etc/systemd/system/perftape.service.d/watchdog.conf
+systemctl daemon-reload
+systemctl is-active perftape >activation || true
+perftape status
+systemctl is-active perftape >>activation
+work_and_fetch lesser
+
+kill -STOP "$(daemon_pid)"
+cp /proc/uptime watchdog.uptime
+await has_restarted
+await systemctl is-active perftape
+perftape fetch --recorder cpu --since -2min -o watchdog.ptape
+journalctl -u perftape -o cat >watchdog.journal
+
+rm /etc/systemd/system/perftape.service.d/watchdog.conf
+dpkg --purge perftape
+ls -d /var/lib/perftape /etc/perftape /run/perftape/* >left 2>/dev/null || true

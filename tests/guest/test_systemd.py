@@ -1,0 +1,129 @@
+"""The Debian package, installed in a guest with real systemd and Debian's kernel."""
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from support.calls import OPTIMIZED, fib_shape, flow, shape
+from support.client import dump, info
+from support.guest_debian import run
+from support.guest_systemd import run_systemd_guest
+from support.paths import SOURCE
+from support.programs import program
+
+pytestmark = [pytest.mark.guest, pytest.mark.unsanitized,
+              pytest.mark.skipif(os.uname().machine != "x86_64", reason="the guest is x86-64")]
+
+CAP_SYS_ADMIN = 1 << 21
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """What systemd_scenario.sh left."""
+    scratch = tmp_path_factory.mktemp("systemd")
+    package = run(SOURCE / "build-aux/build-package.sh", scratch,
+                  env={**os.environ, "DEB_BUILD_OPTIONS": "noopt noautodbgsym"}).strip()
+    script = Path(__file__).with_name("systemd_scenario.sh").read_text()
+    files = {"/perftape.deb": Path(package), "/call_flows": program("call_flows", OPTIMIZED)}
+    return run_systemd_guest(script, scratch / "guest", files=files).files
+
+
+def text(out, name):
+    return (out / name).read_text().strip()
+
+
+def capabilities(out, name):
+    return int(re.search(r"CapEff:\s*(\w+)", text(out, name))[1], 16)
+
+
+def functions(recording):
+    return {frame.get("symbol") for sample in dump(recording, "--event", "cpu-clock")
+            for frame in sample["stack"]}
+
+
+def test_it_records_at_once_with_kernel_stacks(out):
+    assert text(out, "stock.paranoid") == "3"
+    assert capabilities(out, "stock.process") & CAP_SYS_ADMIN
+    assert not re.search(r"Uid:\s*0\s", text(out, "stock.process"))
+    assert {"do_syscall_64", "vfs_read", "fib"} <= functions(out / "stock.ptape")
+    samples = {event["name"]: event["samples"] for event in info(out / "stock.ptape")["events"]}
+    assert samples.keys() >= {"cpu-clock", "page-faults", "sched:sched_switch",
+                              "sched:sched_waking"}
+    assert samples["sched:sched_switch"] and samples["sched:sched_waking"]
+    assert text(out, "stock.warnings") == ""
+
+
+def test_the_package_holds_its_parts_and_purges_them(out):
+    assert {"/usr/share/man/man1/perftape.1.gz", "/usr/share/man/man8/perftaped.8.gz",
+            "/usr/share/man/man5/perftape.conf.5.gz", "/etc/perftape/conf.d",
+            "/usr/share/bash-completion/completions/perftape"} <= set(text(out, "files").split())
+    assert text(out, "verify") == "" and text(out, "left") == ""
+
+
+def test_the_unit_is_bounded_and_reports_its_state(out):
+    unit = dict(line.split("=", 1) for line in text(out, "unit").splitlines())
+    assert (unit["MemoryMax"], unit["WatchdogUSec"]) == (str(1 << 30), "30s") and unit["StatusText"]
+
+
+@pytest.mark.parametrize("who, allowed", [
+    ("member", {"status", "fetch", "read", "declared", "undeclared", "download"}),
+    ("stranger", set()), ("application", set()), ("application-trigger", {"declared"}),
+    ("member-trigger", set())])
+def test_who_may_do_what(out, who, allowed):
+    statuses = dict(line.split() for line in text(out, f"may.{who}").splitlines())
+    assert len(statuses) >= 8
+    assert {action for action, status in statuses.items() if status == "0"} == allowed
+
+
+def test_a_fetch_is_logged_with_its_peer(out):
+    entries = [json.loads(line) for line in text(out, "journal").splitlines()]
+    assert any("fetch" in entry["MESSAGE"].lower() and "2001" in
+               [value for key, value in entry.items() if not key.startswith("_")]
+               for entry in entries)
+
+
+def test_a_failing_service_and_pressure_leave_pins(out):
+    pins = {pin["name"]: pin for pin in json.loads(text(out, "pins"))["pins"]}
+    assert pins["doomed.service"]["is_automatic"] and pins["stall"]["samples"] > 0
+    assert dump(out / "doomed.ptape", "--comm", "false")
+
+
+def test_probes_work_under_the_unit(out):
+    steps, = flow(out / "calls.ptape").values()
+    assert shape(steps) == fib_shape(5)
+
+
+def test_samples_resume_after_hotplug(out):
+    recording = out / "hotplug.ptape"
+    gap, = (gap for gap in info(recording)["gaps"] if gap["cause"] == "cpu-offline")
+    assert gap["cpu"] == 1
+    assert any(sample["time"] > gap["until"]
+               for sample in dump(recording, "--cpu", 1, "--comm", "replugged"))
+
+
+def test_paranoid_2_needs_no_cap_sys_admin(out):
+    assert not capabilities(out, "lesser.process") & CAP_SYS_ADMIN
+    assert {"do_syscall_64", "vfs_read", "fib"} <= functions(out / "lesser.ptape")
+    assert dump(out / "lesser.ptape", "--event", "sched:sched_switch")
+
+
+def test_the_watchdog_restarts_a_stopped_daemon(out):
+    assert "watchdog" in text(out, "watchdog.journal").lower()
+    frozen = float(text(out, "watchdog.uptime").split()[0]) * 1e9
+    assert any(gap["cause"] == "daemon-down" and gap["from"] < frozen + 1e9 < gap["until"]
+               for gap in info(out / "watchdog.ptape")["gaps"])
+
+
+def test_the_socket_starts_the_service(out):
+    assert text(out, "activation").split() == ["inactive", "active"]
+
+
+def test_the_security_score_is_below_3_and_as_documented(out):
+    manual = (SOURCE / "docs/install.md").read_text()
+    for name in ("stock", "lesser"):
+        score = re.search(r"exposure level for perftape.service: ([\d.]+)",
+                          text(out, f"{name}.security"))[1]
+        print(f"systemd-analyze security, {name}: {score}")
+        assert float(score) < 3 and f"| {score} |" in manual
