@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/elf/kallsyms.h"
 
@@ -277,12 +278,31 @@ static int compare_changes(const void *left, const void *right)
                                     : COMPARE(one->order, other->order);
 }
 
+/* Nothing happens to a thread before its fork, whatever an estimate says. */
+static bool clamp_estimates(struct history *history)
+{
+    CLEANUP(map_free) struct map forks = {0};
+    for (size_t i = 0; i < history->changes.count; i++) {
+        const struct change *change = &history->changes.items[i];
+        if (change->type == PERF_RECORD_FORK &&
+            !map_put(&forks, (uint32_t)change->tid, 0, (uint32_t)i))
+            return false;
+    }
+    ARRAY_FOR_EACH(change, &history->changes) {
+        const uint32_t fork = change->latest ? history_last(&forks, change->tid) : HISTORY_NONE;
+        if (fork != HISTORY_NONE && history->changes.items[fork].time < change->latest)
+            change->time = MAX(change->time, history->changes.items[fork].time + 1);
+    }
+    return true;
+}
+
 int history_settle(struct history *history, const struct perf_header *header)
 {
     ARRAY_FOR_EACH(module, &history->modules)
         if (module->note.build_id.size == 0)
             module->note.build_id = perf_header_build_id(header, module->note.path);
-    if (!begin_thread(history, &(struct change){0}, "swapper", LIFE_UNKNOWN))
+    if (!clamp_estimates(history) ||
+        !begin_thread(history, &(struct change){0}, "swapper", LIFE_UNKNOWN))
         return -ENOMEM;
     ARRAY_SORT(&history->changes, compare_changes);
     ARRAY_FOR_EACH(change, &history->changes)

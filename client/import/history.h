@@ -10,7 +10,8 @@
 #define HISTORY_NONE MAP_MISSING
 
 struct change {
-    uint64_t time; /* 0 for what perf found in /proc */
+    uint64_t time;   /* 0 for what perf found in /proc */
+    uint64_t latest; /* if `time` is only an estimate; else 0 */
     uint32_t order;
     uint32_t type; /* PERF_RECORD_* */
     bool is_exec;

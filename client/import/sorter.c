@@ -6,6 +6,7 @@
 
 enum {
     BATCH_RECORDS = 1 << 16,
+    MAX_OPEN_ROUNDS = 4,    /* in a ring without timed records, rounds are the only anchors */
     FLUSH_BYTES = 16 << 20, /* at the end of a round */
     MAX_BYTES = 192 << 20,  /* even inside one */
 };
@@ -16,6 +17,7 @@ enum {
 struct ring {
     uint64_t last_time;
     uint64_t open_from;
+    size_t first_open_round;
     size_t open_round;
     uint32_t last_open;
 };
@@ -128,8 +130,12 @@ static void place(struct sorter *sorter, struct sorted_record *record, uint64_t 
         record->from = record->until = ring->last_time = time;
         return;
     }
-    if (ring->last_open == NONE)
+    if (sorter->round > ring->first_open_round + MAX_OPEN_ROUNDS)
+        close_ring(sorter, ring, TIME_NEVER);
+    if (ring->last_open == NONE) {
         ring->open_from = MAX(ring->last_time, survey_round_from(sorter->survey, sorter->round));
+        ring->first_open_round = sorter->round;
+    }
     record->until = TIME_NEVER;
     record->earlier_open = ring->last_open;
     ring->last_open = (uint32_t)sorter->records.count;

@@ -16,7 +16,7 @@ struct floating_change {
 
 struct ring_survey {
     uint64_t last_time;
-    uint64_t untimed; /* records since then */
+    uint64_t untimed; /* samples since then */
     ARRAY(struct floating_change) floating;
 };
 
@@ -52,6 +52,11 @@ int survey_parse(const struct survey *survey, struct perf_record *record, uint64
         parsed->stamp.ring = 0;
         if (!is_sample)
             parsed->stamp.time = *counted_time += MILLISECOND;
+    } else if (!parsed->stamp.time && !parsed->stamp.is_synthesized &&
+               (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_EXIT)) {
+        struct cursor body = record->body; /* These hold a time of their own, after four ids. */
+        cursor_take(&body, 4 * sizeof(uint32_t));
+        parsed->stamp.time = cursor_u64(&body) & INT64_MAX;
     }
     return result;
 }
@@ -81,9 +86,15 @@ static void anchor_ring(struct history *history, struct ring_survey *ring, uint6
 {
     const uint64_t from =
         ring->last_time ? MIN(ring->last_time, time) : time_subtract(time, SURVEY_END_ALLOWANCE);
-    ARRAY_FOR_EACH(floating, &ring->floating)
-        history->changes.items[floating->change].time =
-            from + (time - from) / (ring->untimed + 1) * floating->place;
+    /* A mapping that seems early does no harm, so it goes back to the last change of name. */
+    uint64_t estimate = from;
+    ARRAY_FOR_EACH(floating, &ring->floating) {
+        struct change *change = &history->changes.items[floating->change];
+        if (change->type == PERF_RECORD_COMM && floating->place > 0)
+            estimate = from + (time - from) / (2 * ring->untimed + 2) * (2 * floating->place + 1);
+        change->time = MAX(estimate, 1);
+        change->latest = time;
+    }
     ring->floating.count = 0;
     ring->untimed = 0;
     ring->last_time = time;
@@ -237,7 +248,7 @@ static int note_kernel_record(struct surveyor *surveyor, struct perf_record reco
         anchor_ring(&survey->history, ring, stamp->time);
         surveyor->round.earliest = MIN(surveyor->round.earliest, stamp->time);
         surveyor->round.latest = MAX(surveyor->round.latest, stamp->time);
-    } else if (!stamp->is_synthesized) {
+    } else if (record.type == PERF_RECORD_SAMPLE) {
         ring->untimed++;
     }
 

@@ -136,10 +136,9 @@ def test_bounds_hold_the_true_times(kernel, tmp_path):
         truth.setdefault((int(tid), int(address, 16)), []).append(int(re.sub(r"\D", "", time)))
     faults = dump("--event", "page-faults", imported(tmp_path / "inner.data", tmp_path)[0])
     assert len(faults) > 300
-    address_key = "addr" if "addr" in faults[0] else "address"
     outside = [fault for fault in faults
                if not any(fault["time_min"] <= time <= fault["time_max"]
-                          for time in truth[fault["tid"], int(fault[address_key], 16)])]
+                          for time in truth[fault["tid"], int(fault["addr"], 16)])]
     # The twins are taken one after the other, and a virtual CPU can be stopped between them.
     assert len(outside) <= 2, outside
 

@@ -1,0 +1,39 @@
+"""Records the relay workload with the shipped scheduler configuration."""
+import json
+
+from support.daemon import record_command
+from support.paths import SOURCE
+from support.programs import program
+
+CONFIG = (SOURCE / "conf/examples/scheduler.conf").read_text()
+STAGES = ("relay-source", "relay-middle", "relay-sink")
+RELAY_TASKS = ("--comm", ",".join(STAGES))
+
+
+def by_comm(rows):
+    return {row["comm"]: row for row in rows}
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def record_relay(home, config=CONFIG, rounds=20):
+    """Returns the recording, and by name what the kernel told each thread of itself."""
+    recording, done = record_command(home, config, program("relay"), rounds)
+    return recording, by_comm(json_lines(done.stdout))
+
+
+def only(rows, truth):
+    """The rows of this run's threads, by name: other tests may run the workload too."""
+    tids = {thread["tid"] for thread in truth.values()}
+    return by_comm(row for row in rows if row["tid"] in tids)
+
+
+def assert_replayed(tasks):
+    assert sorted(task["comm"] for task in tasks) == sorted(STAGES)
+    for task in tasks:
+        recorded, replayed = task["recorded"], task["replayed"]
+        # A page fault can put a thread to sleep too.
+        assert 0 < recorded["wakeups"] <= replayed["wakeups"] <= recorded["wakeups"] + 2, task
+        assert abs(replayed["run"] - recorded["run"]) <= recorded["run"] / 10, task
