@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "lib/base/array.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/error.h"
 
@@ -26,6 +27,7 @@ struct event_target {
     enum target_kind kind;
     int id;
     int cpu;
+    bool without_children; /* for an event that the kernel cannot pass on to them */
 };
 
 struct kernel_count {
@@ -67,6 +69,14 @@ int kernel_event_disable(struct kernel_event *event);
 int kernel_event_set_filter(struct kernel_event *event, const char *filter);
 /* Of this member alone, with what its children counted. Any thread may call it. */
 int kernel_event_read(struct kernel_event *event, struct kernel_count *count);
+
+/* For an enabled TARGET_CPU event: going offline stops it for good, even if the CPU returns. */
+bool kernel_event_has_stopped(struct kernel_event *event);
+
+/* Appends the CPUs of a list such as "0,8-11", ascending. */
+typedef ARRAY(int) cpu_list;
+int cpu_list_parse(const char *text, cpu_list *cpus);
+bool cpu_list_has(const cpu_list *cpus, int cpu);
 
 /* Maps a control page and `pages` of data, a power of two, until the event is closed. */
 int kernel_event_map(struct kernel_event *event, size_t pages, struct perf_event_mmap_page **page);

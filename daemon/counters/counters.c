@@ -240,7 +240,7 @@ static bool may_count_kernel(void)
     CLEANUP(kernel_event_close_pointer) struct kernel_event *probe = NULL;
     const struct perf_event_attr attributes = {.type = PERF_TYPE_SOFTWARE,
                                                .config = PERF_COUNT_SW_DUMMY};
-    return kernel_event_open(&attributes, &(struct event_target){TARGET_THREAD, 0, 0}, &probe) !=
+    return kernel_event_open(&attributes, &(struct event_target){.kind = TARGET_THREAD}, &probe) !=
            -EACCES;
 }
 

@@ -1,0 +1,10 @@
+/* Builds a recorder up to the point where all is open and nothing runs, and takes it apart. */
+#pragma once
+
+#include "daemon/capture/recorder_state.h"
+
+/* `recorder` is zeroed. Call assemble_release even if this fails. */
+int assemble_recorder(struct recorder *recorder, const struct recorder_options *options,
+                      struct error *error);
+/* Its lanes must have ended, or never have started. */
+void assemble_release(struct recorder *recorder);

@@ -1,0 +1,26 @@
+/* Opens, enables and closes a recorder's rings and events, one CPU at a time. */
+#pragma once
+
+#include "daemon/capture/recorder_state.h"
+
+#define CPUS_PER_LANE 8
+
+/* At the start: gives every CPU a ring, all as large as the lock limit allows, and its events. */
+int attach_all(struct recorder *recorder, const cpu_list *online, struct error *error);
+
+/* Opens whatever the CPU lacks, disabled. On failure, detach it. */
+int attach_cpu(struct recorder *recorder, struct recorded_cpu *cpu, struct error *error);
+
+void attach_enable_trackers(struct recorded_cpu *cpu);
+void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu);
+/* Moves an event to another level of thinning, on every CPU. */
+void attach_set_level(struct recorder *recorder, struct planned_event *planned, unsigned level);
+
+void attach_disable(struct recorded_cpu *cpu, bool keep_trackers);
+/* Disables the CPU's events, takes their last records, and retires them. Its ring stays. */
+void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool keep_trackers);
+/* Best after their successors are open, since closing a tracepoint's last descriptor is slow. */
+void attach_close_retired(struct recorder *recorder);
+
+/* Once the lanes are gone. */
+void attach_release(struct recorder *recorder);

@@ -1,0 +1,145 @@
+#include "daemon/capture/attributes.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "daemon/capture/batch.h"
+#include "lib/base/clock.h"
+
+/* The kernel fires a clock no more often than this, whatever its period. */
+#define SHORTEST_CLOCK_PERIOD (10 * MICROSECOND)
+
+/*
+ * By name, since a filter is set only once: a list of thread ids would miss the threads of later
+ * recorders, and would hide whoever got the ids of those that have ended.
+ */
+#define NOT_THE_DAEMON "!(COMM ~ \"perftaped*\")"
+
+static const char *const fed_systems[] = {
+    "raw_syscalls", "syscalls", "block", "filemap", "iomap", "writeback",
+    "btrfs",        "ext4",     "f2fs",  "xfs",     "sock",
+};
+
+/* These fire in interrupts, so they say nothing about the task that was running. */
+static const char *const interrupt_names[] = {
+    "*_complete*", "*_done", "*_error", "*_end*", "inet_*", "sk_*",
+};
+
+bool attributes_are_of_clock(const struct perf_event_attr *attributes)
+{
+    return attributes->type == PERF_TYPE_SOFTWARE &&
+           (attributes->config == PERF_COUNT_SW_CPU_CLOCK ||
+            attributes->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+/* Each hit counts as many nanoseconds, and without a period would give a sample for each. */
+static bool counts_nanoseconds(const struct event_spec *spec)
+{
+    return spec->tracepoint_system && strcmp(spec->tracepoint_system, "sched") == 0 &&
+           fnmatch("sched_stat_*", spec->tracepoint_name, 0) == 0;
+}
+
+static void ask_for_stacks(const struct event_spec *spec, struct perf_event_attr *attributes)
+{
+    attributes->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN;
+    attributes->sample_max_stack = (uint16_t)MIN(spec->max_stack, UINT16_MAX);
+    attributes->exclude_callchain_kernel = attributes->exclude_kernel;
+    if (spec->call_graph != CALL_GRAPH_DWARF)
+        return;
+    attributes->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    attributes->sample_regs_user = DUMP_REGISTER_MASK;
+    attributes->sample_stack_user = spec->stack_size;
+    attributes->exclude_callchain_user = 1;
+}
+
+struct perf_event_attr attributes_for(const struct event_spec *spec,
+                                      const struct attribute_needs *needs)
+{
+    struct perf_event_attr attributes = spec->attr;
+    attributes.use_clockid = 1;
+    attributes.clockid = CLOCK_MONOTONIC;
+    if (spec->is_counted) {
+        attributes.freq = 0;
+        attributes.sample_period = 0;
+        return attributes;
+    }
+
+    /* The kernel does the same to a clock, whose period therefore need not be in each sample. */
+    if (attributes_are_of_clock(&attributes) && attributes.sample_period) {
+        const uint64_t period =
+            attributes.freq ? SECOND / attributes.sample_freq : attributes.sample_period;
+        attributes.freq = 0;
+        attributes.sample_period = MAX(period, SHORTEST_CLOCK_PERIOD);
+    }
+
+    attributes.read_format = needs->counts_lost ? PERF_FORMAT_LOST : 0;
+    attributes.sample_type = PERF_SAMPLE_IDENTIFIER;
+    if (spec->tracepoint_system)
+        attributes.sample_type |=
+            PERF_SAMPLE_RAW | (needs->payload_has_thread ? 0 : PERF_SAMPLE_TID);
+    else
+        attributes.sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID;
+    if (spec->time_resolution)
+        attributes.sample_type |= PERF_SAMPLE_TIME;
+    if (spec->has_address)
+        attributes.sample_type |= PERF_SAMPLE_ADDR;
+    if (attributes.freq || (counts_nanoseconds(spec) && attributes.sample_period == 1))
+        attributes.sample_type |= PERF_SAMPLE_PERIOD;
+    if (spec->call_graph != CALL_GRAPH_NO)
+        ask_for_stacks(spec, &attributes);
+    if (spec->reads_group && spec->followers > 0) {
+        attributes.sample_type |= PERF_SAMPLE_READ | (needs->is_inherited ? PERF_SAMPLE_TID : 0);
+        attributes.read_format |= PERF_FORMAT_GROUP;
+    }
+    return attributes;
+}
+
+bool attributes_limit_rate(struct perf_event_attr *attributes, uint64_t limit)
+{
+    const uint64_t asked = attributes->sample_period;
+    if (asked == 0 || limit == 0)
+        return false;
+    if (attributes->freq)
+        attributes->sample_freq = MIN(asked, limit);
+    else if (attributes_are_of_clock(attributes))
+        attributes->sample_period = MAX(asked, SECOND / limit);
+    return attributes->sample_period != asked;
+}
+
+bool attributes_allow_batching(const struct perf_event_attr *attributes)
+{
+    const uint64_t needs_interrupt = PERF_SAMPLE_TIME | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_READ;
+    return attributes->precise_ip > 0 && attributes->sample_period > 0 && !attributes->freq &&
+           !(attributes->sample_type & needs_interrupt) && attributes->type != PERF_TYPE_SOFTWARE &&
+           attributes->type != PERF_TYPE_TRACEPOINT && attributes->type != PERF_TYPE_BREAKPOINT;
+}
+
+static bool matches_any(const char *text, const char *const *patterns, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fnmatch(patterns[i], text, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool is_fed_by_daemon(const struct event_spec *spec)
+{
+    if (!spec->tracepoint_system)
+        return false;
+    return matches_any(spec->tracepoint_system, fed_systems, COUNT_OF(fed_systems)) &&
+           !matches_any(spec->tracepoint_name, interrupt_names, COUNT_OF(interrupt_names));
+}
+
+int attributes_filter(const struct event_spec *spec, bool excludes_daemon, char **filter)
+{
+    *filter = NULL;
+    excludes_daemon = excludes_daemon && is_fed_by_daemon(spec);
+    if (!spec->filter && !excludes_daemon)
+        return 0;
+    if (!spec->filter || !excludes_daemon)
+        *filter = strdup(spec->filter ? spec->filter : NOT_THE_DAEMON);
+    else if (asprintf(filter, "(%s) && " NOT_THE_DAEMON, spec->filter) < 0)
+        *filter = NULL;
+    return *filter ? 0 : -ENOMEM;
+}

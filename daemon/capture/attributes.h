@@ -1,0 +1,25 @@
+/* From an event as configured to the least that must be asked of the kernel for it. */
+#pragma once
+
+#include "daemon/capture/host.h"
+#include "daemon/config/event_spec.h"
+
+struct attribute_needs {
+    bool counts_lost;
+    bool is_inherited;
+    bool payload_has_thread; /* false outside the initial PID namespace */
+};
+
+struct perf_event_attr attributes_for(const struct event_spec *spec,
+                                      const struct attribute_needs *needs);
+
+bool attributes_are_of_clock(const struct perf_event_attr *attributes);
+
+/* Lowers the rate to `limit` samples a second. True if that changed it. */
+bool attributes_limit_rate(struct perf_event_attr *attributes, uint64_t limit);
+
+/* Whether the CPU may hold its samples back and write many at once, as Intel's PEBS does. */
+bool attributes_allow_batching(const struct perf_event_attr *attributes);
+
+/* The user's filter, and what keeps the daemon's own work out. `*filter` is NULL with neither. */
+int attributes_filter(const struct event_spec *spec, bool excludes_daemon, char **filter);

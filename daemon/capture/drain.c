@@ -1,0 +1,333 @@
+#include "daemon/capture/drain.h"
+
+#include "daemon/capture/batch_pool.h"
+#include "daemon/capture/loss.h"
+#include "daemon/capture/tracker.h"
+#include "lib/base/clock.h"
+
+#define PREFETCH_DISTANCE 1024
+/* With less room than this, a record of ordinary size may have been refused. */
+#define NEARLY_FULL_ROOM 1024
+
+/* One look at one ring. It makes one run, or several if blocks fill on the way. */
+struct pass {
+    struct drain *drain;
+    struct cpu_ring *ring;
+    uint64_t head;
+    uint64_t from;
+    uint64_t until;
+    uint64_t last_time; /* of the last timed record, or else `from` */
+    bool is_encoding;
+    bool must_pause; /* for make_room */
+    bool was_full;
+    uint64_t counts[EVENT_MAX_COUNTS];
+    _Alignas(8) uint8_t translation[EXTENSION_SCRATCH_SIZE];
+};
+
+static struct loss_span span_from_here(const struct pass *pass)
+{
+    return (struct loss_span){pass->ring->cpu, time_subtract(pass->last_time, ANCHOR_ALLOWANCE),
+                              pass->until};
+}
+
+static void mark_loss(struct pass *pass)
+{
+    if (pass->is_encoding)
+        encoder_add_loss(pass->drain->encoder);
+}
+
+static void pause_if_heavy(struct pass *pass)
+{
+    pass->must_pause |= !pass->drain->is_starved && batch_is_heavy(pass->drain->batch);
+}
+
+static void lose_sample(struct pass *pass, const char *cause, int32_t event, uint64_t *tally)
+{
+    ++*tally;
+    loss_of_samples(pass->drain, cause, span_from_here(pass), event, 1);
+}
+
+static void keep_stack_dump(struct pass *pass, const struct stored_sample *sample,
+                            const struct sample_extras *extras)
+{
+    struct drain *drain = pass->drain;
+    struct stack_dump dump = {
+        .cpu = pass->ring->cpu,
+        .sequence = pass->ring->sequence,
+        .event = sample->event,
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .time = pass->last_time,
+        .abi = extras->abi,
+        .is_cut = extras->stack_is_cut,
+    };
+    if (extras->registers.size == 0 || extras->registers.size > sizeof dump.registers)
+        return; /* a kernel thread */
+    memcpy(dump.registers, extras->registers.data, extras->registers.size);
+    if (drain->keeps_dumps && batch_add_dump(drain->batch, &dump, extras->stack)) {
+        pause_if_heavy(pass);
+        return;
+    }
+    const struct loss_span span = span_from_here(pass);
+    drain->losses.stacks_cut++;
+    ledger_add(&drain->ledger, &(struct gap_note){GAP_STACKS_CUT, span.from, span.until, span.cpu,
+                                                  NO_EVENT, 1, GAP_EXACT});
+}
+
+/* A task of the scope leaves a switch record in this ring before it runs on this CPU. */
+static bool is_in_scope(struct pass *pass, int32_t pid)
+{
+    return pid == pass->drain->scope_pid ||
+           (pid > 0 && pid == *cpu_ring_recent_slot(pass->ring, pid));
+}
+
+/* What only some events need. False if the sample is not to be stored. */
+static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct source *source,
+                                                      struct stored_sample *sample,
+                                                      const struct sample_extras *extras)
+{
+    const struct sample_layout *layout = &source->layout;
+    if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
+        return false;
+    if (source->extension && source->extension->translate) {
+        if (!layout->has_payload)
+            sample->payload = (struct bytes){0};
+        const struct bytes registers = layout->has_extras ? extras->registers : (struct bytes){0};
+        if (!source->extension->translate(source->extension_state, source->cookie, sample,
+                                          registers, pass->translation))
+            return false;
+    }
+    if (source->counted) {
+        sample->counts = pass->counts;
+        if (!source_take_counts(source, sample->tid, extras, pass->counts)) {
+            lose_sample(pass, GAP_NO_MEMORY, (int32_t)sample->event, &pass->drain->losses.other);
+            return false;
+        }
+    }
+    if (layout->has_stack_dump && pass->is_encoding)
+        keep_stack_dump(pass, sample, extras);
+    return true;
+}
+
+static inline struct source *find_source(const struct cpu_ring *ring,
+                                         const struct perf_event_header *record)
+{
+    return record->size < SAMPLE_MIN_SIZE
+               ? NULL
+               : cpu_ring_find_source(ring, record_word(record, sizeof *record));
+}
+
+static inline void read_sample(struct pass *pass, const struct perf_event_header *record,
+                               struct stored_sample *sample)
+{
+    struct drain *drain = pass->drain;
+    struct source *source = find_source(pass->ring, record);
+    struct sample_extras extras;
+    if (!source || !sample_parse(&source->layout, record, sample, &extras)) {
+        lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.other);
+        return;
+    }
+    sample->event = source->event;
+    if (!source->layout.period)
+        sample->period = source->weight;
+    if (source->layout.time)
+        pass->last_time = sample->time;
+    if ((source->layout.has_extras || source->extension) &&
+        !complete_sample(pass, source, sample, &extras))
+        return;
+
+    if (!pass->is_encoding) {
+        lose_sample(pass, GAP_QUEUE_FULL, (int32_t)sample->event, &drain->losses.in_queue);
+        return;
+    }
+    pass->ring->sequence++;
+    drain->events[sample->event].samples++;
+    if (encoder_add_sample(drain->encoder, sample))
+        drain->is_full = pass->must_pause = true;
+}
+
+static void keep_process_record(struct drain *drain, int32_t cpu,
+                                const struct tracker_record *record)
+{
+    if (!batch_add_record(drain->batch, &record->process, record->text))
+        loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
+}
+
+static void read_tracker_record(struct pass *pass, const struct perf_event_header *header,
+                                uint64_t position)
+{
+    struct drain *drain = pass->drain;
+    struct tracker_record record;
+    if (!tracker_parse(header, &record))
+        return;
+    pass->last_time = record.time;
+    if (pass->is_encoding)
+        encoder_add_anchor(drain->encoder, record.time);
+    *cpu_ring_recent_slot(pass->ring, record.running_pid) =
+        header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
+    if (!record.is_about_process)
+        return;
+    tracker_hint(&record, drain->encoder);
+    if (position >= pass->ring->peeked)
+        keep_process_record(drain, pass->ring->cpu, &record);
+    pause_if_heavy(pass);
+}
+
+static __attribute__((noinline)) void
+read_other_record(struct pass *pass, const struct perf_event_header *record, uint64_t position)
+{
+    switch (record->type) {
+    case PERF_RECORD_LOST:
+    case PERF_RECORD_LOST_SAMPLES:
+    case PERF_RECORD_THROTTLE:
+    case PERF_RECORD_UNTHROTTLE:
+        mark_loss(pass);
+        loss_read_record(pass->drain, pass->ring, record, span_from_here(pass));
+        break;
+    default:
+        read_tracker_record(pass, record, position);
+    }
+}
+
+/* Returns the position at which it stopped. */
+static uint64_t read_records(struct pass *pass)
+{
+    const struct ring ring = pass->ring->ring;
+    const uint64_t head = pass->head;
+    uint8_t *scratch = pass->drain->scratch;
+    struct stored_sample sample = {0};
+    uint64_t position = ring.tail;
+    while (position != head && !pass->must_pause) {
+        const struct perf_event_header *record = ring_record(&ring, position, head, scratch);
+        if (!record) {
+            mark_loss(pass);
+            loss_of_unknown_size(pass->drain, GAP_DAMAGED, span_from_here(pass), NO_EVENT);
+            loss_of_process_records(pass->drain, span_from_here(pass));
+            return head;
+        }
+        ring_prefetch(&ring, position + PREFETCH_DISTANCE);
+        ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
+        if (record->type == PERF_RECORD_SAMPLE)
+            read_sample(pass, record, &sample);
+        else
+            read_other_record(pass, record, position);
+        position += record->size;
+    }
+    return position;
+}
+
+/* The time of the first timed record from `position` on, or 0. */
+static uint64_t find_next_anchor(const struct pass *pass, uint64_t position)
+{
+    const struct perf_event_header *record;
+    for (; position != pass->head &&
+           (record = ring_record(&pass->ring->ring, position, pass->head, pass->drain->scratch));
+         position += record->size) {
+        struct tracker_record tracked;
+        if (record->type != PERF_RECORD_SAMPLE)
+            return tracker_parse(record, &tracked) ? tracked.time : 0;
+        const struct source *source = find_source(pass->ring, record);
+        if (source && source->layout.time && record->size >= source->layout.fixed_size)
+            return record_word(record, source->layout.time);
+    }
+    return 0;
+}
+
+/* A run that is only part of its pass is bounded by the timed records on either side. */
+static void read_run(struct pass *pass)
+{
+    struct drain *drain = pass->drain;
+    struct cpu_ring *ring = pass->ring;
+    const uint64_t first_sequence = ring->sequence;
+    const uint64_t from =
+        ring->has_batched ? pass->from : MAX(pass->from, span_from_here(pass).from);
+    pass->must_pause = false;
+    pass->is_encoding = !drain->is_full;
+    if (pass->is_encoding)
+        encoder_begin_run(drain->encoder, ring->cpu, ring->sequence, from);
+
+    const uint64_t position = read_records(pass);
+    pass->was_full |= ring_consume(&ring->ring, position);
+    if (position == pass->head && pass->was_full &&
+        loss_check_ring(drain, ring, span_from_here(pass).from))
+        mark_loss(pass);
+    drain->samples += ring->sequence - first_sequence;
+    if (!pass->is_encoding)
+        return;
+
+    const uint64_t anchor = find_next_anchor(pass, position);
+    const uint64_t until = anchor ? MAX(anchor, pass->last_time) + ANCHOR_ALLOWANCE : pass->until;
+    encoder_end_run(drain->encoder, MIN(until, pass->until));
+}
+
+/* Reading a batched event makes the CPU write out the samples that it is holding. */
+static void flush_batched(struct cpu_ring *ring)
+{
+    struct kernel_count count;
+    ARRAY_FOR_EACH(source, &ring->sources)
+        if (source->is_batched && source->kernel)
+            kernel_event_read(source->kernel, &count);
+}
+
+void drain_ring(struct drain *drain, struct cpu_ring *ring)
+{
+    const uint64_t started = clock_now();
+    if (ring->has_batched)
+        flush_batched(ring);
+    const uint64_t head = ring_head(&ring->ring);
+    const uint64_t from = time_subtract(ring->drained_at, DRAIN_ALLOWANCE);
+    ring->drained_at = started;
+
+    if (head == ring->ring.tail) {
+        /* A ring that is smaller than a record loses it without a trace. */
+        if (ring->ring.size <= RECORD_MAX_SIZE && drain->counts_lost)
+            loss_check_ring(drain, ring, from);
+        return;
+    }
+
+    struct pass pass = {
+        .drain = drain, .ring = ring, .head = head, .from = from, .last_time = from};
+    pass.until = clock_now();
+    pass.must_pause = drain->is_full && !drain->is_starved;
+    ring->may_hide_loss = head - ring->ring.tail + NEARLY_FULL_ROOM > ring->ring.size;
+    do {
+        if (pass.must_pause)
+            drain->make_room(drain->context);
+        read_run(&pass);
+    } while (ring->ring.tail != head);
+    if (pass.must_pause)
+        drain->make_room(drain->context);
+}
+
+void drain_peek(struct drain *drain, struct cpu_ring *ring)
+{
+    const uint64_t head = ring_head(&ring->ring);
+    uint64_t position = MAX(ring->peeked, ring->ring.tail);
+    const struct perf_event_header *header;
+    for (; position != head && (header = ring_record(&ring->ring, position, head, drain->scratch));
+         position += header->size) {
+        struct tracker_record record;
+        ring_prefetch(&ring->ring, position + PREFETCH_DISTANCE);
+        if (header->type != PERF_RECORD_SAMPLE && tracker_parse(header, &record) &&
+            record.is_about_process)
+            keep_process_record(drain, ring->cpu, &record);
+    }
+    ring->peeked = position;
+}
+
+void drain_settle(struct drain *drain, struct cpu_ring *ring)
+{
+    if (loss_check_ring(drain, ring, ring->full_from) && !drain->counts_lost)
+        loss_of_unknown_size(drain, GAP_RING_FULL,
+                             (struct loss_span){ring->cpu, ring->full_from, clock_now()}, NO_EVENT);
+    ring->may_hide_loss = false;
+}
+
+void drain_close_batch(struct drain *drain)
+{
+    const struct process_record lost = {.type = PROCESS_RECORDS_LOST,
+                                        .time = drain->records_lost_at};
+    if (lost.time && batch_add_record(drain->batch, &lost, ""))
+        drain->records_lost_at = 0;
+    ledger_move_to(&drain->ledger, drain->batch);
+}

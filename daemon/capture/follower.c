@@ -1,0 +1,183 @@
+#include "daemon/capture/follower.h"
+
+#include <event2/event.h>
+
+#include "daemon/capture/attach.h"
+#include "daemon/log.h"
+#include "lib/base/clock.h"
+#include "lib/base/io.h"
+
+#define TICK SECOND
+/* Looking at the CPUs interrupts each, so without a sign of change it is done rarely. */
+#define TICKS_BETWEEN_CPU_CHECKS 60
+/* The kernel stops a CPU's events a little before it says that the CPU has gone. */
+#define OFFLINE_NOTICE_DELAY (500 * MILLISECOND)
+
+struct follower {
+    struct recorder *recorder;
+    struct event *timer;
+    uint64_t ticked_at;
+    uint64_t scope_seen_at;
+    unsigned ticks_until_cpu_check;
+    char device_events[24]; /* the kernel's count of them, which any hotplug raises */
+};
+
+static void note_offline(struct recorder *recorder, struct recorded_cpu *cpu, uint64_t now)
+{
+    recorder_add_gap(recorder, GAP_CPU_OFFLINE, cpu->offline_since, now, cpu->number, NO_EVENT);
+    cpu->offline_since = now;
+}
+
+/* A CPU that fails is treated as offline, and so is in the ledger and is tried again. */
+static bool resume(struct follower *follower, struct recorded_cpu *cpu, uint64_t missing_since)
+{
+    struct recorder *recorder = follower->recorder;
+    struct error error;
+    if (attach_cpu(recorder, cpu, &error) < 0) {
+        if (!cpu->has_failed)
+            log_warning("recorder %s leaves out CPU %d for now: %s", recorder->settings->name,
+                        cpu->number, error.message);
+        cpu->has_failed = true;
+        attach_retire(recorder, cpu, false);
+        cpu->offline_since = cpu->offline_since ? cpu->offline_since : missing_since;
+        follower->ticks_until_cpu_check = 1;
+        return false;
+    }
+    cpu->has_failed = false;
+    attach_enable_trackers(cpu);
+    attach_enable_events(recorder, cpu);
+    return true;
+}
+
+static void check_cpu(struct follower *follower, struct recorded_cpu *cpu, bool is_online)
+{
+    struct recorder *recorder = follower->recorder;
+    if (cpu->is_attached && (!is_online || kernel_event_has_stopped(cpu->events.items[0].kernel))) {
+        log_info("recorder %s: CPU %d went offline", recorder->settings->name, cpu->number);
+        cpu->offline_since = MAX(recorder->started, follower->ticked_at - OFFLINE_NOTICE_DELAY);
+        attach_retire(recorder, cpu, false);
+    }
+    if (cpu->is_attached || !is_online)
+        return;
+    if (!cpu->offline_since)
+        cpu->offline_since = follower->ticked_at;
+    if (!resume(follower, cpu, 0))
+        return;
+    log_info("recorder %s: recording CPU %d", recorder->settings->name, cpu->number);
+    note_offline(recorder, cpu, clock_now());
+    cpu->offline_since = 0;
+    lane_note_missed_processes(cpu->lane);
+}
+
+static void check_cpus(struct follower *follower)
+{
+    cpu_list online = {0};
+    follower->ticks_until_cpu_check = 1;
+    if (host_cpus("online", &online, NULL) == 0) {
+        follower->ticks_until_cpu_check = TICKS_BETWEEN_CPU_CHECKS;
+        ARRAY_FOR_EACH(cpu, &follower->recorder->cpus)
+            check_cpu(follower, cpu, cpu_list_has(&online, cpu->number));
+        attach_close_retired(follower->recorder);
+    }
+    ARRAY_FREE(&online);
+}
+
+static bool devices_changed(struct follower *follower)
+{
+    char count[sizeof follower->device_events];
+    if (io_read_line("/sys/kernel/uevent_seqnum", count, sizeof count) < 0)
+        return true;
+    const bool has_changed = strcmp(count, follower->device_events) != 0;
+    memcpy(follower->device_events, count, sizeof count);
+    return has_changed;
+}
+
+static void check_cgroup(struct follower *follower)
+{
+    struct recorder *recorder = follower->recorder;
+    const uint64_t seen_at = follower->scope_seen_at;
+    follower->scope_seen_at = clock_now();
+    if (!scope_refresh(&recorder->scope))
+        return;
+    ARRAY_FOR_EACH(cpu, &recorder->cpus) {
+        if (!cpu->is_attached)
+            continue;
+        attach_retire(recorder, cpu, true);
+        resume(follower, cpu, seen_at);
+    }
+    recorder_add_gap(recorder, GAP_SCOPE_RESTARTED, seen_at, clock_now(), NO_CPU, NO_EVENT);
+    attach_close_retired(recorder);
+    log_info("recorder %s follows the new cgroup %s", recorder->settings->name,
+             recorder->scope.cgroup);
+}
+
+static void on_scope_change(void *context)
+{
+    struct follower *follower = context;
+    const struct recorder *recorder = follower->recorder;
+    if (!scope_is_of_tasks(&recorder->scope))
+        check_cgroup(follower);
+    else if (recorder->scope_ended)
+        recorder->scope_ended(recorder->context);
+}
+
+static void on_tick(evutil_socket_t descriptor, short what, void *context)
+{
+    struct follower *follower = context;
+    struct recorder *recorder = follower->recorder;
+    const uint64_t now = clock_now();
+    (void)descriptor;
+    (void)what;
+
+    /* Sleep steps the clock too, and takes CPUs offline without a device event. */
+    const int64_t offset = cuts_latest(&recorder->cuts).wall_offset;
+    const bool clock_stepped = clock_wall_offset(offset) != offset;
+    if (clock_stepped)
+        recorder_cut(recorder, CUT_ROUTINE);
+    if (!scope_is_of_tasks(&recorder->scope)) {
+        check_cgroup(follower);
+        if (devices_changed(follower) || clock_stepped || --follower->ticks_until_cpu_check == 0)
+            check_cpus(follower);
+    }
+    follower->ticked_at = now;
+}
+
+int follower_new(struct recorder *recorder, struct follower **follower, struct error *error)
+{
+    struct follower *made = calloc(1, sizeof *made);
+    if (!made)
+        return error_no_memory(error);
+    made->recorder = recorder;
+    made->ticked_at = made->scope_seen_at = clock_now();
+    made->ticks_until_cpu_check = 1;
+    made->timer = event_new(recorder->base, -1, EV_PERSIST, on_tick, made);
+
+    const struct timeval tick = clock_timeval(TICK);
+    const int result =
+        made->timer && event_add(made->timer, &tick) == 0
+            ? scope_follow(&recorder->scope, recorder->base, on_scope_change, made, error)
+            : error_no_memory(error);
+    if (result < 0)
+        follower_free(made);
+    else
+        *follower = made;
+    return result;
+}
+
+void follower_free(struct follower *follower)
+{
+    if (!follower)
+        return;
+    scope_stop_following(&follower->recorder->scope);
+    if (follower->timer)
+        event_free(follower->timer);
+    free(follower);
+}
+
+void follower_note_gaps(struct follower *follower)
+{
+    const uint64_t now = clock_now();
+    ARRAY_FOR_EACH(cpu, &follower->recorder->cpus)
+        if (cpu->offline_since)
+            note_offline(follower->recorder, cpu, now);
+}

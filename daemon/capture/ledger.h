@@ -1,0 +1,20 @@
+/* The gaps that a lane has not handed over yet. Like gaps that are close together become one. */
+#pragma once
+
+#include "daemon/capture/batch.h"
+#include "lib/base/map.h"
+
+/* A zeroed ledger is empty. */
+struct ledger {
+    ARRAY(struct gap_note) gaps;
+    struct map latest;        /* by cause, CPU and event */
+    struct gap_note overflow; /* sums those that found no memory, once it has a cause */
+};
+
+void ledger_release(struct ledger *ledger);
+
+/* It cannot fail. The cause must be static text. */
+void ledger_add(struct ledger *ledger, const struct gap_note *gap);
+
+/* Without memory the gaps stay, for the next batch. */
+void ledger_move_to(struct ledger *ledger, struct batch *batch);

@@ -1,0 +1,316 @@
+#include "daemon/capture/plan.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/capture/attributes.h"
+#include "daemon/capture/batch.h"
+#include "daemon/log.h"
+#include "lib/base/cursor.h"
+#include "lib/format/tracepoint.h"
+
+static int apply_filter(const struct planned_event *planned, struct kernel_event *event,
+                        struct error *error)
+{
+    const struct event_spec *spec = planned->spec;
+    const int result = planned->filter ? kernel_event_set_filter(event, planned->filter) : 0;
+    if (result == 0)
+        return 0;
+    if (result == -ENOMEM || !spec->filter || !spec->tracepoint_system)
+        return error_set_errno(error, result, "%s: cannot set the filter of %s", spec->origin,
+                               spec->name);
+    return error_set(error, -EBADMSG,
+                     "%s: the kernel refused the filter \"%s\" of %s; its fields are listed in "
+                     "/sys/kernel/tracing/events/%s/%s/format",
+                     spec->origin, spec->filter, spec->name, spec->tracepoint_system,
+                     spec->tracepoint_name);
+}
+
+int plan_open_group(const struct planned_event *leader, unsigned level,
+                    const struct event_target *target, struct kernel_event **events,
+                    struct error *error)
+{
+    struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS] = {0};
+    for (size_t i = 0; i < MIN(leader->members, COUNT_OF(attributes)); i++)
+        attributes[i] = leader[i].attributes;
+    attributes[0].sample_period *= thinning_factor(level);
+
+    struct event_target own_target = *target;
+    own_target.without_children = leader->without_children;
+    if (level > 0 && target->kind == TARGET_COMMAND)
+        own_target.kind = TARGET_FAMILY; /* so that exec does not enable it */
+
+    size_t failed = 0;
+    int result = kernel_event_open_group(attributes, leader->members, &own_target, events, &failed);
+    if (result < 0) {
+        kernel_event_explain(error, result, leader[failed].spec->name, &attributes[failed], target);
+        return error_prefix(error, result, "%s", leader[failed].spec->origin);
+    }
+    for (size_t i = 0; i < leader->members && result == 0; i++)
+        result = apply_filter(&leader[i], events[i], error);
+    for (size_t i = leader->members; result < 0 && i-- > 0;)
+        kernel_event_close(events[i]);
+    return result;
+}
+
+static bool leave_out_kernel(struct planned_event *planned)
+{
+    struct perf_event_attr *attributes = &planned->attributes;
+    if (planned->spec->has_privilege || planned->spec->tracepoint_system ||
+        attributes->exclude_kernel)
+        return false;
+    attributes->exclude_kernel = attributes->exclude_hv = 1;
+    attributes->exclude_callchain_kernel = planned->spec->call_graph != CALL_GRAPH_NO;
+    return true;
+}
+
+static bool lower_precision(struct planned_event *planned)
+{
+    if (!planned->spec->is_most_precise || planned->attributes.precise_ip == 0)
+        return false;
+    planned->attributes.precise_ip--;
+    return true;
+}
+
+/* Asks for less, in a way that answers the refusal. False if there is none left. */
+static bool give_way(struct planned_event *leader, int refusal, const struct event_target *target)
+{
+    const bool is_denied = refusal == -EACCES || refusal == -EPERM;
+    if (!is_denied && refusal != -EINVAL && refusal != -EOPNOTSUPP)
+        return false;
+    bool has_changed = false;
+    for (size_t i = 0; i < leader->members; i++)
+        has_changed |= is_denied ? leave_out_kernel(&leader[i]) : lower_precision(&leader[i]);
+    if (has_changed || is_denied || leader->without_children || target->kind < TARGET_FAMILY)
+        return has_changed;
+    leader->without_children = leader->attributes.sample_type & PERF_SAMPLE_READ;
+    return leader->without_children;
+}
+
+static void warn_of_changes(const struct planned_event *leader)
+{
+    const struct event_spec *spec = leader->spec;
+    if (leader->attributes.exclude_kernel && !spec->attr.exclude_kernel)
+        log_warning("%s is recorded in user space only: the kernel takes CAP_PERFMON, or "
+                    "kernel.perf_event_paranoid=1",
+                    spec->name);
+    if (leader->without_children)
+        log_warning("%s leaves out threads and children that start later: before Linux 6.12, :S "
+                    "cannot follow them; record the whole system or a cgroup to include them",
+                    spec->name);
+}
+
+static int choose_cpu(const struct planned_event *planned, const cpu_list *cpus)
+{
+    ARRAY_FOR_EACH(cpu, cpus)
+        if (cpu_list_has(&planned->cpus, *cpu))
+            return *cpu;
+    return cpus->items[0];
+}
+
+static int try_group(struct plan *plan, struct planned_event *leader, struct event_target target,
+                     const cpu_list *cpus, struct error *error)
+{
+    if (!ARRAY_RESERVE(&plan->trials, leader->members))
+        return error_no_memory(error);
+    target.cpu = choose_cpu(leader, cpus);
+    int result;
+    do
+        result =
+            plan_open_group(leader, 0, &target, plan->trials.items + plan->trials.count, error);
+    while (result < 0 && give_way(leader, result, &target));
+    if (result < 0)
+        return result;
+    plan->trials.count += leader->members;
+    for (size_t i = 0; i < leader->members; i++)
+        leader[i].is_batched = attributes_allow_batching(&leader[i].attributes);
+    warn_of_changes(leader);
+    return 0;
+}
+
+static int add_event(struct plan *plan, const struct event_spec *spec,
+                     const struct event_target *target, struct error *error)
+{
+    if (spec->call_graph == CALL_GRAPH_DWARF && DUMP_REGISTER_MASK == 0)
+        return error_set(error, -ENOTSUP,
+                         "%s: call-graph=dwarf works on x86-64 and arm64 only; use call-graph=fp",
+                         spec->origin);
+    const struct attribute_needs needs = {
+        .counts_lost = plan->features.counts_lost,
+        .is_inherited = target->kind >= TARGET_FAMILY,
+        .payload_has_thread = host_in_initial_pid_namespace(),
+    };
+    const struct planned_event empty = {
+        .spec = spec,
+        .attributes = attributes_for(spec, &needs),
+        .members = spec->leader_distance ? 0 : spec->followers + 1,
+    };
+    if (!ARRAY_PUSH(&plan->events, empty))
+        return error_no_memory(error);
+
+    struct planned_event *planned = &plan->events.items[plan->events.count - 1];
+    const long limit = host_setting(MAX_SAMPLE_RATE, 0);
+    if (attributes_limit_rate(&planned->attributes, (uint64_t)limit))
+        log_warning("%s is sampled only %ld times a second, the limit in kernel." MAX_SAMPLE_RATE,
+                    spec->name, limit);
+    if (attributes_filter(spec, target->kind < TARGET_THREAD, &planned->filter) < 0 ||
+        (spec->pmu_cpus && cpu_list_parse(spec->pmu_cpus, &planned->cpus) < 0))
+        return error_no_memory(error);
+    return 0;
+}
+
+static void drop_events_from(struct plan *plan, size_t first)
+{
+    for (; plan->events.count > first; plan->events.count--) {
+        struct planned_event *last = &plan->events.items[plan->events.count - 1];
+        free(last->filter);
+        ARRAY_FREE(&last->cpus);
+    }
+}
+
+static int add_group(struct plan *plan, const struct event_spec *leader,
+                     const struct event_target *target, const cpu_list *cpus, struct error *error)
+{
+    const size_t first = plan->events.count;
+    int result = 0;
+    for (size_t i = 0; i <= leader->followers && result == 0; i++)
+        result = add_event(plan, &leader[i], target, error);
+    struct error refusal;
+    if (result == 0)
+        result = try_group(plan, &plan->events.items[first], *target, cpus, &refusal);
+    else
+        return result;
+    if (result == 0)
+        return 0;
+    if (!leader->is_optional || !kernel_event_is_missing(result))
+        return error_set(error, result, "%s", refusal.message);
+    log_warning("skipping an optional event: %s", refusal.message);
+    drop_events_from(plan, first);
+    return 0;
+}
+
+int plan_make(struct plan *plan, const struct recorder_config *settings,
+              const struct event_target *target, const cpu_list *cpus, struct error *error)
+{
+    int result = host_probe_features(&plan->features, error);
+    for (size_t i = 0; i < settings->events.count && result == 0; i++) {
+        const struct event_spec *spec = &settings->events.items[i];
+        const bool is_extensions = spec->pmu && strcmp(spec->pmu, "intel_pt") == 0;
+        if (spec->leader_distance == 0 && !is_extensions)
+            result = add_group(plan, spec, target, cpus, error);
+    }
+    return result;
+}
+
+void plan_close_trials(struct plan *plan)
+{
+    ARRAY_FOR_EACH(event, &plan->trials)
+        kernel_event_close(*event);
+    ARRAY_FREE(&plan->trials);
+}
+
+void plan_release(struct plan *plan)
+{
+    plan_close_trials(plan);
+    drop_events_from(plan, 0);
+    ARRAY_FREE(&plan->events);
+}
+
+bool plan_has_untimed_event(const struct plan *plan)
+{
+    ARRAY_FOR_EACH(planned, &plan->events)
+        if (!planned->spec->is_counted && !planned->spec->time_resolution)
+            return true;
+    return false;
+}
+
+static uint32_t flags_of(const struct planned_event *planned)
+{
+    static const struct {
+        uint64_t part;
+        uint32_t flags;
+    } by_part[] = {
+        {PERF_SAMPLE_IDENTIFIER, EVENT_HAS_TID},
+        {PERF_SAMPLE_TID, EVENT_HAS_PID},
+        {PERF_SAMPLE_IP, EVENT_HAS_IP},
+        {PERF_SAMPLE_CALLCHAIN, EVENT_HAS_STACK},
+        {PERF_SAMPLE_ADDR, EVENT_HAS_ADDRESS},
+        {PERF_SAMPLE_PERIOD, EVENT_HAS_PERIOD},
+        {PERF_SAMPLE_STACK_USER, EVENT_IS_UNWOUND},
+    };
+    uint32_t flags = (planned->spec->is_reference ? EVENT_IS_REFERENCE : 0) |
+                     (planned->spec->is_counted ? EVENT_IS_COUNTER : 0) |
+                     (planned->is_batched ? EVENT_IS_BATCHED : 0) |
+                     (planned->attributes.exclude_user ? EVENT_EXCLUDES_USER : 0) |
+                     (planned->attributes.exclude_kernel ? EVENT_EXCLUDES_KERNEL : 0);
+    for (size_t i = 0; i < COUNT_OF(by_part); i++)
+        if (planned->attributes.sample_type & by_part[i].part)
+            flags |= by_part[i].flags;
+    return flags;
+}
+
+static int describe(const struct planned_event *planned, uint32_t more_flags, struct stream *stream,
+                    struct error *error)
+{
+    const struct event_spec *spec = planned->spec;
+    const struct perf_event_attr *attributes = &planned->attributes;
+    struct event_description *event = stream_add_event(stream);
+    if (!event)
+        return error_no_memory(error);
+    *event = (struct event_description){
+        .name = strdup(spec->name),
+        .spelling = strdup(spec->spelling),
+        .flags = flags_of(planned) | more_flags,
+        .type = attributes->type,
+        .config = attributes->config,
+        .sample_type = attributes->sample_type,
+        .period = attributes->freq ? 0 : attributes->sample_period,
+        .frequency = attributes->freq ? attributes->sample_freq : 0,
+        .time_resolution = spec->is_counted ? 0 : spec->time_resolution,
+    };
+    if (attributes->sample_type & PERF_SAMPLE_READ) {
+        event->first_counted = planned->event + 1;
+        event->counted = spec->followers;
+    }
+    if (!event->name || !event->spelling)
+        return error_no_memory(error);
+    if (!(attributes->sample_type & PERF_SAMPLE_RAW))
+        return 0;
+
+    const struct tracepoint_source source = {
+        .system = spec->tracepoint_system,
+        .format = buffer_bytes(&spec->format),
+        .word_size = stream->word_size,
+        .big_endian = HOST_IS_BIG_ENDIAN,
+        .dropped_fields = (const char *const *)spec->dropped_fields.items,
+    };
+    const int result = tracepoint_describe(event, &source, error);
+    return result < 0 ? error_prefix(error, result, "%s: %s", spec->origin, spec->name) : 0;
+}
+
+static bool can_be_thinned(const struct planned_event *planned)
+{
+    const struct perf_event_attr *attributes = &planned->attributes;
+    return planned->members == 1 && !planned->spec->is_reference &&
+           attributes->type != PERF_TYPE_BREAKPOINT && /* each would take a debug register */
+           !(attributes->sample_type & PERF_SAMPLE_PERIOD) &&
+           attributes->sample_period <= INT64_MAX / thinning_factor(THINNING_LEVELS);
+}
+
+int plan_describe(struct plan *plan, struct stream *stream, bool with_stand_ins,
+                  struct error *error)
+{
+    int result = 0;
+    ARRAY_FOR_EACH(planned, &plan->events) {
+        planned->event = (uint32_t)stream->events.count;
+        if (result == 0)
+            result = describe(planned, 0, stream, error);
+    }
+    ARRAY_FOR_EACH(planned, &plan->events) {
+        if (result < 0 || !with_stand_ins || !can_be_thinned(planned))
+            continue;
+        planned->stand_in = (uint32_t)stream->events.count;
+        result = describe(planned, EVENT_IS_STAND_IN | EVENT_HAS_PERIOD, stream, error);
+    }
+    return result;
+}

@@ -1,0 +1,269 @@
+#include "daemon/capture/recorder.h"
+
+#include <errno.h>
+#include <event2/event.h>
+
+#include "daemon/capture/assemble.h"
+#include "daemon/capture/attach.h"
+#include "daemon/capture/follower.h"
+#include "daemon/capture/shedder.h"
+#include "daemon/log.h"
+#include "daemon/process/annotator.h"
+#include "daemon/store/store.h"
+#include "lib/base/clock.h"
+
+static void request_cut(void *context)
+{
+    recorder_request_cut(context);
+}
+
+static void request_records(void *context, uint16_t lane)
+{
+    const struct recorder *recorder = context;
+    lane_wake(recorder->lanes.items[lane]);
+}
+
+static void on_cut_wanted(evutil_socket_t descriptor, short what, void *context)
+{
+    (void)descriptor;
+    (void)what;
+    recorder_cut(context, CUT_ROUTINE);
+}
+
+static int configure_lanes(struct recorder *recorder, const struct recorder_config *settings)
+{
+    const uint64_t busy_samples = recorder->shedder && settings->max_rate
+                                      ? shedder_set_ceiling(recorder->shedder, settings->max_rate)
+                                      : 0;
+    int result = 0;
+    ARRAY_FOR_EACH(lane, &recorder->lanes)
+        if (result == 0)
+            result = lane_configure(*lane, settings->flush_every, busy_samples);
+    return result;
+}
+
+static int connect_to_store(struct recorder *recorder, const struct recorder_options *options,
+                            struct error *error)
+{
+    recorder->feed = feed_open(options->store, request_cut, recorder);
+    if (!recorder->feed)
+        return error_no_memory(error);
+    const struct annotator_options annotating = {
+        .stream = recorder->stream,
+        .feed = recorder->feed,
+        .symbolizer = options->symbolizer,
+        .lane_count = (uint16_t)recorder->lanes.count,
+        .wants_symbols = recorder->settings->symbols,
+        .scope_pid = recorder->scope.pid,
+        .scope_cgroup = recorder->scope.cgroup,
+        .request_cut = request_cut,
+        .request_records = request_records,
+        .context = recorder,
+    };
+    return annotator_new(&annotating, &recorder->annotator, error);
+}
+
+static int run(struct recorder *recorder, const struct recorder_options *options,
+               struct error *error)
+{
+    recorder->cut_wanted = event_new(recorder->base, -1, 0, on_cut_wanted, recorder);
+    if (!recorder->cut_wanted ||
+        (recorder->settings->max_rate && !(recorder->shedder = shedder_new(recorder))) ||
+        configure_lanes(recorder, recorder->settings) < 0)
+        return error_no_memory(error);
+    int result = follower_new(recorder, &recorder->follower, error);
+    if (result == 0)
+        result = connect_to_store(recorder, options, error);
+    if (result < 0)
+        return result;
+
+    cuts_start(&recorder->cuts);
+    recorder->started = cuts_latest(&recorder->cuts).time;
+    ARRAY_FOR_EACH(lane, &recorder->lanes) {
+        const int started = lane_start(*lane, error);
+        result = started < 0 ? started : result;
+    }
+    if (result == 0) {
+        recorder->is_recording = true;
+        ARRAY_FOR_EACH(cpu, &recorder->cpus)
+            attach_enable_trackers(cpu);
+        ARRAY_FOR_EACH(cpu, &recorder->cpus)
+            attach_enable_events(recorder, cpu);
+    }
+    annotator_scan(recorder->annotator);
+    return result;
+}
+
+int recorder_start(const struct recorder_options *options, struct recorder **recorder,
+                   struct error *error)
+{
+    CLEANUP(recorder_free_pointer) struct recorder *made = calloc(1, sizeof *made);
+    if (!made)
+        return error_no_memory(error);
+    int result = assemble_recorder(made, options, error);
+    if (result == 0)
+        result = run(made, options, error);
+    if (result == 0)
+        *recorder = TAKE_POINTER(made);
+    return result;
+}
+
+int recorder_check(const struct recorder_options *options, struct error *error)
+{
+    struct recorder recorder = {0};
+    const int result = assemble_recorder(&recorder, options, error);
+    assemble_release(&recorder);
+    return result;
+}
+
+static void prepare_cut(struct recorder *recorder, enum cut_reason reason)
+{
+    ARRAY_FOR_EACH(use, &recorder->extensions)
+        if (use->operations->before_cut)
+            use->operations->before_cut(use->state, reason);
+    follower_note_gaps(recorder->follower);
+    if (recorder->shedder)
+        shedder_note_gaps(recorder->shedder);
+}
+
+void recorder_stop(struct recorder *recorder)
+{
+    if (recorder->is_recording) {
+        ARRAY_FOR_EACH(cpu, &recorder->cpus)
+            attach_disable(cpu, true);
+        prepare_cut(recorder, CUT_SNAPSHOT);
+        ARRAY_FOR_EACH(cpu, &recorder->cpus)
+            attach_retire(recorder, cpu, false);
+        recorder->is_recording = false;
+    }
+    follower_free(TAKE_POINTER(recorder->follower));
+    if (recorder->annotator) {
+        cuts_end_stream(&recorder->cuts);
+        ARRAY_FOR_EACH(lane, &recorder->lanes)
+            lane_join(*lane);
+        recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
+        annotator_free(TAKE_POINTER(recorder->annotator));
+    }
+    shedder_free(TAKE_POINTER(recorder->shedder));
+    if (recorder->feed)
+        feed_close(TAKE_POINTER(recorder->feed));
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    if (!recorder)
+        return;
+    recorder_stop(recorder);
+    if (recorder->cut_wanted)
+        event_free(recorder->cut_wanted);
+    assemble_release(recorder);
+    free(recorder);
+}
+
+uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason)
+{
+    if (!recorder->is_recording)
+        return cuts_latest(&recorder->cuts).number;
+    prepare_cut(recorder, reason);
+    return cuts_request(&recorder->cuts);
+}
+
+void recorder_request_cut(struct recorder *recorder)
+{
+    event_active(recorder->cut_wanted, 0, 0);
+}
+
+void recorder_update(struct recorder *recorder, const struct recorder_config *settings)
+{
+    if (recorder->is_recording && configure_lanes(recorder, settings) < 0)
+        log_warning("recorder %s keeps its old flush-every: out of memory", settings->name);
+}
+
+const struct stream *recorder_stream(const struct recorder *recorder)
+{
+    return recorder->stream;
+}
+
+uint64_t recorder_started(const struct recorder *recorder)
+{
+    return recorder->started;
+}
+
+uint64_t recorder_progress(const struct recorder *recorder)
+{
+    uint64_t progress = TIME_NEVER;
+    ARRAY_FOR_EACH(lane, &recorder->lanes) {
+        const uint64_t flushed_at = lane_progress(*lane);
+        progress = MIN(progress, flushed_at);
+    }
+    return progress;
+}
+
+void *recorder_extension_state(const struct recorder *recorder, const struct extension *extension)
+{
+    ARRAY_FOR_EACH(use, &recorder->extensions)
+        if (use->operations == extension)
+            return use->state;
+    return NULL;
+}
+
+void recorder_add_note(struct recorder *recorder, const struct note *note)
+{
+    if (recorder->is_recording)
+        lane_add_note(recorder->lanes.items[0], note);
+}
+
+void recorder_add_gap(struct recorder *recorder, const char *cause, uint64_t from, uint64_t until,
+                      int32_t cpu, int32_t event)
+{
+    const struct gap_note gap = {cause, from, until, cpu, event, 0, GAP_UNKNOWN};
+    recorder_add_note(recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
+}
+
+void recorder_tally(struct recorder *recorder)
+{
+    struct event_tally *tallies = recorder->tallies;
+    memset(tallies, 0, recorder->stream->events.count * sizeof *tallies);
+    recorder->losses = (struct loss_tally){0};
+    ARRAY_FOR_EACH(lane, &recorder->lanes)
+        lane_add_tallies(*lane, &recorder->losses, tallies);
+    ARRAY_FOR_EACH(planned, &recorder->plan.events) {
+        if (!planned->stand_in)
+            continue;
+        tallies[planned->event].samples += tallies[planned->stand_in].samples;
+        tallies[planned->event].lost += tallies[planned->stand_in].lost;
+        tallies[planned->stand_in] = (struct event_tally){0};
+    }
+}
+
+void recorder_read_statistics(struct recorder *recorder, struct recorder_statistics *totals,
+                              struct event_statistics *events)
+{
+    const struct loss_tally *losses = &recorder->losses;
+    recorder_tally(recorder);
+    if (recorder->annotator)
+        recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
+    *totals = (struct recorder_statistics){
+        .lost = losses->in_rings + losses->in_queue + losses->other,
+        .lost_in_rings = losses->in_rings,
+        .lost_in_queue = losses->in_queue,
+        .throttles = losses->throttles,
+        .stacks_cut = losses->stacks_cut + recorder->stacks_cut,
+        .ring_size = recorder->ring_size,
+        .lanes = (uint32_t)recorder->lanes.count,
+    };
+    ARRAY_FOR_EACH(cpu, &recorder->cpus) {
+        totals->cpus += cpu->is_attached;
+        totals->descriptors += (uint32_t)cpu->events.count + (cpu->ring_owner != NULL);
+    }
+    for (size_t i = 0; i < recorder->stream->events.count; i++) {
+        const struct event_tally *tally = &recorder->tallies[i];
+        totals->samples += tally->samples;
+        if (events)
+            events[i] = (struct event_statistics){tally->samples, tally->lost, 1};
+    }
+    ARRAY_FOR_EACH(planned, &recorder->plan.events)
+        if (events)
+            events[planned->event].thinning =
+                planned->level == LEVEL_PAUSED ? 0 : thinning_factor(planned->level);
+}

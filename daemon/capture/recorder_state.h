@@ -1,0 +1,70 @@
+/* The inside of a recorder, for the files that make it up. The main thread owns it. */
+#pragma once
+
+#include "daemon/capture/lane.h"
+#include "daemon/capture/plan.h"
+#include "daemon/capture/recorder.h"
+#include "daemon/capture/scope.h"
+
+struct open_event {
+    struct kernel_event *kernel;
+    const struct planned_event *planned; /* NULL for a tracker or an extension's source */
+    unsigned level;
+    bool is_tracker;
+    bool starts_at_exec;
+};
+
+/* A CPU that the recorder wants, whether or not it is online. */
+struct recorded_cpu {
+    int number;
+    struct kernel_event *ring_owner; /* NULL until it is first attached */
+    struct cpu_ring *ring;
+    struct lane *lane;
+    ARRAY(struct open_event) events; /* trackers first */
+    bool is_attached;
+    uint64_t offline_since; /* as far as the ledger has not been told; or 0 */
+    bool has_failed;        /* and the log has been told */
+};
+
+struct extension_use {
+    const struct extension *operations;
+    void *state;
+};
+
+struct recorder {
+    struct recorder_config *settings; /* held */
+    struct event_base *base;
+    struct stream *stream;
+    struct scope scope;
+    struct plan plan;
+    ARRAY(struct extension_use) extensions;
+
+    ARRAY(struct recorded_cpu) cpus;
+    ARRAY(struct kernel_event *) retired; /* disabled and forgotten, but not closed yet */
+    uint64_t ring_size;
+    size_t ring_count;
+
+    ARRAY(struct lane *) lanes;
+    struct cuts cuts;
+    struct feed *feed;
+    struct annotator *annotator;
+    struct follower *follower;
+    struct shedder *shedder;
+    struct event *cut_wanted;
+
+    bool is_recording;
+    uint64_t started;
+    uint64_t stacks_cut; /* by the annotator, as last asked */
+    struct event_tally *tallies;
+    struct loss_tally losses;
+
+    void (*scope_ended)(void *context);
+    void *context;
+};
+
+/* Sums the lanes' counts into `tallies` and `losses`. A stand-in's go to its event. */
+void recorder_tally(struct recorder *recorder);
+
+/* A gap of unknown size. */
+void recorder_add_gap(struct recorder *recorder, const char *cause, uint64_t from, uint64_t until,
+                      int32_t cpu, int32_t event);

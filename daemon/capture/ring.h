@@ -1,0 +1,65 @@
+/* The reader's side of one kernel ring. Positions count bytes from its start, and never wrap. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "lib/base/buffer.h"
+
+#define RECORD_MAX_SIZE 65536
+
+struct ring {
+    struct perf_event_mmap_page *control;
+    const uint8_t *data;
+    uint64_t size; /* a power of two */
+    uint64_t tail;
+};
+
+static inline struct ring ring_over(struct perf_event_mmap_page *control)
+{
+    return (struct ring){control, (const uint8_t *)control + control->data_offset,
+                         control->data_size, control->data_tail};
+}
+
+static inline uint64_t ring_head(const struct ring *ring)
+{
+    return __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
+}
+
+/*
+ * Gives the kernel back all before `position`. True if the ring has been so full since the last
+ * call that a record may not have fitted.
+ */
+static inline bool ring_consume(struct ring *ring, uint64_t position)
+{
+    const uint64_t old_tail = ring->tail;
+    ring->tail = position;
+    __atomic_store_n(&ring->control->data_tail, position, __ATOMIC_SEQ_CST);
+    const uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_SEQ_CST);
+    /* The head shows neither the record that failed nor one that it interrupted. */
+    return head - old_tail + 2 * RECORD_MAX_SIZE > ring->size;
+}
+
+/*
+ * The whole record at `position`, or NULL if it is malformed. One that wraps is put together in
+ * `scratch`, which has RECORD_MAX_SIZE aligned bytes.
+ */
+static inline const struct perf_event_header *
+ring_record(const struct ring *ring, uint64_t position, uint64_t head, uint8_t *scratch)
+{
+    const uint64_t offset = position & (ring->size - 1);
+    const struct perf_event_header *record = (const void *)(ring->data + offset);
+    const uint64_t size = record->size;
+    if (size < sizeof *record || size % 8 != 0 || size > head - position || size > ring->size)
+        return NULL;
+    if (__builtin_expect(offset + size <= ring->size, 1))
+        return record;
+    const size_t before_end = (size_t)(ring->size - offset);
+    memcpy(scratch, record, before_end);
+    memcpy(scratch + before_end, ring->data, (size_t)size - before_end);
+    return (const void *)scratch;
+}
+
+static inline void ring_prefetch(const struct ring *ring, uint64_t position)
+{
+    __builtin_prefetch(ring->data + (position & (ring->size - 1)));
+}

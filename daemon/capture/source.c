@@ -1,0 +1,65 @@
+#include "daemon/capture/source.h"
+
+bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
+{
+    if (!ARRAY_RESERVE(&ring->sources, 1) ||
+        !map_put(&ring->sources_by_id, source->id, 0, (uint32_t)ring->sources.count))
+        return false;
+    ring->sources.items[ring->sources.count++] = *source;
+    ring->has_batched |= source->is_batched;
+    return true;
+}
+
+void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers)
+{
+    for (; ring->sources.count > 0; ring->sources.count--) {
+        struct source *last = &ring->sources.items[ring->sources.count - 1];
+        if (keep_trackers && last->is_tracker)
+            break;
+        map_remove(&ring->sources_by_id, last->id, 0);
+        map_free(&last->group.by_thread);
+        ARRAY_FREE(&last->group.values);
+    }
+    ring->has_batched = false;
+}
+
+void cpu_ring_release(struct cpu_ring *ring)
+{
+    cpu_ring_remove_sources(ring, false);
+    ARRAY_FREE(&ring->sources);
+    map_free(&ring->sources_by_id);
+}
+
+static uint64_t *last_values(struct group_counts *group, uint32_t thread, size_t count)
+{
+    uint32_t first = map_get(&group->by_thread, thread, 0);
+    if (first == MAP_MISSING) {
+        first = (uint32_t)group->values.count;
+        if (!ARRAY_RESERVE(&group->values, count) || !map_put(&group->by_thread, thread, 0, first))
+            return NULL;
+        memset(group->values.items + first, 0, count * sizeof *group->values.items);
+        group->values.count += count;
+    }
+    return group->values.items + first;
+}
+
+bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
+                        uint64_t *counts)
+{
+    const size_t members = source->counted + 1;
+    const size_t stride = source->layout.member_words;
+    uint64_t *last = last_values(&source->group, source->is_inherited ? (uint32_t)tid : 0, members);
+    if (!last || extras->member_count != members)
+        return false;
+
+    /* A leader that went backwards is a new thread with an old id. */
+    if (extras->members[0] < last[0])
+        memset(last, 0, members * sizeof *last);
+    last[0] = extras->members[0];
+    for (size_t i = 1; i < members; i++) {
+        const uint64_t value = extras->members[i * stride];
+        counts[i - 1] = value - MIN(value, last[i]);
+        last[i] = value;
+    }
+    return true;
+}

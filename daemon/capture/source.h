@@ -1,0 +1,74 @@
+/* One CPU's ring, and the sources that write to it: each is one of the kernel's events. */
+#pragma once
+
+#include "daemon/capture/extension.h"
+#include "daemon/capture/ring.h"
+#include "daemon/capture/sample_layout.h"
+#include "lib/base/map.h"
+
+#define RECENT_PROCESSES 16
+
+/* What a group had counted at its last sample: in all, or for each thread if it is inherited. */
+struct group_counts {
+    struct map by_thread;
+    ARRAY(uint64_t) values;
+};
+
+struct source {
+    struct sample_layout layout;
+    bool is_tracker;
+    bool is_batched;
+    bool is_inherited;
+    bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
+    uint32_t event;      /* in the stream */
+    uint64_t weight;     /* of each sample, unless it has a period of its own */
+    uint32_t counted;    /* members of its group that follow it and are read */
+
+    const struct extension *extension; /* which translates its samples, or NULL */
+    void *extension_state;
+    uint64_t cookie;
+
+    uint64_t id;
+    struct kernel_event *kernel; /* borrowed; NULL if there is no count to read */
+
+    /* The rest starts as zeros. */
+    uint64_t lost;
+    uint64_t throttled_at;
+    struct group_counts group;
+};
+
+/* It belongs to a lane, and is used only under the lane's lock. */
+struct cpu_ring {
+    struct ring ring;
+    int32_t cpu;
+    uint64_t sequence;   /* of the next sample */
+    uint64_t drained_at; /* all that is still to be read entered the ring after this time */
+    uint64_t peeked;     /* process records before this position have been taken already */
+    uint64_t full_from;  /* no later than when it was last full */
+    bool may_hide_loss;  /* it was full, and no record has told since whether any were lost */
+
+    ARRAY(struct source) sources;
+    struct map sources_by_id;
+    bool has_batched;
+    int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
+};
+
+bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source);
+/* Only trackers that were added first can be kept. */
+void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers);
+void cpu_ring_release(struct cpu_ring *ring);
+
+static inline struct source *cpu_ring_find_source(const struct cpu_ring *ring, uint64_t id)
+{
+    const uint32_t index = map_get(&ring->sources_by_id, id, 0);
+    return index == MAP_MISSING ? NULL : &ring->sources.items[index];
+}
+
+static inline int32_t *cpu_ring_recent_slot(struct cpu_ring *ring, int32_t pid)
+{
+    return &ring->recent_processes[(uint32_t)pid % RECENT_PROCESSES];
+}
+
+/* Sets what the leader's `counted` followers counted since its last sample. False on failure. */
+bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
+                        uint64_t *counts);

@@ -1,0 +1,21 @@
+/* The tracker is the dummy event that reports mappings, names, forks, exits and switches. */
+#pragma once
+
+#include "daemon/capture/batch.h"
+#include "daemon/capture/host.h"
+
+struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches);
+
+struct tracker_record {
+    uint64_t time;
+    int32_t running_pid;   /* of the task that wrote it */
+    bool is_about_process; /* otherwise the rest is not set */
+    struct process_record process;
+    const char *text; /* in the ring's record, or "" */
+};
+
+/* False if the record is malformed, or is not a tracker's. */
+bool tracker_parse(const struct perf_event_header *header, struct tracker_record *record);
+
+/* Tells the encoder where code is mapped, which makes addresses smaller. */
+void tracker_hint(const struct tracker_record *record, struct encoder *encoder);
