@@ -223,6 +223,8 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
             encoder_add_loss(converter->encoder);
         encoder_add_anchor(converter->encoder, record->until);
     } while (result == 0 && taken < count && continues_run(&records[taken - 1], &records[taken]));
+    if (!records[taken - 1].is_timed) /* Estimates stop at an anchor, but not at the allowance. */
+        encoder_add_anchor(converter->encoder, records[taken - 1].until);
     encoder_end_run(converter->encoder, records[taken - 1].until + allowance);
     if (result > 0 && (result = finish_samples(converter)) == 0 &&
         encoder_needs_new_segment(converter->encoder))

@@ -6,19 +6,15 @@
 
 enum {
     BATCH_RECORDS = 1 << 16,
-    MAX_OPEN_ROUNDS = 4,    /* in a ring without timed records, rounds are the only anchors */
     FLUSH_BYTES = 16 << 20, /* at the end of a round */
     MAX_BYTES = 192 << 20,  /* even inside one */
 };
 
 #define NONE UINT32_MAX
 
-/* Untimed records stay open until something bounds them from above. */
+/* Untimed records are bounded by their round, and stay open for the ring's next timed record. */
 struct ring {
     uint64_t last_time;
-    uint64_t open_from;
-    size_t first_open_round;
-    size_t open_round;
     uint32_t last_open;
 };
 
@@ -53,16 +49,15 @@ static size_t bytes_held(const struct sorter *sorter)
     return sorter->bodies.size + sorter->records.count * sizeof *sorter->records.items;
 }
 
-static void close_ring(struct sorter *sorter, struct ring *ring, uint64_t next_time)
+static void close_ring(struct sorter *sorter, struct ring *ring, uint64_t time)
 {
-    if (ring->last_open == NONE)
-        return;
-    const uint64_t until = MIN(next_time, survey_round_until(sorter->survey, ring->open_round));
-    for (uint32_t i = ring->last_open; i != NONE; i = sorter->records.items[i].earlier_open) {
-        sorter->records.items[i].from = MIN(ring->open_from, until);
-        sorter->records.items[i].until = MAX(ring->open_from, until);
+    while (ring->last_open != NONE) {
+        struct sorted_record *record = &sorter->records.items[ring->last_open];
+        record->from = MIN(record->from, time);
+        record->until = MIN(record->until, time);
+        record->is_open = false;
+        ring->last_open = record->earlier_open;
     }
-    ring->last_open = NONE;
 }
 
 static int deliver(struct sorter *sorter, size_t count)
@@ -93,7 +88,7 @@ static int keep_rest(struct sorter *sorter, size_t first)
         if (record->size > 0)
             buffer_put(&bodies, sorter->bodies.data + record->offset, record->size);
         record->offset = bodies.size - record->size;
-        if (record->until == TIME_NEVER) {
+        if (record->is_open) {
             record->earlier_open = sorter->rings.items[record->ring].last_open;
             sorter->rings.items[record->ring].last_open = (uint32_t)(i - first);
         }
@@ -108,9 +103,6 @@ static int keep_rest(struct sorter *sorter, size_t first)
 /* Delivers what no later record can precede; with TIME_NEVER, everything. */
 static int flush(struct sorter *sorter, uint64_t limit)
 {
-    ARRAY_FOR_EACH(ring, &sorter->rings)
-        if (limit == TIME_NEVER || ring->open_round + 2 < sorter->round)
-            close_ring(sorter, ring, TIME_NEVER);
     ARRAY_SORT(&sorter->records, compare_times);
     size_t count = 0;
     while (count < sorter->records.count && sorter->records.items[count].until < limit)
@@ -130,16 +122,11 @@ static void place(struct sorter *sorter, struct sorted_record *record, uint64_t 
         record->from = record->until = ring->last_time = time;
         return;
     }
-    if (sorter->round > ring->first_open_round + MAX_OPEN_ROUNDS)
-        close_ring(sorter, ring, TIME_NEVER);
-    if (ring->last_open == NONE) {
-        ring->open_from = MAX(ring->last_time, survey_round_from(sorter->survey, sorter->round));
-        ring->first_open_round = sorter->round;
-    }
-    record->until = TIME_NEVER;
+    record->from = MAX(ring->last_time, survey_round_from(sorter->survey, sorter->round));
+    record->until = MAX(record->from, survey_round_until(sorter->survey, sorter->round));
+    record->is_open = true;
     record->earlier_open = ring->last_open;
     ring->last_open = (uint32_t)sorter->records.count;
-    ring->open_round = sorter->round;
 }
 
 /* Bodies are kept only as far as they are carried over: stack dumps are most of some files. */

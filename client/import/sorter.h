@@ -13,11 +13,12 @@ struct sorted_record {
     size_t offset;  /* of a sample's body, among the bodies */
     uint32_t ring;
     int32_t cpu;
-    uint32_t earlier_open; /* the sorter's own */
+    uint32_t earlier_open; /* this and `is_open` are the sorter's own */
     uint16_t size;
     uint16_t misc;
     uint8_t type; /* PERF_RECORD_*: any but a sample or a loss is only an anchor */
     bool is_timed;
+    bool is_open;
 };
 
 /*
