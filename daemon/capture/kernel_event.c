@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <perf/core.h>
 #include <perf/cpumap.h>
 #include <perf/evlist.h>
 #include <perf/evsel.h>
@@ -270,6 +271,7 @@ int kernel_event_map(struct kernel_event *event, size_t pages, struct perf_event
 {
     if (!event->selector)
         return map_descriptor(event, pages, page);
+    libperf_init(NULL); /* which is how it learns the page size */
     errno = ENOMEM;
     if (perf_evsel__mmap(event->selector, (int)pages) < 0)
         return -errno;
