@@ -38,10 +38,10 @@ static int run(struct invocation *invocation, struct error *error)
         return socket;
 
     signal(SIGPIPE, SIG_IGN);
+    if (fcntl(socket, F_SETFL, 0) < 0)
+        return error_set_errno(error, -errno, "cannot use the socket");
     pthread_t forwarder;
-    int result = fcntl(socket, F_SETFL, 0) < 0
-                     ? -errno
-                     : -pthread_create(&forwarder, NULL, forward_calls, &socket);
+    int result = -pthread_create(&forwarder, NULL, forward_calls, &socket);
     if (result < 0)
         return error_set_errno(error, result, "cannot start the bridge");
     result = copy(socket, STDOUT_FILENO);

@@ -141,10 +141,11 @@ json_t *meter_status(const struct meter *meter, struct recorder *running,
         &meter->history[meter->measurements < METER_HISTORY ? 0
                                                             : meter->measurements % METER_HISTORY];
     const double seconds = (double)MAX(clock_now() - oldest->time, MILLISECOND) / SECOND;
+    const uint64_t lost = totals.lost + lost_by_store(store);
     json_auto_t *events = list_events(meter, running);
     json_auto_t *losses = list_losses(&totals, store);
     return json_pack("{sI sI sf sf sO sO sI}", "samples", (json_int_t)totals.samples, "lost",
-                     (json_int_t)(totals.lost + lost_by_store(store)), "sample_rate",
+                     (json_int_t)lost, "sample_rate",
                      (double)(totals.samples - oldest->samples) / seconds, "byte_rate",
                      (double)(store->bytes_written - oldest->bytes) / seconds, "events", events,
                      "losses", losses, "throttles", (json_int_t)totals.throttles);

@@ -22,11 +22,12 @@ USER = 54321
 
 
 def test_every_reply_matches_the_description_that_is_served(start_daemon):
-    daemon = start_daemon("[daemon]\nlabel.a = b\n" + Marks().recorder(keys="counter = page-faults"))
+    daemon = start_daemon(Marks().recorder(keys="counter = page-faults") + "[daemon]\nlabel.a = b")
     with Connection(daemon.socket) as control:
-        assert "io.perftape" in control.call("org.varlink.service.GetInfo")["parameters"]["interfaces"]
-        interface = Interface(control.call("org.varlink.service.GetInterfaceDescription",
-                                           {"interface": "io.perftape"})["parameters"]["description"])
+        name = control.call("org.varlink.service.GetInfo")["parameters"]["interfaces"][1]
+        reply = control.call("org.varlink.service.GetInterfaceDescription", {"interface": name})
+    interface = Interface(reply["parameters"]["description"])
+    assert interface.name == name == "io.perftape"
     calls = [("Trigger", {"name": "t", "id": "i", "after": 0}), ("Trigger", {"name": "t"}),
              ("Status", {}), ("Events", {"pattern": "clock"}), ("Rotate", {}), ("List", {}),
              ("Fetch", {}), ("Unpin", {"id": "i"}), ("Stop", {"name": "main"}), ("Status", {}),
@@ -72,7 +73,8 @@ def guarded(start_daemon, home):
 
 
 FETCH = ["fetch", "-o", "/dev/null"]
-READING = [["status"], ["list"], ["events", "clock"], FETCH, ["trigger", "a", "--id", "i", "--after=0"]]
+READING = [["status"], ["list"], ["events", "clock"], FETCH,
+           ["trigger", "a", "--id", "i", "--after=0"]]
 CHANGING = [["stop", "main"], ["start", "main"], ["reload"], ["unpin", "i"],
             ["record", "--for", "10ms", "-o", "/dev/null"]]
 
@@ -91,8 +93,8 @@ def test_the_group_reads_and_only_admins_change(guarded):
     for command in CHANGING:
         assert run_as([READERS, ADMINS], daemon.socket, *command).stderr == ""
 
-    audit = [line.split(" ", 5)[5] for line in daemon.log().splitlines() if f"uid {USER} pid " in line
-             and "warning" not in line]
+    audit = [line.split(" ", 5)[5] for line in daemon.log().splitlines()
+             if f"uid {USER} pid " in line and "warning" not in line]
     assert [line.split()[1] for line in audit] == \
         ["fetch", "trigger", "stop", "start", "reload", "unpin", "record"]
     assert daemon.log().count("is refused") == len(CHANGING)
@@ -163,7 +165,8 @@ def test_clients_that_stall_cost_no_sample(start_daemon):
         bulk.make()
 
     with marks.flowing(), contextlib.ExitStack() as stack:
-        halting, deaf, *fetchers = (stack.enter_context(Connection(daemon.socket)) for _ in range(18))
+        halting, deaf, *fetchers = (stack.enter_context(Connection(daemon.socket))
+                                    for _ in range(18))
         halting.socket.sendall(b'{"method":')
         deaf.socket.sendall(b'{"method":"io.perftape.Events"}\0' * 8)
         for fetcher in fetchers:

@@ -38,7 +38,8 @@ def test_100_changes_of_storage_lose_and_repeat_nothing(start_daemon):
     descriptors = perf_descriptors(daemon)
     keys = (f"rotate-size = {1 + i % 7}K\nrotate-every = {10 + i}ms\nflush-every = {5 + i % 9}ms\n"
             f"keep-size = {100 + i}M\nkeep-for = {1 + i}h" for i in range(100))
-    reload_often(daemon, marks, (marks.recorder(keys=each, terms="time=0") for each in keys), "kept")
+    configs = (marks.recorder(keys=each, terms="time=0") for each in keys)
+    reload_often(daemon, marks, configs, "kept")
     assert perf_descriptors(daemon) == descriptors
     assert daemon.json("status")["recorders"][0]["quota"] == 199 * 2**20
     daemon.stop()

@@ -30,7 +30,7 @@ def sshd(kernel, home, monkeypatch):
     if not os.path.exists(SSHD):
         pytest.skip("openssh-server is not installed")
     for key in "host_key", "user_key":
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home / key], check=True)
+        subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", home / key], check=True)
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -45,7 +45,7 @@ def sshd(kernel, home, monkeypatch):
     monkeypatch.setenv("PERFTAPE_SSH", f"ssh -F {home}/ssh_config")
     monkeypatch.setenv("PERFTAPE_REMOTE_PROGRAM", str(PERFTAPE))
     os.makedirs("/run/sshd", exist_ok=True)
-    with subprocess.Popen([SSHD, "-D", "-f", home / "sshd_config", "-E", home / "sshd.log"]) as server:
+    with subprocess.Popen([SSHD, "-Df", home / "sshd_config", "-E", home / "log"]) as server:
         try:
             wait_for(lambda: is_listening(port), "sshd to listen")
             yield port

@@ -94,13 +94,14 @@ def test_pins_a_window_after_the_fact_under_any_name(start_daemon):
         times.append(f"@{time.time():.6f}")
         time.sleep(0.01)
     name = "../a b\n" + "é" * 120
-    reply = daemon.json("trigger", name, "--id", "../../x", "--since", times[0], "--until", times[1])
+    reply = daemon.json("trigger", name, "--id", "../../x", "--since", times[0],
+                        "--until", times[1])
     path = daemon.directory / reply["path"]
     assert path.resolve().parent == daemon.directory.resolve() / "pinned"
     assert marks_in(path) == [2, 3] and pins(daemon)[0]["name"] == name
     daemon.client("fetch", "--pin", reply["path"], "-o", "/dev/null")
     daemon.client("trigger", "old", "--since", "-2h", "--until", "-1h", status=1)
-    assert "the daemon has main" in daemon.client("trigger", "x", "--recorder", "y", status=1).stderr
+    assert "has main" in daemon.client("trigger", "x", "--recorder", "y", status=1).stderr
 
 
 def test_a_section_sets_defaults_and_a_cooldown(start_daemon):
