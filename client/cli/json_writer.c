@@ -164,3 +164,11 @@ void json_put_wall(struct json_writer *writer, const char *key, int64_t wall)
 {
     json_put_text(writer, key, text_time_iso(wall).text);
 }
+
+void json_put_written(struct json_writer *writer, const struct json_writer *other)
+{
+    begin_value(writer, NULL);
+    buffer_put(&writer->pending, other->pending.data, other->pending.size);
+    writer->pending.failed |= other->pending.failed;
+    end_value(writer);
+}

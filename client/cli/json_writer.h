@@ -37,3 +37,6 @@ void json_put_null(struct json_writer *writer, const char *key);
 void json_put_address(struct json_writer *writer, const char *key, uint64_t address);
 /* "2026-03-01T03:12:00.091200400Z" */
 void json_put_wall(struct json_writer *writer, const char *key, int64_t wall);
+
+/* Adds what another writer has kept: members or elements, written at a depth of 1. */
+void json_put_written(struct json_writer *writer, const struct json_writer *other);

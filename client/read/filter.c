@@ -181,23 +181,38 @@ static bool has_match(const struct condition *condition, const char *text)
     return false;
 }
 
+static int test(struct condition *condition, const struct sample *sample)
+{
+    struct key_value value;
+    char digits[KEY_NUMBER_SIZE];
+    if (sample_key_value(&condition->key, sample, &value) < 0)
+        return -ENOMEM;
+    if (!condition->last_text || value.text != condition->last_text) {
+        /* What has no value matches only the empty pattern, not even "*". */
+        condition->last_matched = has_match(condition, key_value_text(&value, digits)) &&
+                                  (value.type != VALUE_NONE || !has_match(condition, " "));
+        condition->last_text = value.is_lasting ? value.text : NULL;
+    }
+    return condition->last_matched != condition->is_negated;
+}
+
+bool filter_accepts_source(const struct filter *filter, const struct source *source)
+{
+    const struct sample any = {.source = source};
+    ARRAY_FOR_EACH(condition, &filter->conditions) {
+        /* The gaps in a stream without events matter whatever labels it lacks. */
+        const bool applies = condition->key.kind != KEY_LABEL || source->stream->events.count > 0;
+        if (applies && sample_key_is_of_source(&condition->key) && !test(condition, &any))
+            return false;
+    }
+    return true;
+}
+
 int filter_accepts(const struct filter *filter, const struct sample *sample)
 {
-    if (!set_holds(&filter->cpus, sample->cpu) || !set_holds(&filter->pids, sample->pid))
-        return 0;
-    ARRAY_FOR_EACH(condition, &filter->conditions) {
-        struct key_value value;
-        char digits[KEY_NUMBER_SIZE];
-        if (sample_key_value(&condition->key, sample, &value) < 0)
-            return -ENOMEM;
-        if (!condition->last_text || value.text != condition->last_text) {
-            /* What has no value matches only the empty pattern, not even "*". */
-            condition->last_matched = has_match(condition, key_value_text(&value, digits)) &&
-                                      (value.type != VALUE_NONE || !has_match(condition, " "));
-            condition->last_text = value.is_lasting ? value.text : NULL;
-        }
-        if (condition->last_matched == condition->is_negated)
-            return 0;
-    }
-    return 1;
+    int result = set_holds(&filter->cpus, sample->cpu) && set_holds(&filter->pids, sample->pid);
+    ARRAY_FOR_EACH(condition, &filter->conditions)
+        if (result > 0 && !sample_key_is_of_source(&condition->key))
+            result = test(condition, sample);
+    return result;
 }

@@ -24,6 +24,7 @@ int filter_build(struct filter *filter, const struct selection *selection,
 void filter_release(struct filter *filter);
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
+bool filter_accepts_source(const struct filter *filter, const struct source *source);
 /* 1 or 0; or -ENOMEM. */
 int filter_accepts(const struct filter *filter, const struct sample *sample);
 

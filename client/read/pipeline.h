@@ -31,7 +31,8 @@ static inline bool pipeline_selected_part(const struct reader *reader,
                                           struct bounds *part)
 {
     const struct bounds fetched = reader->catalog.parts.items[entry->first_part + index];
-    if (!window_to_bounds(reader->window, entry->extent.start.wall_offset, part))
+    if (!entry->source->is_selected ||
+        !window_to_bounds(reader->window, entry->extent.start.wall_offset, part))
         return false;
     *part = (struct bounds){MAX(part->min, fetched.min), MIN(part->max, fetched.max)};
     return part->min <= part->max;

@@ -31,14 +31,20 @@ static int explain(const struct reader *reader, int result, struct error *error)
 }
 
 /* A daemon has already cut a relative window by its own clock, which may differ from ours. */
+static bool applies_here(const struct reader *reader, const struct time_option *time,
+                         const struct time_option *fetched)
+{
+    return time->is_set && !(reader->invocation->arguments.count == 0 && time->is_relative &&
+                             fetched->is_relative && time->wall == fetched->wall);
+}
+
 static struct window find_window(const struct reader *reader, const struct selection *selection)
 {
-    const bool was_cut =
-        reader->invocation->arguments.count == 0 && selection == &reader->invocation->selection;
+    const struct selection *fetched = &reader->invocation->selection;
     struct window window = WHOLE_WINDOW;
-    if (selection->since.is_set && !(was_cut && selection->since.is_relative))
+    if (applies_here(reader, &selection->since, &fetched->since))
         window.since = selection->since.wall;
-    if (selection->until.is_set && !(was_cut && selection->until.is_relative))
+    if (applies_here(reader, &selection->until, &fetched->until))
         window.until = selection->until.wall;
     return window;
 }
@@ -49,8 +55,14 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
     reader->window = find_window(reader, selection);
     filter_release(&reader->filter);
     const struct sources *sources = &reader->catalog.sources;
-    return filter_build(&reader->filter, selection, sources->events.items, sources->events.count,
-                        error);
+    const int result = filter_build(&reader->filter, selection, sources->events.items,
+                                    sources->events.count, error);
+    bool any = sources->all.count == 0;
+    ARRAY_FOR_EACH(source, &sources->all)
+        any |= (*source)->is_selected = filter_accepts_source(&reader->filter, *source);
+    if (result < 0 || any)
+        return result;
+    return error_set(error, -ENOENT, "no host matches; 'perftape info' lists hosts and labels");
 }
 
 int reader_open(struct invocation *invocation, struct reader **reader, struct error *error)
@@ -130,6 +142,17 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
 bool reader_selects(const struct reader *reader, const struct sample *sample)
 {
     return filter_accepts(&reader->filter, sample) > 0;
+}
+
+const char *reader_keep_text(struct reader *reader, const char *text)
+{
+    return names_text(&reader->names, text);
+}
+
+int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, struct error *error)
+{
+    error->message[0] = '\0';
+    return explain(reader, budget_charge(&reader->budget, charged, weight), error);
 }
 
 const struct selection *reader_selection(const struct reader *reader)

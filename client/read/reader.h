@@ -69,6 +69,11 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
 /* Whether a sample passes --cpu, --pid, --comm and --where. */
 bool reader_selects(const struct reader *reader, const struct sample *sample);
 
+/* A lasting copy of a text; NULL without memory. */
+const char *reader_keep_text(struct reader *reader, const char *text);
+/* Counts a consumer's tables against --max-memory. `charged` is what they weighed before. */
+int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, struct error *error);
+
 /* Known once the reader is open. Those of recorders that are not selected are left out. */
 struct event *const *reader_events(const struct reader *reader, size_t *count);
 struct source *const *reader_sources(const struct reader *reader, size_t *count);

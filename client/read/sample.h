@@ -31,6 +31,7 @@ struct source {
     const char *host_name;
     const struct stream *stream;
     struct event **events; /* for each of the stream's */
+    bool is_selected;      /* by what --where says of hosts and labels */
     bool has_batches;      /* some event is EVENT_IS_BATCHED */
 };
 

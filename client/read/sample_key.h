@@ -54,6 +54,13 @@ struct key_value {
 int sample_key_parse(const char *text, size_t length, struct event *const *events,
                      size_t event_count, struct sample_key *key, struct error *error);
 
+/* Whether all the samples of a stream have one value of it. */
+static inline bool sample_key_is_of_source(const struct sample_key *key)
+{
+    return key->kind == KEY_HOST || key->kind == KEY_ARCH || key->kind == KEY_KERNEL ||
+           key->kind == KEY_BOOT || key->kind == KEY_LABEL;
+}
+
 /* Fails only without memory. */
 int sample_key_value(const struct sample_key *key, const struct sample *sample,
                      struct key_value *value);

@@ -1,0 +1,40 @@
+/* Stacks as a prefix tree of functions, shared by all processes and hosts. */
+#pragma once
+
+#include "client/read/sample.h"
+#include "lib/base/map.h"
+
+#define CALL_TREE_ROOT 0 /* the empty stack, which has no function */
+
+struct call_node {
+    const struct function *function;
+    uint32_t caller; /* a lower number */
+};
+
+/* Zeroed, it is empty. */
+struct call_tree {
+    ARRAY(struct call_node) nodes;
+    struct map by_caller;
+    uint32_t first_memo;  /* memos up to it are from before the tree was last cleared */
+    bool hides_scheduler; /* leaves out the frames that every switch has */
+};
+
+void call_tree_release(struct call_tree *tree);
+void call_tree_clear(struct call_tree *tree);
+uint64_t call_tree_weight(const struct call_tree *tree);
+
+/* What a stack came to. */
+struct call_path {
+    uint32_t node;
+    bool is_truncated; /* it is not known to reach the start of its thread */
+};
+
+/* `stack` may be NULL. It uses the stack's memo. */
+int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_path *path);
+
+/* The name, or "[libc.so.6]" for the unnamed code of a file. */
+struct function_label {
+    char unnamed[80];
+};
+
+const char *function_label(const struct function *function, struct function_label *storage);

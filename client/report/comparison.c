@@ -1,0 +1,161 @@
+#include "client/report/comparison.h"
+
+#include <strings.h>
+
+#include "client/read/sample_key.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+
+struct presence {
+    uint64_t first;
+    uint64_t last;
+};
+
+static size_t key_length(const char *condition)
+{
+    return strcspn(condition, "!= ");
+}
+
+static bool has_key_of(const struct text_list *conditions, const char *condition)
+{
+    const size_t length = key_length(condition);
+    ARRAY_FOR_EACH(other, conditions)
+        if (key_length(*other) == length && strncasecmp(*other, condition, length) == 0)
+            return true;
+    return false;
+}
+
+static int add_negation(struct comparison *comparison, const char *condition)
+{
+    const char *equals = strchr(condition, '=');
+    const bool is_negated = equals > condition && equals[-1] == '!';
+    CLEANUP(buffer_free) struct buffer text = {0};
+    buffer_printf(&text, "%.*s%s%s", (int)(equals - condition) - is_negated, condition,
+                  is_negated ? "" : "!", equals);
+    const char *kept =
+        text.failed ? NULL : dictionary_intern(&comparison->negations, (const char *)text.data);
+    return kept && ARRAY_PUSH(&comparison->now.where, kept) ? 0 : -ENOMEM;
+}
+
+/* The base's conditions replace those of the same key. Left unsaid, "now" is all that is no base.
+ */
+static int plan_conditions(struct comparison *comparison, const struct text_list *given,
+                           const struct text_list *base, bool shares_window, struct error *error)
+{
+    ARRAY_FOR_EACH(condition, given)
+        if (!ARRAY_PUSH(&comparison->now.where, *condition) ||
+            (!has_key_of(base, *condition) && !ARRAY_PUSH(&comparison->base.where, *condition)))
+            return error_no_memory(error);
+    ARRAY_FOR_EACH(condition, base) {
+        if (!strchr(*condition, '='))
+            return error_set(error, ERROR_USAGE, "--base-where: '%s' is not KEY=GLOB", *condition);
+        if (!ARRAY_PUSH(&comparison->base.where, *condition) ||
+            (shares_window && !has_key_of(given, *condition) &&
+             add_negation(comparison, *condition) < 0))
+            return error_no_memory(error);
+    }
+    return 0;
+}
+
+static struct time_option moved(struct time_option time, int64_t nanoseconds)
+{
+    time.wall += nanoseconds;
+    time.from_now += nanoseconds;
+    return time;
+}
+
+static struct time_option outer(struct time_option left, struct time_option right, int direction)
+{
+    if (!left.is_set || !right.is_set)
+        return (struct time_option){0};
+    return COMPARE(left.wall, right.wall) == direction ? left : right;
+}
+
+static int plan_windows(struct comparison *comparison, const struct base_options *base,
+                        struct error *error)
+{
+    struct selection *now = &comparison->now, *before = &comparison->base;
+    before->since = base->since;
+    before->until = base->until;
+    if (!base->until.is_set && now->since.is_set && now->since.wall > base->since.wall)
+        before->until = moved(now->since, -1);
+    else if (!now->since.is_set && !now->until.is_set && base->until.is_set)
+        now->since = moved(base->until, 1);
+    else if (!now->since.is_set && !now->until.is_set)
+        return error_set(error, ERROR_USAGE, "--base-since needs --base-until, or --since");
+    if (before->since.is_set && before->until.is_set && before->since.wall > before->until.wall)
+        return error_set(error, ERROR_USAGE, "--base-since is later than --base-until");
+    comparison->both.since = outer(now->since, before->since, -1);
+    comparison->both.until = outer(now->until, before->until, 1);
+    return 0;
+}
+
+int comparison_plan(struct comparison *comparison, const struct selection *given,
+                    const struct base_options *base, struct error *error)
+{
+    comparison->now = comparison->base = comparison->both = *given;
+    comparison->now.where = comparison->base.where = (struct text_list){0};
+    comparison->both.where = (struct text_list){0};
+    const bool shares_window = !base->since.is_set && !base->until.is_set;
+    const int result =
+        plan_conditions(comparison, &given->where, &base->where, shares_window, error);
+    return result < 0 || shares_window ? result : plan_windows(comparison, base, error);
+}
+
+void comparison_release(struct comparison *comparison)
+{
+    ARRAY_FREE(&comparison->now.where);
+    ARRAY_FREE(&comparison->base.where);
+    ARRAY_FREE(&comparison->presences);
+    dictionary_free(&comparison->negations);
+}
+
+int comparison_begin_side(struct comparison *comparison, const struct reader *reader,
+                          const struct base_options *base, struct error *error)
+{
+    size_t count;
+    struct event *const *events = reader_events(reader, &count);
+    ARRAY_FOR_EACH(condition, &base->where) {
+        struct sample_key key;
+        const int result =
+            sample_key_parse(*condition, key_length(*condition), events, count, &key, error);
+        if (result < 0)
+            return result;
+        comparison->follows_presence |= key.kind >= KEY_UNIT && key.kind <= KEY_TID;
+    }
+    reader_sources(reader, &count); /* no fewer than the boots */
+    comparison->presences.count = 0;
+    while (comparison->presences.count < count)
+        if (!ARRAY_PUSH(&comparison->presences, (struct presence){TIME_NEVER, 0}))
+            return error_no_memory(error);
+    return 0;
+}
+
+void comparison_see_sample(struct comparison *comparison, const struct sample *sample)
+{
+    struct presence *presence = &comparison->presences.items[sample->source->boot];
+    presence->first = MIN(presence->first, sample->time);
+    presence->last = MAX(presence->last, sample->time);
+}
+
+static bool records(const struct source *source, const struct event *event)
+{
+    for (size_t i = 0; i < source->stream->events.count; i++)
+        if (source->events[i] == event)
+            return true;
+    return false;
+}
+
+uint64_t comparison_recorded(const struct comparison *comparison, const struct reader *reader,
+                             const struct event *event)
+{
+    uint64_t recorded = 0;
+    ARRAY_FOR_EACH(span, &reader_coverage(reader)->spans) {
+        if (!comparison->follows_presence || !records(span->source, event))
+            continue;
+        const struct presence *presence = &comparison->presences.items[span->source->boot];
+        recorded +=
+            time_subtract(MIN(span->until, presence->last), MAX(span->from, presence->first));
+    }
+    return recorded ? recorded : event->recorded;
+}

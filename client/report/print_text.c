@@ -1,0 +1,160 @@
+#include "client/read/names.h"
+#include "client/report/text_table.h"
+#include "lib/base/clock.h"
+#include "lib/base/quantity.h"
+
+/* Below this share, in percent, a flaw is stated without its remedy. */
+#define WORTH_A_REMEDY 1.0
+
+static void print_window(const struct report *report, enum side which)
+{
+    const struct report_side *side = &report->sides[which];
+    const char *title = !report->is_comparison ? "" : which == SIDE_BASE ? "Base: " : "Now:  ";
+    if (side->hosts == 0)
+        printf("%snothing was recorded\n", title);
+    else
+        printf("%s%s to %s, %s host%s\n", title, text_time(side->since, 3, report->utc).text,
+               text_time(side->until, 3, report->utc).text, quantity_count(side->hosts).text,
+               side->hosts == 1 ? "" : "s");
+    fputs(side->gaps, stdout);
+}
+
+static void print_totals(const struct report *report, const struct event *event, enum side side)
+{
+    const struct event_side *found = &report->sides[side].events[event->index];
+    const struct event_totals *totals = &found->totals;
+    const double rate = report_rate(report, event, side, totals->weight);
+    const char *each = report->sides[side].hosts > 1 ? " a host" : "";
+    text_print(stdout, "%s%s: ", report->profile.options.off_cpu ? "Off CPU" : event->label,
+               !report->is_comparison ? ""
+               : side == SIDE_BASE    ? ", base"
+                                      : ", now");
+    if (report->profile.options.off_cpu)
+        printf("%s in %s waits, %.2f threads%s", quantity_duration(totals->weight).text,
+               quantity_count(totals->samples).text, rate, each);
+    else if (event_is_clock(event->description))
+        printf("%.3f CPU-seconds, %.3f cores%s", (double)totals->weight / (double)SECOND, rate,
+               each);
+    else
+        printf("%s events, %.1f a second%s", quantity_count(totals->weight).text, rate, each);
+    printf(" over %s recorded", quantity_duration(found->recorded).text);
+    if (!report->profile.options.off_cpu)
+        printf("; %s samples", quantity_count(totals->samples).text);
+    if (totals->idle)
+        printf(", and %s idle", quantity_count(totals->idle).text);
+    putchar('\n');
+}
+
+static void print_unnamed(const struct naming *naming)
+{
+    const double share = percent_of(naming->unnamed, naming->frames);
+    printf("  Unnamed frames: %.1f%%", share);
+    const struct function *worst = naming->worst;
+    if (share < WORTH_A_REMEDY)
+        puts(".");
+    else if (worst->in_kernel)
+        puts(", most in the kernel. Record with symbols = on, and with CAP_SYSLOG.");
+    else if (!worst->dso)
+        puts(", most outside any known file: usually the ends of broken stacks.");
+    else if (worst->dso[0] != '/' || worst->dso[1] == '/' || strstr(worst->dso, "/perf-"))
+        text_print(stdout, ", most in %s. A JIT must write /tmp/perf-PID.map.\n", worst->dso);
+    else
+        text_print(stdout, ", most in %s. Give its debug file with --symbols DIR.\n",
+                   names_short_path(worst->dso));
+}
+
+static void print_flaws(const struct report *report, const struct event *event)
+{
+    const struct event_totals *totals = &report->sides[SIDE_NOW].events[event->index].totals;
+    const double truncated = percent_of(totals->truncated, totals->stacks);
+    if (totals->stacks)
+        printf("  Truncated stacks: %.1f%%.%s\n", truncated,
+               truncated < WORTH_A_REMEDY ? ""
+               : event->description->flags & EVENT_IS_UNWOUND
+                   ? " Raise stack-size, or lower the frequency."
+                   : " Build with frame pointers, or record with call-graph=dwarf.");
+    if (report->rows.naming[event->index].frames)
+        print_unnamed(&report->rows.naming[event->index]);
+    if (totals->borrowed)
+        printf("  Stacks borrowed from the reference: %.1f%% of samples.\n",
+               percent_of(totals->borrowed, totals->samples));
+    if (totals->ambiguous)
+        printf("  Samples whose process or file is ambiguous: %s. time=1 settles them.\n",
+               quantity_count(totals->ambiguous).text);
+}
+
+static void print_doubts(const struct report *report, const struct event *event)
+{
+    const struct wait_doubts *doubts = &report->sides[SIDE_NOW].doubts;
+    if (!(event->description->flags & EVENT_HAS_STACK))
+        puts("  The switches have no stacks: the example latency.conf records them.");
+    if (event->description->time_resolution == 0)
+        text_print(stdout, "  Times are estimates: %s needs time=1.\n", event->name);
+    if (doubts->lacks_wakeups)
+        puts("  No wakers, and waits for a CPU count as blocked: record sched:sched_waking too.");
+    if (doubts->unended)
+        printf("  Left out: %s waits whose end was not recorded. Use scope = system.\n",
+               quantity_count(doubts->unended).text);
+    if (doubts->across_gaps)
+        printf("  %s waits span lost records, and may be too long.\n",
+               quantity_count(doubts->across_gaps).text);
+}
+
+static int print_sections(const struct report *report, const struct event *event)
+{
+    const char *const *focus = report->rows.focus;
+    if (!focus[SECTION_CALLERS] && !focus[SECTION_CALLEES])
+        return report_print_table(report, event, SECTION_TOP);
+    for (enum section section = SECTION_CALLERS; section < SECTIONS; section++) {
+        if (!focus[section])
+            continue;
+        const bool has_rows = report_rows(report, event, section).count > 0;
+        text_print(stdout, "  %s of %s:%s\n", section == SECTION_CALLERS ? "Callers" : "Callees",
+                   focus[section], has_rows ? "" : " none");
+        const int result = has_rows ? report_print_table(report, event, section) : 0;
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+static int print_event(const struct report *report, const struct event *event)
+{
+    putchar('\n');
+    if (report->is_comparison)
+        print_totals(report, event, SIDE_BASE);
+    print_totals(report, event, SIDE_NOW);
+    int result = 0;
+    if (report_rows(report, event, SECTION_TOP).count > 0) {
+        if (report->is_comparison)
+            printf("%s cost, in %s:\n", report->by_total ? "Total" : "Own",
+                   report->profile.options.off_cpu      ? "waiting threads"
+                   : event_is_clock(event->description) ? "cores"
+                                                        : "events a second");
+        putchar('\n');
+        result = print_sections(report, event);
+        print_flaws(report, event);
+    }
+    if (report->profile.options.off_cpu)
+        print_doubts(report, event);
+    return result;
+}
+
+int report_print_text(const struct report *report)
+{
+    if (report->is_comparison)
+        print_window(report, SIDE_BASE);
+    print_window(report, SIDE_NOW);
+    size_t count, shown = 0;
+    struct event *const *events = reader_events(report->profile.reader, &count);
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++) {
+        if (report_shows(report, events[i])) {
+            result = print_event(report, events[i]);
+            shown++;
+        }
+    }
+    if (shown == 0 && count > 0)
+        puts("\nThese events are counters, and have no samples: see 'perftape stat'.");
+    return result;
+}

@@ -1,0 +1,57 @@
+/* A report that has been read, and the two ways to print it. */
+#pragma once
+
+#include "client/report/rows.h"
+#include "client/stat/row_counts.h"
+
+/* What one side of a report found of an event. */
+struct event_side {
+    struct event_totals totals;
+    uint64_t recorded; /* nanoseconds, summed over hosts */
+};
+
+struct report_side {
+    struct event_side *events; /* by index */
+    int64_t since;
+    int64_t until;
+    size_t hosts;
+    struct wait_doubts doubts;
+    char *gaps; /* as text */
+};
+
+/* The rows of one event and section, in order. */
+struct row_range {
+    const struct row *rows;
+    size_t count;
+};
+
+struct report {
+    struct profile profile;
+    struct rows rows;
+    struct row_counts *counts; /* or NULL */
+    struct report_side sides[SIDES];
+    struct json_writer base_gaps;
+    bool is_comparison;
+    bool by_total;
+    bool utc;
+    size_t top; /* how many rows to show of each table */
+};
+
+/* Call it once, after the last fold. */
+void report_rank(struct report *report);
+struct row_range report_rows(const struct report *report, const struct event *event,
+                             enum section section);
+
+/* Whether the event gets a table. */
+bool report_shows(const struct report *report, const struct event *event);
+
+/* A weight as cores, waiting threads or events a second, on the average host. */
+double report_rate(const struct report *report, const struct event *event, enum side side,
+                   uint64_t weight);
+/* The rate of the weight that a row is ranked by. */
+double report_row_rate(const struct report *report, const struct row *row, enum side side);
+/* The standard error that sampling leaves in the change of a row's own rate. */
+double report_row_noise(const struct report *report, const struct row *row);
+
+int report_print_text(const struct report *report);
+int report_print_json(const struct report *report);
