@@ -30,10 +30,12 @@ def only(rows, truth):
     return by_comm(row for row in rows if row["tid"] in tids)
 
 
-def assert_replayed(tasks):
+def assert_replayed(tasks, is_emulated=False):
+    """An emulator can be held up at any point, and its guest counts that as CPU time."""
     assert sorted(task["comm"] for task in tasks) == sorted(STAGES)
     for task in tasks:
         recorded, replayed = task["recorded"], task["replayed"]
         # A page fault can put a thread to sleep too.
         assert 0 < recorded["wakeups"] <= replayed["wakeups"] <= recorded["wakeups"] + 2, task
-        assert abs(replayed["run"] - recorded["run"]) <= recorded["run"] / 10, task
+        assert replayed["run"] >= recorded["run"] * 0.9, task
+        assert is_emulated or replayed["run"] <= recorded["run"] * 1.1, task
