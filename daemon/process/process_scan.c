@@ -160,11 +160,12 @@ void process_scan_sweep(struct process_table *table)
             process_table_end_process(table, (struct process *)*newest, now);
 }
 
-/* NULL if it cannot be read, or the process has ended. */
-static char *read_cgroup(const struct process *process)
+/* NULL if it cannot be read, or the process has ended. An exec does not end it. */
+static char *read_cgroup(const struct process_table *table, const struct process *process)
 {
+    const struct process *newest = process_table_process(table, process->version.id);
     char *path = NULL;
-    if (is_alive(&process->version))
+    if (is_alive(&newest->version) && newest->forked == process->forked)
         procfs_read_cgroup(process->version.id, &path);
     return path;
 }
@@ -178,7 +179,7 @@ static char *guess_cgroup(const struct process_table *table, const struct proces
         if (!parent)
             break;
         origin = parent;
-        char *path = origin->cgroup_expires <= now ? read_cgroup(origin) : NULL;
+        char *path = origin->cgroup_expires <= now ? read_cgroup(table, origin) : NULL;
         if (path)
             return path;
     }
@@ -189,7 +190,7 @@ char *process_scan_new_cgroup(struct process_table *table, struct process *proce
 {
     if (now < process->cgroup_expires)
         return NULL;
-    char *path = read_cgroup(process);
+    char *path = read_cgroup(table, process);
     if (!path && process->cgroup_expires == 0) {
         path = guess_cgroup(table, process, now);
         /* What a service manager starts, it moves first. */

@@ -131,15 +131,16 @@ static int open_vdso(const struct code_file *file)
 
 /*
  * Anyone can write to /tmp, so the map must be the process's user's or root's, and written since
- * the process began. Once it has ended, its ancestor stands in for its root and its user.
+ * the process began. Once it has ended, an ancestor or the daemon stands in for its root and its
+ * user.
  */
 static int open_jit_map(const struct file_user *user)
 {
     struct task_status task;
     int32_t guide = user->pid;
     if (user->has_ended || procfs_read_status(guide, &task) < 0) {
-        guide = user->ancestor;
-        if (guide <= 0 || procfs_read_status(guide, &task) < 0 || task.inner_pid != guide)
+        guide = user->ancestor ? user->ancestor : getpid();
+        if (procfs_read_status(guide, &task) < 0 || task.inner_pid != guide)
             return -1;
         task.inner_pid = user->pid;
     }

@@ -94,7 +94,7 @@ def test_lost_records_are_made_up_for_from_proc(start_daemon, home):
         os.sched_setaffinity(stage.shell.pid, [min(os.sched_getaffinity(0))])
         daemon = start_daemon(recorder(stage.scope, keys="ring-size = 16K"))
         daemon.process.send_signal(signal.SIGSTOP)
-        stage.run(f"{program('churn')} forks 100")
+        stage.run("for i in $(seq 40); do /bin/true; done")
         stage.start(binary)
         daemon.process.send_signal(signal.SIGCONT)
         daemon.client("rotate")

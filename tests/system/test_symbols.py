@@ -71,9 +71,9 @@ def test_only_the_functions_that_were_hit_are_stored(kernel, home):
 
 
 def test_the_kernel(kernel, home):
-    config = "[recorder r]\nreference = syscalls:sys_enter_getppid\nscope = command\n" \
+    config = "[recorder r]\nreference = cpu-clock\nscope = command\n" \
              "event = sched:sched_process_exit/call-graph=fp/\n"
-    data, _ = record_command(home, config.replace("syscalls:sys_enter_getppid", "cpu-clock"), "true")
+    data, _ = record_command(home, config, "true")
     [sample] = dump(data, "--event", "sched:sched_process_exit")
     symbols = sorted((int(line.split()[0], 16), line.split()[2]) for line in open("/proc/kallsyms"))
     frames = [frame for frame in sample["stack"] if frame.get("dso") == "[kernel.kallsyms]"]
@@ -97,17 +97,14 @@ def test_a_file_that_changes_while_it_runs(stage, start_daemon, home, flags, cha
     library = install(home / "bin/plugin.so", "old_plugin", (*LIBRARY, *flags))
     if started == "after":
         daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
-    else:
-        stage.scope = f"pid:{stage.start(f'LD_PRELOAD={library} {binary}')}"
-    if started == "after":
-        stage.start(f"LD_PRELOAD={library} {binary}")
+    pid = stage.start(f"LD_PRELOAD={library} {binary}")
     if change == "replaced":
         install(binary, "new_work", flags)
         install(library, "new_plugin", (*LIBRARY, *flags))
     else:
         shutil.rmtree(home / "bin")
     if started == "before":
-        daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+        daemon = start_daemon(recorder(f"pid:{pid}", keys=SLOW_FLUSH))
     stage.say("touch")
     stage.say(f"load={library}")
     assert places(finish(daemon, home)) == {(str(binary), "old_work"): FAULTS,
@@ -146,9 +143,10 @@ def test_other_mount_and_pid_namespaces(stage, start_daemon, home, flags):
     inner = install(home / "bin/inner", "inner_work", flags)
     daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
     # The first puppet has ended, and is reached through its parent.
-    assert stage.start(f"unshare -mpf sh -c 'mount -t tmpfs none {decoy.parent}; cp {inner} {decoy};"
-                       f" cp {inner} {decoy}2; sleep 0.03; {decoy}2 touch >/dev/null; cd {home};"
-                       f" mount -t tmpfs none /tmp; exec bin/root/server'") == 1
+    assert stage.start(f"unshare -mpf sh -c 'cd {inner.parent}; mount -t tmpfs none /tmp;"
+                       f" mkdir -p {decoy.parent}; mount -t tmpfs none {decoy.parent};"
+                       f" cp inner {decoy}; cp inner {decoy}2; sleep 0.03;"
+                       f" {decoy}2 touch >/dev/null; exec {decoy}'") == 1
     for command in ("touch", "map=inner_jit", "jit"):
         stage.say(command)
     found = places(finish(daemon, home))
@@ -219,10 +217,11 @@ def test_the_cgroup_and_build_id_of_a_process(stage, start_daemon, home):
 def test_jit_code_that_is_replaced(stage, start_daemon, home, jit_maps):
     daemon = start_daemon(recorder(stage.scope, ",time=1", "flush-every = 50ms"))
     path = jit_maps(stage.start(install(home / "bin/runtime", "mark")))
+    stage.say("user=65534")
     stage.say("map=JS:*first /app/a.js:1")
     stage.say("jit")
-    wait_for(lambda: b"" != perftape("dump", daemon.directory, status=None).stdout
-             and "JS:*first" in perftape("dump", daemon.directory, status=None).stdout, "the name")
+    wait_for(lambda: "JS:*first" in perftape("dump", daemon.directory, status=None).stdout,
+             "the first name")
     stage.say("map=JS:*second /app/a.js:9")
     stage.say("jit")
     data = finish(daemon, home)
