@@ -141,8 +141,9 @@ static int count_lost_samples(void *total, const struct note *note)
 /* What their own gaps had counted is lost with them, so it is counted again. */
 static void drop_blocks(struct feed *feed, struct bytes blocks, const struct holding_contents *run)
 {
-    struct gap_note gap = {
-        .from = feed->stored_until, .until = run->until, .lost = run->samples};
+    struct gap_note gap = {.from = MAX(feed->segment_began, MIN(feed->stored_until, run->reach)),
+                           .until = run->until,
+                           .lost = run->samples};
     CLEANUP(buffer_free) struct buffer payload = {0};
     struct block_header header;
     for (size_t at = 0; at < blocks.size && block_parse_header(blocks.data + at, &header) == 0;
@@ -198,8 +199,8 @@ static void end_segment(struct feed *feed, uint64_t time)
     }
     feed->cut_asked_at = feed->segment_size = feed->segment_samples = 0;
     feed->segment_began = time;
-    const bool is_later = !era_is_this_boot(&store->pause.era, store->storage) ||
-                          time > store->pause.gap.from;
+    const bool is_later =
+        !era_is_this_boot(&store->pause.era, store->storage) || time > store->pause.gap.from;
     if (is_later)
         store->pause = (struct loss){{.cause = GAP_STOPPED, .from = time}, feed->era};
 
@@ -226,7 +227,8 @@ static size_t store_run(struct feed *feed, struct bytes blocks)
             begin_segment(feed, &header, blocks.data + BLOCK_HEADER_SIZE);
         if (summary->time_min <= summary->time_max) {
             run.reach = MIN(run.reach, summary->time_min);
-            run.until = summary->time_max == TIME_NEVER ? run.until : MAX(run.until, summary->time_max);
+            run.until =
+                summary->time_max == TIME_NEVER ? run.until : MAX(run.until, summary->time_max);
         }
         run.samples += summary->samples;
         size = (size_t)block_end(size, &header);
@@ -261,7 +263,9 @@ static uint64_t cut_time(const struct feed *feed, const struct store_config *con
     if (is_large && feed->segment_samples > 0)
         return 0;
     /* With a tiny limit a segment's description alone is too much, and must not cause a cut. */
-    const uint64_t age = is_large || feed->is_dropping ? RETRY_INTERVAL : SEGMENT_AGE;
+    const uint64_t age = is_large || feed->store->totals.problem[0] || feed->is_dropping
+                             ? RETRY_INTERVAL
+                             : SEGMENT_AGE;
     return MIN(feed->segment_began + age, rotation_time(feed, config));
 }
 

@@ -34,9 +34,9 @@ def start_on_small_disk(kernel, home):
     subprocess.run(["umount", "--lazy", daemon.directory], check=True)
 
 
-def only_marks(marks, keys=""):
+def only_marks(marks):
     """So that every sample stored or lost is one that the test made."""
-    return f"[recorder main]\nreference = {marks.event()}\nflush-every = 20ms\n{keys}\n"
+    return f"[recorder main]\nreference = {marks.event()}\nflush-every = 20ms\nsymbols = off\n"
 
 
 def fill(path):
@@ -85,10 +85,10 @@ def test_a_full_disk_and_then_space_again(start_on_small_disk, rounds):
     assert {gap["cause"] for gap in gaps_in(daemon.directory)} == {"disk-full"}
 
 
-def test_ending_on_a_full_disk_is_a_failure_that_names_the_loss(start_on_small_disk):
+def test_ending_on_a_full_disk_is_a_failure_that_names_the_loss(start_on_small_disk, home):
     marks = Marks()
+    fill(home / "data/filler")
     daemon = start_on_small_disk(only_marks(marks))
-    fill(daemon.directory / "filler")
     make_quickly(marks, 20_000)
     daemon.process.terminate()
     assert daemon.process.wait(60) == 1 and "samples were lost (disk-full)" in daemon.log()
