@@ -59,6 +59,7 @@ include client/sched/module.am
 include client/stat/module.am
 include client/calls/module.am
 include client/fleet/module.am
+include client/completion/module.am
 include daemon/config/module.am
 include daemon/capture/module.am
 include daemon/process/module.am

@@ -147,6 +147,7 @@ static int create(const struct extension_context *context, void **state, struct 
         .exclude_guest = 1,
         .sample_id_all = 1,
         .context_switch = 1,
+        .task = 1, /* a thread that exits leaves no record of a switch */
         .write_backward = 1,
         .use_clockid = 1,
         .clockid = CLOCK_MONOTONIC,

@@ -54,7 +54,7 @@ def as_steps(decoded):
         if step["event"] == "instruction":
             steps.append((step["ip"], None))
         elif steps and step["event"] in ("call", "return") and "tail" not in step:
-            steps[-1] = (steps[-1][0], step["event"])
+            steps[-1] = (steps[-1][0], steps[-1][1] or step["event"])
     return steps
 
 
@@ -63,7 +63,7 @@ def expected(truth):
 
 
 def fib_calls(steps):
-    calls = [step for step in shape(steps) if step[1] == "fib"]
+    calls = [step for step in shape(steps) if step[1] == "fib" and step[0] != "instruction"]
     return [(event, name, depth - calls[0][2]) for event, name, depth in calls]
 
 
@@ -154,6 +154,8 @@ def perfs_packets(text):
             position, cpu = int(start[1], 0), int(start[2])
         elif packet := re.match(r"\.  (\w{8}):  (?:\w\w )+ *([A-Z][\w.]+)(?: CTC)? ?(\w*)", line):
             offset, name, value = packet.groups()
+            if name == "PIP":  # perf leaves out the low bits of CR3, which are zero
+                value = hex(int(value, 16) << 5)
             if name != "PAD":
                 value = None if name.startswith(("MODE", "PSB")) else value or "0x0"
                 yield cpu, position + int(offset, 16), name, value
