@@ -149,9 +149,9 @@ def test_other_mount_and_pid_namespaces(stage, start_daemon, home, flags):
                        f" {decoy}2 touch >/dev/null; exec {decoy}'") == 1
     for command in ("touch", "map=inner_jit", "jit"):
         stage.say(command)
-    found = places(finish(daemon, home))
-    assert {symbol: count for (_, symbol), count in found.items()} == {"inner_work": 2 * FAULTS,
-                                                                       "inner_jit": FAULTS}
+    assert places(finish(daemon, home)) == {(str(decoy), "inner_work"): FAULTS,
+                                            (f"{decoy}2", "inner_work"): FAULTS,
+                                            ("/tmp/perf-1.map", "inner_jit"): FAULTS}
 
 
 def test_a_debug_file_is_found_by_build_id(stage, start_daemon, home):
