@@ -139,6 +139,11 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
     return explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
 }
 
+int reader_survey(struct reader *reader, struct error *error)
+{
+    return coverage_begin(reader) < 0 ? error_no_memory(error) : 0;
+}
+
 bool reader_selects(const struct reader *reader, const struct sample *sample)
 {
     return filter_accepts(&reader->filter, sample) > 0;

@@ -66,6 +66,9 @@ struct consumer {
 /* May be called again, for another pass. Fails if a window was given and holds nothing. */
 int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error);
 
+/* Finds the spans of the window for reader_coverage, without reading anything. */
+int reader_survey(struct reader *reader, struct error *error);
+
 /* Whether a sample passes --cpu, --pid, --comm and --where. */
 bool reader_selects(const struct reader *reader, const struct sample *sample);
 
