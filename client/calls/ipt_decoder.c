@@ -160,8 +160,9 @@ static enum instruction_kind kind_of(enum pt_insn_class class)
     case ptic_return:
         return INSTRUCTION_RETURN;
     case ptic_jump:
-    case ptic_cond_jump:
         return INSTRUCTION_JUMP;
+    case ptic_cond_jump:
+        return INSTRUCTION_CONDITIONAL;
     case ptic_far_call:
     case ptic_far_return:
     case ptic_far_jump:

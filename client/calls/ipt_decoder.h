@@ -16,6 +16,7 @@ enum instruction_kind {
     INSTRUCTION_CALL,
     INSTRUCTION_RETURN,
     INSTRUCTION_JUMP,
+    INSTRUCTION_CONDITIONAL,
     INSTRUCTION_FAR, /* a system call, for one */
 };
 

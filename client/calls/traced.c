@@ -169,8 +169,9 @@ static void add_instruction(void *context, const struct instruction *instruction
     if (instruction->kind == INSTRUCTION_RETURN)
         flow_traced_return(decoding->flow, decoding->thread, &decoding->moment,
                            name_address(decoding, instruction->address, NULL), instruction->next);
-    else if (instruction->kind == INSTRUCTION_PLAIN || instruction->next == following)
-        return; /* which is also how a call only finds its own address */
+    else if (instruction->kind == INSTRUCTION_PLAIN ||
+             (instruction->kind != INSTRUCTION_JUMP && instruction->next == following))
+        return; /* a branch not taken, or a call that only finds its own address */
     else if (instruction->kind == INSTRUCTION_CALL)
         flow_traced_call(decoding->flow, decoding->thread, &decoding->moment,
                          name_address(decoding, instruction->next, NULL), following);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "daemon/calls/pt_capture.h"
 #include "daemon/control/loop.h"
 #include "daemon/control/meter.h"
 #include "daemon/counters/counters.h"
@@ -111,6 +112,12 @@ int64_t slot_oldest_wall(const struct slot *slot)
     if (stored || !slot->running)
         return stored;
     return wall_add((int64_t)recorder_started(slot->running), clock_wall_offset(0));
+}
+
+void slot_snapshot_trace(struct slot *slot)
+{
+    if (slot->running && recorder_extension_state(slot->running, &pt_capture_extension))
+        recorder_cut(slot->running, CUT_SNAPSHOT);
 }
 
 int slot_prepare(struct slot *slot, const struct config *config,

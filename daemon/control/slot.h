@@ -38,6 +38,8 @@ const struct recorder_config *slot_settings(const struct slot *slot);
 bool slot_is_running(const struct slot *slot);
 /* The earliest wall time that a fetch could give, or 0 if there is none. */
 int64_t slot_oldest_wall(const struct slot *slot);
+/* Stores its hardware trace, if it has one. */
+void slot_snapshot_trace(struct slot *slot);
 
 /* Runs it for at least `duration`, which may be TIME_NEVER. A longer run is not cut short. */
 int slot_start(struct slot *slot, uint64_t duration, struct error *error);

@@ -241,6 +241,14 @@ static bool is_selected(const struct firing *firing, const struct slot *slot)
     return firing->recorders.count == 0;
 }
 
+/* Their rings hold only moments, so this cannot wait for the end of the window. */
+static void snapshot_traces(const struct triggers *triggers, const struct firing *firing)
+{
+    ARRAY_FOR_EACH(slot, &triggers->roster->slots)
+        if (is_selected(firing, *slot))
+            slot_snapshot_trace(*slot);
+}
+
 /* The window will begin no earlier than what is held now. */
 static void reply_pending(const struct triggers *triggers, const struct firing *firing,
                           struct connection *client)
@@ -299,6 +307,7 @@ static int fire(struct triggers *triggers, struct connection *client, const stru
         count->suppressed += result == ERROR_LIMIT;
         return result;
     }
+    snapshot_traces(triggers, &firing);
     count->fired++;
     if (has_cooldown) {
         count->last_time = time;

@@ -118,10 +118,10 @@ def test_missing_code_is_a_gap_until_the_next_sync_point(simulated, player):
 
 
 def test_a_ring_that_wrapped_gives_the_newest_trace(simulated, player):
-    data, truth = play(simulated, player, "compress", "repeat", aux_size="8K")
+    data, truth = play(simulated, player, "compress", "repeat", aux_size="4K")
     steps, = flow(data, "--instructions").values()
     decoded = as_steps(steps)
-    assert 2 * len(truth) < len(decoded) < 40 * len(truth)
+    assert len(truth) < len(decoded) < 40 * len(truth)
     assert decoded == expected(truth * 40)[-len(decoded):]
     assert "trace-lost" in [gap["cause"] for gap in info(data)["gaps"]]
 
@@ -157,7 +157,7 @@ def perfs_packets(text):
             if name == "PIP":  # perf leaves out the low bits of CR3, which are zero
                 value = hex(int(value, 16) << 5)
             if name != "PAD":
-                value = None if name.startswith(("MODE", "PSB")) else value or "0x0"
+                value = None if name.startswith(("MODE", "PSB")) else value.replace("no", "0x0") or "0x0"
                 yield cpu, position + int(offset, 16), name, value
 
 
