@@ -69,7 +69,7 @@ static int set_groups(struct daemon *daemon, const struct config *config, struct
     int result = listener_set_group(&listeners[LISTENER_CONTROL], config->group.id, error);
     if (result == 0)
         result = listener_set_group(&listeners[LISTENER_TRIGGER], config->trigger_group.id, error);
-    return result < 0 ? result : storage_configure(daemon->shared.storage, config, error);
+    return result;
 }
 
 /* Makes `config` the one in force, and gives back the one that was. */
@@ -82,11 +82,13 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
         return result;
 
     struct roster_change change = {0};
-    if ((result = set_groups(daemon, *config, error)) == 0 &&
-        (result = roster_prepare(&daemon->roster, &daemon->shared, *config, &change, error)) == 0 &&
-        !(*changes = roster_describe_change(&daemon->roster, &change)))
+    json_auto_t *described = NULL;
+    result = roster_prepare(&daemon->roster, &daemon->shared, *config, &change, error);
+    if (result == 0 && !(described = roster_describe_change(&daemon->roster, &change)))
         result = error_no_memory(error);
-    if (result < 0) {
+    /* The storage comes last: a lower quota deletes files, which cannot be undone. */
+    if (result < 0 || (result = set_groups(daemon, *config, error)) < 0 ||
+        (result = storage_configure(daemon->shared.storage, *config, error)) < 0) {
         roster_abandon(&daemon->roster, &change);
         set_groups(daemon, daemon->config, NULL);
         return result;
@@ -98,6 +100,7 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
     daemon->shared.config = daemon->config = *config;
     *config = previous;
     roster_commit(&daemon->roster, &change);
+    *changes = TAKE_POINTER(described);
     return 0;
 }
 

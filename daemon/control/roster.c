@@ -63,23 +63,39 @@ static bool needs_stream(enum change_kind kind)
     return kind == CHANGE_STARTED || kind == CHANGE_RESTARTED;
 }
 
+static int try_events(const struct slot_context *context, const struct config *config,
+                      const struct recorder_config *settings, struct error *error)
+{
+    const struct recorder_options options = {
+        .base = context->base, .config = config, .settings = settings};
+    return recorder_check(&options, error);
+}
+
 /* A stream that starts, and is abandoned when a later one fails, would leave samples twice. */
 static int try_later_streams(const struct slot_context *context, const struct roster_change *change,
                              struct error *error)
 {
-    bool is_first = true;
-    for (size_t i = 0; i < change->kinds.count; i++) {
-        if (!needs_stream(change->kinds.items[i]))
-            continue;
-        const struct recorder_options options = {.base = context->base,
-                                                 .config = change->config,
-                                                 .settings = change->config->recorders.items[i]};
-        const int result = is_first ? 0 : recorder_check(&options, error);
-        if (result < 0)
-            return result;
-        is_first = false;
+    int result = 0;
+    size_t streams = 0;
+    for (size_t i = 0; result == 0 && i < change->kinds.count; i++)
+        if (needs_stream(change->kinds.items[i]) && streams++ > 0)
+            result = try_events(context, change->config, change->config->recorders.items[i], error);
+    return result;
+}
+
+/* An incident is too late to find a mistake. Other scopes than the system may not exist yet. */
+static int try_waiting_recorders(const struct roster *roster, const struct slot_context *context,
+                                 const struct roster_change *change, struct error *error)
+{
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < change->kinds.count; i++) {
+        const struct recorder_config *settings = change->config->recorders.items[i];
+        const struct slot *slot = roster_find(roster, settings->name);
+        if (!needs_stream(change->kinds.items[i]) && settings->scope.kind == SCOPE_SYSTEM &&
+            !(slot && recorder_config_same_capture(slot_settings(slot), settings)))
+            result = try_events(context, change->config, settings, error);
     }
-    return 0;
+    return result;
 }
 
 int roster_prepare(const struct roster *roster, const struct slot_context *context,
@@ -95,7 +111,9 @@ int roster_prepare(const struct roster *roster, const struct slot_context *conte
         change->kinds.items[change->kinds.count++] =
             choose_change(roster_find(roster, (*settings)->name), *settings, has_same_labels);
 
-    int result = config == context->config ? 0 : try_later_streams(context, change, error);
+    int result = try_waiting_recorders(roster, context, change, error);
+    if (result == 0 && config != context->config)
+        result = try_later_streams(context, change, error);
     for (size_t i = 0; result == 0 && i < count; i++) {
         struct recorder_config *settings = config->recorders.items[i];
         struct slot *slot = roster_find(roster, settings->name);

@@ -180,10 +180,18 @@ static void take_prepared(struct slot *slot)
     slot->context->on_change(slot->context->listener);
 }
 
+static void cancel_deadline(struct slot *slot)
+{
+    event_del(slot->timer);
+    slot->stops_at = TIME_NEVER;
+}
+
 void slot_commit(struct slot *slot, struct recorder_config *settings)
 {
     struct recorder_config *previous = slot->settings;
     slot->settings = recorder_config_hold(settings);
+    if (settings->autostart && !previous->autostart)
+        cancel_deadline(slot);
     recorder_config_drop(previous);
     store_configure(slot->store, &settings->store);
     if (slot->prepared)
@@ -218,8 +226,7 @@ void slot_stop(struct slot *slot)
     if (!slot->running)
         return;
     recorder_free(end_stream(slot));
-    event_del(slot->timer);
-    slot->stops_at = TIME_NEVER;
+    cancel_deadline(slot);
     slot->context->on_change(slot->context->listener);
 }
 

@@ -98,6 +98,7 @@ def test_fetch_takes_only_its_window(start_daemon, home):
 
 def test_a_failed_fetch_leaves_the_file_as_it_was(start_daemon, home):
     daemon = start_daemon(Marks().recorder())
+    daemon.client("rotate")
     (home / "out").mkdir()
     kept = home / "out/kept.ptape"
     kept.write_text("precious")
@@ -163,6 +164,11 @@ def test_start_for_a_while(start_daemon):
     daemon.client("start", "main", "--for", "200ms")
     wait_for(lambda: recorder_status(daemon)["state"] == "stopped", "the time to be up")
     assert time.monotonic() - began >= 0.19
+
+    daemon.client("start", "main", "--for", "1h")
+    daemon.config.write_text(marks.recorder())
+    daemon.client("reload")
+    assert "stops_in_seconds" not in recorder_status(daemon)
 
 
 def start_record(daemon, *arguments):

@@ -55,7 +55,7 @@ def test_100_changes_of_events_lose_nothing(start_daemon):
     count = len(perf_descriptors(daemon))
     keys = (f"ring-size = 256K\nevent = major-faults/period={2 + i}/" for i in range(100))
     reload_often(daemon, marks, (marks.recorder(keys=each) for each in keys), "restarted")
-    assert len(perf_descriptors(daemon)) == count
+    wait_for(lambda: len(perf_descriptors(daemon)) == count, "the old descriptors to be closed")
     daemon.stop()
 
     samples = [each for each in dump(daemon.directory) if each["event"] == NAME]
@@ -71,21 +71,25 @@ def test_100_changes_of_events_lose_nothing(start_daemon):
 @pytest.mark.parametrize("addition, message", [
     ("rotate-sise = 1M", "perftape.conf:"),
     ('[recorder new]\nreference = sched:sched_switch/filter="no_field == 1"/', "filter"),
+    ('[recorder later]\nautostart = no\nevent = sched:sched_switch/filter="no == 1"/', "filter"),
     ("[trigger t]\nwhen = nothing > 1", "trigger t"),
     ("[daemon]\ntrigger-socket = {home}/elsewhere", "restart it"),
 ])
 def test_a_bad_file_changes_nothing(start_daemon, home, addition, message):
     marks = Marks()
     daemon = start_daemon(marks.recorder(keys="keep-size = 10M"))
+    daemon.client("trigger", "evictable", "--automatic", "--after", "0")
     descriptors = perf_descriptors(daemon)
-    daemon.config.write_text(marks.recorder(keys="keep-size = 20M\nevent = major-faults") +
+    daemon.config.write_text("[daemon]\npin-size = 1K\n" +
+                             marks.recorder(keys="keep-size = 20M\nevent = major-faults") +
                              addition.format(home=home) + "\n")
     with marks.flowing():
         assert message in daemon.client("reload", status=1).stderr
         daemon.process.send_signal(signal.SIGHUP)
         wait_for(lambda: daemon.log().count("the reload changed nothing") == 2, "SIGHUP to fail")
     (status,) = daemon.json("status")["recorders"]
-    assert status["quota"] == 10 * 2**20 and perf_descriptors(daemon) == descriptors
+    assert status["quota"] == 10 * 2**20 and len(daemon.json("list")["pins"]) == 1
+    wait_for(lambda: perf_descriptors(daemon) == descriptors, "only the old descriptors to be open")
     daemon.stop()
     assert marks_in(daemon.directory) == marks.made()
 
