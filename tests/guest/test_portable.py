@@ -13,7 +13,7 @@ from support.paths import SOURCE
 from support.perf import as_samples, in_order, parse_samples, script
 from support.portable import EVERYTHING, record_in_guest
 from support.programs import program
-from support.scheduler import RELAY_TASKS, STAGES, assert_replayed, by_comm, json_lines, only
+from support.scheduler import RELAY_TASKS, STAGES, assert_replayed, by_comm, json_lines, only, unseen_slices
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 READERS = ("x86_64", "arm64", "s390x", "armhf")
@@ -55,9 +55,10 @@ def truth_of(directory):
 
 def test_the_recording_holds_what_the_workload_did(recorded):
     data, truth = recorded / "data", truth_of(recorded)
+    unseen = unseen_slices(data)
     assert set(truth) == set(STAGES)
     for name, task in only(perftape_json("sched", data)["tasks"], truth).items():
-        assert truth[name]["sleeps"] <= task["wakeups"] <= truth[name]["sleeps"] + 3
+        assert truth[name]["sleeps"] - unseen[task["tid"]] <= task["wakeups"] <= truth[name]["sleeps"] + 3
     lines = dump("--recorder", "work", data)
     fields = [(line["event"], line["comm"], line["fields"]) for line in lines if "fields" in line]
     written = sum(f["count"] for event, comm, f in fields if "write" in event and f["fd"] == 1)

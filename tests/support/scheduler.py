@@ -1,12 +1,15 @@
 """Records the relay workload with the shipped scheduler configuration."""
 import json
+from collections import Counter
 
+from support.client import dump
 from support.daemon import record_command
 from support.paths import SOURCE
 from support.programs import program
 
 CONFIG = (SOURCE / "conf/examples/scheduler.conf").read_text()
 STAGES = ("relay-source", "relay-middle", "relay-sink")
+LONGEST_RUN = 3_500_000
 RELAY_TASKS = ("--comm", ",".join(STAGES))
 
 
@@ -28,6 +31,16 @@ def only(rows, truth):
     """The rows of this run's threads, by name: other tests may run the workload too."""
     tids = {thread["tid"] for thread in truth.values()}
     return by_comm(row for row in rows if row["tid"] in tids)
+
+
+def unseen_slices(recording):
+    """By tid, the slices whose start is not recorded: some kernels hide some tasks' switches."""
+    running, unseen = {}, Counter()
+    for line in dump("--event", "sched:sched_switch", recording):
+        leaving = line["fields"]["prev_pid"]
+        unseen[leaving] += running.get(line["cpu"], leaving) != leaving
+        running[line["cpu"]] = line["fields"]["next_pid"]
+    return unseen
 
 
 def assert_replayed(tasks, is_emulated=False):

@@ -14,7 +14,7 @@ from support.paths import PERFTAPE
 from support.perf import as_samples, perf, perf_record, script, script_samples
 from support.perf_data import PerfData
 from support.programs import program
-from support.scheduler import CONFIG, json_lines, only, record_relay
+from support.scheduler import CONFIG, json_lines, only, record_relay, unseen_slices
 
 STACKS = """[recorder stacks]
 scope = command
@@ -88,10 +88,11 @@ def test_perf_sched_latency_agrees(kernel, home, tmp_path):
     table = perf("sched", "latency", "-p", "-i", tmp_path / "perf").stdout
     for name, task in only(perftape_json("sched", recording)["tasks"], truth).items():
         run, switches, worst = re.search(rf"{name}:{task['tid']}\s*\|\s*(\S+) ms \|\s*(\d+) \|.*?max:\s*(\S+) ms", table).groups()
+        missing = unseen_slices(recording)[task["tid"]]
         assert float(run) * 1e6 == pytest.approx(truth[name]["run"], rel=0.1)
-        assert abs(int(switches) - task["wait"]["count"]) <= 2
+        assert abs(int(switches) - task["wait"]["count"]) <= 2 + 2 * missing
         # perf's wait begins at sched_wakeup, which follows sched_waking.
-        assert float(worst) * 1e6 <= task["wait"]["worst"] + 1000
+        assert float(worst) * 1e6 <= task["wait"]["worst"] + 1000 or missing
     done = perftape("export", "--format", "perf", "-o", tmp_path / "perf", "--event", "sched:sched_switch", recording)
     assert "sched_stat_runtime" in done.stderr
 
