@@ -80,6 +80,10 @@ static int print_window(struct stat_run *run, bool is_whole, struct error *error
     } else {
         reader_print_gaps(reader, is_whole && output->style != PRINTOUT_CSV ? stdout : stderr);
     }
+    size_t columns;
+    series_columns(series, &columns);
+    if (output->rows == 0 && columns == 0)
+        return error_set(error, -ENODATA, "no counter or event is selected; 'info' lists them");
     if (is_whole && output->rows == 0)
         return error_set(error, -ENODATA,
                          "nothing that is selected was counted; a reading belongs "

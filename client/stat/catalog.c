@@ -69,6 +69,17 @@ struct builder {
     struct error *error;
 };
 
+static const char *describe_mode(const struct event_description *event,
+                                 const struct formula_event *wanted)
+{
+    const uint32_t mode = event->flags & (EVENT_EXCLUDES_USER | EVENT_EXCLUDES_KERNEL);
+    if (mode == formula_event_mode(wanted))
+        return strchr(wanted->modifiers, 'I') ? "idle time too, in system scope" : "no idle time";
+    if (mode == 0)
+        return "both user space and the kernel";
+    return mode == EVENT_EXCLUDES_KERNEL ? "user space only" : "the kernel only";
+}
+
 static void warn_of_mode(struct builder *builder, uint32_t number, size_t index,
                          const struct event_description *event)
 {
@@ -79,10 +90,8 @@ static void warn_of_mode(struct builder *builder, uint32_t number, size_t index,
         formula_match(set, index, event) != FORMULA_MATCH_OTHER_MODE)
         return;
     attempt->has_warned = true;
-    text_warn("set %s asks for %s%s%s, and gets %s, which covers user, kernel or idle time "
-              "differently",
-              set->name, wanted->name, wanted->modifiers[0] ? ":" : "", wanted->modifiers,
-              event->spelling && *event->spelling ? event->spelling : event->name);
+    text_warn("set %s asks for %s%s%s, but what was recorded counts %s", set->name, wanted->name,
+              wanted->modifiers[0] ? ":" : "", wanted->modifiers, describe_mode(event, wanted));
 }
 
 static int bind_set(struct builder *builder, const struct source *source, uint32_t number)

@@ -64,7 +64,7 @@ static int find_descriptor(uint64_t id, int likely)
     return -EBADF;
 }
 
-static int open_selector(struct kernel_event *event, const struct event_target *target)
+static int open_selector(struct kernel_event *event, const struct event_target *target, int *likely)
 {
     char cpu[16];
     pid_t thread = target->kind == TARGET_CPU ? -1 : target->id;
@@ -77,15 +77,18 @@ static int open_selector(struct kernel_event *event, const struct event_target *
     if (!cpus || !threads)
         return -ENOMEM;
 
-    const int likely = open("/", O_PATH | O_CLOEXEC);
-    if (likely < 0)
+    *likely = open("/", O_PATH | O_CLOEXEC);
+    if (*likely < 0)
         return -errno;
-    close(likely);
+    close(*likely);
+    return perf_evsel__open(event->selector, cpus, threads);
+}
 
+/* Once its whole group is open: libperf cannot read a leader that has only some of its members. */
+static int identify_selector(struct kernel_event *event, int likely)
+{
     struct perf_counts_values counts;
-    int result = perf_evsel__open(event->selector, cpus, threads);
-    if (result == 0)
-        result = perf_evsel__read(event->selector, 0, 0, &counts);
+    int result = perf_evsel__read(event->selector, 0, 0, &counts);
     if (result == 0)
         result = find_descriptor(counts.id, likely);
     if (result < 0)
@@ -136,12 +139,17 @@ static int open_members(const struct perf_event_attr *given, size_t count,
         if (!in_cgroup && !(events[i]->selector = perf_evsel__new(&attributes[i])))
             return -ENOMEM;
     }
+    int likely[KERNEL_GROUP_MAX_EVENTS] = {0};
     int result = in_cgroup ? 0 : join_group(events, count);
     for (size_t i = 0; i < count && result == 0; i++) {
         *failed = i;
         result = in_cgroup
                      ? open_in_cgroup(events[i], &attributes[i], target, events[0]->descriptor)
-                     : open_selector(events[i], target);
+                     : open_selector(events[i], target, &likely[i]);
+    }
+    for (size_t i = 0; i < count && result == 0 && !in_cgroup; i++) {
+        *failed = i;
+        result = identify_selector(events[i], likely[i]);
     }
     return result;
 }

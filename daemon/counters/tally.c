@@ -239,6 +239,7 @@ static void print_line(FILE *out, const char *value, const char *name, const cha
 int tally_print_totals(const struct tally *tally, FILE *out)
 {
     const struct period *all = &tally->periods[PERIOD_ALL];
+    fprintf(out, "\nCounted by recorder %s:\n", tally->stream->recorder);
     for (size_t i = 0; i < tally->event_count; i++)
         if (tally->is_read[i])
             print_line(out, count_text(&all->counts[i]).text, tally->stream->events.items[i].name,

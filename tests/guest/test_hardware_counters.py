@@ -15,6 +15,7 @@ COPIES = [f"copy{number}" for number in range(9)]
 CONFIGS = {
     "shared": "scope = command\nread-every = 50ms\n"
               + "".join(f"counter = instructions/name={name}/u\n" for name in COPIES),
+    "hotplug": "scope = system\nread-every = 100ms\ncounter = instructions:u\n",
     "grouped": "scope = system\nreference = {cycles/period=200000/,instructions}:uS\n",
 }
 SCRIPT = """
@@ -22,6 +23,9 @@ perftaped -f cpi -d cpi -- known_instructions 2>totals
 perf stat -x, -o judged -e instructions:u known_instructions
 perftaped -c /shared.conf -d shared -- known_instructions
 perftaped -c /grouped.conf -d grouped -- known_instructions
+perftaped -c /hotplug.conf -d hotplug -- sh -c 'known_instructions
+    for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; sleep 3; done
+    known_instructions'
 """
 
 
@@ -65,3 +69,9 @@ def test_group_reads_give_each_function_its_instructions(files):
         counted = rows[function]["counts"]["instructions"]
         assert counted == pytest.approx(share * INSTRUCTIONS, rel=0.05)
         assert rows[function]["formulas"]["cpi"] == pytest.approx(1, rel=0.02)
+
+
+def test_a_cpu_that_comes_back_is_counted_again(files):
+    rows = stat_rows(files / "hotplug", "--per-cpu")
+    assert rows[1]["counts"]["instructions"] == pytest.approx(2 * INSTRUCTIONS / 5, rel=0.25)
+    assert rows[1]["seconds"] < rows[0]["seconds"] - 1

@@ -143,7 +143,7 @@ def test_group_reads_give_counts_and_formulas_for_each_function(home):
     workload = shutil.copy(program("counted"), home / f"group{os.getpid()}")
     data, _ = record_command(
         home, "[recorder s]\nscope = system\n"
-        "reference = {page-faults/period=1/,minor-faults,major-faults}:S\n", workload, 3000, 0, 0)
+        "reference = {page-faults/period=1/,minor-faults}:S\n", workload, 3000, 0, 0)
     (home / "f").write_text("f { events = page-faults,minor-faults\n"
                             " share = 100 * minor-faults / page-faults }")
     event, = perftape_json("report", data, "--comm", workload.name, "-f", home / "f")["events"]
@@ -189,7 +189,7 @@ def test_a_formula_fires_a_trigger(start_daemon):
         pin, = wait_for(lambda: daemon.json("list")["pins"], "the trigger")
         daemon.stop()
     assert pin["name"] == "storm"
-    assert stat_totals(pin["path"])["counts"]["page-faults"] > 0
+    assert stat_totals(daemon.directory / pin["path"])["counts"]["page-faults"] > 0
 
 
 def test_series_reach_traces_and_the_flame_page(home):
@@ -214,3 +214,20 @@ def test_series_reach_traces_and_the_flame_page(home):
 @pytest.mark.parametrize("arguments", [("--csv", "--json"), ("--interval", "0"), ("--follow", "x")])
 def test_wrong_usage_is_refused(arguments):
     perftape("stat", *arguments, status=2)
+
+
+def test_a_cgroup_is_counted_alone(home):
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    roots = [Path(mount[1]) for mount in mounts if mount[2] == "cgroup2" and "rw" in mount[3]]
+    if not roots:
+        pytest.skip("there is no cgroup v2 to write to")
+    cgroup, workload = roots[0] / home.name, program("counted")
+    cgroup.mkdir()
+    try:
+        data, _ = record_command(
+            home, f"[recorder c]\nscope = cgroup:{cgroup}\ncounter = {PPID_CALLS}\n", "sh", "-c",
+            f"{workload} 0 500 0; echo $$ >{cgroup}/cgroup.procs; exec {workload} 0 1234 0")
+    finally:
+        cgroup.rmdir()
+    row = stat_totals(data)
+    assert (row["counts"], row["scaled"]) == ({"ppid": 1234}, {})

@@ -99,7 +99,7 @@ def test_the_evaluator_agrees_with_python(recording, tmp_path):
     (tmp_path / "f").write_text(text)
     choices = [f"--formulas={tmp_path}/f:s{number}" for number in range(10)]
     ours = stat_totals(recording, *choices)["formulas"]
-    assert {name: value and float(value) for name, value in ours.items()} == expected
+    assert ours == pytest.approx(expected, rel=1e-14, abs=0)  # JSON has 15 digits
     assert 0.02 < list(expected.values()).count(None) / len(expected) < 0.6
 
 

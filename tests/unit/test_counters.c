@@ -55,6 +55,7 @@ static struct fixture fixture_new(void)
     for (size_t i = 0; i < COUNT_OF(names); i++)
         *stream_add_event(fixture.stream) =
             (struct event_description){.name = strdup(names[i]), .flags = EVENT_IS_COUNTER};
+    fixture.stream->recorder = strdup("test");
     stream_set_attribute(fixture.stream, FORMULA_ATTRIBUTE, definitions);
     ck_assert_int_eq(tally_new(fixture.stream, &fixture.tally, NULL), 0);
     return fixture;
