@@ -9,11 +9,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 
-static const char *describe(const struct feed *feed)
-{
-    return feed->holding->path ? feed->holding->path : "a recording without a file";
-}
-
 void feed_file_finish(struct feed *feed)
 {
     struct store *store = feed->store;
@@ -104,7 +99,7 @@ static int begin_file(struct feed *feed, const struct era *era, uint64_t time, s
         result = -ENOMEM;
     if (result < 0) {
         holding_delete(holding, NULL);
-        return error_set_errno(error, result, "cannot begin %s", path.text);
+        return error_set_errno(error, result, "cannot begin %s", holding_describe(holding));
     }
     store->next_number++;
     feed->holding = TAKE_POINTER(holding);
@@ -120,12 +115,12 @@ static int append(struct feed *feed, struct bytes blocks, struct error *error)
     struct stat status;
     if (feed->holding->path && fstat(feed->descriptor, &status) == 0 && status.st_nlink == 0)
         return error_set(error, -ENOENT, "%s was removed while it was being written",
-                         describe(feed));
+                         holding_describe(feed->holding));
     const int result = io_write_all(feed->descriptor, blocks.data, blocks.size);
     if (result == 0)
         return 0;
     const bool is_whole = ftruncate(feed->descriptor, (off_t)feed->holding->contents.size) == 0;
-    return error_set_errno(error, result, "cannot write %s%s", describe(feed),
+    return error_set_errno(error, result, "cannot write %s%s", holding_describe(feed->holding),
                            is_whole ? "" : ", nor cut off its last part");
 }
 
@@ -172,7 +167,7 @@ void feed_file_sync(struct feed *feed)
     if (result < 0) {
         /* The kernel may have thrown away the pages that it could not write. */
         struct error error;
-        error_set_errno(&error, result, "cannot sync %s", describe(feed));
+        error_set_errno(&error, result, "cannot sync %s", holding_describe(feed->holding));
         feed_fail(feed, result, &error);
         store_add_loss(feed->store, feed->drop_kind, &feed->era,
                        (struct gap_note){.from = feed->synced_until,

@@ -168,12 +168,13 @@ static int add_holding(struct assembly *assembly, const struct gathered *item)
     if (descriptor == -ENOENT)
         return add_unknown_gap(assembly, item, GAP_REMOVED, 0, TIME_NEVER);
     CLEANUP(recording_index_release) struct recording_index index = {0};
-    int result = descriptor < 0 ? descriptor : recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
+    int result =
+        descriptor < 0 ? descriptor : recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
     if (result == -EMEDIUMTYPE)
         return add_unknown_gap(assembly, item, GAP_DAMAGED, 0, TIME_NEVER);
     if (result < 0 && result != -ENOMEM)
         return error_set_errno(assembly->error, result, "cannot read %s",
-                               item->holding->path ? item->holding->path : item->recorder);
+                               holding_describe(item->holding));
     ARRAY_FOR_EACH(segment, &index.segments)
         if (result == 0)
             result = add_segment(assembly, item, segment);

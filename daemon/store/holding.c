@@ -72,6 +72,13 @@ struct holding_path holding_path(const struct holding *holding, enum holding_sta
     return path;
 }
 
+const char *holding_describe(const struct holding *holding)
+{
+    return holding->path                    ? holding->path
+           : holding->place == PLACE_MEMORY ? "the recording in memory"
+                                            : "the temporary recording";
+}
+
 static int open_named(const struct holding *holding, enum holding_state state, int access)
 {
     const int descriptor =

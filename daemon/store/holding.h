@@ -71,6 +71,9 @@ const char *holding_parse_name(const char *name, uint64_t *number);
 /* Where a named holding is while it is in that state. */
 struct holding_path holding_path(const struct holding *holding, enum holding_state state);
 
+/* For a message. */
+const char *holding_describe(const struct holding *holding);
+
 /* A descriptor to read it with pread. Any thread may ask. */
 int holding_open(struct holding *holding);
 /* Appends the end, syncs, and gives it its final name. It may be tried again. */

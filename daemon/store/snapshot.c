@@ -81,7 +81,7 @@ ssize_t snapshot_read(struct snapshot *snapshot, void *data, size_t capacity, st
                                : io_read_at(snapshot->descriptor, data, size, offset);
         if (result < 0)
             return error_set_errno(error, result, "cannot read %s",
-                                   piece->holding->path ? piece->holding->path : "the recording");
+                                   holding_describe(piece->holding));
     } else {
         memcpy(data, snapshot->own.data + offset, size);
     }

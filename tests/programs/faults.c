@@ -55,10 +55,24 @@ static void log_line(const char *format, unsigned long first, unsigned long seco
     syscall(SYS_write, LOG_DESCRIPTOR, line, snprintf(line, sizeof line, format, first, second));
 }
 
+__attribute__((weak)) void __lsan_disable(void);
+__attribute__((weak)) void __lsan_enable(void);
+
+/* This allocates, and what the loader keeps of it would look like a leak. */
+static void load_unwinder(void)
+{
+    void *volatile starts_sanitizer = malloc(1), *frame;
+    free(starts_sanitizer);
+    if (__lsan_disable)
+        __lsan_disable();
+    backtrace(&frame, 1);
+    if (__lsan_enable)
+        __lsan_enable();
+}
+
 __attribute__((constructor)) static void set_up(void)
 {
-    void *frame;
-    backtrace(&frame, 1); /* loads the unwinder, which allocates */
+    load_unwinder();
     if (getenv("FAULT_LOG")) {
         const int log = open(getenv("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0644);
         dup3(log, LOG_DESCRIPTOR, O_CLOEXEC);
@@ -143,7 +157,8 @@ TRANSFER(recv, (int d, void *data, size_t size, int flags), (d, data, size, flag
 TRANSFER(sendmsg, (int d, const struct msghdr *message, int flags), (d, message, flags))
 TRANSFER(recvmsg, (int d, struct msghdr *message, int flags), (d, message, flags))
 IO(int, socket, (int domain, int type, int protocol), (domain, type, protocol))
-IO(int, socketpair, (int domain, int type, int protocol, int ends[2]), (domain, type, protocol, ends))
+IO(int, socketpair, (int domain, int type, int protocol, int ends[2]),
+   (domain, type, protocol, ends))
 IO(int, fstat, (int d, struct stat *status), (d, status))
 IO(int, statvfs, (const char *path, struct statvfs *space), (path, space))
 IO(int, ftruncate, (int d, off_t size), (d, size))
@@ -203,7 +218,8 @@ int fsync(int descriptor)
         return fail_with(EIO);
     _Alignas(struct dirent64) char entries[4096];
     for (ssize_t size; (size = getdents64(descriptor, entries, sizeof entries)) > 0;)
-        for (char *next = entries; next < entries + size; next += ((struct dirent64 *)next)->d_reclen)
+        for (char *next = entries; next < entries + size;
+             next += ((struct dirent64 *)next)->d_reclen)
             if (((struct dirent64 *)next)->d_name[0] != '.')
                 log_line("named %lu\n", ((struct dirent64 *)next)->d_ino, 0);
     return 0;

@@ -36,6 +36,13 @@ ring-size = 256K
 [trigger incident]
 after = 0
 """
+TO_READ = """[recorder r]
+reference = cpu-clock/freq=997,call-graph=fp/
+event = page-faults
+event = sched:sched_switch/time=1/
+event = sched:sched_wakeup/time=1/
+formulas = cpu
+"""
 CONVERSATION = """for command in status rotate 'trigger incident --id x' 'fetch -o fetched' reload list \
     'unpin x'; do timeout 15 "$0" -s socket $command >/dev/null 2>&1; done; true"""
 READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "stat", "sched",
@@ -113,10 +120,10 @@ def daemon_subject(home, kind):
 
 
 def reader_subject(home, kind, command):
-    config = CONFIG.replace("mode = flight\n", "").replace("keep-size = 8K\n", "")
-    directory, _ = record_command(home / "recorded", config, program("counted"), 300, 300, 20)
-    recorder = "memory" if command == "sched" else "disk"
-    return Subject(home, kind, [PERFTAPE, *command.split(), directory / recorder])
+    directory = home / "recorded/data"
+    if not directory.exists():
+        record_command(directory.parent, TO_READ, program("counted"), 300, 300, 20)
+    return Subject(home, kind, [PERFTAPE, *command.split(), directory])
 
 
 @KINDS

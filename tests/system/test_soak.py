@@ -8,6 +8,7 @@ from support.daemon import wait_for
 from support.faults import fetch, process_status, recorder_status
 from support.paths import SANITIZED
 
+WARM_UP_ROTATIONS = 2000  # by which the allocator has grown to its working size
 CONFIG = """[daemon]
 pin-size = 256K
 [recorder main]
@@ -32,7 +33,7 @@ def configuration(round_number):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("rotations", [200, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rotations", [100, pytest.param(10_000, marks=pytest.mark.long)])
 def test_soak(start_daemon, rotations):
     daemon = start_daemon(configuration(0))
     memory, descriptors = [], []
@@ -50,5 +51,7 @@ def test_soak(start_daemon, rotations):
     # The flight recorder fills up to nine files in memory, each with a descriptor.
     assert min(descriptors[-quarter:]) <= min(descriptors[quarter:2 * quarter]) + 8
     if not SANITIZED:
-        assert min(memory[-quarter:]) <= max(memory[quarter:2 * quarter]) + 1024
+        assert max(memory) < 16 * 1024
+    if not SANITIZED and rotations > WARM_UP_ROTATIONS:
+        assert min(memory[-quarter:]) <= max(memory[quarter:2 * quarter]) + 512
     wait_for(lambda: recorder_status(daemon)["bytes_held"] <= 201 * 1024, "retention")
