@@ -16,6 +16,7 @@
 /* How long a segment that has ended waits, and with how much piling up behind it. */
 #define WAIT_FOR_RECORDS SECOND
 #define WAIT_FOR_SYMBOLS (3 * SECOND)
+#define WAIT_FOR_TRACED_CODE (8 * SECOND)
 #define WAIT_FOR_LAST_SYMBOLS (20 * SECOND)
 #define MAX_BYTES_WAITING (32 * MIB)
 #define BYTES_WORTH_A_REQUEST (4 * MIB)
@@ -74,6 +75,11 @@ struct annotator {
 
     struct lane_state lanes[];
 };
+
+static bool is_traced(const struct annotator *annotator)
+{
+    return stream_attribute(annotator->options.stream, "trace.format") != NULL;
+}
 
 static void write_note(void *context, const struct note *note)
 {
@@ -309,9 +315,10 @@ static uint64_t advance_segment(struct annotator *annotator, struct lane_state s
         request_records(annotator, segment->last_uses->until);
         return segment->ended_at + WAIT_FOR_RECORDS;
     }
+    const uint64_t usual_wait = is_traced(annotator) ? WAIT_FOR_TRACED_CODE : WAIT_FOR_SYMBOLS;
     const uint64_t deadline =
         segment->ended_at +
-        (slowest.ended_below == UINT64_MAX ? WAIT_FOR_LAST_SYMBOLS : WAIT_FOR_SYMBOLS);
+        (slowest.ended_below == UINT64_MAX ? WAIT_FOR_LAST_SYMBOLS : usual_wait);
     if (now < deadline && !is_crowded &&
         !(naming_is_done(&annotator->naming) && annotator->unwinding.unanswered.count == 0))
         return deadline;
@@ -343,8 +350,7 @@ static uint64_t horizon(const struct annotator *annotator)
             time = MIN(time, uses->from);
     if (annotator->unwinding.unanswered.count > 0)
         time = MIN(time, MAX(annotator->unwinding.unanswered.from, time_subtract(time, MINUTE)));
-    const bool is_traced = stream_attribute(annotator->options.stream, "trace.format") != NULL;
-    return time_subtract(time, is_traced ? KEEP_ENDED_TRACED : KEEP_ENDED);
+    return time_subtract(time, is_traced(annotator) ? KEEP_ENDED_TRACED : KEEP_ENDED);
 }
 
 static void tidy(struct annotator *annotator, uint64_t now)

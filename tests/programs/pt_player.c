@@ -8,7 +8,7 @@
  *   compress  compress returns          overflow  lose some steps, which are printed as "lost"
  *   migrate   move between two CPUs     threads   play it in two threads, by turns
  *   repeat    play it many times        foreign   run some code that no file holds
- *   wait      say "played", and wait for the end of input; play again for each line
+ *   wait      play once for each line of input, and say "played" after it
  */
 #include <fcntl.h>
 #include <intel-pt.h>
@@ -313,6 +313,8 @@ int main(__attribute__((unused)) int argc, char **argv)
     for (int cpu = 0, found = 0; found < 2 && cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &allowed))
             cpus[1] = cpus[found++] = cpu;
+    if (asked("wait"))
+        getchar();
     move_to(cpus[0]);
     single_step();
     if (asked("overflow")) {

@@ -127,10 +127,12 @@ def test_a_ring_that_wrapped_gives_the_newest_trace(simulated, player):
 
 
 def test_each_trigger_stores_what_is_new(simulated, player, start_daemon, home):
-    daemon = start_daemon("[recorder pt]\nevent = intel_pt//u\nmode = flight\n", **simulated)
     with subprocess.Popen([player, "wait"], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           env={"PT_RINGS": home / "rings"}, text=True, bufsize=1) as playing:
+        daemon = start_daemon("[recorder pt]\nevent = intel_pt//u\nmode = flight\n"
+                              f"scope = pid:{playing.pid}\n", **simulated)
         for plays in (1, 2):
+            print(file=playing.stdin)
             while playing.stdout.readline() not in ("played\n", ""):
                 pass
             daemon.client("trigger", "slow", "--before", "10min", "--after", 0, "-o",
@@ -138,7 +140,6 @@ def test_each_trigger_stores_what_is_new(simulated, player, start_daemon, home):
             rows = perftape_json("calls", "--summary", "--function", "fib", "--pid", playing.pid,
                                  home / f"{plays}.ptape")["functions"]
             assert [(row["function"], row["count"]) for row in rows] == [("fib", 177 * plays)]
-            print(file=playing.stdin)
         playing.communicate()
 
 
