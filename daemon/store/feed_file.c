@@ -86,7 +86,6 @@ static int begin_file(struct feed *feed, const struct era *era, uint64_t time, s
         return error_no_memory(error);
     holding->number = store->next_number;
     holding->era = *era;
-    holding->age_offset = era_is_this_boot(era, store->storage) ? 0 : (int64_t)(clock_now() - time);
     holding->contents = (struct holding_contents){.from = time, .reach = time, .until = time};
 
     CLEANUP(close_descriptor) int descriptor = create_descriptor(store, holding, error);

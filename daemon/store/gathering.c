@@ -38,10 +38,10 @@ bool gathering_selects(const struct gathering *gathering, const struct store *st
 uint64_t gathering_place(const struct gathering *gathering, struct moment moment,
                          const struct era *era)
 {
-    if (moment.is_relative && era_is_this_boot(era, gathering->storage))
-        era = &gathering->era;
+    const int64_t offset =
+        moment.is_relative ? gathering->era.wall_offset + era->age_offset : era->wall_offset;
     int64_t time;
-    if (moment.wall == INT64_MAX || __builtin_sub_overflow(moment.wall, era->wall_offset, &time))
+    if (moment.wall == INT64_MAX || __builtin_sub_overflow(moment.wall, offset, &time))
         return moment.wall > 0 ? TIME_NEVER : 0;
     return moment.wall == 0 ? 0 : (uint64_t)MAX(time, 0);
 }

@@ -14,6 +14,7 @@
 struct era {
     char boot_id[BOOT_ID_SIZE];
     int64_t wall_offset;
+    int64_t age_offset; /* add it to a time of the era, to get one of this boot's clock */
 };
 
 enum holding_place {
@@ -44,7 +45,6 @@ struct holding {
     uint64_t number; /* the order in which a store made them, whatever the clock did */
     char *path;      /* the final one; NULL if it is nameless */
     struct era era;
-    int64_t age_offset; /* add it to a time of the era, to get one of this boot's clock */
 
     struct holding_contents contents; /* the writer changes it, under the storage's lock */
 

@@ -29,8 +29,8 @@ void request_abandon(struct request *request)
 static int report(struct request *request, struct listed_recording recording,
                   const struct holding *holding, enum holding_state state)
 {
-    const struct holding_path path = holding->path ? holding_path(holding, state)
-                                                   : (struct holding_path){""};
+    const struct holding_path path =
+        holding->path ? holding_path(holding, state) : (struct holding_path){""};
     recording.path = holding->path ? path.text + strlen(holding->root->path) + 1 : "";
     const char **const texts[] = {&recording.recorder, &recording.path, &recording.pin.name,
                                   &recording.pin.id, &recording.pin.note};
@@ -73,8 +73,8 @@ static int report_pin(struct request *request, const struct pin *pin)
 static int compare_by_age(const void *left_item, const void *right_item)
 {
     const struct gathered *left = left_item, *right = right_item;
-    const int by_time = COMPARE((int64_t)left->contents.from + left->holding->age_offset,
-                                (int64_t)right->contents.from + right->holding->age_offset);
+    const int by_time = COMPARE((int64_t)left->contents.from + left->holding->era.age_offset,
+                                (int64_t)right->contents.from + right->holding->era.age_offset);
     const bool is_same_recorder = text_equal(left->recorder, right->recorder);
     return by_time || !is_same_recorder ? by_time
                                         : COMPARE(left->holding->number, right->holding->number);

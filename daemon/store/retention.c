@@ -12,7 +12,7 @@
 
 static int64_t end_on_this_clock(const struct holding *holding)
 {
-    return (int64_t)holding->contents.until + holding->age_offset;
+    return (int64_t)holding->contents.until + holding->era.age_offset;
 }
 
 static void expire(struct store *store, struct holding *holding)

@@ -91,11 +91,12 @@ void store_forget_missing(struct store *store, bool is_loss)
             continue;
         if (is_loss) {
             const struct era era = storage_era_now(store->storage);
-            store_add_loss(store, LOSS_REMOVED, &era,
-                           (struct gap_note){
-                               .from = (uint64_t)MAX((int64_t)contents->reach + holding->age_offset, 0),
-                               .until = (uint64_t)MAX((int64_t)contents->until + holding->age_offset, 0),
-                               .lost = contents->samples});
+            store_add_loss(
+                store, LOSS_REMOVED, &era,
+                (struct gap_note){
+                    .from = (uint64_t)MAX((int64_t)contents->reach + holding->era.age_offset, 0),
+                    .until = (uint64_t)MAX((int64_t)contents->until + holding->era.age_offset, 0),
+                    .lost = contents->samples});
         }
         store_take_holding(store, holding);
         holding_drop(holding);
@@ -126,14 +127,24 @@ void store_seal(struct store *store, struct holding *holding)
 }
 
 /*
- * Another boot's files are dated once, by the wall clock, and then age by the monotonic one. They
- * are at least as old as this boot.
+ * Another boot is dated once, by the wall clock as it stood at that boot's end, so that steps
+ * within it do not matter. It ended before this one began.
  */
-static void date_holding(const struct store *store, struct holding *holding)
+static void date_other_boots(struct store *store)
 {
-    if (!era_is_this_boot(&holding->era, store->storage))
-        holding->age_offset = MIN(holding->era.wall_offset - clock_wall_offset(0),
-                                  -(int64_t)holding->contents.until);
+    const struct era *later = NULL;
+    for (size_t i = store->holdings.count; i-- > 0;) {
+        struct holding *holding = store->holdings.items[i];
+        struct era *era = &holding->era;
+        if (later && strcmp(later->boot_id, era->boot_id) == 0)
+            era->age_offset = later->age_offset;
+        else if (!era_is_this_boot(era, store->storage))
+            era->age_offset =
+                MIN(era->wall_offset - clock_wall_offset(0), -(int64_t)holding->contents.until);
+        if (!later)
+            store->pause.era = *era;
+        later = era;
+    }
 }
 
 static void note_end_of_recording(struct store *store, const struct holding *holding,
@@ -173,7 +184,6 @@ static int adopt_file(struct store *store, const char *folder, const char *name,
         log_warning("%s: %s; leaving it alone", store->name, cause.message);
         return 0;
     }
-    date_holding(store, holding);
     note_end_of_recording(store, holding, complete_until);
     store->holdings.items[store->holdings.count++] = holding_hold(holding);
     if (!is_sealed) {
@@ -193,6 +203,7 @@ static int adopt_files(struct store *store, struct error *error)
         return result == -ENOENT ? 0 : error_set_errno(error, result, "cannot list %s", folder);
     for (size_t i = 0; result == 0 && i < names.count; i++)
         result = adopt_file(store, folder, names.items[i], error);
+    date_other_boots(store);
     store->has_expired = store->holdings.count > 0 && store->holdings.items[0]->number > 1;
     return result;
 }

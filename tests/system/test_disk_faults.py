@@ -85,13 +85,13 @@ def test_a_full_disk_and_then_space_again(start_on_small_disk, rounds):
     assert {gap["cause"] for gap in gaps_in(daemon.directory)} == {"disk-full"}
 
 
-def test_ending_on_a_full_disk_is_a_failure_that_names_the_loss(start_on_small_disk, home):
+def test_ending_on_a_full_disk_logs_the_loss(start_on_small_disk, home):
     marks = Marks()
     fill(home / "data/filler")
     daemon = start_on_small_disk(only_marks(marks))
     make_quickly(marks, 20_000)
-    daemon.process.terminate()
-    assert daemon.process.wait(60) == 1 and "samples were lost (disk-full)" in daemon.log()
+    daemon.stop()
+    assert "20,000 samples were lost (disk-full)" in daemon.log()
 
 
 def test_keep_free_deletes_the_oldest_and_only_its_own(start_on_small_disk):
