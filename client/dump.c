@@ -191,7 +191,8 @@ static int print_sample(void *context, const struct sample *sample, struct error
     if (sample->description->flags & EVENT_HAS_ADDRESS)
         buffer_printf(line, " addr=0x%" PRIx64, sample->address);
     ARRAY_FOR_EACH(field, &sample->description->fields)
-        add_field(line, sample, field);
+        if (!field_is_common(field))
+            add_field(line, sample, field);
     for (uint32_t i = 0; i < sample->description->counted; i++) {
         add_text(line, " ", counted_name(sample, i));
         buffer_printf(line, "=%" PRIu64, sample->counts[i]);

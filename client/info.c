@@ -234,7 +234,7 @@ static void add_event(struct table *table, const struct event *event)
     CLEANUP(buffer_free) struct buffer holds = {0};
     buffer_printf(&holds, "%s", description->flags & EVENT_HAS_STACK ? "stacks" : "");
     ARRAY_FOR_EACH(field, &description->fields)
-        if (strncmp(field->name, "common_", strlen("common_")) != 0)
+        if (!field_is_common(field))
             buffer_printf(&holds, "%s%s", holds.size ? " " : "", field->name);
     table->cells.failed |= holds.failed;
     table_cell(table, "%s", holds.size ? (const char *)holds.data : "");

@@ -7,31 +7,6 @@
 #include "client/cli/text.h"
 #include "lib/base/cleanup.h"
 
-#pragma weak command_status
-#pragma weak command_events
-#pragma weak command_list
-#pragma weak command_rotate
-#pragma weak command_fetch
-#pragma weak command_start
-#pragma weak command_stop
-#pragma weak command_reload
-#pragma weak command_record
-#pragma weak command_trigger
-#pragma weak command_unpin
-#pragma weak command_bridge
-#pragma weak command_metrics
-#pragma weak command_info
-#pragma weak command_dump
-#pragma weak command_verify
-#pragma weak command_report
-#pragma weak command_flame
-#pragma weak command_stat
-#pragma weak command_sched
-#pragma weak command_replay
-#pragma weak command_calls
-#pragma weak command_export
-#pragma weak command_import
-
 static const struct command *const daemon_commands[] = {
     &command_status, &command_list,    &command_rotate, &command_fetch,   &command_start,
     &command_stop,   &command_reload,  &command_record, &command_trigger, &command_unpin,
@@ -53,7 +28,7 @@ static const struct command *find_command(const char *name)
 {
     for (size_t g = 0; g < COUNT_OF(groups); g++)
         for (size_t c = 0; c < groups[g].count; c++)
-            if (groups[g].commands[c] && strcmp(groups[g].commands[c]->name, name) == 0)
+            if (strcmp(groups[g].commands[c]->name, name) == 0)
                 return groups[g].commands[c];
     return NULL;
 }

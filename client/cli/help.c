@@ -44,7 +44,7 @@ void help_print_overview(const struct command_group *groups, size_t count)
     for (const struct command_group *group = groups; group < groups + count; group++) {
         printf("\n%s:\n", group->title);
         for (size_t i = 0; i < group->count; i++)
-            if (group->commands[i] && !(group->commands[i]->flags & COMMAND_IS_HIDDEN))
+            if (!(group->commands[i]->flags & COMMAND_IS_HIDDEN))
                 printf("  %-9s %s\n", group->commands[i]->name, group->commands[i]->summary);
     }
     print_shared_options(&(struct command){0});

@@ -116,6 +116,12 @@ struct sample {
     const union field_value *values; /* see field.first_value */
 };
 
+/* Every tracepoint has these fields, so text leaves them out. */
+static inline bool field_is_common(const struct field *field)
+{
+    return strncmp(field->name, "common_", strlen("common_")) == 0;
+}
+
 /* Whether it only says that a CPU had nothing to do. A tracepoint hit there is real work. */
 static inline bool sample_is_idle(const struct sample *sample)
 {

@@ -86,9 +86,25 @@ struct row_range report_rows(const struct report *report, const struct event *ev
     return (struct row_range){count ? &report->rows.all.items[begin] : NULL, count};
 }
 
+/* Sorting by fields asks about the events that have them. */
+static bool lacks_all_fields(const struct layout *layout, const struct event *event)
+{
+    bool wants_fields = false;
+    for (const struct column *column = layout->columns; column < layout->columns + layout->count;
+         column++) {
+        if (column->kind != COLUMN_KEY || column->key.kind != KEY_FIELD)
+            continue;
+        if (event_find_field(event->description, column->key.field))
+            return false;
+        wants_fields = true;
+    }
+    return wants_fields;
+}
+
 bool report_shows(const struct report *report, const struct event *event)
 {
     if (report->profile.options.off_cpu)
         return event == report->profile.switches;
-    return event->is_selected && !(event->description->flags & EVENT_IS_COUNTER);
+    return event->is_selected && !(event->description->flags & EVENT_IS_COUNTER) &&
+           !lacks_all_fields(&report->profile.layout, event);
 }

@@ -135,8 +135,9 @@ static int fold_into_neighbours(struct rows *rows, const struct cell *cell, enum
         struct row like = {
             .section = section,
             .function = section == SECTION_CALLERS ? nodes[nodes[node].caller].function : callee};
-        if (matches < 0 || (matches && (identify_function(rows, like.function, &like.id) < 0 ||
-                                        add_to_row(rows, cell, like, true) < 0)))
+        const bool counts = matches && like.function != nodes[node].function; /* not recursion */
+        if (matches < 0 || (counts && (identify_function(rows, like.function, &like.id) < 0 ||
+                                       add_to_row(rows, cell, like, true) < 0)))
             return -ENOMEM;
         callee = nodes[node].function;
     }

@@ -10,6 +10,7 @@
 
 #define SHOWN_KERNEL_FRAMES 2
 #define SHOWN_USER_FRAMES 5
+#define SHOWN_NAME_LENGTH 60
 
 struct printer {
     const struct report *report;
@@ -128,7 +129,9 @@ static void add_stack(struct table *table, const struct call_tree *tree, uint32_
             break;
         }
         struct function_label label;
-        buffer_printf(&text, "%s%s", text.size ? " < " : "", function_label(function, &label));
+        const char *name = function_label(function, &label);
+        buffer_printf(&text, "%s%.*s%s", text.size ? " < " : "", SHOWN_NAME_LENGTH, name,
+                      strlen(name) > SHOWN_NAME_LENGTH ? "..." : "");
     }
     table->cells.failed |= text.failed;
     table_cell(table, "%s", text.failed ? "" : (const char *)text.data);
