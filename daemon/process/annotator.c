@@ -368,6 +368,7 @@ static void tidy(struct annotator *annotator, uint64_t now)
 static void *run(void *context)
 {
     struct annotator *annotator = context;
+    pthread_setname_np(pthread_self(), "perftaped-notes");
     naming_start(&annotator->naming);
     naming_ask(&annotator->naming, true);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;
@@ -429,6 +430,7 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     pthread_cond_init(&annotator->wake, NULL);
     annotator->notes =
         (struct segment_notes){.serial = 1, .write = write_note, .context = annotator};
+    annotator->table.has_build_ids = options->has_build_ids;
     annotator->table.listener = segment_notes_listener(&annotator->notes);
     annotator->naming = (struct naming){.table = &annotator->table,
                                         .notes = &annotator->notes,

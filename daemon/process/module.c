@@ -60,20 +60,22 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* A memfd holds a program if it was executed or has a build id, and otherwise a JIT's code. */
-static bool is_anonymous(const char *path, const struct file_identity *identity, uint64_t instance)
+/* A memfd that holds no program holds a JIT's code. */
+static bool is_anonymous(const char *path, bool is_program)
 {
     return path[0] != '/' || starts_with(path, ANONYMOUS_PATH) || starts_with(path, "/dev/zero") ||
            starts_with(path, "/anon_hugepage") || starts_with(path, "/SYSV") ||
-           (starts_with(path, "/memfd:") && identity->build_id.size == 0 && instance == 0);
+           (starts_with(path, "/memfd:") && !is_program);
 }
 
-struct module *module_get_mapped(struct module_table *table, const char *path,
-                                 const struct file_identity *identity, uint64_t instance)
+struct module *module_get_mapped(struct module_table *table, const struct maps_line *line,
+                                 uint64_t instance)
 {
+    const char *path = line->path;
+    /* A 32-bit process has a vDSO of its own kind. */
     if (strcmp(path, "[vdso]") == 0)
-        return module_get(table, MODULE_VDSO, path, NULL, instance);
-    if (is_anonymous(path, identity, instance))
+        return module_get(table, MODULE_VDSO, path, NULL, line->start <= UINT32_MAX);
+    if (is_anonymous(path, line->is_program))
         return module_get(table, MODULE_ANONYMOUS, ANONYMOUS_PATH, NULL, 0);
 
     char plain[PATH_MAX];
@@ -83,7 +85,7 @@ struct module *module_get_mapped(struct module_table *table, const char *path,
         *(char *)mempcpy(plain, path, length - suffix) = '\0';
         path = plain;
     }
-    return module_get(table, MODULE_FILE, path, identity, instance);
+    return module_get(table, MODULE_FILE, path, &line->identity, instance);
 }
 
 struct module *module_hold(struct module *module)

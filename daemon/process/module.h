@@ -1,6 +1,7 @@
 /* Things that hold code, shared by all their mappings. They belong to the annotator's thread. */
 #pragma once
 
+#include "daemon/process/procfs.h"
 #include "daemon/process/symbol_cache.h"
 
 #define ANONYMOUS_PATH "//anon"
@@ -35,8 +36,8 @@ struct module {
 struct module *module_get(struct module_table *table, enum module_kind kind, const char *path,
                           const struct file_identity *identity, uint64_t instance);
 /* The same, for what a process has mapped under the name that the kernel gives it. */
-struct module *module_get_mapped(struct module_table *table, const char *path,
-                                 const struct file_identity *identity, uint64_t instance);
+struct module *module_get_mapped(struct module_table *table, const struct maps_line *line,
+                                 uint64_t instance);
 
 /* Both take NULL. */
 struct module *module_hold(struct module *module);

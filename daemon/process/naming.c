@@ -71,7 +71,7 @@ static uint32_t note_kernel_owner(struct naming *naming, const struct cached_sym
 {
     char path[NAME_MAX + 3];
     snprintf(path, sizeof path, "[%s]", symbol->owner);
-    const bool is_bpf = strcmp(symbol->owner, "bpf") == 0;
+    const bool is_bpf = strcmp(symbol->owner, KALLSYMS_BPF) == 0;
     CLEANUP(module_drop_pointer)
     struct module *module =
         module_get(&naming->table->modules, is_bpf ? MODULE_BPF : MODULE_KERNEL_MODULE,

@@ -87,10 +87,10 @@ static void read_mappings(struct process_table *table, struct process *process,
                            &comparison);
         if (comparison.is_known)
             continue;
-        const bool is_executable = strcmp(line.path, executable) == 0;
+        line.is_program = strcmp(line.path, executable) == 0;
         CLEANUP(module_drop_pointer)
-        struct module *module = process_table_map(table, process, &line, time, is_executable);
-        if (is_executable && !process->executable && module && module->file.kind == MODULE_FILE)
+        struct module *module = process_table_map(table, process, &line, time, 0);
+        if (line.is_program && !process->executable && module && module->file.kind == MODULE_FILE)
             process->executable = module_hold(module);
     }
 }

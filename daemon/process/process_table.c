@@ -101,11 +101,9 @@ struct process *process_table_begin_process(struct process_table *table, int32_t
 struct module *process_table_map(struct process_table *table, struct process *process,
                                  const struct maps_line *line, uint64_t time, uint64_t instance)
 {
-    /* A 32-bit process has a vDSO of its own kind. */
-    if (strcmp(line->path, "[vdso]") == 0)
-        instance = line->start <= UINT32_MAX;
-    struct module *module =
-        module_get_mapped(&table->modules, line->path, &line->identity, instance);
+    struct module *module = module_get_mapped(&table->modules, line, instance);
+    if (module && module->file.first_mapped == 0)
+        module->file.first_mapped = time ? time : clock_now();
     const bool is_anonymous = module && module->file.kind == MODULE_ANONYMOUS;
     address_space_map(&process->space, &(struct mapping){line->start, line->size,
                                                          is_anonymous ? line->start : line->offset,
@@ -198,7 +196,6 @@ static void apply_mmap(struct process_table *table, const struct process_record 
     if (record->mmap.build_id_size > 0) {
         line.identity.build_id =
             build_id_from((struct bytes){record->mmap.build_id, record->mmap.build_id_size});
-        table->has_build_ids = true;
     } else {
         line.identity =
             (struct file_identity){.device = makedev(record->mmap.major, record->mmap.minor),
@@ -206,13 +203,13 @@ static void apply_mmap(struct process_table *table, const struct process_record 
                                    .generation = record->mmap.inode_generation};
     }
     /*
-     * The kernel maps the executable first. One that is known only by its inode may have been
-     * overwritten since it last ran, so where that is the exception each run is looked at anew.
+     * A file that is known only by its inode may have been overwritten since its names were found,
+     * so where such files are the exception, it is looked at anew.
      */
-    const bool is_executable = process->began_by_exec && !process->executable;
-    uint64_t instance = 0;
-    if (is_executable && record->mmap.build_id_size == 0)
-        instance = table->has_build_ids ? record->time : 1;
+    const bool is_inode = record->mmap.build_id_size == 0;
+    const uint64_t instance = is_inode && table->has_build_ids ? table->round : 0;
+    const bool is_executable = process->began_by_exec && !process->executable; /* it comes first */
+    line.is_program = is_executable || !is_inode;
     CLEANUP(module_drop_pointer)
     struct module *module = process_table_map(table, process, &line, record->time, instance);
     if (is_executable && module && module->file.kind == MODULE_FILE) {
@@ -266,10 +263,8 @@ struct file_user process_table_user(const struct process_table *table,
 {
     struct file_user user = {.pid = process->version.id,
                              .has_ended = process->version.until != TIME_NEVER,
-                             .started = process->version.seen ? 0 : process->version.from,
-                             .mapped = MAX(process->version.from, process->version.seen)};
+                             .started = process->version.seen ? 0 : process->version.from};
     if (mapping) {
-        user.mapped = MAX(user.mapped, mapping->from);
         user.start = mapping->start;
         user.size = mapping->size;
     }

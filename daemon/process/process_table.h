@@ -52,6 +52,7 @@ struct process_table {
     struct address_space *kernel; /* the code that it made while recording: BPF, trampolines */
     uint64_t kernel_changed;
     bool has_build_ids; /* this kernel puts them in its records */
+    uint64_t round;     /* rises when records follow a look at the table */
 };
 
 /* Records must come in order of time. */

@@ -158,10 +158,10 @@ bool procfs_parse_code_mapping(char *text, struct maps_line *line)
     if (!text)
         return false;
     text[strcspn(text, "\n")] = '\0';
-    *line = (struct maps_line){start,
-                               end - start,
-                               offset,
-                               {.device = makedev(major, minor), .inode = inode},
-                               text + strspn(text, " ")};
+    *line = (struct maps_line){.start = start,
+                               .size = end - start,
+                               .offset = offset,
+                               .identity = {.device = makedev(major, minor), .inode = inode},
+                               .path = text + strspn(text, " ")};
     return true;
 }

@@ -41,6 +41,7 @@ struct maps_line {
     uint64_t offset;
     struct file_identity identity;
     const char *path; /* within the text; "" for anonymous memory */
+    bool is_program;  /* it was executed or has a build id; for the caller to set */
 };
 
 /* False unless it is a well-formed line of /proc/PID/maps for executable memory. */

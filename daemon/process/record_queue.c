@@ -29,6 +29,7 @@ static int compare_times(const void *left_pointer, const void *right_pointer)
 
 void record_queue_apply(struct record_queue *queue, uint64_t until, struct process_table *table)
 {
+    table->round++;
     ARRAY_SORT(&queue->records, compare_times);
     size_t kept = 0;
     ARRAY_FOR_EACH(queued, &queue->records) {

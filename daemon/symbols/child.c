@@ -26,8 +26,8 @@ static int name_offsets(struct task *task)
     struct cached_file *file = file_cache_get(task->cache, job, 0);
     const struct bytes id = file->elf ? elf_file_build_id(file->elf) : (struct bytes){0};
     buffer_put_sized(&task->reply, id.data, id.size);
-    if (file->jit_map >= 0)
-        return symbol_search_jit_map(file->jit_map, job->offsets.items, job->offsets.count,
+    if (!file->elf && file->descriptor >= 0)
+        return symbol_search_jit_map(file->descriptor, job->offsets.items, job->offsets.count,
                                      &task->reply);
     if (!file->elf)
         return -ENOENT;
@@ -138,9 +138,9 @@ static int serve_job(struct file_cache *cache)
     return result;
 }
 
-void child_run(const char *comm)
+void child_run(void)
 {
-    prctl(PR_SET_NAME, comm);
+    prctl(PR_SET_NAME, "perftaped-parse");
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     close(STDOUT_FILENO);
     closefrom(STDERR_FILENO + 1);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -29,8 +28,7 @@ struct exchange {
  */
 static int spawn(int socket, pid_t *pid)
 {
-    char comm[COMM_SIZE] = "", argument[] = CHILD_ARGUMENT;
-    prctl(PR_GET_NAME, comm);
+    char argument[] = CHILD_ARGUMENT;
     sigset_t all;
     sigfillset(&all);
     posix_spawnattr_t attributes;
@@ -42,7 +40,7 @@ static int spawn(int socket, pid_t *pid)
     int failure = posix_spawn_file_actions_adddup2(&actions, socket, CHILD_SOCKET);
     if (!failure)
         failure = posix_spawn(pid, "/proc/self/exe", &actions, &attributes,
-                              (char *[]){program_invocation_short_name, argument, comm, NULL},
+                              (char *[]){program_invocation_short_name, argument, NULL},
                               (char *[]){NULL});
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);

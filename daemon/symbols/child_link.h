@@ -5,7 +5,9 @@
  */
 #pragma once
 
-#include "daemon/process/procfs.h"
+#include <sys/types.h>
+
+#include "daemon/symbols/job.h"
 
 #define CHILD_LINK_MAX_SHUNNED 16
 

@@ -1,6 +1,7 @@
 #include "daemon/symbols/file_cache.h"
 
 #include <malloc.h>
+#include <sys/stat.h>
 
 #include "daemon/symbols/wire.h"
 #include "lib/base/clock.h"
@@ -19,9 +20,10 @@ static int ask(const struct file_cache *cache, enum wire_type type, uint32_t ind
     return descriptor;
 }
 
-/* The first candidate that is an ELF file with that build id, if one is given. */
+/* The first candidate that is an ELF file with that build id, if one is given. `kept` may be NULL.
+ */
 static struct elf_file *ask_for_elf(const struct file_cache *cache, enum wire_type type,
-                                    uint32_t index, struct bytes id)
+                                    uint32_t index, struct bytes id, int *kept)
 {
     for (;;) {
         CLEANUP(close_descriptor) int descriptor = ask(cache, type, index, id);
@@ -31,8 +33,11 @@ static struct elf_file *ask_for_elf(const struct file_cache *cache, enum wire_ty
         if (elf_file_open(descriptor, &file, NULL) < 0)
             continue;
         const struct bytes own = elf_file_build_id(file);
-        if (id.size == 0 || (own.size == id.size && memcmp(own.data, id.data, id.size) == 0))
+        if (id.size == 0 || (own.size == id.size && memcmp(own.data, id.data, id.size) == 0)) {
+            if (kept)
+                *kept = take_descriptor(&descriptor);
             return file;
+        }
         elf_file_free(file);
     }
 }
@@ -44,7 +49,7 @@ static void close_file(struct cached_file *file)
     call_frames_free(file->frames);
     elf_file_free(file->debug);
     elf_file_free(file->elf);
-    close_descriptor(&file->jit_map);
+    close_descriptor(&file->descriptor);
     *file = (struct cached_file){0};
 }
 
@@ -64,8 +69,14 @@ static struct cached_file *find_slot(struct file_cache *cache, uint64_t key)
             oldest = file;
     }
     close_file(oldest);
-    *oldest = (struct cached_file){.key = key, .jit_map = -1};
+    *oldest = (struct cached_file){.key = key, .descriptor = -1};
     return oldest;
+}
+
+static uint64_t time_written(const struct cached_file *file)
+{
+    struct stat status;
+    return fstat(file->descriptor, &status) < 0 ? 0 : clock_nanoseconds(status.st_mtim);
 }
 
 struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol_job *job,
@@ -73,20 +84,28 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
 {
     const struct code_file *wanted = &job->files.items[index];
     struct cached_file *file = find_slot(cache, wanted->key);
-    file->used = cache->job_began;
-    if (file->elf || file->asked == cache->job_number || wanted->kind == MODULE_ANONYMOUS)
+    if (file->asked == cache->job_number)
         return file;
+    /* A mapping of a file that was overwritten shows another program's names. */
+    if (file->elf && time_written(file) != file->written) {
+        close_file(file);
+        file = find_slot(cache, wanted->key);
+    }
+    file->used = cache->job_began;
     file->asked = cache->job_number;
+    if (file->elf || wanted->kind == MODULE_ANONYMOUS)
+        return file;
     if (wanted->kind != MODULE_JIT) {
-        file->elf =
-            ask_for_elf(cache, WIRE_NEED_FILE, index, build_id_bytes(&wanted->identity.build_id));
+        file->elf = ask_for_elf(cache, WIRE_NEED_FILE, index,
+                                build_id_bytes(&wanted->identity.build_id), &file->descriptor);
+        file->written = time_written(file);
         return file;
     }
     /* A runtime may write a new map in place of its old one. */
     const int newest = ask(cache, WIRE_NEED_FILE, index, (struct bytes){0});
     if (newest >= 0) {
-        close_descriptor(&file->jit_map);
-        file->jit_map = newest;
+        close_descriptor(&file->descriptor);
+        file->descriptor = newest;
     }
     return file;
 }
@@ -98,7 +117,7 @@ void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, u
     file->has_sought_debug = true;
     const struct bytes id = elf_file_build_id(file->elf);
     if (id.size > 0 && !elf_file_has_section(file->elf, ".symtab"))
-        file->debug = ask_for_elf(cache, WIRE_NEED_DEBUG, index, id);
+        file->debug = ask_for_elf(cache, WIRE_NEED_DEBUG, index, id, NULL);
 }
 
 uint64_t file_cache_expire(struct file_cache *cache)

@@ -12,12 +12,13 @@
 struct cached_file {
     uint64_t key;
     uint64_t used;  /* when, or 0 for a free slot */
-    uint64_t asked; /* the last job in which it was asked for */
+    uint64_t asked; /* the last job in which it was checked or asked for */
     struct elf_file *elf;
     struct elf_file *debug;
     bool has_sought_debug;
     struct call_frames *frames;
-    int jit_map;
+    int descriptor;   /* of the ELF file or JIT map */
+    uint64_t written; /* of the ELF file, when it was read */
 };
 
 /* Zeroed but for its socket, it is empty. */

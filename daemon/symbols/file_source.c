@@ -71,8 +71,7 @@ static int open_found(int found)
 static uint64_t monotonic_time_of(struct timespec wall)
 {
     const uint64_t now = clock_now();
-    const uint64_t age = time_subtract(clock_read(CLOCK_REALTIME),
-                                       (uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec);
+    const uint64_t age = time_subtract(clock_read(CLOCK_REALTIME), clock_nanoseconds(wall));
     return time_subtract(now, age);
 }
 
@@ -91,8 +90,11 @@ static bool is_same_inode(const struct code_file *file, enum place place, int fo
     if (status->st_ino != file->identity.inode ||
         (status->st_dev != file->identity.device && !has_second_device(found)))
         return false;
-    const bool is_in_use = place < IN_OWN_ROOT && !file->user.has_ended;
-    return is_in_use || monotonic_time_of(status->st_ctim) <= file->user.mapped;
+    if (monotonic_time_of(status->st_ctim) <= file->first_mapped)
+        return true;
+    /* Deleting a file changes its ctime too, but then its user still has the very inode. */
+    const uint64_t written = monotonic_time_of(status->st_mtim);
+    return place < IN_OWN_ROOT && !file->user.has_ended && written <= file->first_mapped;
 }
 
 static bool is_same_generation(const struct code_file *file, int descriptor)

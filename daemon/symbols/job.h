@@ -29,7 +29,6 @@ struct file_user {
     int32_t ancestor; /* the nearest that is alive, or 0 */
     bool has_ended;
     uint64_t started; /* 0 if unknown */
-    uint64_t mapped;  /* a time at which it was */
     uint64_t start;
     uint64_t size;
 };
@@ -39,6 +38,7 @@ struct code_file {
     enum module_kind kind;
     char *path;
     struct file_identity identity;
+    uint64_t first_mapped;
     struct file_user user;
 };
 

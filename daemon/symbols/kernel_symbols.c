@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <xxhash.h>
 
 #include "daemon/log.h"
@@ -18,6 +19,9 @@
 
 #define KALLSYMS "/proc/kallsyms"
 #define MAX_FUNCTION_SIZE (256 * KIB)
+#define MIN_FREE_SPACE (64 * MIB)
+#define MAX_PADDING 64
+#define PAGE (4 * KIB)
 #define FRESH_FOR (2 * SECOND)
 #define RETRY_AFTER MINUTE
 #define NOT_CODE UINT32_MAX
@@ -148,12 +152,20 @@ static int load_into(struct kernel_symbols *symbols, int descriptor)
     return 0;
 }
 
+/* -1 where it might take the last room from recordings. */
+static int open_on_disk(const char *directory)
+{
+    struct statvfs disk;
+    if (statvfs(directory, &disk) < 0 || (uint64_t)disk.f_bavail * disk.f_frsize < MIN_FREE_SPACE)
+        return -1;
+    return open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR);
+}
+
 static void load(struct kernel_symbols *symbols)
 {
     unload(symbols);
     symbols->modules = hash_modules();
-    int result =
-        load_into(symbols, open(symbols->directory, O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR));
+    int result = load_into(symbols, open_on_disk(symbols->directory));
     /* A full disk is no reason for later recordings to lack names. */
     if (result == -EIO)
         result = load_into(symbols, memfd_create("kallsyms", MFD_CLOEXEC));
@@ -192,12 +204,6 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
         return unknown;
     const uint64_t start = entries[after - 1].address;
     uint64_t size = after < symbols->count ? entries[after].address - start : UINT64_MAX;
-    /* The last function of its memory has no known end, but it has the rest of its page. */
-    if (size > MAX_FUNCTION_SIZE)
-        size = 4 * KIB - start % (4 * KIB);
-    if (address - start >= size || start + size < start)
-        return unknown;
-
     struct elf_function best = {0};
     while (after-- > 0 && entries[after].address == start) {
         if (entries[after].text == NOT_CODE)
@@ -207,8 +213,15 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
             best = alias;
     }
     if (!best.name)
-        return size <= 64 ? (struct found_symbol){start, size, "", ""} : unknown;
-    return (struct found_symbol){start, size, best.name, best.name + strlen(best.name) + 1};
+        return size <= MAX_PADDING ? (struct found_symbol){start, size, "", ""} : unknown;
+
+    /* The last function of its memory has no known end. Only a BPF program is likely to be long. */
+    const char *owner = best.name + strlen(best.name) + 1;
+    if (size > MAX_FUNCTION_SIZE)
+        size = strcmp(owner, KALLSYMS_BPF) == 0 ? MAX_FUNCTION_SIZE : PAGE - start % PAGE;
+    return address - start < size && start + size > start
+               ? (struct found_symbol){start, size, best.name, owner}
+               : unknown;
 }
 
 static bool is_stale(const struct kernel_symbols *symbols, const struct symbol_job *job)

@@ -25,8 +25,8 @@ struct symbolizer {
 
 void symbolizer_run_child_if_asked(int argc, char **argv)
 {
-    if (argc == 3 && strcmp(argv[1], CHILD_ARGUMENT) == 0)
-        child_run(argv[2]);
+    if (argc == 2 && strcmp(argv[1], CHILD_ARGUMENT) == 0)
+        child_run();
 }
 
 static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
@@ -45,6 +45,7 @@ static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
 static void *run(void *context)
 {
     struct symbolizer *symbolizer = context;
+    pthread_setname_np(pthread_self(), "perftaped-names");
     pthread_mutex_lock(&symbolizer->lock);
     while (!symbolizer->is_closing) {
         struct symbol_job *job = symbolizer->first;

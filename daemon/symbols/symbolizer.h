@@ -14,9 +14,9 @@ struct symbolizer;
 void symbolizer_run_child_if_asked(int argc, char **argv);
 
 /*
- * Starts the thread and the child, which takes the daemon's comm, as filters need. The kernel's
- * symbols are kept in an unnamed file in `directory`. The child is reaped here, so nobody else may
- * wait for any child (-1).
+ * Starts the thread and the child, whose comm begins like the daemon's, as filters need. The
+ * kernel's symbols are kept in an unnamed file in `directory`. The child is reaped here, so nobody
+ * else may wait for any child (-1).
  */
 int symbolizer_new(const char *directory, struct symbolizer **symbolizer, struct error *error);
 /* After every annotator that uses it. */

@@ -15,11 +15,16 @@
 /* The end of something that has not ended. */
 #define TIME_NEVER UINT64_MAX
 
+static inline uint64_t clock_nanoseconds(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
+}
+
 static inline uint64_t clock_read(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+    return clock_nanoseconds(now);
 }
 
 static inline uint64_t clock_now(void)

@@ -4,6 +4,7 @@
 #include "lib/base/buffer.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
+#define KALLSYMS_BPF "bpf" /* the owner of BPF programs */
 
 /* A symbol ends where the next, of any kind, begins. */
 struct kallsyms_line {

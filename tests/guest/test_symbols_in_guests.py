@@ -6,6 +6,7 @@ import pytest
 from support.client import dump
 from support.guest import run_guest
 from support.guest_build import cross_program
+from support.puppet import FAULTS, places
 from support.unwinding import NO_FRAME_POINTERS, share_with, stacks
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
@@ -25,7 +26,7 @@ def test_unwinding_on_arm64(tmp_path):
     assert share_with(stacks(done.files / "handler"), "outer", "handler", "main") >= 0.99
 
 
-def test_kernel_modules_and_bpf_programs(tmp_path):
+def test_kernel_modules_bpf_programs_and_the_vdso(tmp_path):
     # The disk's driver is loaded again while recording, and one program is loaded before.
     done = run_guest("x86_64", """
         rmmod virtio_blk
@@ -40,8 +41,12 @@ def test_kernel_modules_and_bpf_programs(tmp_path):
             grep -F '[virtio_blk]' /proc/kallsyms >kallsyms
 END
         perftaped -a -e cpu-clock/period=4000000/ -e block:block_rq_issue/call-graph=fp/ -d data \\
-            -- sh /tmp/work""", tmp_path, programs=[cross_program("x86_64", "bpf_spin")],
+            -- sh /tmp/work
+        perftaped -e page-faults/period=1,addr=1/ -d vdso -- puppet time clock""", tmp_path,
+                     programs=[cross_program("x86_64", name) for name in ("bpf_spin", "puppet")],
                      ours=["perftaped"])
+    assert places(done.files / "vdso") == {("[vdso]", "time"): FAULTS,
+                                           ("[vdso]", "clock_gettime"): FAULTS}
     samples = dump(done.files / "data")
     for name in ("early", "late"):
         hits = [sample for sample in samples

@@ -122,8 +122,25 @@ def test_no_name_is_better_than_a_wrong_one(stage, start_daemon, home, flags, ho
     stage.run(f"cp {'--remove-destination' if how == 'new file' else ''} {successor} {binary}")
     stage.run(f"{binary} touch")
     daemon.process.send_signal(signal.SIGCONT)
+    daemon.client("rotate")
+    stage.run(f"{binary} touch")
     names = [sample.get("symbol") for sample in faults(finish(daemon, home))]
-    assert names == [None] * FAULTS + ["new_work"] * FAULTS
+    # Nothing tells the first two apart if they have one inode and no build id.
+    second = None if flags and how == "in place" else "new_work"
+    assert names == [None] * FAULTS + [second] * FAULTS + ["new_work"] * FAULTS
+
+
+@by_identity
+def test_a_library_that_is_overwritten_after_it_was_read(stage, start_daemon, home, flags):
+    binary = install(home / "bin/server", "own_work")
+    library = install(home / "bin/plugin.so", "old_work", (*LIBRARY, *flags))
+    successor = install(home / "bin/successor.so", "new_work", (*LIBRARY, *flags))
+    daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+    stage.run(f"sleep 0.03; {binary} load={library}")
+    daemon.client("rotate")
+    stage.run(f"cp {successor} {library}; sleep 0.03; {binary} load={library}")
+    names = [sample.get("symbol") for sample in faults(finish(daemon, home))]
+    assert names == ["old_work"] * FAULTS + ["new_work"] * FAULTS
 
 
 def test_the_last_samples_of_a_deleted_program(stage, start_daemon, home):
@@ -149,9 +166,9 @@ def test_other_mount_and_pid_namespaces(stage, start_daemon, home, flags):
                        f" {decoy}2 touch >/dev/null; exec {decoy}'") == 1
     for command in ("touch", "map=inner_jit", "jit"):
         stage.say(command)
-    assert places(finish(daemon, home)) == {(str(decoy), "inner_work"): FAULTS,
-                                            (f"{decoy}2", "inner_work"): FAULTS,
-                                            ("/tmp/perf-1.map", "inner_jit"): FAULTS}
+    data = finish(daemon, home)
+    assert places(data) == {(str(decoy), "inner_work"): FAULTS, (f"{decoy}2", "inner_work"): FAULTS,
+                            (f"/tmp/perf-{faults(data)[-1]['pid']}.map", "inner_jit"): FAULTS}
 
 
 def test_a_debug_file_is_found_by_build_id(stage, start_daemon, home):
@@ -288,7 +305,8 @@ def test_the_sandbox_has_no_privilege_and_is_replaced(stage, start_daemon, home)
     status = dict(line.split(":", 1) for line in open(f"/proc/{child}/status"))
     assert [int(status[key], 16) for key in ("CapEff", "CapPrm", "CapAmb", "NoNewPrivs", "Seccomp")] \
         == [0, 0, 0, 1, 2]
-    assert set(os.listdir(f"/proc/{child}/fd")) <= {"0", "2"}
+    held = [str(path.readlink()) for path in Path(f"/proc/{child}/fd").iterdir() if int(path.name) > 2]
+    assert not [name for name in held if name.startswith(("socket:", "anon_inode:", str(home)))]
     os.kill(child, signal.SIGKILL)
     wait_for(lambda: "zombie" in Path(f"/proc/{child}/status").read_text(), "the sandbox to end")
     stage.run(f"{binary} touch")
