@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "client/cli/json_writer.h"
@@ -35,6 +36,11 @@ static int keep(descriptor_list *descriptors, int descriptor)
         return 0;
     close(descriptor);
     return -ENOMEM;
+}
+
+static void let_writer_finish(int number)
+{
+    (void)number;
 }
 
 /* Importing takes two passes, so a pipe is first copied to a file without a name. */
@@ -87,7 +93,12 @@ static int open_input(const char *path, const char *output, descriptor_list *des
     }
     if (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))
         return error_set(error, -EINVAL, "%s is a device: give a file or a pipe", path);
+    /* Control-C ends the perf that feeds the pipe, and what it recorded is still wanted. */
+    const struct sigaction once = {.sa_handler = let_writer_finish, .sa_flags = (int)SA_RESETHAND};
+    struct sigaction before;
+    sigaction(SIGINT, &once, &before);
     const int result = spool(input, descriptors);
+    sigaction(SIGINT, &before, NULL);
     return result < 0
                ? error_set_errno(error, result, "cannot copy %s to $TMPDIR or /var/tmp", path)
                : 0;

@@ -18,7 +18,7 @@ static const struct {
 } sample_parts[] = {
     {PERF_SAMPLE_BRANCH_STACK, "branch stacks"},
     {PERF_SAMPLE_REGS_USER | PERF_SAMPLE_REGS_INTR, "registers"},
-    {PERF_SAMPLE_STACK_USER, "user stack dumps, which are not unwound,"},
+    {PERF_SAMPLE_STACK_USER, "user stack dumps (for unwinding)"},
     {PERF_SAMPLE_WEIGHT | SAMPLE_BIT(24), "weights"},
     {PERF_SAMPLE_DATA_SRC, "data sources"},
     {PERF_SAMPLE_TRANSACTION, "transaction flags"},

@@ -44,6 +44,8 @@ enum tool_record {
     RECORD_FINISHED_INIT,
     RECORD_COMPRESSED2,
     RECORD_SIMPLEPERF = 32768, /* those above have 32 bits of size */
+    RECORD_SIMPLEPERF_EVENT_IDS = 32774,
+    RECORD_SIMPLEPERF_TRACING_DATA = 32777,
 };
 
 enum perf_feature {

@@ -271,6 +271,9 @@ static int step(struct walk *walk)
         parse_record(in, &record);
     }
 
+    /* Old versions of simpleperf put the formats inside perf's type of record. */
+    if (record.type == RECORD_TRACING_DATA && record.body.left > sizeof(uint64_t))
+        record.type = RECORD_SIMPLEPERF_TRACING_DATA;
     struct cursor body = record.body;
     const uint64_t attached = record.type == RECORD_AUXTRACE       ? cursor_u64(&body)
                               : record.type == RECORD_TRACING_DATA ? cursor_u32(&body)

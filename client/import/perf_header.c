@@ -78,6 +78,7 @@ static int add_attr(struct perf_header *header, struct cursor in, struct cursor 
     if (header->attrs.count == STREAM_MAX_EVENTS)
         return -E2BIG;
     const uint32_t index = (uint32_t)header->attrs.count;
+    header->is_backward |= attr_has(&attr, ATTR_WRITE_BACKWARD);
     header->timed_attrs += (attr.sample_type & PERF_SAMPLE_TIME) != 0;
     int result = ARRAY_PUSH(&header->attrs, attr) ? 0 : -ENOMEM;
     for (uint32_t i = 0; result == 0 && i < attr.id_count; i++) {
@@ -95,6 +96,19 @@ static int take_attr_record(struct perf_header *header, struct cursor in)
     const uint32_t size = cursor_u32(&start);
     const struct cursor attr = cursor_slice(&in, size ? size : PERF_ATTR_SIZE_VER0);
     return add_attr(header, attr, in);
+}
+
+static int take_event_ids(struct perf_header *header, struct cursor in)
+{
+    int result = 0;
+    for (uint64_t count = cursor_u64(&in); result == 0 && count > 0; count--) {
+        const uint64_t attr = cursor_u64(&in), id = cursor_u64(&in);
+        if (in.failed || attr >= header->attrs.count)
+            return -EBADMSG;
+        if (!perf_header_find_id(header, id))
+            result = add_id(header, id, (struct perf_id){(uint32_t)attr, 0, NO_CPU});
+    }
+    return result;
 }
 
 static int take_event_type(struct perf_header *header, struct cursor *in)
@@ -353,6 +367,12 @@ int perf_header_take(struct perf_header *header, const struct perf_file *file,
             &contents, &in);
         if (result == 0)
             result = take_tracing_data(header, in);
+        break;
+    case RECORD_SIMPLEPERF_TRACING_DATA:
+        result = take_tracing_data(header, read_string(&in));
+        break;
+    case RECORD_SIMPLEPERF_EVENT_IDS:
+        result = take_event_ids(header, in);
         break;
     case RECORD_BUILD_ID:
         result = take_build_id(header, record->misc, in);

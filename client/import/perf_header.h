@@ -68,6 +68,7 @@ struct perf_header {
     uint32_t cpus_online;
     uint32_t word_size; /* or 0 */
     bool knows_rings;
+    bool is_backward; /* rings hold their newest records first, as with --overwrite */
     bool has_wall_offset;
     int64_t wall_offset;
 

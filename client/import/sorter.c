@@ -114,6 +114,11 @@ static int flush(struct sorter *sorter, uint64_t limit)
 static void place(struct sorter *sorter, struct sorted_record *record, uint64_t time)
 {
     struct ring *ring = &sorter->rings.items[record->ring];
+    if (sorter->survey->header.is_backward) {
+        record->from = record->is_timed ? time : sorter->survey->from;
+        record->until = record->is_timed ? time : sorter->survey->until;
+        return;
+    }
     if (record->is_timed) {
         /* Records overtake one another, but untimed ones depend on the order in the ring. */
         if (perf_header_has_untimed(&sorter->survey->header))

@@ -13,7 +13,8 @@ from support.paths import SOURCE
 from support.perf import as_samples, in_order, parse_samples, script
 from support.portable import EVERYTHING, record_in_guest
 from support.programs import program
-from support.scheduler import RELAY_TASKS, STAGES, assert_replayed, by_comm, json_lines, only, unseen_slices
+from support.scheduler import (RELAY_TASKS, STAGES, assert_replayed, by_comm, json_lines, only,
+                               unseen_slices)
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 READERS = ("x86_64", "arm64", "s390x", "armhf")
@@ -25,7 +26,8 @@ def x86_64():
     if os.geteuid() != 0 or os.uname().machine != "x86_64":
         pytest.skip("it needs root on x86-64")
     with tempfile.TemporaryDirectory(prefix="perftape-") as home:
-        _, done = record_command(home, EVERYTHING, "sh", "-c", f"{program('relay')} 8 30; cat /missing 2>&-; true")
+        _, done = record_command(home, EVERYTHING, "sh", "-c",
+                                 f"{program('relay')} 8 30; cat /missing 2>&-; true")
         (Path(home) / "truth").write_text(done.stdout)
         yield Path(home)
 
@@ -34,13 +36,17 @@ def x86_64():
 def arm64(x86_64, tmp_path_factory):
     pid = only(perftape_json("sched", x86_64 / "data")["tasks"], truth_of(x86_64))[STAGES[0]]["pid"]
     replay = f"perftape replay --json --pid {pid} {' '.join(RELAY_TASKS)} /x86_64 >replay.json"
-    return record_in_guest("arm64", tmp_path_factory.mktemp("arm64"), replay, {"/x86_64": x86_64 / "data"}).files
+    return record_in_guest("arm64", tmp_path_factory.mktemp("arm64"), replay, {
+        "/x86_64": x86_64 / "data"
+    }).files
 
 
 @pytest.fixture(scope="module")
 def s390x(tmp_path_factory):
-    piped = "perf record -q -z --no-bpf-event $events -o - -- sh -c 'relay 2 >&2' 2>/dev/null >piped.data\n" \
-            "perf script -i - --ns -G -F comm,pid,tid,time,ip <piped.data >piped.script"
+    piped = """
+perf record -q -z --no-bpf-event $events -o - -- sh -c 'relay 2 >&2' 2>/dev/null >piped.data
+perf script -i - --ns -G -F comm,pid,tid,time,ip <piped.data >piped.script
+"""
     return record_in_guest("s390x", tmp_path_factory.mktemp("s390x"), piped, perf=True).files
 
 
@@ -58,7 +64,8 @@ def test_the_recording_holds_what_the_workload_did(recorded):
     unseen = unseen_slices(data)
     assert set(truth) == set(STAGES)
     for name, task in only(perftape_json("sched", data)["tasks"], truth).items():
-        assert truth[name]["sleeps"] - unseen[task["tid"]] <= task["wakeups"] <= truth[name]["sleeps"] + 3
+        assert truth[name]["sleeps"] - unseen[
+            task["tid"]] <= task["wakeups"] <= truth[name]["sleeps"] + 3
     lines = dump("--recorder", "work", data)
     fields = [(line["event"], line["comm"], line["fields"]) for line in lines if "fields" in line]
     written = sum(f["count"] for event, comm, f in fields if "write" in event and f["fd"] == 1)
@@ -70,7 +77,10 @@ def test_the_recording_holds_what_the_workload_did(recorded):
 
 def test_every_reader_prints_the_same_bytes(recorded):
     for command in (("dump", "--json"), ("sched", "--json"), ("export", "--format", "trace-json")):
-        outputs = {arch: cross_perftape(arch, *command, recorded / "data", text=False).stdout for arch in READERS}
+        outputs = {
+            arch: cross_perftape(arch, *command, recorded / "data", text=False).stdout
+            for arch in READERS
+        }
         assert len(outputs["x86_64"]) > 1000
         assert [arch for arch in READERS if outputs[arch] != outputs["x86_64"]] == [], command
 
@@ -78,7 +88,8 @@ def test_every_reader_prints_the_same_bytes(recorded):
 @pytest.mark.parametrize("arch", READERS[1:])
 def test_every_reader_reads_the_fixtures(arch):
     for recording in sorted((SOURCE / "tests/fixtures").glob("*.ptape")):
-        assert cross_perftape(arch, "dump", "--json", recording).stdout == perftape("dump", "--json", recording).stdout
+        assert cross_perftape(arch, "dump", "--json",
+                              recording).stdout == perftape("dump", "--json", recording).stdout
 
 
 def test_an_x86_64_recording_replays_on_arm64(arm64):
@@ -103,11 +114,13 @@ def test_perf_reads_the_export_of_a_big_endian_recording(s390x, tmp_path):
 
 @pytest.mark.parametrize("name", ["perf", "piped"])
 def test_what_perf_wrote_on_s390x_imports_everywhere(s390x, name, tmp_path):
-    theirs = parse_samples(line.strip() for line in (s390x / f"{name}.script").read_text().splitlines())
+    theirs = parse_samples(line.strip()
+                           for line in (s390x / f"{name}.script").read_text().splitlines())
     outputs = []
     for arch in READERS:
         cross_perftape(arch, "import", s390x / f"{name}.data", "-o", tmp_path / arch)
         outputs.append(dump(tmp_path / arch))
     assert all(output == outputs[0] for output in outputs)
     assert in_order(as_samples(outputs[0])) == in_order(theirs) != []
-    assert any(line.get("fields", {}).get("filename") == "/usr/local/bin/relay" for line in outputs[0])
+    assert any(
+        line.get("fields", {}).get("filename") == "/usr/local/bin/relay" for line in outputs[0])

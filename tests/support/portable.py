@@ -14,7 +14,9 @@ event = syscalls:sys_enter_write
 event = raw_syscalls:sys_exit/filter="ret < 0"/
 counter = context-switches
 """
-RECORD = "perftaped -c /everything.conf -d data -- sh -c 'relay 8 30; cat /missing 2>&-; true' >truth\n"
+RECORD = """
+perftaped -c /everything.conf -d data -- sh -c 'relay 8 30; cat /missing 2>&-; true' >truth
+"""
 RECORD_WITH_PERF = """
 events='-g -e cpu-clock/period=2000000/ -e sched:sched_process_exec -e syscalls:sys_enter_write'
 perf record -q -N --no-bpf-event $events -o perf.data -- relay 2 >/dev/null

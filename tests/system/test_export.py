@@ -60,12 +60,15 @@ def test_perf_script_shows_the_same_samples(stacks, tmp_path):
     exported, lines = export(stacks, "perf", tmp_path), dump(stacks)
     assert not all(line["exact"] for line in lines)
     assert script_samples(exported) == as_samples(lines)
-    assert script(exported, "cpu,period,event") == [f"[{line['cpu']:03}] {line['period']} {line['event']}:" for line in lines]
+    assert script(exported, "cpu,period,event") == [
+        f"[{line['cpu']:03}] {line['period']} {line['event']}:" for line in lines
+    ]
 
     calls = [line["fields"] for line in lines if line["event"] == "raw_syscalls:sys_enter"]
     shown = script(exported, "trace:event,trace", "-F", "sw:event")
     assert [text for text in shown if "sys_enter" in text] == \
-        [f"raw_syscalls:sys_enter: NR {call['id']} ({', '.join(f'{a:x}' for a in call['args'])})" for call in calls]
+        [f"raw_syscalls:sys_enter: NR {call['id']} ({', '.join(f'{a:x}' for a in call['args'])})"
+         for call in calls]
     assert [text.split()[1] for text in shown if "process_exec" in text] == \
         [f"filename={line['fields']['filename']}" for line in lines if "exec" in line["event"]]
 
@@ -74,11 +77,15 @@ def test_perf_names_the_same_code(stacks, tmp_path):
     exported = export(stacks, "perf", tmp_path, "--event", "cpu-clock")
     frames = [frame for line in dump("--event", "cpu-clock", stacks) for frame in line["stack"]]
     shown = [text.split() for text in script(exported, "ip,sym,dso") if text]
-    assert [words[-1] for words in shown] == [f"({frame.get('dso', '[unknown]')})" for frame in frames]
+    assert [words[-1]
+            for words in shown] == [f"({frame.get('dso', '[unknown]')})" for frame in frames]
     for name in ("burn", "run_stage", "do_syscall_64"):
-        assert sum(words[1] == name for words in shown) == sum(f.get("symbol") == name for f in frames)
-    table = perf("report", "-i", exported, "--stdio", "--no-children", "-g", "none", "-F", "sample,sym").stdout
-    assert int(re.search(r"(\d+)\s+\[\.\] burn", table)[1]) == report_totals(stacks, "cpu-clock")["burn"] > 50
+        assert sum(words[1] == name
+                   for words in shown) == sum(f.get("symbol") == name for f in frames)
+    table = perf("report", "-i", exported, "--stdio", "--no-children", "-g", "none", "-F",
+                 "sample,sym").stdout
+    assert int(re.search(r"(\d+)\s+\[\.\] burn", table)[1]) == report_totals(
+        stacks, "cpu-clock")["burn"] > 50
 
 
 def test_perf_sched_latency_agrees(kernel, home, tmp_path):
@@ -87,21 +94,28 @@ def test_perf_sched_latency_agrees(kernel, home, tmp_path):
     assert "perf sched" not in done.stderr
     table = perf("sched", "latency", "-p", "-i", tmp_path / "perf").stdout
     for name, task in only(perftape_json("sched", recording)["tasks"], truth).items():
-        run, switches, worst = re.search(rf"{name}:{task['tid']}\s*\|\s*(\S+) ms \|\s*(\d+) \|.*?max:\s*(\S+) ms", table).groups()
+        run, switches, worst = re.search(
+            rf"{name}:{task['tid']}\s*\|\s*(\S+) ms \|\s*(\d+) \|.*?max:\s*(\S+) ms",
+            table).groups()
         missing = unseen_slices(recording)[task["tid"]]
         assert float(run) * 1e6 == pytest.approx(truth[name]["run"], rel=0.1)
         assert abs(int(switches) - task["wait"]["count"]) <= 2 + 2 * missing
         # perf's wait begins at sched_wakeup, which follows sched_waking.
         assert float(worst) * 1e6 <= task["wait"]["worst"] + 1000 or missing
-    done = perftape("export", "--format", "perf", "-o", tmp_path / "perf", "--event", "sched:sched_switch", recording)
+    done = perftape("export", "--format", "perf", "-o", tmp_path / "perf", "--event",
+                    "sched:sched_switch", recording)
     assert "sched_stat_runtime" in done.stderr
 
 
 def test_import_and_export_give_perf_its_own_output_back(kernel, tmp_path):
-    source = perf_record(tmp_path / "perf.data", "-g", "--sample-cpu", "-e", "sched:sched_switch,sched:sched_process_exec,"
-                         "sched:sched_process_fork,syscalls:sys_enter_openat,signal:signal_generate", "--", "sh", "-c", "ls / | wc")
+    source = perf_record(
+        tmp_path / "perf.data", "-g", "--sample-cpu", "-e",
+        "sched:sched_switch,sched:sched_process_exec,"
+        "sched:sched_process_fork,syscalls:sys_enter_openat,signal:signal_generate", "--", "sh",
+        "-c", "ls / | wc")
     perftape("import", source, "-o", tmp_path / "in.ptape")
-    piped = subprocess.run([PERFTAPE, "export", "--format", "perf", tmp_path / "in.ptape"], stdout=subprocess.PIPE, check=True)
+    piped = subprocess.run([PERFTAPE, "export", "--format", "perf", tmp_path / "in.ptape"],
+                           stdout=subprocess.PIPE, check=True)
     (tmp_path / "out.data").write_bytes(piped.stdout)
     fields = "comm,pid,tid,cpu,time,event,trace,ip,sym,dso"
     assert script(tmp_path / "out.data", fields) == script(source, fields) != []
@@ -110,28 +124,37 @@ def test_import_and_export_give_perf_its_own_output_back(kernel, tmp_path):
 def pprof(*arguments):
     if not shutil.which("go"):
         pytest.skip("go is not installed")
-    return subprocess.run(["go", "tool", "pprof", *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(["go", "tool", "pprof", *map(str, arguments)], capture_output=True,
+                          text=True, check=True).stdout
 
 
 @pytest.mark.server
 def test_pprof_agrees_with_report(stacks, tmp_path):
     exported = export(stacks, "pprof", tmp_path)
     for event in ("cpu-clock", "page-faults"):
-        top = pprof("-top", "-nodefraction=0", "-nodecount=100000", f"-sample_index={event}_samples", exported)
-        flat = {words[5]: int(words[0]) for line in top.splitlines() if len(words := line.split()) == 6 and words[0].isdigit()}
+        top = pprof("-top", "-nodefraction=0", "-nodecount=100000",
+                    f"-sample_index={event}_samples", exported)
+        flat = {
+            words[5]: int(words[0])
+            for line in top.splitlines() if len(words := line.split()) == 6 and words[0].isdigit()
+        }
         ours = report_totals(stacks, event)
         assert sum(flat.values()) == sum(ours.values())
         assert {name: flat[name] for name in ours if name} == {n: c for n, c in ours.items() if n}
     lines = dump("--event", "cpu-clock", "--comm", "relay-sink", stacks)
     top = pprof("-top", "-unit=ns", "-tagfocus=comm=relay-sink", exported)
-    below = sum(line["period"] for line in lines if "run_stage" in [f.get("symbol") for f in line["stack"]])
+    below = sum(line["period"] for line in lines
+                if "run_stage" in [f.get("symbol") for f in line["stack"]])
     assert "Type: cpu-clock" in top and re.search(rf" {below}ns +\S+ +run_stage", top)
     assert "\\xff" in pprof("-tags", export(odd_recording(tmp_path), "pprof", tmp_path))
 
 
 def test_folded_totals_agree_with_report(stacks, tmp_path):
     def folded(*arguments):
-        rows = [line.rsplit(" ", 1) for line in export(stacks, "folded", tmp_path, *arguments).read_text().splitlines()]
+        rows = [
+            line.rsplit(" ", 1)
+            for line in export(stacks, "folded", tmp_path, *arguments).read_text().splitlines()
+        ]
         assert len({stack for stack, _ in rows}) == len(rows)
         return [(stack.split(";"), int(count)) for stack, count in rows]
 
@@ -140,8 +163,11 @@ def test_folded_totals_agree_with_report(stacks, tmp_path):
     for stack, count in rows:
         leaves[None if stack[-1].startswith("[") else stack[-1]] += count
     assert leaves == ours
-    assert any(stack[0] == "relay-sink" and stack[-2:] == ["run_stage", "burn"] for stack, _ in rows)
-    assert sum(count for _, count in folded("--event", "cpu-clock", "--weight", "period")) == 250000 * sum(ours.values())
+    assert any(stack[0] == "relay-sink" and stack[-2:] == ["run_stage", "burn"]
+               for stack, _ in rows)
+    assert sum(
+        count for _, count in folded("--event", "cpu-clock", "--weight", "period")) == 250000 * sum(
+            ours.values())
     roots = Counter()
     for stack, count in folded():
         roots[stack[0]] += count
@@ -156,17 +182,23 @@ def test_trace_slices_agree_with_the_timeline(kernel, home, tmp_path):
     recording, _ = record_relay(home, rounds=5)
     for selection in ((), ("--comm", "relay-middle")):
         events = trace_events(export(recording, "trace-json", tmp_path, *selection))
-        tracks = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
-        slices = [(tracks[e["tid"]], e["ts"] * 1000, (e["ts"] + e["dur"]) * 1000, e["name"], e["args"]["tid"])
-                  for e in events if e.get("cat") == "sched"]
+        tracks = {
+            event["tid"]: event["args"]["name"]
+            for event in events if event["name"] == "thread_name"
+        }
+        slices = [(tracks[e["tid"]], e["ts"] * 1000, (e["ts"] + e["dur"]) * 1000, e["name"],
+                   e["args"]["tid"]) for e in events if e.get("cat") == "sched"]
         rows = json_lines(perftape("sched", "--timeline", "--json", *selection, recording).stdout)
-        assert slices == [(f"CPU {r['cpu']}", r["from"], r["until"], r["comm"], r["tid"]) for r in rows] != []
+        assert slices == [(f"CPU {r['cpu']}", r["from"], r["until"], r["comm"], r["tid"])
+                          for r in rows] != []
         slices.sort()
         assert all(a[0] != b[0] or a[2] <= b[1] for a, b in zip(slices, slices[1:]))
 
 
 def test_trace_instants_have_the_estimated_times(stacks, tmp_path):
-    instants = [e for e in trace_events(export(stacks, "trace-json", tmp_path)) if e.get("cat") == "sample"]
+    instants = [
+        e for e in trace_events(export(stacks, "trace-json", tmp_path)) if e.get("cat") == "sample"
+    ]
     assert [(e["name"], e["ts"] * 1000, e["tid"], e["args"].get("fields")) for e in instants] == \
         [(line["event"], line["time"], line["tid"], line.get("fields")) for line in dump(stacks)]
 
@@ -175,7 +207,10 @@ def test_odd_names_stay_text(tmp_path):
     recording = odd_recording(tmp_path)
     line, = export(recording, "folded", tmp_path).read_text().splitlines()
     assert line.count(";") == 1 and line.startswith('a\\x3b"\\xff\\x0a') and line.endswith("] 1")
-    names = [e["args"]["name"] for e in trace_events(export(recording, "trace-json", tmp_path)) if e["name"] == "thread_name"]
+    names = [
+        e["args"]["name"] for e in trace_events(export(recording, "trace-json", tmp_path))
+        if e["name"] == "thread_name"
+    ]
     assert names == [dump(recording)[0]["comm"]]
 
 
@@ -184,9 +219,12 @@ def test_mistakes_get_one_error_and_replace_nothing(tmp_path):
     out.write_text("kept")
     assert "trace-json" in perftape("export", "--format", "xml", "-o", out, one, status=2).stderr
     assert "--format" in perftape("export", "-o", out, one, status=2).stderr
-    assert "is an input" in perftape("export", "--format", "folded", "-o", one, one, status=2).stderr
+    assert "is an input" in perftape("export", "--format", "folded", "-o", one, one,
+                                     status=2).stderr
     for form in ("perf", "trace-json"):
-        assert "one at a time" in perftape("export", "--format", form, "-o", out, one, other, status=1).stderr
+        assert "one at a time" in perftape("export", "--format", form, "-o", out, one, other,
+                                           status=1).stderr
     for form in ("perf", "pprof", "trace-json", "folded"):
-        assert "No space" in perftape("export", "--format", form, "-o", "/dev/full", one, status=1).stderr
+        assert "No space" in perftape("export", "--format", form, "-o", "/dev/full", one,
+                                      status=1).stderr
     assert out.read_text() == "kept" and not list(tmp_path.glob("*partial*"))

@@ -65,11 +65,13 @@ def test_what_is_not_carried_over_is_named(tmp_path):
     recording, _ = imported(PUBLIC / "quipper/perf.data.lost_samples-4.4", tmp_path)
     assert [gap["lost"] for gap in info(recording)["gaps"]] == [1, 1]
     recording, _ = imported(PUBLIC / "quipper/perf.data.hybrid_topology", tmp_path)
-    assert {e["name"] for e in info(recording)["events"]} == {"cpu_core/cycles/", "cpu_atom/cycles/"}
+    assert {e["name"]
+            for e in info(recording)["events"]} == {"cpu_core/cycles/", "cpu_atom/cycles/"}
 
 
-@pytest.mark.parametrize("options", [(), ("-z",), ("-m", "16", "-z"), ("-k", "mono", "-d"),
-                                     ("--call-graph", "dwarf,512"), ("--buildid-mmap",)], ids=" ".join)
+@pytest.mark.parametrize("options", [(), ("-z", ), ("-m", "16", "-z"), ("-k", "mono", "-d"),
+                                     ("--call-graph", "dwarf,512"), ("--buildid-mmap", )],
+                         ids=" ".join)
 def test_varieties_of_file(kernel, options, tmp_path):
     source = perf_record(tmp_path / "perf.data", "-e", "cpu-clock/period=200000/", "-e",
                          "page-faults/period=3/", *options, "--", *PIPELINE)
@@ -78,14 +80,22 @@ def test_varieties_of_file(kernel, options, tmp_path):
     assert {event["name"] for event in info(recording)["events"]} == {"cpu-clock", "page-faults"}
 
 
+def test_the_whole_system_with_what_was_running_before(kernel, tmp_path):
+    source = perf_record(tmp_path / "perf.data", "-a", "--no-bpf-event", "-e", "cpu-clock", "--",
+                         *PIPELINE)
+    assert_same_samples(imported(source, tmp_path, "--no-symbols")[0], source)
+
+
 def test_a_directory_from_several_threads(kernel, tmp_path):
-    source = perf_record(tmp_path / "perf.data", "--threads", "-e", "page-faults/period=1/", "--", *PIPELINE)
+    source = perf_record(tmp_path / "perf.data", "--threads", "-e", "page-faults/period=1/", "--",
+                         *PIPELINE)
     assert_same_samples(imported(source, tmp_path)[0], source)
 
 
 def test_tracepoints_from_a_pipe(kernel, tmp_path):
     data = perf("record", "-o", "-", "-e", "sched:sched_process_exec", "-e",
-                "syscalls:sys_enter_write", "--", "sh", "-c", "/bin/echo 12345 >/dev/null", text=False).stdout
+                "syscalls:sys_enter_write", "--", "sh", "-c", "/bin/echo 12345 >/dev/null",
+                text=False).stdout
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pipe:
         pipe.stdin.write(data)
         pipe.stdin.close()
@@ -97,7 +107,8 @@ def test_tracepoints_from_a_pipe(kernel, tmp_path):
 
 def test_stacks_and_symbols_agree_with_perf(kernel, tmp_path):
     binary = shutil.copy(program("relay"), tmp_path)
-    source = perf_record(tmp_path / "perf.data", "-g", "-e", "cpu-clock/period=250000/", "--", binary, "5", "0")
+    source = perf_record(tmp_path / "perf.data", "-g", "-e", "cpu-clock/period=250000/", "--",
+                         binary, "5", "0")
     recording, _ = imported(source, tmp_path)
     theirs = Counter(line.split()[1] for line in script(source, "ip,sym") if line)
     os.unlink(binary)
@@ -115,21 +126,26 @@ def test_stacks_and_symbols_agree_with_perf(kernel, tmp_path):
 @pytest.mark.parametrize("untimed_first", [False, True])
 def test_untimed_samples_get_bounds_and_the_right_process(kernel, untimed_first, tmp_path):
     events = [("-e", "cpu-clock/period=1000000/"), ("-e", "page-faults/period=1,time=0/")]
-    source = perf_record(tmp_path / "perf.data", *sum(events[::-1 if untimed_first else 1], ()), "--", *PIPELINE)
+    source = perf_record(tmp_path / "perf.data", *sum(events[::-1 if untimed_first else 1], ()),
+                         "--", *PIPELINE)
     faults = dump("--event", "page-faults", imported(source, tmp_path)[0])
     assert all(f["time_min"] <= f["time"] <= f["time_max"] and not f["exact"] for f in faults)
     assert {fault["comm"] for fault in faults} >= {"sh", "ls", "sort", "wc", "date"}
     in_programs = [fault for fault in faults if fault.get("dso", "").startswith("/usr/bin/")]
     wrong = [f for f in in_programs if os.path.basename(f["dso"]) not in (f["comm"], "dash")]
     assert len(in_programs) > 20 and not wrong
-    assert sum("dso" not in fault for fault in faults) <= (len(faults) // 20 if untimed_first else 0)
+    assert sum("dso" not in fault
+               for fault in faults) <= (len(faults) // 20 if untimed_first else 0)
 
 
-def test_bounds_hold_the_true_times(kernel, tmp_path):
+@pytest.mark.parametrize("options", [(), ("--overwrite",)], ids=" ".join)
+def test_bounds_hold_the_true_times(kernel, options, tmp_path):
     """Every fault is also sampled with a time, by another perf, whose records are no anchors."""
-    inner = ("perf", "record", "-N", "-o", tmp_path / "inner.data", "-d", "-k", "mono", "-e",
-             "cpu-clock/period=1000000/", "-e", "page-faults/period=1,time=0/", "--", *PIPELINE)
-    outer = perf_record(tmp_path / "outer.data", "-m", "1024", "-k", "mono", "-d", "-e", "page-faults/period=1/", "--", *inner)
+    inner = ("perf", "record", "-N", *options, "-o", tmp_path / "inner.data", "-d", "-k", "mono",
+             "-e", "cpu-clock/period=1000000/", "-e", "page-faults/period=1,time=0/", "--",
+             *PIPELINE)
+    outer = perf_record(tmp_path / "outer.data", "-m", "1024", "-k", "mono", "-d", "-e",
+                        "page-faults/period=1/", "--", *inner)
     truth = {}
     for line in script(outer, "tid,time,addr"):
         tid, time, address = line.split()[:3]
@@ -154,25 +170,30 @@ def test_a_file_without_any_time_keeps_its_order(kernel, tmp_path):
 def test_groups_read_at_each_sample(kernel, tmp_path):
     source = perf_record(tmp_path / "perf.data", "-e", "{cpu-clock/period=200000/,page-faults}:S",
                          "--", "python3", "-c", "bytearray(20 << 20)")
-    theirs = sum(int(line.split()[0]) for line in script(source, "period,event") if "faults" in line)
-    assert sum(line["counts"]["page-faults"] for line in dump(imported(source, tmp_path)[0])) == theirs > 0
+    theirs = sum(
+        int(line.split()[0]) for line in script(source, "period,event") if "faults" in line)
+    assert sum(line["counts"]["page-faults"]
+               for line in dump(imported(source, tmp_path)[0])) == theirs > 0
 
 
 @pytest.mark.parametrize("options", [(), ("-z",)], ids=" ".join)
 def test_a_file_that_a_killed_perf_left(kernel, options, tmp_path):
     source = tmp_path / "perf.data"
-    with subprocess.Popen(["sh", "-c", "while echo; do sleep 0.002; done"], stdout=subprocess.DEVNULL) as work, \
-            subprocess.Popen(["perf", "record", "-q", "-m", "16", *options, "-o", source, "-e", "page-faults/period=1/",
-                              "-e", "sched:sched_process_exec", "-p", str(work.pid)]) as recorder:
+    loop = ["sh", "-c", "while echo; do sleep 0.002; done"]
+    record = ["perf", "record", "-q", "-m", "16", *options, "-o", source,
+              "-e", "page-faults/period=1/", "-e", "sched:sched_process_exec"]
+    with subprocess.Popen(loop, stdout=subprocess.DEVNULL) as work, \
+            subprocess.Popen([*record, "-p", str(work.pid)]) as recorder:
         try:
-            wait_for(lambda: source.exists() and source.stat().st_size > 30000, "perf to write")
+            wait_for(lambda: source.exists() and source.stat().st_size > 40000, "perf to write")
         finally:
             recorder.kill()
             work.kill()
     recording, report = imported(source, tmp_path)
     remarks = " ".join(report["remarks"])
     assert "did not finish" in remarks and "--tracefs" in remarks
-    assert any(line["comm"] == "sleep" and "libc" in line.get("dso", "") for line in dump("--event", "page-faults", recording))
+    assert any(line["comm"] == "sleep" and "libc" in line.get("dso", "")
+               for line in dump("--event", "page-faults", recording))
 
     recording, again = imported(source, tmp_path, "--tracefs", "/sys/kernel/tracing")
     executed = dump("--event", "sched:sched_process_exec", recording)

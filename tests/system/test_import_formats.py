@@ -1,11 +1,15 @@
 """`perftape import`, on files written for the test: other machines' layouts, and damage."""
 import random
+import signal
 import struct
+import subprocess
 
 import pytest
 
 from support.client import dump, info, perftape, perftape_json
-from support.perf_data import (CALLCHAIN, EXEC, FINISHED_ROUND, LOST, THROTTLE, TIME, UNTHROTTLE, USUAL, PerfData)
+from support.paths import PERFTAPE, SOURCE
+from support.perf_data import (CALLCHAIN, EXEC, FINISHED_ROUND, LOST, THROTTLE, TIME, UNTHROTTLE,
+                               USUAL, PerfData)
 
 MILLISECOND = 10 ** 6
 
@@ -30,14 +34,17 @@ def clock_samples(count):
 def test_layouts(mode, order, word_size, attr_size, arch, tmp_path):
     data = PerfData(order, word_size, attr_size, arch)
     clock = data.add_event(sample_type=USUAL | CALLCHAIN)
-    point = data.add_tracepoint("demo:point", 700, [("long delta", word_size, 1), ("char name[4]", 4, 0), ("u16 pair[2]", 4, 0)])
+    point = data.add_tracepoint("demo:point", 700, [("long delta", word_size, 1),
+                                                    ("char name[4]", 4, 0), ("u16 pair[2]", 4, 0)])
     data.comm(10, 7, "worker")
     data.mmap(11, 7, 0x1000, 0x1000, "/opt/worker")
     data.sample(clock, 20, 7, 0x1010, cpu=3, stack=(0x1010, 0x1234))
-    data.sample(point, 30, 7, payload=data.pack(("q" if word_size == 8 else "i") + "4sHH", -5, b"abc", 1, 513))
+    data.sample(point, 30, 7, payload=data.pack(("q" if word_size == 8 else "i") + "4sHH", -5,
+                                                b"abc", 1, 513))
     recording, _ = imported(getattr(data, mode)(), tmp_path)
     first, second = dump(recording)
-    assert (first["event"], first["cpu"], first["comm"], first["time"]) == ("cpu-clock", 3, "worker", 20)
+    assert (first["event"], first["cpu"], first["comm"], first["time"]) == ("cpu-clock", 3,
+                                                                            "worker", 20)
     assert first["stack"] == [{"ip": ip, "dso": "/opt/worker"} for ip in ("0x1010", "0x1234")]
     assert second["event"] == "demo:point"
     assert [second["fields"][key] for key in ("delta", "name", "pair")] == [-5, "abc", [1, 513]]
@@ -54,6 +61,37 @@ def test_unknown_records_are_skipped_and_named(tmp_path):
     assert "1 record of the unknown type 99" in report["remarks"][1]
 
 
+@pytest.mark.parametrize("kind", [66, 32777])
+def test_simpleperfs_formats_and_ids(kind, tmp_path):
+    data = PerfData()
+    data.add_event()
+    data.sample(data.add_tracepoint("demo:point", 700, [("int size", 4, 1)]), 10, 7,
+                payload=data.pack("i", 9))
+    data.records[0] = data.records[0][:8] + data.pack("Q", 55) + data.records[0][16:]
+    formats = data.tracing_data()
+    data.formats.clear()
+    data.records[:0] = [data.frame(kind, data.pack("I", len(formats)) + formats),
+                        data.frame(32774, data.pack("QQQ", 1, 1, 55))]
+    assert dump(imported(data.as_file(), tmp_path)[0])[0]["fields"]["size"] == 9
+
+
+@pytest.mark.parametrize("seed", sorted((SOURCE / "tests/fuzz/seeds/import").iterdir()),
+                         ids=lambda path: path.name)
+def test_the_fuzzers_seeds_are_whole_files(seed, tmp_path):
+    """One has a record that straddles both types of compressed record."""
+    recording, report = imported(seed.read_bytes(), tmp_path)
+    assert len(dump(recording)) == report["samples"] == (1 if seed.name == "trace" else 3)
+
+
+def test_control_c_on_a_pipe_keeps_what_was_recorded(tmp_path):
+    data = clock_samples(5000).as_pipe()
+    with subprocess.Popen([PERFTAPE, "import", "-", "-o", tmp_path / "out"], stdin=subprocess.PIPE,
+                          stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as importer:
+        importer.stdin.write(data)  # more than a pipe holds, so it is being read by now
+        importer.send_signal(signal.SIGINT)
+    assert importer.returncode == 0 and len(dump(tmp_path / "out")) == 5000
+
+
 def test_a_pid_that_is_used_again_inherits_from_its_own_parent(tmp_path):
     data = PerfData()
     clock = data.add_event()
@@ -67,7 +105,8 @@ def test_a_pid_that_is_used_again_inherits_from_its_own_parent(tmp_path):
     data.fork(30, 9, 2)
     data.comm(50, 9, "three", EXEC)
     data.sample(clock, 60, 9)
-    assert [(line["comm"], line.get("dso")) for line in dump(imported(data.as_file(), tmp_path)[0])] == \
+    lines = dump(imported(data.as_file(), tmp_path)[0])
+    assert [(line["comm"], line.get("dso")) for line in lines] == \
         [("one", "/one"), ("two", "/two"), ("three", None)]
 
 
@@ -81,7 +120,8 @@ def test_losses_and_throttling_become_gaps(tmp_path):
         [("ring-full", 1000, 2000, 12), ("throttled", 3000, 4000, None)]
 
 
-@pytest.mark.parametrize("rounds, per_round", [(40, 100), pytest.param(60, 4000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds, per_round",
+                         [(40, 100), pytest.param(60, 4000, marks=pytest.mark.long)])
 def test_bounds_hold_across_rings_and_rounds(rounds, per_round, tmp_path):
     """An untimed sample's ip is its true time. One CPU never has a timed record."""
     chance = random.Random(1)
@@ -117,7 +157,8 @@ def test_a_file_cut_anywhere_gives_its_whole_records(tmp_path):
     data = clock_samples(10)
     whole = data.as_file()
     start, size = struct.unpack_from("<Q", whole, 40)[0], len(data.records[0])
-    for end in (start + 1, start + size, start + 3 * size + 9, start + 10 * size + 4, len(whole) - 1):
+    for end in (start + 1, start + size, start + 3 * size + 9, start + 10 * size + 4,
+                len(whole) - 1):
         _, report = imported(whole[:end], tmp_path, status=3)
         assert report["samples"] == min((end - start) // size, 10) and report["damaged"]
 
@@ -146,7 +187,8 @@ def test_bad_input_gets_one_error_and_replaces_nothing(tmp_path):
         message = perftape("import", tmp_path / "bad", "-o", out, status=1).stderr
         assert words in message and message.count("\n") == 1
     assert "No such file" in perftape("import", tmp_path / "none", "-o", out, status=1).stderr
-    assert "is the input" in perftape("import", tmp_path / "good", "-o", tmp_path / "good", status=2).stderr
+    assert "is the input" in perftape("import", tmp_path / "good", "-o", tmp_path / "good",
+                                      status=2).stderr
     assert "-o" in perftape("import", tmp_path / "good", status=2).stderr
     assert "No space" in perftape("import", tmp_path / "good", "-o", "/dev/full", status=1).stderr
     assert out.read_text() == "kept" and (tmp_path / "good").read_bytes() == good

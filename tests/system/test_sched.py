@@ -8,7 +8,8 @@ from support.client import dump, perftape, perftape_json
 from support.daemon import record_command
 from support.paths import PERFTAPE
 from support.perf_data import LOST, PerfData
-from support.scheduler import (CONFIG, LONGEST_RUN, STAGES, assert_replayed, by_comm, json_lines, only, record_relay, unseen_slices)
+from support.scheduler import (CONFIG, LONGEST_RUN, STAGES, assert_replayed, by_comm, json_lines,
+                               only, record_relay, unseen_slices)
 
 RUNNING, SLEEPING, UNINTERRUPTIBLE, DEAD, PREEMPTED = 0, 1, 2, 0x10, 0x100
 IN_INTERRUPT = 0x08
@@ -31,16 +32,19 @@ def test_totals_agree_with_the_kernels(kernel, home, wakeup):
     unseen = unseen_slices(recording)
     for name, told in truth.items():
         task, missing = tasks[name], unseen[told["tid"]]
-        # Each thread reads its own figures just before it exits; time that is stolen is not in them.
+        # Each thread reads its own figures just before it exits; stolen time is not in them.
         assert told["sleeps"] - missing <= task["wakeups"] <= told["sleeps"] + 3
         assert told["preemptions"] - missing <= task["preemptions"] <= told["preemptions"] + 10
         assert told["run"] * 0.9 - missing * LONGEST_RUN <= task["run"] <= told["run"] * 1.5
-        assert abs(task["wakeups"] + task["preemptions"] + 1 - task["switches"]) <= missing
         own = [row for row in slices if row["tid"] == told["tid"]]
         assert sum(row["until"] - row["from"] for row in own) == task["run"]
-        assert (own[-1]["state"] == "exited" or missing) and "uncertainty" not in task
-        lifetime = own[-1]["until"] - own[0]["from"] + own[0].get("wait", 0) + own[0].get("sleep", 0)
-        assert task["run"] + task["sleep"] + task["uninterruptible"] + task["wait"]["total"] <= lifetime
+        assert "uncertainty" not in task
+        exits = own[-1].get("state") == "exited"  # unless the recording ends first
+        assert abs(task["wakeups"] + task["preemptions"] + exits - task["switches"]) <= missing
+        lifetime = own[-1]["until"] - own[0]["from"] + own[0].get("wait", 0) + own[0].get(
+            "sleep", 0)
+        assert task["run"] + task["sleep"] + task["uninterruptible"] + task["wait"][
+            "total"] <= lifetime
     assert tasks["relay-source"]["sleep"] >= (20 - unseen[truth["relay-source"]["tid"]]) * 9_000_000
 
 
@@ -54,17 +58,23 @@ def test_untimed_events_give_their_uncertainty(kernel, home):
     assert "sched:sched_switch" in done.stderr and "time=1" in done.stderr
     for name, task in only(result["tasks"], truth).items():
         assert task["uncertainty"]["run"] > 0
-        assert task["run"] + task["uncertainty"]["run"] >= truth[name]["run"] * 0.9 - unseen_slices(recording)[task["tid"]] * LONGEST_RUN
+        assert task["run"] + task["uncertainty"]["run"] >= truth[name]["run"] * 0.9 - unseen_slices(
+            recording)[task["tid"]] * LONGEST_RUN
     assert "±" in perftape("sched", recording).stdout
 
 
 @pytest.mark.parametrize("events, commands, words", [
-    ("scope = system\nreference = cpu-clock", ("sched", "replay"), ("sched:sched_switch", "sched:sched_waking")),
-    ("scope = system\nreference = sched:sched_switch", ("replay",), ("sched:sched_waking", "sched:sched_wakeup")),
-    ("scope = command\nreference = sched:sched_switch\nevent = sched:sched_waking", ("sched", "replay"), ("scope",)),
+    ("scope = system\nreference = cpu-clock", ("sched", "replay"),
+     ("sched:sched_switch", "sched:sched_waking")),
+    ("scope = system\nreference = sched:sched_switch", ("replay", ),
+     ("sched:sched_waking", "sched:sched_wakeup")),
+    ("scope = command\nreference = sched:sched_switch\nevent = sched:sched_waking",
+     ("sched", "replay"), ("scope", )),
 ])
-def test_a_recording_without_the_events_is_an_error_that_names_them(kernel, home, events, commands, words):
-    recording, _ = record_command(home, f"[recorder lacking]\nsymbols = off\n{events}\n", "sleep", "0.02")
+def test_a_recording_without_the_events_is_an_error_that_names_them(kernel, home, events, commands,
+                                                                    words):
+    recording, _ = record_command(home, f"[recorder lacking]\nsymbols = off\n{events}\n", "sleep",
+                                  "0.02")
     for command in commands:
         done = perftape(command, recording, status=1)
         assert done.stdout == "" and all(word in done.stderr for word in words)
@@ -75,12 +85,14 @@ def test_a_replay_does_what_was_recorded(kernel, home):
     """The replay is itself recorded, so that the kernel judges it."""
     recording, truth = record_relay(home / "first")
     pid = process_of(recording, truth)
-    again, done = record_command(home / "second", CONFIG, PERFTAPE, "replay", "--json", "--pid", pid, recording)
+    again, done = record_command(home / "second", CONFIG, PERFTAPE, "replay", "--json", "--pid",
+                                 pid, recording)
     tasks = [task for task in json.loads(done.stdout)["tasks"] if task["comm"] in STAGES]
     assert_replayed(tasks)
 
     def wakers(source, names):
-        return Counter((names.get(row.get("waker")), names[row["tid"]]) for row in timeline(source) if row["tid"] in names)
+        return Counter((names.get(row.get("waker")), names[row["tid"]]) for row in timeline(source)
+                       if row["tid"] in names)
 
     names = {task["replayed"]["tid"]: task["comm"] for task in tasks}
     before = wakers(recording, {told["tid"]: name for name, told in truth.items()})
@@ -92,7 +104,8 @@ def test_a_replay_does_what_was_recorded(kernel, home):
         name, recorded = task["comm"], task["recorded"]
         missing = unseen_slices(again)[task["replayed"]["tid"]]
         assert seen[name]["run"] >= recorded["run"] * 0.9 - missing * LONGEST_RUN
-        assert recorded["wakeups"] - missing <= seen[name]["wakeups"] <= recorded["wakeups"] + 5  # and its start
+        assert recorded["wakeups"] - missing <= seen[name][
+            "wakeups"] <= recorded["wakeups"] + 5  # and its start
     for pair in zip(STAGES, STAGES[1:]):
         early = by_comm(tasks)[pair[1]]["replayed"]["early_wakeups"]
         assert before[pair] - early - 2 <= after[pair] <= before[pair] + 2 and before[pair] > 0
@@ -107,14 +120,16 @@ class Trace(PerfData):
         self.switch_event = self.add_tracepoint("sched:sched_switch", 9001, [
             ("char prev_comm[16]", 16, 0), ("pid_t prev_pid", 4, 1), ("long prev_state", 4, 1),
             ("char next_comm[16]", 16, 0), ("pid_t next_pid", 4, 1)])
-        self.wake_event = self.add_tracepoint("sched:sched_waking", 9002, [("char comm[16]", 16, 0), ("pid_t pid", 4, 1)])
+        self.wake_event = self.add_tracepoint("sched:sched_waking", 9002, [("char comm[16]", 16, 0),
+                                                                           ("pid_t pid", 4, 1)])
 
     def switch(self, time, previous, state, following, cpu=0):
         self.sample(self.switch_event, time, previous, cpu=cpu, payload=self.pack(
             "16sii16si", b"task%d" % previous, previous, state, b"task%d" % following, following))
 
     def wake(self, time, waker, woken, cpu=0, flags=0):
-        self.sample(self.wake_event, time, waker, cpu=cpu, flags=flags, payload=self.pack("16si", b"task%d" % woken, woken))
+        self.sample(self.wake_event, time, waker, cpu=cpu, flags=flags,
+                    payload=self.pack("16si", b"task%d" % woken, woken))
 
     def recording(self, directory):
         (directory / "perf.data").write_bytes(self.as_file())
@@ -139,12 +154,17 @@ def test_every_figure_of_a_trace_worked_out_on_paper(tmp_path):
     trace.switch(2507, 5, SLEEPING, 0)
     recording = trace.recording(tmp_path)
     six, five, reborn = perftape_json("sched", recording)["tasks"]
-    assert [five[key] for key in ("run", "switches", "wakeups", "migrations", "sleep", "uninterruptible")] == [340, 4, 3, 1, 600, 200]
-    assert [five["wait"][key] for key in ("count", "total", "mean", "worst", "worst_time")] == [3, 260, 86, 200, 2000]
+    assert [
+        five[key]
+        for key in ("run", "switches", "wakeups", "migrations", "sleep", "uninterruptible")
+    ] == [340, 4, 3, 1, 600, 200]
+    assert [five["wait"][key] for key in ("count", "total", "mean", "worst", "worst_time")
+            ] == [3, 260, 86, 200, 2000]
     assert (six["run"], six["preemptions"], six["wait"]["total"]) == (1350, 1, 50)
     assert (reborn["tid"], reborn["run"]) == (5, 7)
     assert [row.get("waker") for row in timeline("--pid", 5, recording)] == [None, 6, None, 6, None]
-    assert [(task["tid"], task["run"]) for task in perftape_json("sched", "--cpu", 1, recording)["tasks"]] == [(5, 190)]
+    assert [(task["tid"], task["run"])
+            for task in perftape_json("sched", "--cpu", 1, recording)["tasks"]] == [(5, 190)]
     assert perftape("sched", "--sort", "worst", recording).stdout.split("\n")[1].startswith("task5")
     assert perftape("sched", "--timeline", recording).stdout.count("\n") == 8
 
