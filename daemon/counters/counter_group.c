@@ -5,6 +5,10 @@
 #include "lib/base/array.h"
 #include "lib/base/clock.h"
 
+/* Before Linux 6.2, software and hardware events are switched in and out at different times. */
+#define SKEW_TIME (100 * MICROSECOND)
+#define SKEW_SHARE 100 /* one part in this many */
+
 DEFINE_CLEANUP(struct counter_group *, counter_group_close)
 
 /*
@@ -16,7 +20,8 @@ struct counter_group {
     enum target_kind target;
     struct kernel_event *stopwatch; /* or NULL */
     bool is_multiplexed;            /* it competes for hardware */
-    uint64_t time_away;             /* enabled but not running, so far */
+    struct kernel_count last_lap;   /* of the stopwatch */
+    uint64_t lead;                  /* by how much the group outran it in the last reading */
     size_t count;
     struct kernel_event *events[KERNEL_GROUP_MAX_EVENTS];
     struct kernel_count last[]; /* for each member */
@@ -94,9 +99,36 @@ int counter_group_enable(struct counter_group *group)
 {
     if (group->target == TARGET_COMMAND)
         return 0;
-    /* The stopwatch starts last and is read first, so it leads only if the group was held off. */
     const int result = kernel_event_enable(group->events[0]);
     return result == 0 && group->stopwatch ? kernel_event_enable(group->stopwatch) : result;
+}
+
+/* A child that is exiting can be missed by one read, so the kernel's sums may step back. */
+static struct kernel_count advance(struct kernel_count *last, const struct kernel_count *now)
+{
+    const struct kernel_count step = {.value = time_subtract(now->value, last->value),
+                                      .enabled = time_subtract(now->enabled, last->enabled),
+                                      .running = time_subtract(now->running, last->running)};
+    last->value += step.value;
+    last->enabled += step.enabled;
+    last->running += step.running;
+    return step;
+}
+
+/* For how long other events kept the group off the hardware, during the leader's last step. */
+static uint64_t time_away(struct counter_group *group, const struct kernel_count *step,
+                          const struct kernel_count *stopwatch)
+{
+    if (!group->stopwatch)
+        return group->is_multiplexed ? time_subtract(step->enabled, step->running) : 0;
+    const struct kernel_count lap = advance(&group->last_lap, stopwatch);
+    const double share_here = lap.enabled ? (double)lap.running / (double)lap.enabled : 0;
+    const uint64_t due = (uint64_t)((double)step->enabled * share_here);
+    /* The stopwatch is read first, so what the group gains on it meanwhile comes back next time. */
+    const uint64_t away = time_subtract(due, step->running + group->lead);
+    group->lead = time_subtract(step->running, due);
+    const bool has_run = group->last[0].running > 0;
+    return has_run && away < MAX(SKEW_TIME, due / SKEW_SHARE) ? 0 : away;
 }
 
 void counter_group_read(struct counter_group *group, struct reading_note *readings)
@@ -104,21 +136,16 @@ void counter_group_read(struct counter_group *group, struct reading_note *readin
     struct kernel_count stopwatch = {0};
     if (group->stopwatch && kernel_event_read(group->stopwatch, &stopwatch) < 0)
         return;
-    const uint64_t away_before = group->time_away;
+    uint64_t away = 0;
     for (size_t i = 0; i < group->count; i++) {
-        struct kernel_count now, *last = &group->last[i];
+        struct kernel_count now;
         if (kernel_event_read(group->events[i], &now) < 0)
             return;
-        if (i == 0 && group->is_multiplexed) {
-            const uint64_t enabled = group->stopwatch ? stopwatch.running : now.enabled;
-            group->time_away = MAX(away_before, time_subtract(enabled, now.running));
-        }
-        /* A child that is exiting can be missed by one read, so sums may step back. */
-        now.value = MAX(now.value, last->value);
-        now.running = MAX(now.running, last->running);
-        readings[i].value += now.value - last->value;
-        readings[i].running += now.running - last->running;
-        readings[i].enabled += now.running - last->running + group->time_away - away_before;
-        *last = now;
+        const struct kernel_count step = advance(&group->last[i], &now);
+        if (i == 0)
+            away = time_away(group, &step, &stopwatch);
+        readings[i].value += step.value;
+        readings[i].running += step.running;
+        readings[i].enabled += step.running + away;
     }
 }

@@ -18,11 +18,15 @@ CONFIGS = {
     "hotplug": "scope = system\nread-every = 100ms\ncounter = instructions:u\n",
     "grouped": "scope = system\nreference = {cycles/period=200000/,instructions}:uS\n",
 }
+# QEMU counts the instructions of all CPUs as one, so only a lone CPU's counts are exact.
 SCRIPT = """
+echo 0 >/sys/devices/system/cpu/cpu1/online
 perftaped -f cpi -d cpi -- known_instructions 2>totals
 perf stat -x, -o judged -e instructions:u known_instructions
 perftaped -c /shared.conf -d shared -- known_instructions
 perftaped -c /grouped.conf -d grouped -- known_instructions
+echo 1 >/sys/devices/system/cpu/cpu1/online
+perftaped -f cpi -d moved -- known_instructions
 perftaped -c /hotplug.conf -d hotplug -- sh -c 'known_instructions
     for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; sleep 3; done
     known_instructions'
@@ -41,16 +45,16 @@ def files(tmp_path_factory):
 def test_cpi_counts_what_perf_stat_counts(files):
     row = stat_totals(files / "cpi")
     judged = int(re.search(r"^(\d+),", (files / "judged").read_text(), re.MULTILINE)[1])
-    assert row["counts"]["instructions"] == pytest.approx(judged, rel=0.01)
-    assert row["counts"]["instructions"] == pytest.approx(INSTRUCTIONS, rel=0.02)
+    assert row["counts"]["instructions"] == pytest.approx(judged, rel=0.001)
+    assert row["counts"]["instructions"] == pytest.approx(INSTRUCTIONS, rel=0.002)
     assert row["formulas"]["cpi"] == pytest.approx(1, rel=0.01)
     assert re.search(r"[\d.]+  cpi +cycles per instruction", (files / "totals").read_text())
 
 
 def test_moving_between_cpus_is_not_taken_for_multiplexing(files):
-    first, second = stat_rows(files / "cpi", "--per-cpu")
+    first, second = stat_rows(files / "moved", "--per-cpu")
     assert first["scaled"] == second["scaled"] == {}
-    assert second["counts"]["instructions"] == pytest.approx(INSTRUCTIONS / 5, rel=0.1)
+    assert second["counts"]["instructions"] == pytest.approx(INSTRUCTIONS / 5, rel=0.25)
 
 
 def test_multiplexed_counts_are_scaled_and_marked(files):
@@ -72,6 +76,10 @@ def test_group_reads_give_each_function_its_instructions(files):
 
 
 def test_a_cpu_that_comes_back_is_counted_again(files):
-    rows = stat_rows(files / "hotplug", "--per-cpu")
-    assert rows[1]["counts"]["instructions"] == pytest.approx(2 * INSTRUCTIONS / 5, rel=0.25)
-    assert rows[1]["seconds"] < rows[0]["seconds"] - 1
+    first, second = stat_rows(files / "hotplug", "--per-cpu")
+    assert second["seconds"] < first["seconds"] - 1
+    series = stat_rows(files / "hotplug", "--cpu", "1", "--interval", "100ms")
+    back, = (i for i in range(1, len(series))
+             if series[i]["wall_from"] > series[i - 1]["wall_until"])
+    for rows in (series[:back], series[back:]):
+        assert sum(row["counts"]["instructions"] for row in rows) >= INSTRUCTIONS / 5

@@ -109,8 +109,9 @@ def ports(recordings, tmp_path_factory):
 
 
 def report(*arguments):
-    event, = perftape_json("report", "--limit", "0", *arguments)["events"]
-    return {(row.get("symbol", ""), row.get("dso", "")): row["samples"] for row in event["rows"]}
+    event, = perftape_json("report", "--top", "0", *arguments)["events"]
+    return {(row.get("symbol", ""), row.get("dso", "")): row["samples"]
+            for row in event["rows"] if row["samples"]}
 
 
 def test_the_hottest_functions_are_those_of_report(recordings, ports):
