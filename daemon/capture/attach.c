@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
+#include "daemon/capture/closer.h"
 #include "daemon/capture/tracker.h"
 #include "daemon/log.h"
 #include "lib/base/quantity.h"
@@ -348,8 +349,7 @@ void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool kee
 
 void attach_close_retired(struct recorder *recorder)
 {
-    ARRAY_FOR_EACH(event, &recorder->retired)
-        kernel_event_close(*event);
+    closer_close(recorder->retired.items, recorder->retired.count);
     ARRAY_FREE(&recorder->retired);
 }
 

@@ -44,7 +44,7 @@ for module in {modules}; do
     [ ! -e /guest/$module.ko ] || busybox insmod /guest/$module.ko
 done
 cd /out
-busybox timeout -s KILL {timeout} sh -e /guest/script </dev/null >.stdout 2>.stderr
+busybox timeout -s KILL {timeout} /bin/sh -e /guest/script </dev/null >.stdout 2>.stderr
 echo $? >.status
 busybox timeout 60 sh -c 'until [ -b /dev/vda ]; do sleep 0.1; done'
 tar -cf /dev/vda .

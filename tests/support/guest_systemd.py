@@ -26,12 +26,12 @@ def debian_archive():
     """The system as a cpio archive. The kernel unpacks ours over it."""
     def make(directory):
         run("mmdebstrap", "--quiet", "--variant=essential", f"--include={','.join(PACKAGES)}",
-            "--architectures=amd64", "", directory / "root", "-", input=debian_sources())
+            "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr", "--architectures=amd64", "", directory / "root", "-", input=debian_sources())
         run("sh", "-ec", f"rm -rf {' '.join(UNUSED)}; find . | cpio --quiet -oH newc >../root.cpio",
             cwd=directory / "root")
         shutil.rmtree(directory / "root")
 
-    return cached("systemd", (PACKAGES, UNUSED), make) / "root.cpio"
+    return cached("systemd", (PACKAGES, UNUSED, "merged-usr"), make) / "root.cpio"
 
 
 def run_systemd_guest(script, directory, *, files=None, timeout=600, **options):

@@ -192,9 +192,12 @@ def test_bad_requests_are_refused_before_the_command_runs(binary, glob, cause):
     assert done.returncode != 0 and cause in done.stderr and not done.stdout
 
 
+def functions(count):
+    return "".join(f"int f{i}(void) {{ return {i}; }}\n" for i in range(count)) + "int main() {}\n"
+
+
 def test_too_many_functions_are_refused(home):
-    (home / "many.c").write_text("".join(f"int f{i}(void) {{ return {i}; }}\n" for i in range(129))
-                                 + "int main(void) { return 0; }\n")
+    (home / "many.c").write_text(functions(129))
     subprocess.run(["gcc", home / "many.c", "-o", home / "many"], check=True)
     _, done = record(home / "many", "f[0-9]*", status=None)
     assert done.returncode != 0 and "more than 128 functions" in done.stderr
@@ -227,3 +230,16 @@ def test_a_recording_without_calls_says_how_to_make_one(home):
     assert "--calls BINARY:GLOB" in perftape("calls", home / "data", status=1).stderr
     assert "intel_pt" in perftape("calls", "--instructions", home / "data", status=1).stderr
     perftape("calls", "--summary", "--instructions", home / "data", status=2)
+
+
+def test_many_probes_are_all_closed_after_a_stop(start_daemon, home):
+    (home / "many.c").write_text(functions(1 + 32 // os.cpu_count()))
+    subprocess.run(["gcc", home / "many.c", "-o", home / "many"], check=True)
+    daemon = start_daemon(f"[recorder calls]\ncalls = {home}/many:f[0-9]*\n")
+    daemon.client("stop", "calls")
+
+    def events():
+        listing = subprocess.run(["ls", "-l", f"/proc/{daemon.process.pid}/fd"], capture_output=True)
+        return listing.stdout.count(b"perf_event")
+
+    wait_for(lambda: events() == 0, "the probes to be closed")
