@@ -109,7 +109,7 @@ int key_find(enum section_kind kind, const char *name, const struct key **found,
         if ((unsigned char)*next >= 0x80)
             return error_set(error, -EINVAL,
                              "the key '%.100s' holds a character that is not ASCII, such as a "
-                             "no-break space: type it again",
+                             "long dash: type it again",
                              name);
     struct suggestion suggestion = {.word = name};
     for (const struct key *key = keys_of(kind); key->name; key++)

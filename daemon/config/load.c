@@ -210,6 +210,9 @@ int config_build(struct settings *settings, const struct config_arguments *argum
                 result = build_section(&builder, section);
     if (result < 0)
         return result;
+    if (config->recorders.count == 0 &&
+        !text_list_add(&config->warnings, "the configuration has no [recorder NAME] section"))
+        return error_no_memory(error);
     if (arguments->has_command && !arguments->socket) {
         free(TAKE_POINTER(config->socket));
         free(TAKE_POINTER(config->trigger_socket));

@@ -13,6 +13,7 @@
 
 #define BLANKS " \t"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.@"
 
 static void setting_release(struct setting *setting)
@@ -198,8 +199,8 @@ static char *read_line(char *line, int capacity, void *context)
     const char *start = reader->next + strspn(reader->next, BLANKS);
     const size_t length = strcspn(start, "\r\n");
     if (length >= (size_t)capacity) {
-        reader->result = error_set(reader->error, -EINVAL, "the line is longer than %d bytes",
-                                   CONFIG_MAX_LINE);
+        reader->result =
+            error_set(reader->error, -EINVAL, "the line is longer than %d bytes", CONFIG_MAX_LINE);
         return NULL;
     }
     memcpy(line, start, length);
@@ -207,6 +208,9 @@ static char *read_line(char *line, int capacity, void *context)
     reader->next = start + length + (start[length] == '\r');
     reader->next += *reader->next == '\n';
 
+    /* Text that is pasted from a web page has these. */
+    for (char *space = line; (space = strstr(space, NO_BREAK_SPACE));)
+        memset(space, ' ', strlen(NO_BREAK_SPACE));
     cut_comment(line);
     if (*trim(line) == '[') {
         reader->result = open_section(reader, line);

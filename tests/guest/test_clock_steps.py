@@ -14,7 +14,8 @@ CONFIG = f"[recorder r]\nreference = {MARKS.event()}\nsymbols = off\nkeep-for = 
 PRELUDE = f"""
 ask() {{ perftape -s /run/socket "$@" >/dev/null; }}
 mark() {{ numbered {MARKS.descriptor} $1 1; ask rotate; }}
-step() {{ date -s @$(($(date +%s) + $1)) >/dev/null; }}
+set_clock() {{ date -s @$(($(date +%s) + $1)) >/dev/null; }}
+step() {{ set_clock $1; ask rotate; }}  # the cut takes up the step at once
 start() {{
     perftaped -c /r.conf -d data -s /run/socket &
     until ask status 2>/dev/null; do sleep 0.1; done
@@ -47,7 +48,7 @@ ask fetch --since -25min -o both.ptape
 ask fetch --since -5min -o recent.ptape
 stop
 cp -r data kept
-step 1500
+set_clock 1500
 start
 mark 1002
 ask fetch --since -1d -o aged.ptape

@@ -60,7 +60,8 @@ UNIT_TEST(every_key_is_read_and_printed_so_that_it_reads_the_same)
     free(again);
 
     ck_assert(config->keep_free == 3 * GIB && config->pin_size == 1536 * MIB);
-    ck_assert(config->admin_group.id == 1 && config->trigger_group.id == 2 && !config->allow_record);
+    ck_assert(config->admin_group.id == 1 && config->trigger_group.id == 2 &&
+              !config->allow_record);
     ck_assert_str_eq(config->labels.items[0].value, "front # end");
     ck_assert(recorder->events.count == 3 && recorder->counters.count == 2);
     ck_assert_str_eq(recorder->events.items[1].filter, "comm == 'a #b'");
@@ -84,14 +85,16 @@ UNIT_TEST(a_file_as_people_type_it_means_the_same_as_a_clean_one)
     load("[recorder a]\nevent = cs\nevent = faults\nkeep-size = 1G\n[daemon]\nlabel.x = y\n");
     char *clean = print();
     struct buffer long_line = {0};
-    buffer_printf(&long_line, "[recorder a]\nevent = cs #%60000s\nevent =%9000s\nkeep-size=1G\n"
-                              "[daemon]\nlabel.x=y", "x", "faults");
+    buffer_printf(&long_line,
+                  "[recorder a]\nevent = cs #%60000s\nevent =%9000s\nkeep-size=1G\n"
+                  "[daemon]\nlabel.x=y",
+                  "x", "faults");
     const char *const variants[] = {
         "\xef\xbb\xbf[recorder a]\r\nevent = cs\r\nevent = faults\r\nkeep-size = 1G\r\n"
         "[daemon]\r\nlabel.x = y\r\n",
         "[recorder a]\revent = cs\revent = faults\rkeep-size = 1G\r[daemon]\rlabel.x = y",
         "  [ Recorder  a ]\n\tEVENT=cs\n    Event = faults\n  KEEP_SIZE = 1 GiB \n"
-        "[DAEMON]\nLABEL.X = y\n",
+        "[DAEMON]\n\xc2\xa0LABEL.X =\xc2\xa0y\n",
         "; it's mine\n[recorder \"a\"] # one\nevent = cs ; two\n\nevent = \"faults\"\t# three\n"
         "keep-size = '1g'\n[daemon]\nlabel.x = y # bob's\n",
         (const char *)long_line.data,
@@ -126,7 +129,8 @@ UNIT_TEST(drop_ins_override_append_and_reset_in_lexical_order)
 
 UNIT_TEST(an_optional_event_is_skipped_only_if_the_host_lacks_it)
 {
-    ck_assert_uint_eq(load("[recorder a]\nevent = cs\noptional-event = no:such\n")->events.count, 1);
+    ck_assert_uint_eq(load("[recorder a]\nevent = cs\noptional-event = no:such\n")->events.count,
+                      1);
     ck_assert_ptr_nonnull(strstr(config->warnings.items[0], "main.conf:3: skipping"));
     ck_assert_int_eq(try_load("[recorder a]\nevent = cs\noptional-event = cycles/x/\n"), -EINVAL);
 }
@@ -171,9 +175,10 @@ UNIT_TEST(only_a_change_of_what_is_captured_needs_a_new_stream)
     static const struct {
         const char *line;
         bool is_same;
-    } cases[] = {{"keep-size = 1M", true},  {"flush-every = 5s", true}, {"mode = flight", true},
-                 {"event = faults", false}, {"cpus = 0", false},        {"scope = pid:1", false},
-                 {"event =\nevent = cs:u", false}};
+    } cases[] = {
+        {"keep-size = 1M", true},        {"flush-every = 5s", true}, {"mode = flight", true},
+        {"event = faults", false},       {"cpus = 0", false},        {"scope = pid:1", false},
+        {"event =\nevent = cs:u", false}};
     load("[recorder a]\nevent = cs\n");
     struct recorder_config *first = recorder_config_hold(config->recorders.items[0]);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
