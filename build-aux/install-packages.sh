@@ -13,7 +13,7 @@ packages_of() {
         echo libtraceevent-dev libxxhash-dev libzstd-dev zlib1g-dev
         ;;
     test)
-        echo check g++ linux-perf mandoc bash-completion
+        echo check g++ linux-perf strace mandoc bash-completion
         echo python3-pytest python3-lz4 python3-xxhash
         ;;
     guest)

@@ -12,18 +12,15 @@
 
 /*
  * By name, since a filter is set only once: a list of thread ids would miss the threads of later
- * recorders, and would hide whoever got the ids of those that have ended.
+ * recorders, and would hide whoever got the ids of those that have ended. The flags are
+ * those of hard, soft and non-maskable interrupts, which are not the work of the task that they
+ * hit.
  */
-#define NOT_THE_DAEMON "!(COMM ~ \"perftaped*\")"
+#define NOT_THE_DAEMON "(!(COMM ~ \"perftaped*\") || common_flags & 0x58)"
 
 static const char *const fed_systems[] = {
     "raw_syscalls", "syscalls", "block", "filemap", "iomap", "writeback",
     "btrfs",        "ext4",     "f2fs",  "xfs",     "sock",
-};
-
-/* These fire in interrupts, so they say nothing about the task that was running. */
-static const char *const interrupt_names[] = {
-    "*_complete*", "*_done", "*_error", "*_end*", "inet_*", "sk_*",
 };
 
 bool attributes_are_of_clock(const struct perf_event_attr *attributes)
@@ -115,20 +112,12 @@ bool attributes_allow_batching(const struct perf_event_attr *attributes)
            attributes->type != PERF_TYPE_TRACEPOINT && attributes->type != PERF_TYPE_BREAKPOINT;
 }
 
-static bool matches_any(const char *text, const char *const *patterns, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (fnmatch(patterns[i], text, 0) == 0)
-            return true;
-    return false;
-}
-
 static bool is_fed_by_daemon(const struct event_spec *spec)
 {
-    if (!spec->tracepoint_system)
-        return false;
-    return matches_any(spec->tracepoint_system, fed_systems, COUNT_OF(fed_systems)) &&
-           !matches_any(spec->tracepoint_name, interrupt_names, COUNT_OF(interrupt_names));
+    for (size_t i = 0; spec->tracepoint_system && i < COUNT_OF(fed_systems); i++)
+        if (strcmp(spec->tracepoint_system, fed_systems[i]) == 0)
+            return true;
+    return false;
 }
 
 int attributes_filter(const struct event_spec *spec, bool excludes_daemon, char **filter)

@@ -106,6 +106,8 @@ struct batch {
 
     /* Every process record of this lane's CPUs before this time has been handed over. */
     uint64_t watermark;
+    /* No later batch of this lane has a sample from before this time. */
+    uint64_t drained_until;
 
     bool has_samples;
     struct sample_block samples;

@@ -275,13 +275,13 @@ void drain_ring(struct drain *drain, struct cpu_ring *ring)
     if (ring->has_batched)
         flush_batched(ring);
     const uint64_t head = ring_head(&ring->ring);
-    const uint64_t from = time_subtract(ring->drained_at, DRAIN_ALLOWANCE);
-    ring->drained_at = started;
+    const uint64_t from = drain_lower_bound(ring);
 
     if (head == ring->ring.tail) {
         /* A ring that is smaller than a record loses it without a trace. */
         if (ring->ring.size <= RECORD_MAX_SIZE && drain->counts_lost)
             loss_check_ring(drain, ring, from);
+        ring->drained_at = started;
         return;
     }
 
@@ -295,6 +295,7 @@ void drain_ring(struct drain *drain, struct cpu_ring *ring)
             drain->make_room(drain->context);
         read_run(&pass);
     } while (ring->ring.tail != head);
+    ring->drained_at = started;
     if (pass.must_pause)
         drain->make_room(drain->context);
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/capture/ledger.h"
 #include "daemon/capture/source.h"
+#include "lib/base/clock.h"
 
 struct event_tally {
     uint64_t samples;
@@ -38,6 +39,12 @@ struct drain {
     struct loss_tally losses;
     uint8_t *scratch; /* RECORD_MAX_SIZE bytes */
 };
+
+/* Of whatever has not been drained from the ring yet. */
+static inline uint64_t drain_lower_bound(const struct cpu_ring *ring)
+{
+    return time_subtract(ring->drained_at, DRAIN_ALLOWANCE);
+}
 
 void drain_ring(struct drain *drain, struct cpu_ring *ring);
 

@@ -68,8 +68,13 @@ static void submit(struct lane *lane, struct batch *next)
 
     /* With the process records up to now, the block need not wait for this lane's next batch. */
     batch->watermark = batch->ends_stream ? TIME_NEVER : clock_now();
-    ARRAY_FOR_EACH(watched, &lane->rings)
-        drain_peek(drain, &(*watched)->ring);
+    batch->drained_until = TIME_NEVER;
+    ARRAY_FOR_EACH(watched, &lane->rings) {
+        struct cpu_ring *ring = &(*watched)->ring;
+        drain_peek(drain, ring);
+        batch->drained_until = MIN(batch->drained_until, drain_lower_bound(ring));
+    }
+    batch->drained_until = MIN(batch->drained_until, batch->watermark);
     finish_block(lane);
     drain_close_batch(drain);
     batch->lane = lane->options.number;

@@ -42,6 +42,7 @@ struct inbox {
 
 struct lane_state {
     uint64_t watermark;
+    uint64_t drained_until;
     uint64_t ended_below; /* it has ended the segments with lower numbers */
     bool was_asked;       /* for records, since its last batch */
 };
@@ -133,6 +134,7 @@ static void take_batch(struct annotator *annotator, struct batch *batch)
 {
     struct lane_state *lane = &annotator->lanes[batch->lane];
     lane->was_asked = false;
+    lane->drained_until = batch->drained_until;
     lane->watermark = batch->ends_stream ? TIME_NEVER : MAX(lane->watermark, batch->watermark);
     if (batch->ends_segment || batch->ends_stream)
         lane->ended_below = batch->ends_stream ? UINT64_MAX : batch->segment.number + 1;
@@ -345,6 +347,8 @@ static void flush_segment(struct annotator *annotator)
 static uint64_t horizon(const struct annotator *annotator)
 {
     uint64_t time = annotator->applied_until;
+    for (uint16_t i = 0; i < annotator->options.lane_count; i++)
+        time = MIN(time, annotator->lanes[i].drained_until);
     for (const struct open_segment *open = annotator->framer.oldest; open; open = open->next)
         for (const struct uses *uses = open->first_uses; uses; uses = uses->next)
             time = MIN(time, uses->from);

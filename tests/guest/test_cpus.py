@@ -58,7 +58,7 @@ def run(directory, script, cpus, **configs):
     files = {f"/{name}.conf": text for name, text in configs.items()} | {"/prelude": PRELUDE}
     programs = [cross_program("arm64", name) for name in ("numbered", "clocked")]
     return run_guest("arm64", PRELUDE + script, directory, cpus=cpus, files=files,
-                     programs=programs).files
+                     programs=programs, qemu=("-M", "gic-version=3")).files
 
 
 def calls(directory):

@@ -45,7 +45,7 @@ def test_rings_shrink_to_fit_the_lock_limit(kernel, home):
         pytest.skip("this kernel does not apply the limit")
     limit = f"--memlock={os.cpu_count() * 2**20}"
     data, done = record_ten(home, "ring-size = 64M", ("prlimit", limit, *NO_LOCKING))
-    assert re.search(r"has rings of (1.00 MiB|512 KiB), not 64.0 MiB.*ulimit -l", done.stderr)
+    assert re.search(r"has rings of (1 MiB|512 KiB), not 64 MiB.*ulimit -l", done.stderr)
     assert marks_in(data) == list(range(10))
 
 

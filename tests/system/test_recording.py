@@ -87,9 +87,9 @@ def test_a_kernel_that_counts_no_loss_gives_an_upper_bound(start_daemon):
     os.sched_setaffinity(0, allowed)
     daemon.stop()
     gaps = gaps_in(daemon.directory, cause="ring-full")
-    assert len(marks_in(daemon.directory)) + sum(gap.get("lost_at_most", 0) for gap in gaps) >= \
-        marks.count > len(marks_in(daemon.directory))
-    assert not any("lost" in gap for gap in gaps)
+    stored = len(marks_in(daemon.directory))
+    assert {gap["certainty"] for gap in gaps} == {"at-most"}
+    assert stored < marks.count <= stored + sum(gap["lost"] for gap in gaps)
 
 
 @pytest.mark.unsanitized
