@@ -33,8 +33,9 @@ static int name_offsets(struct task *task)
         return -ENOENT;
     if (job->offsets.count > 0)
         file_cache_seek_debug(task->cache, file, 0);
-    return symbol_search_elf(file->elf, file->debug, job->offsets.items, job->offsets.count,
-                             &task->reply);
+    return symbol_search_elf(file->elf, file->debug,
+                             !file->debug && job->files.items[0].kind == MODULE_VDSO,
+                             job->offsets.items, job->offsets.count, &task->reply);
 }
 
 static struct call_frames *find_call_frames(void *context, uint32_t index)

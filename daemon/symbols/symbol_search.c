@@ -20,6 +20,7 @@ struct search {
     const uint64_t *offsets;
     size_t count;
     struct match *matches;
+    const struct elf_file *jumping; /* the file, if jumps are followed */
 };
 
 static size_t first_at_or_after(const struct search *search, uint64_t offset)
@@ -56,6 +57,15 @@ static int match_function(void *context, const struct elf_function *function)
     return 0;
 }
 
+static int match_function_and_target(void *context, const struct elf_function *function)
+{
+    const struct search *search = context;
+    struct elf_function target = *function;
+    if (search->jumping && elf_file_follow_jump(search->jumping, &target))
+        match_function(context, &target);
+    return match_function(context, function);
+}
+
 static void put_match(const struct match *match, struct buffer *reply)
 {
     const struct elf_function *function = &match->function;
@@ -74,7 +84,7 @@ static void put_match(const struct match *match, struct buffer *reply)
         reply_put_symbol(reply, &symbol);
 }
 
-int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
+int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug, bool follows_jumps,
                       const uint64_t *offsets, size_t count, struct buffer *reply)
 {
     if (count == 0)
@@ -84,8 +94,9 @@ int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
         return -ENOMEM;
     for (size_t i = 0; i < count; i++)
         matches[i].clear_until = UINT64_MAX;
-    const int result = elf_file_visit_functions(file, debug, match_function,
-                                                &(struct search){offsets, count, matches});
+    const int result = elf_file_visit_functions(
+        file, debug, match_function_and_target,
+        &(struct search){offsets, count, matches, follows_jumps ? file : NULL});
     if (result < 0)
         return result;
     for (size_t i = count - 1; i-- > 0;)
@@ -165,7 +176,7 @@ int symbol_search_jit_map(int descriptor, const uint64_t *offsets, size_t count,
     CLEANUP(free_pointer) struct match *matches = calloc(count + 1, sizeof *matches);
     if (!matches)
         return -ENOMEM;
-    const int result = match_lines(&(struct search){offsets, count, matches}, descriptor);
+    const int result = match_lines(&(struct search){offsets, count, matches, NULL}, descriptor);
     uint64_t covered = 0;
     for (const struct match *match = matches; match < matches + count; match++) {
         if (match->function.name && match->clear_from >= covered) {

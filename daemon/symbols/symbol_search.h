@@ -8,8 +8,11 @@
 #include "daemon/symbols/job.h"
 #include "lib/elf/elf_file.h"
 
-/* `debug` may be NULL. */
-int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
+/*
+ * `debug` may be NULL. With `follows_jumps`, unnamed code takes the name of a function that only
+ * jumps to it: some compilers build the vDSO's clock_gettime so.
+ */
+int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug, bool follows_jumps,
                       const uint64_t *offsets, size_t count, struct buffer *reply);
 
 /* Lines are "START SIZE NAME", in hex. Of those that overlap, the last holds. */

@@ -4,6 +4,7 @@
 #include <gelf.h>
 
 #include "lib/base/cleanup.h"
+#include "lib/base/cursor.h"
 
 enum {
     MAX_CODE_SEGMENTS = 16,
@@ -270,6 +271,51 @@ int elf_file_visit_functions(const struct elf_file *file, const struct elf_file 
     if (result >= 0 || result == -ENOENT)
         result = visit_table(&walk, file, SHT_DYNSYM);
     return result >= 0 || result == -ENOENT ? visit_stubs(&walk, file) : result;
+}
+
+/* By the sorted table in .eh_frame_hdr, which lists unnamed functions too. 0 if none begins there.
+ */
+static uint64_t size_of_function_at(const struct elf_file *file, uint64_t address)
+{
+    static const uint8_t usual_encodings[] = {1, 0x1b, 0x03, 0x3b};
+    GElf_Shdr header;
+    const Elf_Data *data = elf_getdata(find_section(file, ".eh_frame_hdr", &header), NULL);
+    if (!data || !data->d_buf)
+        return 0;
+    struct cursor table = cursor_over(data->d_buf, data->d_size);
+    const uint8_t *encodings = cursor_take(&table, 12);
+    if (!encodings || memcmp(encodings, usual_encodings, sizeof usual_encodings) != 0)
+        return 0;
+    for (bool is_found = false; table.left > 0;) {
+        const uint64_t start = header.sh_addr + sign_extend(cursor_u64(&table), 4);
+        if (is_found)
+            return start - address;
+        is_found = start == address;
+    }
+    return 0;
+}
+
+bool elf_file_follow_jump(const struct elf_file *file, struct elf_function *function)
+{
+    static const uint32_t endbr64 = 0xfa1e0ff3;
+    size_t size = 0;
+    const char *contents = elf_rawfile(file->elf, &size);
+    struct cursor image = cursor_over(contents, size);
+    cursor_take(&image, function->offset);
+    struct cursor code = cursor_slice(&image, function->size);
+    if (file->header.e_machine != EM_X86_64 || (code.left > 5 && cursor_u32(&code) != endbr64))
+        return false;
+    const uint8_t opcode = cursor_u8(&code);
+    const size_t width = opcode == 0xe9 ? 4 : 1;
+    const uint64_t target =
+        function->offset + function->size + sign_extend(cursor_fixed(&code, width), width);
+    uint64_t address;
+    if ((opcode != 0xe9 && opcode != 0xeb) || code.failed ||
+        !elf_file_address(file, target, &address))
+        return false;
+    function->offset = target;
+    function->size = size_of_function_at(file, address);
+    return function->size > 0;
 }
 
 bool elf_function_is_preferred(const struct elf_function *candidate,

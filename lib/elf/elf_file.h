@@ -44,6 +44,9 @@ typedef int elf_function_visitor(void *context, const struct elf_function *funct
 int elf_file_visit_functions(const struct elf_file *file, const struct elf_file *debug,
                              elf_function_visitor *visit, void *context);
 
+/* If all that an x86-64 function does is jump, moves it to the function that it jumps to. */
+bool elf_file_follow_jump(const struct elf_file *file, struct elf_function *function);
+
 /* Of two names for one place, whether `candidate` is the one that people know. */
 bool elf_function_is_preferred(const struct elf_function *candidate,
                                const struct elf_function *other);

@@ -2,6 +2,7 @@
 #include <linux/perf_event.h>
 #include <sys/mman.h>
 
+#include "daemon/symbols/code_copy.h"
 #include "daemon/symbols/symbol_search.h"
 #include "daemon/symbols/unwinder.h"
 #include "lib/base/clock.h"
@@ -43,6 +44,12 @@ static struct call_frames *the_frames(void *frames, uint32_t file)
     return file == 0 ? frames : NULL;
 }
 
+static void ignore_note(void *context, const struct note *note)
+{
+    (void)context;
+    (void)note;
+}
+
 static void read_as_elf(int descriptor, struct bytes input)
 {
     struct elf_file *file;
@@ -50,7 +57,7 @@ static void read_as_elf(int descriptor, struct bytes input)
         return;
     struct symbol_job *job = job_of(JOB_NAME, input);
     buffer_put_sized(&job->reply, elf_file_build_id(file).data, elf_file_build_id(file).size);
-    symbol_search_elf(file, NULL, job->offsets.items, job->offsets.count, &job->reply);
+    symbol_search_elf(file, NULL, true, job->offsets.items, job->offsets.count, &job->reply);
     require_sound_reply(job);
 
     elf_function_table table = {0};
@@ -79,6 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     symbol_search_jit_map(descriptor, job->offsets.items, job->offsets.count, &job->reply);
     require_sound_reply(job);
 
+    code_copy_visit(input, 1, ignore_note, NULL);
     for (enum job_kind kind = JOB_NAME; kind <= JOB_UNWIND; kind++) {
         job = job_of(kind, input);
         buffer_put(&job->reply, data, size);

@@ -30,11 +30,12 @@ def test_kernel_modules_bpf_programs_and_the_vdso(tmp_path):
     # The disk's driver is loaded again while recording, and one program is loaded before.
     done = run_guest("x86_64", """
         rmmod virtio_blk
-        mkfifo /tmp/go /tmp/loaded
-        bpf_spin early <>/tmp/go >/tmp/loaded &
-        read word </tmp/loaded
+        mkfifo /tmp/go
+        bpf_spin early <>/tmp/go >/tmp/said &
+        until grep -q loaded /tmp/said; do sleep 0.1; done
         cat >/tmp/work <<'END'
             echo >/tmp/go
+            until grep -q ran /tmp/said; do sleep 0.1; done
             bpf_spin late </dev/null
             insmod /guest/virtio_blk.ko
             until dd if=/dev/vda of=/dev/null count=1; do sleep 0.1; done

@@ -1,5 +1,4 @@
-/* Loads a BPF program under the given name, says so, and runs it when its input has a line or ends.
- */
+/* Loads a BPF program under the given name, and runs it. After each it says so and awaits input. */
 #include <linux/bpf.h>
 #include <stdio.h>
 #include <string.h>
@@ -37,5 +36,8 @@ int main(int argc, char **argv)
     while (clock() < CLOCKS_PER_SEC / 2)
         if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run) < 0)
             return perror("cannot run BPF"), 1;
+    puts("ran");
+    fflush(stdout);
+    getchar();
     return 0;
 }

@@ -78,7 +78,8 @@ UNIT_TEST(one_pass_over_an_elf_file_agrees_with_its_sorted_table)
     CLEANUP(symbol_job_free_pointer)
     struct symbol_job *job = ask_for(table.items[table.count - 1].offset + 1000, 600);
     ck_assert_int_eq(
-        symbol_search_elf(file, NULL, job->offsets.items, job->offsets.count, &job->reply), 0);
+        symbol_search_elf(file, NULL, false, job->offsets.items, job->offsets.count, &job->reply),
+        0);
     ck_assert_int_eq(symbol_job_parse_reply(job), 0);
     ARRAY_FOR_EACH(offset, &job->offsets) {
         const struct found_symbol *found = symbol_at(job, *offset);
@@ -92,3 +93,37 @@ UNIT_TEST(one_pass_over_an_elf_file_agrees_with_its_sorted_table)
     ARRAY_FREE(&table);
     elf_file_free(file);
 }
+
+#ifdef __x86_64__
+/* Code without a name, and a function that jumps to it. */
+__asm__(".pushsection .text\n"
+        "1: .cfi_startproc; .fill 7, 1, 0x90; ret; .cfi_endproc\n"
+        ".type only_jumps, @function\n"
+        "only_jumps: .cfi_startproc; endbr64; jmp 1b; .cfi_endproc\n"
+        ".size only_jumps, . - only_jumps\n"
+        ".popsection");
+
+UNIT_TEST(unnamed_code_takes_the_name_of_what_jumps_to_it)
+{
+    CLEANUP(close_descriptor) int descriptor = open("/proc/self/exe", O_RDONLY);
+    struct elf_file *file;
+    elf_function_table table = {0};
+    ck_assert_int_eq(elf_file_open(descriptor, &file, NULL), 0);
+    ck_assert_int_eq(elf_function_table_load(&table, file, NULL), 0);
+    uint64_t jump = 0;
+    ARRAY_FOR_EACH(function, &table)
+        if (strcmp(function->name, "only_jumps") == 0)
+            jump = function->offset;
+    for (int follows = 0; follows < 2; follows++) {
+        CLEANUP(symbol_job_free_pointer) struct symbol_job *job = ask_for(0, 1);
+        ck_assert(ARRAY_PUSH(&job->offsets, jump - 3));
+        ck_assert_int_eq(symbol_search_elf(file, NULL, follows, job->offsets.items, 1, &job->reply),
+                         0);
+        ck_assert_int_eq(symbol_job_parse_reply(job), 0);
+        ck_assert_str_eq(job->symbols.items[0].name, follows ? "only_jumps" : "");
+        ck_assert(!follows || job->symbols.items[0].offset == jump - 8);
+    }
+    ARRAY_FREE(&table);
+    elf_file_free(file);
+}
+#endif
