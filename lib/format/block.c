@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <lz4.h>
+#include <lz4hc.h>
 #include <xxhash.h>
 
 #include "lib/base/cleanup.h"
@@ -11,6 +12,9 @@
 enum {
     FLAG_COMPRESSED = 1,
     CHECKED_SIZE = BLOCK_HEADER_SIZE - sizeof(uint32_t),
+    THOROUGH_MIN_SIZE = 16384,
+    THOROUGH_NANOSECONDS_A_BYTE = 4000,
+    THOROUGH_LEVEL = 4,
 };
 
 static const uint8_t marker[4] = {0xf7, 'P', 'T', 'B'};
@@ -33,6 +37,22 @@ static void put_header(struct buffer *out, const struct block_header *header)
     buffer_put_fixed(out, XXH32(out->data + start, CHECKED_SIZE, 0), 4);
 }
 
+/*
+ * LZ4HC saves a tenth and takes several times as long. That is a good trade while bytes come
+ * slowly, and a block is large enough to repay setting up its tables. 0 if nothing is saved.
+ */
+static int compress(const struct block_summary *summary, struct bytes payload, uint8_t *out)
+{
+    const int size = (int)payload.size;
+    const bool is_slow =
+        summary->time_min > summary->time_max ||
+        (summary->time_max - summary->time_min) / payload.size >= THOROUGH_NANOSECONDS_A_BYTE;
+    return is_slow && size >= THOROUGH_MIN_SIZE
+               ? LZ4_compress_HC((const char *)payload.data, (char *)out, size, size - 1,
+                                 THOROUGH_LEVEL)
+               : LZ4_compress_default((const char *)payload.data, (char *)out, size, size - 1);
+}
+
 int block_append(struct buffer *out, const struct block_summary *summary, uint32_t segment_tag,
                  uint32_t index, struct bytes payload)
 {
@@ -51,8 +71,7 @@ int block_append(struct buffer *out, const struct block_summary *summary, uint32
                                   .stored_size = (uint32_t)payload.size,
                                   .size = (uint32_t)payload.size};
     if (payload.size > 0) {
-        const int compressed = LZ4_compress_default((const char *)payload.data, (char *)stored,
-                                                    (int)payload.size, (int)payload.size - 1);
+        const int compressed = compress(summary, payload, stored);
         header.is_compressed = compressed > 0;
         if (header.is_compressed)
             header.stored_size = (uint32_t)compressed;

@@ -69,11 +69,12 @@ size_t decoder_weight(const struct decoder *decoder)
     return decoder->model.weight;
 }
 
-static int read_definition(struct decoder *decoder, const struct slot *slot, uint64_t *value)
+static int read_definition(struct decoder *decoder, const struct slot *slot, uint64_t branch,
+                           uint64_t *value)
 {
     if (slot->source != SLOT_BYTES)
-        return stack_decode_definition(&decoder->stacks, decoder->columns, &decoder->model.weight,
-                                       value);
+        return stack_decode_branch(&decoder->stacks, decoder->columns, &decoder->model.weight,
+                                   branch, value);
     const struct cursor text = cursor_sized(&decoder->columns[COLUMN_TEXTS]);
     *value = model_text(&decoder->model, (struct bytes){text.next, text.left});
     return *value == MAP_MISSING ? -ENOMEM : 0;
@@ -99,7 +100,7 @@ static int read_change(struct decoder *decoder, const struct draft *draft, uint3
     case MODE_STRIDE:
         value = 2 * cell->value - cell->earlier;
         if (slot_is_reference(slot))
-            result = read_definition(decoder, slot, &value);
+            result = read_definition(decoder, slot, cursor_varint(column), &value);
         break;
     case MODE_THREAD:
         value = (uint32_t)draft->entry->sample.tid;
@@ -117,9 +118,12 @@ static int read_change(struct decoder *decoder, const struct draft *draft, uint3
         value = slot_is_reference(slot) ? code_get_index(column) : cursor_varint(column);
         break;
     default:
-        if (mode >= MODE_COUNT || !previous || mode - MODE_COPY >= previous->layout->slot_count)
-            return -EBADMSG;
-        value = previous->latest[previous->layout->slot_count - 1 - (mode - MODE_COPY)];
+        if (slot_is_reference(slot))
+            result = read_definition(decoder, slot, BRANCH_SINGLE + mode - MODE_COPY, &value);
+        else if (previous && mode - MODE_COPY < previous->layout->slot_count)
+            value = previous->latest[previous->layout->slot_count - 1 - (mode - MODE_COPY)];
+        else
+            result = -EBADMSG;
     }
     cell_change(cell, cache, value);
     return result;
@@ -240,9 +244,9 @@ static void read_sample_time(struct decoder *decoder, const struct draft *draft,
     struct stored_sample *sample = &draft->entry->sample;
     const uint64_t resolution = draft->event->layout->event->time_resolution;
     const uint64_t base = model_time_base(draft->event, decoder->cpu, sample->period);
-    sample->time =
-        read_time(decoder, &token->pace, resolution > 1 ? base / resolution : base) * resolution;
-    draft->event->pace = token->pace;
+    struct pace *pace = model_pace(draft->event, token);
+    sample->time = read_time(decoder, pace, resolution > 1 ? base / resolution : base) * resolution;
+    draft->event->pace = *pace;
     decoder->cpu->time = sample->time;
     if (draft->event->follows_period)
         decoder->cpu->reference_time = sample->time;
@@ -324,7 +328,7 @@ static int define_token(struct decoder *decoder)
     if (event->layout->key_kind == KEY_IN_TOKEN) {
         key = cursor_varint(column);
         if (key == 0 && slot_is_reference(&event->layout->key)) {
-            const int result = read_definition(decoder, &event->layout->key, &key);
+            const int result = read_definition(decoder, &event->layout->key, BRANCH_SINGLE, &key);
             if (result < 0)
                 return result;
         }

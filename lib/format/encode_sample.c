@@ -5,7 +5,7 @@
 struct draft {
     const struct stored_sample *sample;
     struct model_event *event;
-    struct buffer *columns; /* the event's */
+
     struct thread_use thread;
     struct bytes payload; /* long enough for every number */
     uint64_t shape;
@@ -40,11 +40,11 @@ static struct bytes locate_bytes(const struct encoder *encoder, const struct dra
 }
 
 static uint32_t refer_to_bytes(struct encoder *encoder, const struct draft *draft,
-                               const struct slot *slot, uint64_t likely, bool *is_new)
+                               const struct slot *slot, uint64_t likely, uint32_t *branch)
 {
     const struct bytes bytes = locate_bytes(encoder, draft, slot->field);
     const struct bytes *guess = dictionary_at(&encoder->model.texts, (uint32_t)likely);
-    *is_new = false;
+
     if (bytes.size == 0)
         return 0;
     if (guess->size == bytes.size && memcmp(guess->data, bytes.data, bytes.size) == 0)
@@ -52,8 +52,8 @@ static uint32_t refer_to_bytes(struct encoder *encoder, const struct draft *draf
 
     const size_t known = encoder->model.texts.entries.count;
     const uint32_t number = model_text(&encoder->model, bytes);
-    *is_new = number == known;
-    if (*is_new) {
+    if (number == known) {
+        *branch = BRANCH_SINGLE;
         buffer_put_sized(&encoder->columns[COLUMN_TEXTS], bytes.data, bytes.size);
         encoder->text_size += bytes.size;
     }
@@ -61,7 +61,7 @@ static uint32_t refer_to_bytes(struct encoder *encoder, const struct draft *draf
 }
 
 static uint32_t refer_to_stack(struct encoder *encoder, const struct draft *draft,
-                               const struct slot *slot, bool *is_new)
+                               const struct slot *slot, uint32_t *branch)
 {
     const struct stored_sample *sample = draft->sample;
     const bool in_kernel =
@@ -76,11 +76,11 @@ static uint32_t refer_to_stack(struct encoder *encoder, const struct draft *draf
         encoder->frame_count += stack.depth;
     }
     const struct stack_sink sink = {encoder->columns, &encoder->block, &encoder->model.weight};
-    return stack_encode(&encoder->stacks, &sink, draft->thread, in_kernel, stack, is_new);
+    return stack_encode(&encoder->stacks, &sink, draft->thread, in_kernel, stack, branch);
 }
 
 static uint64_t gather_other(struct encoder *encoder, struct draft *draft, const struct slot *slot,
-                             uint64_t likely, bool *is_new)
+                             uint64_t likely, uint32_t *branch)
 {
     if (slot->source == SLOT_ADDRESS)
         return draft->sample->address;
@@ -89,8 +89,8 @@ static uint64_t gather_other(struct encoder *encoder, struct draft *draft, const
     if (slot->source == SLOT_COUNT)
         return draft->sample->counts[slot->index];
     const uint32_t reference = slot->source == SLOT_BYTES
-                                   ? refer_to_bytes(encoder, draft, slot, likely, is_new)
-                                   : refer_to_stack(encoder, draft, slot, is_new);
+                                   ? refer_to_bytes(encoder, draft, slot, likely, branch)
+                                   : refer_to_stack(encoder, draft, slot, branch);
     draft->failed |= reference == MAP_MISSING;
     return reference == MAP_MISSING ? 0 : reference;
 }
@@ -149,12 +149,14 @@ static unsigned choose_mode(const struct encoder *encoder, const struct draft *d
 }
 
 static void put_change(struct encoder *encoder, struct draft *draft, uint32_t index,
-                       struct cell *cell, bool is_new)
+                       struct cell *cell, uint32_t branch)
 {
     struct model_event *event = draft->event;
-    struct buffer *column = &draft->columns[index];
-    uint64_t operand = 0;
-    const unsigned mode = is_new ? MODE_NEW : choose_mode(encoder, draft, index, cell, &operand);
+    struct buffer *column = &event->columns[index];
+    uint64_t operand = branch;
+    const unsigned mode = branch == 0 ? choose_mode(encoder, draft, index, cell, &operand)
+                          : branch <= BRANCH_LAST_MODE ? MODE_COPY + branch - BRANCH_SINGLE
+                                                       : MODE_NEW;
     if (index < SHAPE_SLOTS)
         draft->shape |= (uint64_t)mode << (MODE_BITS * (index + 1));
     else
@@ -164,7 +166,7 @@ static void put_change(struct encoder *encoder, struct draft *draft, uint32_t in
         buffer_put_byte(column, (uint8_t)operand);
     else if (mode == MODE_PLAIN && slot_is_reference(&event->layout->slots[index]))
         code_put_index(column, (uint32_t)operand);
-    else if (mode >= MODE_DELTA && mode <= MODE_PLAIN)
+    else if ((mode >= MODE_DELTA && mode <= MODE_PLAIN) || branch > BRANCH_LAST_MODE)
         buffer_put_varint(column, operand);
     cell_change(cell, &event->caches[index * CACHE_SIZE], event->current[index]);
 }
@@ -176,14 +178,14 @@ static inline void put_slots(struct encoder *encoder, struct draft *draft, uint3
     uint64_t *current = draft->event->current;
     struct cell *cell = &encoder->model.cells.items[row];
     for (uint32_t i = first; i < end; i++, cell++) {
-        bool is_new = false;
+        uint32_t branch = 0;
         current[i] = slots[i].source == SLOT_NUMBER
                          ? load_number(encoder, draft, &slots[i])
-                         : gather_other(encoder, draft, &slots[i], cell->value, &is_new);
+                         : gather_other(encoder, draft, &slots[i], cell->value, &branch);
         if (current[i] != cell->value)
-            put_change(encoder, draft, i, cell, is_new);
+            put_change(encoder, draft, i, cell, branch);
         else if (i >= SHAPE_SLOTS)
-            buffer_put_byte(&draft->columns[i], MODE_SAME);
+            buffer_put_byte(&draft->event->columns[i], MODE_SAME);
     }
 }
 
@@ -247,8 +249,8 @@ static uint32_t define_token(struct encoder *encoder, const struct draft *draft,
                : MAP_MISSING;
 }
 
-static uint32_t put_token(struct encoder *encoder, const struct draft *draft, uint32_t index,
-                          bool key_is_new)
+static inline __attribute__((always_inline)) uint32_t
+put_token(struct encoder *encoder, const struct draft *draft, uint32_t index, bool key_is_new)
 {
     struct context *context = &encoder->model.contexts.items[index];
     if (context->token == MAP_MISSING || context->shape != draft->shape) {
@@ -280,8 +282,9 @@ static void put_time(struct encoder *encoder, const struct draft *draft, struct 
         base /= resolution;
         units /= resolution;
     }
-    encode_time(encoder, &token->pace, units, base);
-    draft->event->pace = token->pace;
+    struct pace *pace = model_pace(draft->event, token);
+    encode_time(encoder, pace, units, base);
+    draft->event->pace = *pace;
     encoder->cpu->time = units * resolution;
     if (draft->event->follows_period)
         encoder->cpu->reference_time = encoder->cpu->time;
@@ -295,10 +298,9 @@ static bool begin_draft(struct encoder *encoder, struct draft *draft)
     if (!draft->event)
         return false;
     const struct layout *layout = draft->event->layout;
-    struct buffer **columns = &encoder->slot_columns[sample->event];
+    struct buffer **columns = &draft->event->columns;
     if (!*columns && !(*columns = calloc(layout->slot_count + 1, sizeof **columns)))
         return false;
-    draft->columns = *columns;
 
     if (layout->payload_size > 0)
         draft->payload = sample->payload;
@@ -317,7 +319,20 @@ static bool begin_draft(struct encoder *encoder, struct draft *draft)
     return !(flags & EVENT_HAS_TID) || put_thread(encoder, draft, flags);
 }
 
-bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
+static inline bool end_draft(struct encoder *encoder, const struct draft *draft, uint32_t token)
+{
+    const struct event_description *description = draft->event->layout->event;
+    if (token == MAP_MISSING)
+        return false;
+    if (description->time_resolution)
+        put_time(encoder, draft, &encoder->model.tokens.items[token]);
+    encoder->value_count += description->value_count + description->counted;
+    model_end_sample(&encoder->model, draft->event);
+    return true;
+}
+
+static __attribute__((noinline)) bool encode_any_sample(struct encoder *encoder,
+                                                        const struct stored_sample *sample)
 {
     struct model *model = &encoder->model;
     struct draft draft = {.sample = sample, .thread = {NO_PID, NO_PID}};
@@ -326,13 +341,13 @@ bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
     struct model_event *event = draft.event;
     const struct layout *layout = event->layout;
 
-    bool key_is_new = false;
+    uint32_t key_branch = 0;
     uint32_t context = event->context;
     if (layout->key_kind == KEY_IN_TOKEN)
         context = model_context(model, event,
                                 layout->key.source == SLOT_NUMBER
                                     ? load_number(encoder, &draft, &layout->key)
-                                    : gather_other(encoder, &draft, &layout->key, 0, &key_is_new));
+                                    : gather_other(encoder, &draft, &layout->key, 0, &key_branch));
     const uint32_t token_context = context;
 
     if (layout->thread_slots > 0) {
@@ -348,14 +363,48 @@ bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
     put_slots(encoder, &draft, layout->thread_slots, layout->slot_count,
               model->contexts.items[context].row);
 
-    const uint32_t token = put_token(encoder, &draft, token_context, key_is_new);
-    if (draft.failed || token == MAP_MISSING)
-        return false;
-    if (layout->event->time_resolution)
-        put_time(encoder, &draft, &model->tokens.items[token]);
+    const uint32_t token = put_token(encoder, &draft, token_context, key_branch != 0);
     if (layout->switches_thread)
         encoder->cpu->thread = model_thread(model, (int32_t)model->contexts.items[context].key);
-    encoder->value_count += layout->event->value_count + layout->event->counted;
-    model_end_sample(model, event);
-    return encoder->cpu->thread != MAP_MISSING;
+    return !draft.failed && encoder->cpu->thread != MAP_MISSING &&
+           end_draft(encoder, &draft, token);
+}
+
+static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slot)
+{
+    return load_integer(payload + slot->offset, 8, HOST_IS_BIG_ENDIAN) >> slot->shift & slot->mask;
+}
+
+/*
+ * Floods are of plain events, such as system calls, from the thread that is already running. They
+ * take a shorter way to the same bytes.
+ */
+bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
+{
+    struct model *model = &encoder->model;
+    struct model_event *event = model->events[sample->event];
+    const struct model_thread *thread = &model->threads.items[encoder->cpu->thread];
+    if (!event || !event->layout->is_plain || sample->payload.size < event->layout->payload_size ||
+        thread->tid != sample->tid || thread->used_in != encoder->block_number)
+        return encode_any_sample(encoder, sample);
+
+    const struct layout *layout = event->layout;
+    const uint8_t *payload = sample->payload.data;
+    const uint32_t context = layout->key_kind == KEY_IN_TOKEN
+                                 ? model_context(model, event, load_plain(payload, &layout->key))
+                                 : event->context;
+    if (context == MAP_MISSING)
+        return false;
+    struct cell *row = &model->cells.items[model->contexts.items[context].row];
+    uint64_t *current = event->current;
+    uint32_t changed = 0;
+    for (size_t i = layout->slot_count; i-- > 0;) {
+        current[i] = load_plain(payload, &layout->slots[i]);
+        changed = 2 * changed + (current[i] != row[i].value);
+    }
+
+    struct draft draft = {.sample = sample, .event = event, .thread.tid = sample->tid};
+    for (; changed; changed &= changed - 1)
+        put_change(encoder, &draft, __builtin_ctz(changed), &row[__builtin_ctz(changed)], 0);
+    return end_draft(encoder, &draft, put_token(encoder, &draft, context, false));
 }

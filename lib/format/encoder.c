@@ -2,11 +2,12 @@
 
 #include "lib/format/encoder_state.h"
 
-/* A block is full while one more sample, with its anchors and losses, is sure to fit. */
+/* A block is full while the samples up to the next check, with their anchors, are sure to fit. */
 enum {
-    FULL_ENTRIES = BLOCK_MAX_ENTRIES - 8,
-    FULL_FRAMES = BLOCK_MAX_FRAMES - 2 * SAMPLE_MAX_FRAMES,
-    FULL_VALUES = BLOCK_MAX_VALUES - LAYOUT_MAX_SLOTS,
+    CHECK_EVERY = 8,
+    FULL_ENTRIES = BLOCK_MAX_ENTRIES - CHECK_EVERY * 8,
+    FULL_FRAMES = BLOCK_MAX_FRAMES - CHECK_EVERY * 2 * SAMPLE_MAX_FRAMES,
+    FULL_VALUES = BLOCK_MAX_VALUES - CHECK_EVERY * LAYOUT_MAX_SLOTS,
     FULL_TEXT_SIZE = 1 << 20,
     FULL_WEIGHT = MODEL_MAX_WEIGHT / 2,
     HEAVY_WEIGHT = MODEL_MAX_WEIGHT / 4,
@@ -39,13 +40,13 @@ static void begin_block(struct encoder *encoder)
 
 static void release_segment(struct encoder *encoder)
 {
-    for (size_t i = 0; encoder->slot_columns && i < encoder->stream->events.count; i++) {
-        struct buffer *columns = encoder->slot_columns[i];
-        for (size_t slot = 0; columns && slot < encoder->model.events[i]->layout->slot_count;
-             slot++)
-            buffer_free(&columns[slot]);
-        free(columns);
-        encoder->slot_columns[i] = NULL;
+    for (size_t i = 0; encoder->model.events && i < encoder->stream->events.count; i++) {
+        const struct model_event *event = encoder->model.events[i];
+        if (!event || !event->columns)
+            continue;
+        for (size_t slot = 0; slot < event->layout->slot_count; slot++)
+            buffer_free(&event->columns[slot]);
+        free(event->columns);
     }
     for (size_t i = 0; i < COLUMN_COUNT; i++)
         buffer_free(&encoder->columns[i]);
@@ -69,9 +70,7 @@ struct encoder *encoder_new(const struct stream *stream, uint16_t lane)
         return NULL;
     encoder->stream = stream;
     encoder->lane = lane;
-    encoder->slot_columns = calloc(stream->events.count + 1, sizeof *encoder->slot_columns);
-    if (!encoder->slot_columns ||
-        !ARRAY_RESERVE(&encoder->block.samples_by_event, stream->events.count + 1)) {
+    if (!ARRAY_RESERVE(&encoder->block.samples_by_event, stream->events.count + 1)) {
         encoder_free(encoder);
         return NULL;
     }
@@ -88,7 +87,7 @@ void encoder_free(struct encoder *encoder)
     stack_encoder_release(&encoder->stacks);
     sample_block_release(&encoder->block);
     buffer_free(&encoder->padded_payload);
-    free(encoder->slot_columns);
+
     free(encoder);
 }
 
@@ -142,62 +141,66 @@ void encoder_add_anchor(struct encoder *encoder, uint64_t time)
 {
     if (encoder->failed)
         return;
-    if (encoder->run.follows_estimate) {
+    if (encoder->run.follows_estimate)
         put_anchor(encoder, time);
-    } else {
-        encoder->run.holds_anchor = true;
-        encoder->run.anchor = time;
-    }
-    encoder->run.follows_estimate = encoder->run.loss_is_last = false;
+    encoder->run.held =
+        encoder->run.follows_estimate ? 0 : (encoder->run.held & HOLDS_LOSS) | HOLDS_ANCHOR;
+    encoder->run.anchor = time;
+    encoder->run.follows_estimate = false;
 }
 
 void encoder_add_loss(struct encoder *encoder)
 {
     if (encoder->failed)
         return;
-    if (encoder->run.follows_estimate && !encoder->run.loss_is_last)
+    if (encoder->run.follows_estimate && !(encoder->run.held & LOSS_IS_LAST))
         put_loss(encoder);
-    else if (!encoder->run.follows_estimate)
-        encoder->run.holds_loss = true;
-    encoder->run.loss_is_last = true;
+    encoder->run.held |= encoder->run.follows_estimate ? LOSS_IS_LAST : LOSS_IS_LAST | HOLDS_LOSS;
 }
 
 static void put_held(struct encoder *encoder)
 {
-    if (encoder->run.holds_loss && !encoder->run.loss_is_last)
+    const unsigned loss = encoder->run.held & (HOLDS_LOSS | LOSS_IS_LAST);
+    if (loss == HOLDS_LOSS)
         put_loss(encoder);
-    if (encoder->run.holds_anchor)
+    if (encoder->run.held & HOLDS_ANCHOR)
         put_anchor(encoder, encoder->run.anchor);
-    if (encoder->run.holds_loss && encoder->run.loss_is_last)
+    if (loss == (HOLDS_LOSS | LOSS_IS_LAST))
         put_loss(encoder);
 }
 
-static bool enter_cpu(struct encoder *encoder)
+/* What only the first sample of a run needs, and one that follows an anchor or a loss. */
+static __attribute__((noinline)) bool prepare_sample(struct encoder *encoder)
 {
-    encoder->cpu = model_cpu(&encoder->model, encoder->run.cpu);
-    if (encoder->cpu)
+    if (!encoder->cpu) {
+        if (!(encoder->cpu = model_cpu(&encoder->model, encoder->run.cpu)))
+            return false;
         encoder->cpu->time = MAX(encoder->cpu->time, encoder->run.from);
-    return encoder->cpu;
+    }
+    if (encoder->run.follows_estimate)
+        put_held(encoder);
+    encoder->run.held = 0;
+    return true;
+}
+
+static bool is_full(const struct encoder *encoder)
+{
+    return encoder->entry_count >= FULL_ENTRIES || encoder->frame_count >= FULL_FRAMES ||
+           encoder->value_count >= FULL_VALUES || encoder->text_size >= FULL_TEXT_SIZE ||
+           encoder->model.weight >= FULL_WEIGHT;
 }
 
 bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample)
 {
     encoder->block.summary.samples++;
     encoder->block.samples_by_event.items[sample->event]++;
-    if (encoder->failed || (!encoder->cpu && !enter_cpu(encoder)))
+    encoder->run.follows_estimate =
+        encoder->stream->events.items[sample->event].time_resolution != 1;
+    if (encoder->failed || ((!encoder->cpu || encoder->run.held) && !prepare_sample(encoder)) ||
+        !encode_sample(encoder, sample))
         return encoder->failed = true;
-
-    const struct event_description *event = &encoder->stream->events.items[sample->event];
-    const bool is_estimate = event->time_resolution != 1;
-    if (is_estimate && (encoder->run.holds_anchor || encoder->run.holds_loss))
-        put_held(encoder);
-    encoder->run.holds_anchor = encoder->run.holds_loss = encoder->run.loss_is_last = false;
-    encoder->run.follows_estimate = is_estimate;
-
-    encoder->failed = !encode_sample(encoder, sample);
-    return ++encoder->entry_count >= FULL_ENTRIES || encoder->frame_count >= FULL_FRAMES ||
-           encoder->value_count >= FULL_VALUES || encoder->text_size >= FULL_TEXT_SIZE ||
-           encoder->model.weight >= FULL_WEIGHT || encoder->failed;
+    encoder->entry_count++;
+    return encoder->block.summary.samples % CHECK_EVERY == 0 && is_full(encoder);
 }
 
 void encoder_hint_mapping(struct encoder *encoder, int32_t pid, uint64_t start, uint64_t size,
@@ -242,7 +245,7 @@ static void put_payload(struct encoder *encoder, struct buffer *out)
             continue;
         buffer_put_varint(out, i);
         for (size_t slot = 0; slot < encoder->model.events[i]->layout->slot_count; slot++)
-            move_column(out, &encoder->slot_columns[i][slot]);
+            move_column(out, &encoder->model.events[i]->columns[slot]);
     }
 }
 

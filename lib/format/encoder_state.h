@@ -4,6 +4,13 @@
 
 #include "lib/format/stack_tree.h"
 
+/* What is stored only if the next sample's time is not exact. */
+enum held {
+    HOLDS_ANCHOR = 1 << 0,
+    HOLDS_LOSS = 1 << 1,
+    LOSS_IS_LAST = 1 << 2,
+};
+
 struct encoder {
     const struct stream *stream;
     uint16_t lane;
@@ -17,7 +24,7 @@ struct encoder {
     uint32_t block_number;
     struct sample_block block;
     struct buffer columns[COLUMN_COUNT];
-    struct buffer **slot_columns; /* for each event, from its first sample on */
+
     struct bit_queue time_bits;
     uint32_t run_count;
     uint32_t entry_count;
@@ -33,10 +40,7 @@ struct encoder {
         uint32_t first_entry;
         uint32_t first_sample;
         bool follows_estimate; /* the last entry is a sample whose time is not exact */
-        /* What is stored only if such a sample comes next. */
-        bool holds_anchor;
-        bool holds_loss;
-        bool loss_is_last;
+        unsigned held;         /* enum held */
         uint64_t anchor;
     } run;
 

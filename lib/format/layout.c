@@ -1,5 +1,7 @@
 #include "lib/format/layout.h"
 
+#include "lib/base/cursor.h"
+
 static struct slot *add_slot(struct layout *layout, enum slot_source source)
 {
     struct slot *slot = &layout->slots[layout->slot_count++];
@@ -50,6 +52,16 @@ static void add_key(struct layout *layout, const struct field *key, bool big_end
         layout->key = layout->slots[--layout->slot_count];
 }
 
+static bool is_plain(const struct layout *layout)
+{
+    const uint32_t parts = EVENT_HAS_TID | EVENT_HAS_PID | EVENT_HAS_IP | EVENT_HAS_STACK;
+    for (uint32_t i = 0; i < layout->slot_count; i++)
+        if (layout->slots[i].source != SLOT_NUMBER)
+            return false;
+    return (layout->event->flags & parts) == EVENT_HAS_TID && layout->thread_slots == 0 &&
+           layout->slot_count <= SHAPE_SLOTS;
+}
+
 struct layout *layout_new(const struct event_description *event, bool big_endian)
 {
     const size_t most = 5 + event->counted + event->value_count;
@@ -83,5 +95,6 @@ struct layout *layout_new(const struct event_description *event, bool big_endian
     ARRAY_FOR_EACH(field, &event->fields)
         if (field->role != ROLE_BY_THREAD && field != key && field != layout->thread_id)
             add_field(layout, field, big_endian);
+    layout->is_plain = big_endian == HOST_IS_BIG_ENDIAN && is_plain(layout);
     return layout;
 }

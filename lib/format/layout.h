@@ -7,6 +7,7 @@
 #include "lib/format/event.h"
 
 #define LAYOUT_MAX_SLOTS (5 + EVENT_MAX_COUNTS + EVENT_MAX_VALUES)
+#define SHAPE_SLOTS 15 /* whose modes a token holds; the rest have theirs in their columns */
 
 enum slot_source {
     SLOT_NUMBER, /* in the payload, not sign-extended */
@@ -43,6 +44,8 @@ struct layout {
     bool switches_thread; /* the key is the thread that runs next */
     const struct field *thread_id;
     uint32_t payload_size; /* that reading the numbers needs */
+    /* Only numbers in this machine's byte order, all of the key's row, and no ip or pid. */
+    bool is_plain;
 
     /* The first slots are predicted from the thread's last sample, the rest from the key's. */
     uint32_t thread_slots;

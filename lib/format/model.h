@@ -26,12 +26,13 @@ enum column {
     COLUMN_THREADS,
     COLUMN_TEXTS,
     COLUMN_BINDINGS,
-    COLUMN_BRANCH_LENGTHS,
+
     COLUMN_BRANCH_ROOTS,
     COLUMN_PAGES,
     COLUMN_PAGE_FILES,
     COLUMN_PAGE_NUMBERS,
-    COLUMN_PAGE_OFFSETS,
+    COLUMN_HIGH_BYTES,
+    COLUMN_LOW_BYTES,
     COLUMN_TIMES,
     COLUMN_COUNT,
 };
@@ -53,7 +54,7 @@ enum shape_flag {
 
 enum {
     MODE_BITS = 4,
-    SHAPE_SLOTS = 15,
+
     CACHE_SIZE = 256,
 };
 
@@ -63,7 +64,7 @@ enum mode {
     MODE_EARLIER,           /* as in the row before it last changed */
     MODE_LATEST,            /* as in the event's last sample */
     MODE_STRIDE,            /* the row's last change again */
-    MODE_NEW = MODE_STRIDE, /* a reference to something whose definition follows */
+    MODE_NEW = MODE_STRIDE, /* for a reference: the column gives its branch */
     MODE_THREAD,            /* the sample's tid */
     MODE_CACHED,            /* the column gives its place in the slot's cache */
     MODE_DELTA,             /* the column gives its difference from the row's */
@@ -71,6 +72,16 @@ enum mode {
     MODE_PLAIN,             /* the column gives it */
     MODE_COPY,              /* and up: a slot of the sample before, counted from its last */
     MODE_COUNT = 1 << MODE_BITS,
+};
+
+/*
+ * A new text or stack is announced by its *branch*: twice its number of new frames (1 for a text),
+ * plus one if they continue a known stack. References have no use for the modes from MODE_COPY up,
+ * so those stand for the commonest branches.
+ */
+enum {
+    BRANCH_SINGLE = 2,
+    BRANCH_LAST_MODE = BRANCH_SINGLE + MODE_COUNT - 1 - MODE_COPY,
 };
 
 /* A row has a cell for each slot that it predicts. */
@@ -128,6 +139,7 @@ struct model_event {
     uint64_t *latest;  /* the slots of its last sample */
     uint64_t *current; /* and of the one in hand */
     uint64_t *caches;
+    struct buffer *columns; /* the encoder's, and its to free */
     uint64_t storage[];
 };
 
@@ -208,6 +220,12 @@ static inline uint64_t model_time_base(const struct model_event *event, const st
     return event->follows_period ? MAX(cpu->reference_time + period, cpu->time) : cpu->time;
 }
 
+/* A clock's lateness has nothing to do with what it found. */
+static inline struct pace *model_pace(struct model_event *event, struct token *token)
+{
+    return event->follows_period ? &event->pace : &token->pace;
+}
+
 static inline unsigned pace_order(const struct pace *pace)
 {
     return MIN(pace->error_bits / 16, 62);
@@ -218,5 +236,5 @@ static inline void pace_learn(struct pace *pace, uint64_t error)
 {
     const uint64_t step = MIN((UINT64_C(1) << pace_order(pace)) / 8 + 1, error / 2);
     pace->distance += error & 1 ? 0 - step : step;
-    pace->error_bits = (pace->error_bits * 7 + bit_length(error) * 16) / 8;
+    pace->error_bits = (pace->error_bits * 15 + bit_length(error) * 16 + 8) / 16;
 }

@@ -12,6 +12,13 @@ enum {
     MAX_NOTES = 1 << 20
 };
 
+/* A difference is in pages if it can be, as those of mappings are. */
+enum {
+    NUMBER_WHOLE = 2,
+    NUMBER_FIRST_DIFFERENCE,
+    PAGE = 4096,
+};
+
 #define OF(name) MEMBER(struct note, name)
 
 /* The order of each row is the format. New members go at the end. */
@@ -63,16 +70,20 @@ static size_t member_count(enum note_type type)
 /* Zero and all ones mean "none" and "never", and would spoil the differences around them. */
 static void put_number(struct column *column, uint64_t number)
 {
-    const uint64_t code = zigzag_encode(number - column->previous);
+    const uint64_t difference = number - column->previous;
+    const uint64_t code = zigzag_encode(difference);
     if (number == 0 || number == UINT64_MAX) {
         buffer_put_byte(&column->data, number != 0);
         return;
     }
-    if (code > UINT64_MAX - 3) {
-        buffer_put_byte(&column->data, 2);
+    if (code >> 62) {
+        buffer_put_byte(&column->data, NUMBER_WHOLE);
         buffer_put_varint(&column->data, number);
+    } else if (difference != 0 && difference % PAGE == 0) {
+        buffer_put_varint(&column->data,
+                          NUMBER_FIRST_DIFFERENCE + 2 * (code / (2 * PAGE) * 2 + code % 2) + 1);
     } else {
-        buffer_put_varint(&column->data, code + 3);
+        buffer_put_varint(&column->data, NUMBER_FIRST_DIFFERENCE + 2 * code);
     }
     column->previous = number;
 }
@@ -80,10 +91,12 @@ static void put_number(struct column *column, uint64_t number)
 static uint64_t get_number(struct cursor *column, uint64_t *previous)
 {
     const uint64_t code = cursor_varint(column);
-    if (code < 2)
+    if (code < NUMBER_WHOLE)
         return 0 - code;
-    *previous = code == 2 ? cursor_varint(column) : *previous + zigzag_decode(code - 3);
-    return *previous;
+    if (code == NUMBER_WHOLE)
+        return *previous = cursor_varint(column);
+    const uint64_t step = code - NUMBER_FIRST_DIFFERENCE;
+    return *previous += zigzag_decode(step / 2) * (step % 2 ? PAGE : 1);
 }
 
 static void put_member(struct column *column, const struct member *member, const struct note *note)

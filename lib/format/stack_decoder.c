@@ -59,16 +59,17 @@ static int read_page(struct stack_decoder *decoder, struct cursor *columns, size
     return ARRAY_PUSH(&decoder->pages, *page) ? 0 : -ENOMEM;
 }
 
-int stack_decode_definition(struct stack_decoder *decoder, struct cursor *columns, size_t *weight,
-                            uint64_t *node)
+int stack_decode_branch(struct stack_decoder *decoder, struct cursor *columns, size_t *weight,
+                        uint64_t branch, uint64_t *node)
 {
-    const uint64_t length = cursor_varint(&columns[COLUMN_BRANCH_LENGTHS]);
-    uint64_t caller = code_get_index(&columns[COLUMN_BRANCH_ROOTS]);
+
+    const uint64_t length = branch >> 1;
+    uint64_t caller = branch & 1 ? code_get_index(&columns[COLUMN_BRANCH_ROOTS]) : EMPTY_STACK;
     if (caller > decoder->nodes.count || *weight > MODEL_MAX_WEIGHT)
         return -EBADMSG;
     uint32_t depth = caller ? decoder->nodes.items[caller - 1].depth : 0;
     if (length == 0 || length > SAMPLE_MAX_FRAMES - depth ||
-        length > columns[COLUMN_PAGE_OFFSETS].left)
+        length > columns[COLUMN_LOW_BYTES].left)
         return -EBADMSG;
     if (!add_files(decoder, FILE_FIRST_BOUND) || !ARRAY_RESERVE(&decoder->nodes, (size_t)length))
         return -ENOMEM;
@@ -77,7 +78,9 @@ int stack_decode_definition(struct stack_decoder *decoder, struct cursor *column
         const int result = read_page(decoder, columns, weight, &page);
         if (result < 0)
             return result;
-        const uint64_t offset = page.number << PAGE_BITS | cursor_u8(&columns[COLUMN_PAGE_OFFSETS]);
+        const uint64_t high = cursor_u8(&columns[COLUMN_HIGH_BYTES]);
+        const uint64_t offset =
+            page.number << PAGE_BITS | high << 8 | cursor_u8(&columns[COLUMN_LOW_BYTES]);
         decoder->nodes.items[decoder->nodes.count++] =
             (struct stack_node){offset, page.file, (uint32_t)caller, ++depth};
         caller = decoder->nodes.count;

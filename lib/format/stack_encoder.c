@@ -56,7 +56,8 @@ static bool put_frame(struct stack_encoder *encoder, const struct stack_sink *si
     const uint64_t number = place.offset >> PAGE_BITS;
     const uint32_t page = map_get(&encoder->page_by_number, number, place.file);
     code_put_index(&sink->columns[COLUMN_PAGES], page == MAP_MISSING ? 0 : page + 1);
-    buffer_put_byte(&sink->columns[COLUMN_PAGE_OFFSETS], (uint8_t)place.offset);
+    buffer_put_byte(&sink->columns[COLUMN_HIGH_BYTES], (uint8_t)(place.offset >> 8));
+    buffer_put_byte(&sink->columns[COLUMN_LOW_BYTES], (uint8_t)place.offset);
     *sink->weight += ITEM_WEIGHT;
     if (page != MAP_MISSING)
         return true;
@@ -83,7 +84,8 @@ static bool list_use(struct stack_encoder *encoder, const struct stack_sink *sin
 }
 
 uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *sink,
-                      struct thread_use thread, bool in_kernel, struct stack stack, bool *is_new)
+                      struct thread_use thread, bool in_kernel, struct stack stack,
+                      uint32_t *branch)
 {
     const struct hint_list *hints = NULL;
     if (!in_kernel) {
@@ -91,11 +93,14 @@ uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *si
         encoder->owner = stack_owner(thread);
         hints = hints_of(&encoder->hints, encoder->owner);
     }
-    *is_new = false;
+
     uint32_t node = EMPTY_STACK;
     for (uint32_t left = stack.depth; left > 0; left--) {
         const uint64_t address = stack.frames[left - 1];
-        struct place place = {in_kernel ? FILE_KERNEL : FILE_USER, address};
+        struct place place = {in_kernel       ? FILE_KERNEL
+                              : address >> 32 ? FILE_USER
+                                              : FILE_LOW,
+                              address};
         uint64_t key = address;
         struct hint *hint = hints_find(hints, address);
         if (hint) {
@@ -109,10 +114,10 @@ uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *si
         const uint32_t subkey = caller << 2 | MIN(place.file, FILE_FIRST_BOUND);
         node = map_get(&encoder->node_by_frame, key, subkey);
         if (node == MAP_MISSING) {
-            if (!*is_new) {
-                buffer_put_varint(&sink->columns[COLUMN_BRANCH_LENGTHS], left);
-                code_put_index(&sink->columns[COLUMN_BRANCH_ROOTS], caller);
-                *is_new = true;
+            if (*branch == 0) {
+                *branch = left << 1 | (caller != EMPTY_STACK);
+                if (caller != EMPTY_STACK)
+                    code_put_index(&sink->columns[COLUMN_BRANCH_ROOTS], caller);
             }
             node = (uint32_t)encoder->node_epochs.count + 1;
             if (!ARRAY_PUSH(&encoder->node_epochs, 0) ||

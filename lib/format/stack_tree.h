@@ -10,10 +10,11 @@
 #include "lib/format/model.h"
 
 #define EMPTY_STACK 0
-#define PAGE_BITS 8 /* frames are stored as a page of a file, and a byte */
+#define PAGE_BITS 16 /* frames are stored as a page of a file, and two bytes */
 
-/* The first two files are no files: their offsets are addresses. */
+/* The first files are no files: their offsets are addresses. */
 enum {
+    FILE_LOW, /* below 4 GiB, where junk that a stack walk finds is far from the rest */
     FILE_USER,
     FILE_KERNEL,
     FILE_FIRST_BOUND,
@@ -58,10 +59,11 @@ static inline int32_t stack_owner(struct thread_use thread)
 
 /*
  * The stack's node; MAP_MISSING without memory. It writes the bindings that are missing and, if it
- * sets `is_new`, the node's definition.
+ * sets `branch`, the new frames.
  */
 uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *sink,
-                      struct thread_use thread, bool in_kernel, struct stack stack, bool *is_new);
+                      struct thread_use thread, bool in_kernel, struct stack stack,
+                      uint32_t *branch);
 
 struct stack_node {
     uint64_t offset;
@@ -96,8 +98,8 @@ void stack_decoder_release(struct stack_decoder *decoder);
 
 /* Each returns 0, -EBADMSG or -ENOMEM. */
 int stack_decode_binding(struct stack_decoder *decoder, struct cursor *columns, size_t *weight);
-int stack_decode_definition(struct stack_decoder *decoder, struct cursor *columns, size_t *weight,
-                            uint64_t *node);
+int stack_decode_branch(struct stack_decoder *decoder, struct cursor *columns, size_t *weight,
+                        uint64_t branch, uint64_t *node);
 /* Writes the node's addresses, leaf first, if there is room for them. */
 int stack_decode(struct stack_decoder *decoder, uint64_t node, int32_t owner, uint64_t *frames,
                  size_t room, uint32_t *depth);

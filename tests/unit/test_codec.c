@@ -50,7 +50,7 @@ static uint64_t any_address(void)
     return one_in(8) ? any_value() : unit_random_below(8) * 0x1000 + unit_random_below(3) * 0x123;
 }
 
-static void add_any_field(struct event_description *event, uint32_t *offset)
+static void add_any_field(struct event_description *event, bool is_plain, uint32_t *offset)
 {
     char name[] = "field";
     struct field field = {.name = name,
@@ -59,10 +59,13 @@ static void add_any_field(struct event_description *event, uint32_t *offset)
                           .role = (uint32_t)unit_random_below(ROLE_KEY),
                           .offset = *offset,
                           .element_size = 1U << unit_random_below(4)};
+    if (is_plain)
+        field = (struct field){name, one_in(2), .role = one_in(4) ? ROLE_KEY : ROLE_BY_KEY,
+                               .offset = *offset, .element_size = field.element_size};
     const uint32_t sizes[] = {field.element_size,
                               field.element_size * (1 + (uint32_t)unit_random_below(20)), 4, 4, 0};
     field.size = sizes[field.place];
-    if (field.place == FIELD_SCALAR && field.type != FIELD_TEXT && one_in(3))
+    if (field.place == FIELD_SCALAR && field.type != FIELD_TEXT && !is_plain && one_in(3))
         field.role = (uint32_t)unit_random_below(ROLE_THREAD_ID);
     *offset = (*offset + field.size) % 200;
     ck_assert_int_eq(event_add_field(event, &field, NULL), 0);
@@ -78,13 +81,16 @@ static struct stream *any_stream(void)
         event->flags = (uint32_t)unit_random_below(64) | (one_in(2) ? EVENT_IS_REFERENCE : 0);
         if (event->flags & EVENT_HAS_PID)
             event->flags |= EVENT_HAS_TID;
+        const bool is_plain = one_in(3);
+        if (is_plain)
+            event->flags = EVENT_HAS_TID;
         event->type = one_in(2);
         event->period = any_value();
         event->time_resolution = resolutions[unit_random_below(COUNT_OF(resolutions))];
         event->counted = one_in(4) ? 3 : 0;
         uint32_t offset = 0;
         for (uint64_t fields = one_in(3) ? 0 : unit_random_below(12); fields > 0; fields--)
-            add_any_field(event, &offset);
+            add_any_field(event, is_plain, &offset);
     }
     return stream;
 }
