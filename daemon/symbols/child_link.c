@@ -146,11 +146,12 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
                            exchange->deadline);
 }
 
-int child_link_answer(struct child_link *link, struct symbol_job *job)
+static int try_job(struct child_link *link, struct symbol_job *job)
 {
     int result = make_ready(link);
     if (result < 0)
         return result;
+    buffer_clear(&job->reply);
     wire_put_job(&job->reply, job);
     if (job->reply.failed)
         return -ENOMEM;
@@ -167,7 +168,6 @@ int child_link_answer(struct child_link *link, struct symbol_job *job)
             result = send_file(link, job, &header, &exchange);
     }
     child_link_stop(link);
-    /* If the cause was a file that it already had, the next child is sent it, and that is found. */
     if (exchange.suspect && (result == -EPIPE || result == -ETIMEDOUT)) {
         link->shunned[link->shunned_count++ % CHILD_LINK_MAX_SHUNNED] =
             (struct shunned_file){exchange.suspect->key, clock_now() + SHUN_FOR};
@@ -177,4 +177,11 @@ int child_link_answer(struct child_link *link, struct symbol_job *job)
                         result == -EPIPE ? "crashed the sandbox" : "took too long");
     }
     return result;
+}
+
+int child_link_answer(struct child_link *link, struct symbol_job *job)
+{
+    /* A new child has no files, so if one that the old one held was the cause, it is now found. */
+    const int result = try_job(link, job);
+    return result == -EPIPE || result == -ETIMEDOUT ? try_job(link, job) : result;
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #define LENGTH 2000
@@ -33,7 +32,7 @@ int main(int argc, char **argv)
     run.test.data_in = (unsigned long)packet;
     run.test.data_size_in = sizeof packet;
     run.test.repeat = 1000;
-    while (clock() < CLOCKS_PER_SEC / 2)
+    for (int i = 0; i < 150; i++)
         if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof run) < 0)
             return perror("cannot run BPF"), 1;
     puts("ran");

@@ -47,6 +47,13 @@ def places(*arguments):
     return Counter((sample.get("dso"), sample.get("symbol")) for sample in faults(*arguments))
 
 
+def sandbox_of(daemon):
+    children = [int(pid) for task in Path(f"/proc/{daemon.process.pid}/task").iterdir()
+                for pid in (task / "children").read_text().split()]
+    assert len(children) == 1
+    return children[0]
+
+
 class Stage:
     """A shell to record by its pid. A puppet that it starts takes over its input until "exit"."""
 

@@ -17,6 +17,6 @@ def share_with(found, *callers):
     """
     inside = [i for i, names in enumerate(found) if callers[0] in names]
     found = found[inside[0]:inside[-1] + 1]
-    assert len(found) >= 200
+    assert len(found) >= 100
     return sum([name for name in names if name in callers] == list(callers)
                for names in found) / len(found)

@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from support.client import dump, perftape
 from support.daemon import record_command, wait_for
 from support.puppet import (FAULTS, LIBRARY, NO_BUILD_ID, Stage, build_id, faults, install, places,
-                            recorder)
+                            recorder, sandbox_of)
 
 SLOW_FLUSH = "flush-every = 1min"  # so that the daemon looks only when the test cuts a segment
 by_identity = pytest.mark.parametrize("flags", [(), NO_BUILD_ID], ids=["build-id", "inode"])
@@ -37,13 +38,6 @@ def finish(daemon, home):
     daemon.stop()
     shutil.rmtree(home / "bin", ignore_errors=True)
     return daemon.directory
-
-
-def sandbox_of(daemon):
-    children = [int(pid) for task in Path(f"/proc/{daemon.process.pid}/task").iterdir()
-                for pid in (task / "children").read_text().split()]
-    assert len(children) == 1
-    return children[0]
 
 
 @pytest.mark.parametrize("flags", [(), NO_BUILD_ID, ("-no-pie",)], ids=["pie", "inode", "fixed"])
@@ -171,6 +165,21 @@ def test_other_mount_and_pid_namespaces(stage, start_daemon, home, flags):
                             (f"/tmp/perf-{faults(data)[-1]['pid']}.map", "inner_jit"): FAULTS}
 
 
+def test_a_chroot_and_a_program_without_a_path(stage, start_daemon, home):
+    jailed = install(home / "bin/jail/server", "jailed_work", ("-static", "-w"))
+    binary = install(home / "bin/server", "memory_work", NO_BUILD_ID)
+    loader = f"import os; f = os.memfd_create(\"job\"); os.write(f, open(\"{binary}\", \"rb\")" \
+             ".read()); os.execve(f, [\"job\"], {})"
+    daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+    for command in (f"chroot {jailed.parent} /server", f"/usr/bin/python3 -c '{loader}'"):
+        stage.start(command)
+        stage.say("touch")
+        daemon.client("rotate")
+        stage.finish()
+    assert places(finish(daemon, home)) == {("/server", "jailed_work"): FAULTS,
+                                            ("/memfd:job", "memory_work"): FAULTS}
+
+
 def test_a_debug_file_is_found_by_build_id(stage, start_daemon, home):
     binaries = [install(home / "bin" / name, f"{name}_work") for name in ("right", "wrong")]
     for binary in binaries:
@@ -254,6 +263,18 @@ def test_the_jit_map_of_a_process_that_has_ended(kernel, home, jit_maps):
     assert places(data) == {(str(jit_maps(done.stdout.split()[0])), "compiled"): FAULTS}
 
 
+@pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
+def test_the_jit_map_of_node(kernel, home, jit_maps):
+    script = "function hot(n) { let x = 0; while (n--) x = x * 3 + n | 0; return x }" \
+             "for (let i = 0; i < 1000; i++) hot(1e5); console.log(process.pid)"
+    data, done = record_command(home, "[recorder r]\nreference = cpu-clock\nscope = command\n",
+                                "node", "--perf-basic-prof", "-e", script, cwd=home)
+    path = jit_maps(done.stdout.strip())
+    path.unlink()
+    names = Counter(sample.get("symbol") for sample in dump(data) if sample.get("dso") == str(path))
+    assert "hot" in names.most_common(1)[0][0]
+
+
 @pytest.mark.parametrize("kind", ["fifo", "symlink", "foreign", "stale"])
 def test_a_jit_map_that_is_not_the_process_s_own(stage, start_daemon, home, jit_maps, kind):
     binary = install(home / "bin/runtime", "own_work")
@@ -310,4 +331,17 @@ def test_the_sandbox_has_no_privilege_and_is_replaced(stage, start_daemon, home)
     os.kill(child, signal.SIGKILL)
     wait_for(lambda: "zombie" in Path(f"/proc/{child}/status").read_text(), "the sandbox to end")
     stage.run(f"{binary} touch")
+    assert places(finish(daemon, home)) == {(str(binary), "later_work"): FAULTS}
+
+
+@pytest.mark.long
+def test_a_sandbox_that_hangs_is_replaced(stage, start_daemon, home):
+    binary = install(home / "bin/server", "later_work")
+    daemon = start_daemon(recorder(stage.scope))
+    stage.run("/bin/true")
+    daemon.client("rotate")
+    child = sandbox_of(daemon)
+    os.kill(child, signal.SIGSTOP)
+    stage.run(f"{binary} touch")
+    wait_for(lambda: not Path(f"/proc/{child}").exists(), "the sandbox to be ended")
     assert places(finish(daemon, home)) == {(str(binary), "later_work"): FAULTS}

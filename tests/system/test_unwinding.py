@@ -2,9 +2,7 @@
 import os
 import shutil
 import signal
-import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +10,7 @@ from support.client import dump, info
 from support.daemon import record_command
 from support.paths import SOURCE
 from support.programs import program
-from support.puppet import FAULTS, Stage, faults, install, recorder
+from support.puppet import FAULTS, Stage, faults, install, recorder, sandbox_of
 from support.unwinding import NO_FRAME_POINTERS, share_with, stacks
 
 pytestmark = pytest.mark.skipif(os.uname().machine not in ("x86_64", "aarch64"),
@@ -81,14 +79,13 @@ def test_stacks_are_cut_and_counted_when_unwinding_falls_behind(start_daemon, ho
         pid = stage.start(binary)
         stage.say("touch")
         daemon = start_daemon(recorder(f"pid:{pid}", ",call-graph=dwarf"))
-        tasks = Path(f"/proc/{daemon.process.pid}/task")
-        [sandbox] = subprocess.check_output(["cat", *tasks.glob("*/children")]).split()
-        os.kill(int(sandbox), signal.SIGSTOP)
+        sandbox = sandbox_of(daemon)
+        os.kill(sandbox, signal.SIGSTOP)
         try:
             stage.say("touch")
             daemon.client("rotate")
         finally:
-            os.kill(int(sandbox), signal.SIGCONT)
+            os.kill(sandbox, signal.SIGCONT)
         stage.say("touch")
         daemon.stop()
     samples = faults(daemon.directory)
