@@ -68,8 +68,10 @@ static int make_room_for_descriptors(const struct recorder *recorder, size_t cpu
                                      struct error *error)
 {
     const uint64_t needed = count_descriptors(recorder, cpus);
-    const bool may_need_more = recorder->settings->calls.count > 0;
-    if ((needed > host_limit(RLIMIT_NOFILE) || may_need_more) && host_raise_limit(RLIMIT_NOFILE))
+    /* Half of the limit is left for clients and later CPUs, where it can be. */
+    const bool is_tight =
+        needed > host_limit(RLIMIT_NOFILE) / 2 || recorder->settings->calls.count > 0;
+    if (is_tight && host_raise_limit(RLIMIT_NOFILE))
         log_info("raised the limit on open files to %" PRIu64, host_limit(RLIMIT_NOFILE));
     if (needed <= host_limit(RLIMIT_NOFILE))
         return 0;

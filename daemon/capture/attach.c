@@ -156,6 +156,7 @@ static int keep_member(struct recorded_cpu *cpu, struct open_event opened, bool 
         .is_inherited = is_inherited,
         .event = opened.level ? planned->stand_in : planned->event,
         .weight = planned->attributes.sample_period * thinning_factor(opened.level),
+        .level = (uint8_t)opened.level,
         .counted = planned->attributes.sample_type & PERF_SAMPLE_READ ? planned->members - 1 : 0,
     };
     const bool is_sampled = sample_layout_init(&source.layout, &planned->attributes) == 0;
@@ -307,14 +308,14 @@ void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu)
 
 void attach_set_level(struct recorder *recorder, struct planned_event *planned, unsigned level)
 {
-    /* Off before on: a hit in between falls in the ledger's gap, and none is counted twice. */
+    /* On before off, so that no hit falls in between. The lane counts none twice. */
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {
-        ARRAY_FOR_EACH(opened, &cpu->events)
-            if (opened->planned == planned && opened->level == planned->level)
-                kernel_event_disable(opened->kernel);
         ARRAY_FOR_EACH(opened, &cpu->events)
             if (opened->planned == planned && opened->level == level)
                 kernel_event_enable(opened->kernel);
+        ARRAY_FOR_EACH(opened, &cpu->events)
+            if (opened->planned == planned && opened->level == planned->level)
+                kernel_event_disable(opened->kernel);
     }
     planned->level = level;
 }

@@ -87,6 +87,8 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
                                                       const struct sample_extras *extras)
 {
     const struct sample_layout *layout = &source->layout;
+    if (source->level > 0 && sample->period == 0)
+        return false;
     if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;
     if (source->extension && source->extension->translate) {
@@ -129,11 +131,10 @@ static inline void read_sample(struct pass *pass, const struct perf_event_header
     }
     sample->event = source->event;
     if (!source->layout.period)
-        sample->period = source->weight;
+        sample->period = source_weigh(source);
     if (source->layout.time)
         pass->last_time = sample->time;
-    if ((source->layout.has_extras || source->extension) &&
-        !complete_sample(pass, source, sample, &extras))
+    if (!source->is_plain && !complete_sample(pass, source, sample, &extras))
         return;
 
     if (!pass->is_encoding) {

@@ -5,7 +5,9 @@ bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
     if (!ARRAY_RESERVE(&ring->sources, 1) ||
         !map_put(&ring->sources_by_id, source->id, 0, (uint32_t)ring->sources.count))
         return false;
-    ring->sources.items[ring->sources.count++] = *source;
+    struct source *added = &ring->sources.items[ring->sources.count++];
+    *added = *source;
+    added->is_plain = !source->layout.has_extras && !source->extension && source->level == 0;
     ring->has_batched |= source->is_batched;
     return true;
 }

@@ -22,6 +22,7 @@ struct source {
     bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
     uint32_t event;      /* in the stream */
     uint64_t weight;     /* of each sample, unless it has a period of its own */
+    uint8_t level;       /* of thinning. An event's levels are added one after another */
     uint32_t counted;    /* members of its group that follow it and are read */
 
     const struct extension *extension; /* which translates its samples, or NULL */
@@ -31,7 +32,10 @@ struct source {
     uint64_t id;
     struct kernel_event *kernel; /* borrowed; NULL if there is no count to read */
 
-    /* The rest starts as zeros. */
+    /* The ring keeps the rest. */
+    bool is_plain; /* its samples are stored as they are parsed */
+    /* At level 0, the weight of all levels' samples. Above, what that was at the last sample. */
+    uint64_t weighed;
     uint64_t lost;
     uint64_t throttled_at;
     struct group_counts group;
@@ -67,6 +71,24 @@ static inline struct source *cpu_ring_find_source(const struct cpu_ring *ring, u
 static inline int32_t *cpu_ring_recent_slot(struct cpu_ring *ring, int32_t pid)
 {
     return &ring->recent_processes[(uint32_t)pid % RECENT_PROCESSES];
+}
+
+/*
+ * The weight of the next sample, which may be 0. While the level changes two sources see the
+ * same hits, so a stand-in leaves out what the other's samples already stand for.
+ */
+static inline uint64_t source_weigh(struct source *source)
+{
+    if (source->level == 0) {
+        source->weighed += source->weight;
+        return source->weight;
+    }
+    struct source *original = source - source->level;
+    const uint64_t weight =
+        source->weight - MIN(source->weight, original->weighed - source->weighed);
+    original->weighed += weight;
+    source->weighed = original->weighed;
+    return weight;
 }
 
 /* Sets what the leader's `counted` followers counted since its last sample. False on failure. */

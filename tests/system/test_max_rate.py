@@ -49,7 +49,7 @@ def test_the_noisiest_event_is_thinned_and_then_restored(start_daemon):
     samples = dump(daemon.directory, "--event", NAME)
     flood = [sample for sample in samples if first <= sample["fields"]["offset"] < afterwards[0]]
     assert len(flood) < 2000000 / 15
-    assert sum(sample["period"] for sample in flood) == pytest.approx(2000000, rel=0.05)
+    assert sum(sample["period"] for sample in flood) == pytest.approx(2000000, rel=0.02)
     assert [(sample["fields"]["offset"], sample["period"]) for sample in samples[-100:]] == \
         [(number, 1) for number in afterwards]
     assert len(dump(daemon.directory, "--event", "quiet")) == 20
@@ -70,8 +70,7 @@ def test_thinning_reaches_a_commands_children(kernel, home):
     samples = dump(data, "--event", NAME)
     assert "to keep to max-rate" in done.stderr
     assert len({sample["pid"] for sample in samples if sample["period"] > 1}) == 2
-    # Hits between one level and the next are in the gap, and in no weight.
-    assert 1500000 < sum(sample["period"] for sample in samples) <= 2000000
+    assert sum(sample["period"] for sample in samples) == pytest.approx(2000000, rel=0.02)
 
 
 def test_what_cannot_be_thinned_is_paused_and_the_reference_is_spared(start_daemon):

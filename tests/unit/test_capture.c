@@ -113,3 +113,31 @@ UNIT_TEST(group_counts_are_differences_for_each_thread)
     }
     cpu_ring_release(&ring);
 }
+
+UNIT_TEST(hits_that_two_levels_see_are_weighed_once)
+{
+    for (int round = 0; round < 200; round++) {
+        struct source levels[THINNING_LEVELS];
+        for (uint8_t level = 0; level < THINNING_LEVELS; level++)
+            levels[level] = (struct source){.level = level, .weight = thinning_factor(level)};
+        const uint64_t old = unit_random_below(THINNING_LEVELS);
+        const uint64_t new = (old + 1 + unit_random_below(THINNING_LEVELS - 1)) % THINNING_LEVELS;
+        const uint64_t enabled = unit_random_below(20000);
+        const uint64_t disabled = enabled + unit_random_below(50000);
+        const uint64_t hits = disabled + 20000;
+
+        uint64_t total = 0;
+        for (uint64_t hit = 1; hit <= hits; hit++) {
+            for (struct source *source = levels; source < levels + THINNING_LEVELS; source++) {
+                const bool fires = source->level == old
+                                       ? hit <= disabled && hit % source->weight == 0
+                                       : source->level == new &&hit > enabled &&
+                                             (hit - enabled) % source->weight == 0;
+                if (fires)
+                    total += source_weigh(source);
+            }
+        }
+        UNIT_REQUIRE(total <= hits &&
+                     hits - total <= 2 * (levels[old].weight + levels[new].weight));
+    }
+}
