@@ -11,11 +11,13 @@
 #include "daemon/log.h"
 #include "lib/base/cleanup.h"
 
+#define TOTAL_KEY "total="
 #define RETRY_INTERVAL (2 * SECOND)
 
 struct pressure {
     const struct pressure_config *config;
     int file;
+    uint64_t stalled_when_armed;
     int poller; /* libevent cannot wait for POLLPRI, but it can for an epoll descriptor that does */
     struct event *readable;
     struct event *retry;
@@ -30,6 +32,24 @@ static const char *remedy(int code)
     if (code == -EROFS || code == -EACCES)
         return "; the daemon must be able to write it: see docs/triggers.md";
     return code == -ENOENT || code == -EOPNOTSUPP ? "; the kernel needs CONFIG_PSI and psi=1" : "";
+}
+
+/* All the time of the watched kind of stall so far; TIME_NEVER if it cannot be read. */
+static uint64_t read_stalled(const struct pressure *pressure)
+{
+    char text[256] = "";
+    if (pread(pressure->file, text, sizeof text - 1, 0) < 0)
+        return TIME_NEVER;
+    const char *line = strstr(text, pressure->config->is_full ? "full" : "some");
+    const char *total = line ? strstr(line, TOTAL_KEY) : NULL;
+    return total ? strtoull(total + strlen(TOTAL_KEY), NULL, 10) * MICROSECOND : TIME_NEVER;
+}
+
+/* The kernel can charge a new threshold with the stalls from before it was set. */
+static bool has_stalled_enough(const struct pressure *pressure)
+{
+    return pressure->stalled_when_armed == TIME_NEVER ||
+           read_stalled(pressure) >= pressure->stalled_when_armed + pressure->config->stall;
 }
 
 static int arm(struct pressure *pressure, struct error *error)
@@ -54,6 +74,7 @@ static int arm(struct pressure *pressure, struct error *error)
                          strerror(-code), remedy(code));
     }
     pressure->file = take_descriptor(&file);
+    pressure->stalled_when_armed = read_stalled(pressure);
     return 0;
 }
 
@@ -81,7 +102,7 @@ static void on_readable(evutil_socket_t poller, short what, void *context)
         epoll_ctl(poller, EPOLL_CTL_DEL, pressure->file, NULL);
         close_descriptor(&pressure->file);
         wait_for_cgroup(pressure, NULL);
-    } else {
+    } else if (has_stalled_enough(pressure)) {
         pressure->on_stall(pressure->context);
     }
 }

@@ -162,7 +162,7 @@ static struct recorder *end_stream(struct slot *slot)
 static void take_prepared(struct slot *slot)
 {
     if (slot->running) {
-        CLEANUP(recorder_free_pointer) struct recorder *previous = end_stream(slot);
+        struct recorder *previous = end_stream(slot);
         const struct gap_note overlap = {
             .cause = GAP_OVERLAP,
             .from = recorder_started(slot->prepared),
@@ -172,6 +172,7 @@ static void take_prepared(struct slot *slot)
             .certainty = GAP_EXACT,
         };
         recorder_add_note(slot->prepared, &(struct note){.type = NOTE_GAP, .gap = overlap});
+        recorder_free(previous);
     }
     slot->running = TAKE_POINTER(slot->prepared);
     struct tally *tally = counters_tally(slot->running);

@@ -11,6 +11,7 @@ from support.client import perftape
 from support.daemon import wait_for
 from support.marks import Marks, marks_in
 from support.paths import PERFTAPE
+from support.servers import free_ports, require, serving
 
 SSHD = "/usr/sbin/sshd"
 
@@ -19,21 +20,13 @@ def answers(done):
     return {each["daemon"]: each for each in map(json.loads, done.stdout.splitlines())}
 
 
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture
 def sshd(kernel, home, monkeypatch):
     """Makes web1, web2 and web3 names of an sshd of our own, and gives its port."""
-    if not os.path.exists(SSHD):
-        pytest.skip("openssh-server is not installed")
+    require(SSHD, "ssh")
     for key in "host_key", "user_key":
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", home / key], check=True)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    (port,) = free_ports(1)
     (home / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {home}/host_key\nPidFile none\nStrictModes no\n"
         f"AuthorizedKeysFile {home}/user_key.pub\nAuthenticationMethods publickey\n")
@@ -45,12 +38,8 @@ def sshd(kernel, home, monkeypatch):
     monkeypatch.setenv("PERFTAPE_SSH", f"ssh -F {home}/ssh_config")
     monkeypatch.setenv("PERFTAPE_REMOTE_PROGRAM", str(PERFTAPE))
     os.makedirs("/run/sshd", exist_ok=True)
-    with subprocess.Popen([SSHD, "-Df", home / "sshd_config", "-E", home / "log"]) as server:
-        try:
-            wait_for(lambda: is_listening(port), "sshd to listen")
-            yield port
-        finally:
-            server.terminate()
+    with serving([SSHD, "-Def", home / "sshd_config"], home / "log", "Server listening"):
+        yield port
 
 
 @pytest.mark.server

@@ -245,3 +245,21 @@ def test_check_finds_a_trigger_that_cannot_fire(kernel, home, keys, message):
     complaint = perftaped("-c", home / "conf", "--check", status=1).stderr
     assert "conf:" in complaint and message in complaint
     assert (home / "cpu.pressure").read_text() == "mine"
+
+
+@pytest.mark.long
+def test_stalls_from_before_the_start_do_not_fire(start_daemon, cgroup):
+    def stall_for(microseconds):
+        def total():
+            return int((cgroup / "cpu.pressure").read_text().split()[4].split("=")[1])
+
+        goal = total() + microseconds
+        stall_until(cgroup, lambda: total() > goal)
+
+    cgroup.mkdir()
+    stall_for(1_500_000)
+    daemon = start_daemon(Marks().recorder() + "[trigger stall]\nafter = 0\n"
+                          f"pressure = {cgroup}/cpu.pressure some 1s per 2s\n")
+    stall_for(1000)
+    time.sleep(5)
+    assert counts(daemon, "stall")["fired"] == 0
