@@ -20,7 +20,7 @@ pytestmark = pytest.mark.server
 
 ODD_NAME = b"it's \"a\"\t\\N\xff\xc3\xa9"
 ODD_TEXT = ODD_NAME.decode(errors="backslashreplace")
-HOSTS = ["web1", "web2", "web3", "db'1"]
+HOSTS = ["web1", "web2", "web3", "db'2"]  # the last is alone on its shard
 CONFIG = """[daemon]
 label.role = front 'end'
 [recorder cpu]
@@ -136,7 +136,7 @@ def test_rows_hold_what_dump_prints(recordings, ports):
     assert Counter(ask(ports[1], """
         SELECT comm, tid, toString(time, 'UTC'), wall % 1000000000, wall_max - wall_min,
             arrayStringConcat(stack, ';'), label_values[indexOf(label_keys, 'role')]
-        FROM perftape.samples FINAL WHERE host = 'db\\'1'""")) == expected
+        FROM perftape.samples FINAL WHERE host = 'db\\'2'""")) == expected
 
 
 def test_counters_sum_to_what_stat_prints(recordings, ports):
