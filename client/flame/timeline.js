@@ -160,7 +160,7 @@ class Timeline {
     if (isSearching)
       addShape(this.svg, "path", {class: "bars matching", d: outline(toBars(profile.overTime(true)))});
     const barTime = duration / bars.length;
-    this.addLabel(this.svg, 0, `peak ${formatRate(peak, barTime, unit)}`);
+    byId("peak").textContent = `peak ${formatRate(peak, barTime, unit)}`;
     this.describeBar = slice => formatRate(bars[Math.floor(slice / span)], barTime, unit);
   }
 

@@ -196,8 +196,9 @@ static int compare_identities(const struct catalog_entry *left, const struct cat
     if (first->host != second->host)
         return strcmp(first->host_name, second->host_name);
     if (first->boot != second->boot)
-        return left->boot_began != right->boot_began ? COMPARE(left->boot_began, right->boot_began)
-                                                     : COMPARE(first->boot, second->boot);
+        return left->boot_offset != right->boot_offset
+                   ? COMPARE(left->boot_offset, right->boot_offset)
+                   : COMPARE(first->boot, second->boot);
     if (left->extent.start.time != right->extent.start.time)
         return COMPARE(left->extent.start.time, right->extent.start.time);
     if (first->stream->id != second->stream->id)
@@ -217,16 +218,14 @@ static int compare_entries(const void *left, const void *right)
 static int sort(struct segment_catalog *catalog)
 {
     CLEANUP(free_pointer)
-    int64_t *began = calloc(catalog->sources.boots.entries.count + 1, sizeof *began);
-    if (!began)
+    struct segment_start *latest = calloc(catalog->sources.boots.entries.count + 1, sizeof *latest);
+    if (!latest)
         return -ENOMEM;
-    ARRAY_FOR_EACH(entry, &catalog->entries) {
-        const int64_t wall = wall_of(&entry->extent, entry->extent.start.time);
-        int64_t *first = &began[entry->source->boot];
-        *first = *first ? MIN(*first, wall) : wall;
-    }
     ARRAY_FOR_EACH(entry, &catalog->entries)
-        entry->boot_began = began[entry->source->boot];
+        if (entry->extent.start.time >= latest[entry->source->boot].time)
+            latest[entry->source->boot] = entry->extent.start;
+    ARRAY_FOR_EACH(entry, &catalog->entries)
+        entry->boot_offset = latest[entry->source->boot].wall_offset;
     ARRAY_SORT(&catalog->entries, compare_entries);
     return 0;
 }

@@ -18,7 +18,8 @@ struct catalog_entry {
     const struct source *source;
     struct input_file *file;
     struct segment_extent extent;
-    int64_t boot_began; /* the wall time of its boot's first segment */
+    /* Its boot's last wall offset, which dates the boot whatever steps the clock took before. */
+    int64_t boot_offset;
 
     /* The parts of it that its files were fetched for, in order: see `parts`. */
     size_t first_part;

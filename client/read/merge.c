@@ -210,7 +210,7 @@ static int take_step(struct merge *merge, agenda *steps)
 static uint64_t next_wall(const agenda *steps)
 {
     const struct step *next = &steps->items[0];
-    return (next->time + (uint64_t)next->entry->extent.start.wall_offset) ^ (UINT64_C(1) << 63);
+    return (next->time + (uint64_t)next->entry->boot_offset) ^ (UINT64_C(1) << 63);
 }
 
 static int plan(struct merge *merge, const struct catalog_entry *entries, size_t count)

@@ -52,8 +52,11 @@ static int load_block(struct open_segment *open, struct block_place *place)
         return add_to_lane(open, place);
     if (place->header.summary.type != BLOCK_NOTES)
         return 0;
-    result = read_payload(open, place, &payload);
-    return result < 0 ? result : segment_notes_add(&open->state, &payload);
+    if ((result = read_payload(open, place, &payload)) < 0 ||
+        (result = segment_notes_add(&open->state, &payload)) < 0)
+        return result;
+    open->last_notes = place->offset;
+    return 0;
 }
 
 static void find_low_waters(struct lane *lane)
@@ -61,6 +64,7 @@ static void find_low_waters(struct lane *lane)
     uint64_t low_water = TIME_NEVER;
     for (size_t i = lane->blocks.count; i-- > 0;) {
         struct block_place *place = &lane->blocks.items[i];
+        place->is_last = i + 1 == lane->blocks.count;
         place->low_water = low_water = MIN(low_water, place->header.summary.time_min);
     }
 }
@@ -104,6 +108,7 @@ int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
     int result = 0;
     while (place.offset < extent->end && (result = load_block(open, &place)) == 0)
         place.offset = block_end(place.offset, &place.header);
+    open->is_cut_short = result < 0 || (!extent->is_finished && entry->lost_after.until);
     if (result < 0 && (result = survive(open, place.offset, 0, result)) < 0)
         return result;
     find_selection(open);
@@ -191,6 +196,17 @@ static int place_runs(struct lane *lane, struct placed_block *block)
     return 0;
 }
 
+/* Notes follow their samples, so damage may have taken the news of an exec or a reused pid. */
+static void doubt_if_notes_are_lost(const struct lane *lane, const struct block_place *place,
+                                    struct placed_block *block)
+{
+    const struct open_segment *open = lane->segment;
+    const bool may_have_waited = open->lanes.count > 1 && place->is_last;
+    if (open->is_cut_short && (place->offset > open->last_notes || may_have_waited))
+        for (size_t i = 0; i < block->decoded.entries.count; i++)
+            block->placements.items[i].is_ambiguous = true;
+}
+
 int lane_read_block(struct lane *lane, struct placed_block *block)
 {
     if (lane->next_block >= lane->blocks.count)
@@ -208,5 +224,6 @@ int lane_read_block(struct lane *lane, struct placed_block *block)
     }
     if ((result = place_runs(lane, block)) < 0 || (result = charge(lane, block)) < 0)
         return result;
+    doubt_if_notes_are_lost(lane, place, block);
     return 1;
 }

@@ -9,6 +9,7 @@ struct block_place {
     uint64_t offset;
     struct block_header header;
     uint64_t low_water; /* no sample of this block, or of the lane's later ones, is earlier */
+    bool is_last;
 };
 
 struct lane_cpu {
@@ -38,6 +39,8 @@ struct open_segment {
     struct reader *reader;
     const struct catalog_entry *entry;
     bool is_all_selected;
+    bool is_cut_short;
+    uint64_t last_notes; /* the offset of that block */
     struct segment_state state;
     ARRAY(struct lane) lanes;
     struct stack_cache stacks;

@@ -79,7 +79,7 @@ static void print_flaws(const struct report *report, const struct event *event)
         printf("  Stacks borrowed from the reference: %.1f%% of samples.\n",
                percent_of(totals->borrowed, totals->samples));
     if (totals->ambiguous)
-        printf("  Samples whose process or file is ambiguous: %s. time=1 settles them.\n",
+        printf("  Samples whose process or file is ambiguous: %s.\n",
                quantity_count(totals->ambiguous).text);
 }
 

@@ -26,7 +26,7 @@ __attribute__((always_inline)) static inline uint64_t burn(uint64_t nanoseconds)
     const uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
     uint64_t taken;
     while ((taken = read_clock(CLOCK_THREAD_CPUTIME_ID) - start) < nanoseconds)
-        for (volatile int i = 0; i < 20000; i++)
+        for (volatile int i = 0; i < 60000; i++)
             continue;
     return taken;
 }

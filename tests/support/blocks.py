@@ -1,0 +1,61 @@
+"""Takes recordings apart into blocks, and makes those of other hosts from them."""
+import struct
+from collections import namedtuple
+
+import lz4.block
+import xxhash
+
+FILE_HEADER_SIZE = 24
+HEADER = struct.Struct("<4sBBHIIIIIQQI")
+HEADER_SIZE = HEADER.size + 4
+SEGMENT, SAMPLES = 1, 2
+
+Header = namedtuple("Header", "marker type is_compressed lane tag index stored_size size samples "
+                              "time_min time_max checksum")
+Block = namedtuple("Block", "offset end header")
+
+
+def blocks(data):
+    offset = FILE_HEADER_SIZE
+    while offset < len(data):
+        header = Header(*HEADER.unpack_from(data, offset))
+        yield Block(offset, offset := offset + HEADER_SIZE + header.stored_size, header)
+
+
+def payload(data, block):
+    stored = data[block.offset + HEADER_SIZE:block.end]
+    return lz4.block.decompress(stored, block.header.size) if block.header.is_compressed else stored
+
+
+def framed(header, body):
+    packed = HEADER.pack(*header._replace(is_compressed=0, stored_size=len(body), size=len(body),
+                                          checksum=xxhash.xxh32_intdigest(body)))
+    return packed + struct.pack("<I", xxhash.xxh32_intdigest(packed)) + body
+
+
+def varint(value):
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7f | 0x80]) + varint(value >> 7)
+
+
+def after_varint(data, at):
+    """Its value, and where it ends."""
+    end = next(i for i in range(at, len(data)) if data[i] < 0x80) + 1
+    return sum((byte & 0x7f) << 7 * i for i, byte in enumerate(data[at:end])), end
+
+
+def as_host(data, name, later_by=0):
+    """The same recording from a host of this name, whose wall clock is later by some nanoseconds."""
+    parts = [data[:FILE_HEADER_SIZE]]
+    for block in blocks(data):
+        if block.header.type != SEGMENT:
+            parts.append(data[block.offset:block.end])
+            continue
+        body = payload(data, block)
+        wall_offset, = struct.unpack_from("<q", body, 24)
+        size, start = after_varint(body, 32)
+        _, texts = after_varint(body, start)
+        recorder, _, rest = body[texts:start + size].split(b"\0", 2)
+        stream = body[start:texts] + b"\0".join([recorder, name, rest])
+        parts.append(framed(block.header, body[:24] + struct.pack("<q", wall_offset + later_by) +
+                            varint(len(stream)) + stream + body[start + size:]))
+    return b"".join(parts)

@@ -1,0 +1,75 @@
+"""Waits are named with their length, their caller and their waker."""
+import json
+import tempfile
+
+import pytest
+from pytest import approx
+
+from support.client import perftape, perftape_json
+from support.daemon import record_command
+from support.paths import BUILD, SOURCE
+from support.programs import program
+from support.reports import FIRST_IN_LINE, at, report
+
+LATENCY = (SOURCE / "conf/examples/latency.conf").read_text()
+UNWOUND = """[recorder r]
+event = sched:sched_switch/time=1,call-graph=dwarf,name=out,filter="prev_comm == stalls"/
+event = sched:sched_switch/time=1,name=in,filter="next_comm == stalls"/
+event = sched:sched_waking/time=1/
+""".replace("== stalls", '== \\"stalls\\"')
+
+
+def record_stalls(home, config):
+    with tempfile.NamedTemporaryFile(dir=BUILD) as on_disk:
+        directory, done = record_command(home, config, *FIRST_IN_LINE, program("stalls"), on_disk.name)
+    return directory, json.loads(done.stdout)
+
+
+def through(function, rows):
+    return [row for row in rows if function in (frame.get("symbol") for frame in row["stack"])]
+
+
+def assert_stalls_are_named(rows, truth, locker, syncer):
+    mutex = through(locker, rows)[0]
+    assert mutex is rows[0]
+    assert (mutex["comm"], mutex["state"], mutex["waker"]) == ("stalls", "sleeping", "holder")
+    assert mutex["longest"] == approx(truth["mutex"], rel=0.05) and mutex["samples"] == 1
+    assert mutex["longest"] > 700e6 and "futex" in str(mutex["stack"])
+    if truth["fsync"] < 500e3:
+        pytest.skip("fsync does not wait on this file system")
+    syncs = through(syncer, rows)
+    assert sum(row["self"] for row in syncs) == approx(truth["fsync"], rel=0.25, abs=2e6)
+    assert any(row["state"] == "uninterruptible" and row["waker"] for row in syncs)
+    assert all("fsync" in str(row["stack"]) for row in syncs)
+
+
+def test_the_shipped_configuration_names_a_mutex_and_an_fsync(kernel, home):
+    directory, truth = record_stalls(home, LATENCY)
+    waits = (directory, "--off-cpu", "--where", f"tid={truth['pid']}")
+    line = perftape("report", *waits).stdout.splitlines()[5]
+    assert all(word in line for word in (" ms ", "sleeping", "holder", "futex", "post_entry < main"))
+    assert report(*waits, "--sort", "waker")["rows"][0]["waker"] == "holder"
+
+    inside = ("--since", at(truth["began"] + 200 * 10**6), "--until", at(truth["began"] + 500 * 10**6))
+    row, = report(*waits, *inside)["rows"]
+    assert row["self"] == 300 * 10**6 and through("post_entry", [row])
+    event, = perftape_json("flame", *waits, *inside)["events"]
+    assert sum(sum(stack[3::2]) for stack in event["stacks"]) == 300 * 10**6
+
+    # Debian's libc has no frame pointers, which hides the function that called it.
+    assert_stalls_are_named(report(*waits)["rows"], truth, "post_entry", "commit")
+
+
+def test_unwinding_gives_the_direct_callers(kernel, home):
+    directory, truth = record_stalls(home, UNWOUND)
+    rows = report(directory, "--off-cpu", "--where", f"tid={truth['pid']}")["rows"]
+    assert_stalls_are_named(rows, truth, "lock_ledger", "flush_journal")
+
+
+def test_what_a_recording_lacks_is_named(kernel, home):
+    without, _ = record_command(home / "a", "[recorder r]\nreference = cpu-clock/freq=99/\n", "true")
+    assert "latency.conf" in perftape("report", "--off-cpu", without, status=1).stderr
+    config = "[recorder r]\nscope = command\nevent = sched:sched_switch\n"
+    poor, _ = record_command(home / "b", config, "sh", "-c", "sleep 0.01; sleep 0.01")
+    text = perftape("report", "--off-cpu", poor).stdout
+    assert all(remedy in text for remedy in ("latency.conf", "time=1", "sched_waking", "scope = system"))
