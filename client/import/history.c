@@ -201,7 +201,7 @@ static bool begin_thread(struct history *history, const struct change *change, c
 static bool begin_image(struct history *history, int32_t pid, uint64_t time, int32_t parent,
                         uint32_t forked_from)
 {
-    struct image image = {.note = {pid, parent, time, TIME_NEVER},
+    struct image image = {.note = {.pid = pid, .parent = parent, .from = time, .until = TIME_NEVER},
                           .earlier = history_last(&history->last_image, pid),
                           .forked_from = forked_from,
                           .last_mapping = HISTORY_NONE};

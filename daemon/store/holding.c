@@ -68,7 +68,7 @@ struct holding_path holding_path(const struct holding *holding, enum holding_sta
 {
     struct holding_path path;
     snprintf(path.text, sizeof path.text, "%s%s", holding->path,
-             state == HOLDING_SEALED ? "" : RECORDING_OPEN_SUFFIX + strlen(RECORDING_SUFFIX));
+             state == HOLDING_SEALED ? "" : &RECORDING_OPEN_SUFFIX[strlen(RECORDING_SUFFIX)]);
     return path;
 }
 
