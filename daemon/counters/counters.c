@@ -177,19 +177,16 @@ static void enable(void *state, int cpu)
     }
 }
 
-/* A PMU that a whole socket shares is read through one of its CPUs: "0,8-11". */
-static bool is_counted_on(const char *cpus, int cpu)
+/* A PMU that a whole socket shares is read through one of its CPUs. Negative without memory. */
+static int is_counted_on(const struct event_spec *event, int cpu)
 {
-    if (!cpus)
+    if (!event->pmu_cpus)
         return true;
-    for (char *end;; cpus = end + 1) {
-        const long first = strtol(cpus, &end, 10);
-        const long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
-        if (first <= cpu && cpu <= last)
-            return true;
-        if (*end != ',')
-            return false;
-    }
+    cpu_list cpus = {0};
+    const int result = cpu_list_parse(event->pmu_cpus, &cpus);
+    const bool is_listed = cpu_list_has(&cpus, cpu);
+    ARRAY_FREE(&cpus);
+    return result < 0 ? result : is_listed;
 }
 
 static int attach(void *state, const struct event_target *target, struct error *error)
@@ -205,9 +202,10 @@ static int attach(void *state, const struct event_target *target, struct error *
 
     const struct event_spec *events = counters->settings->counters.items;
     for (size_t first = 0; first < counters->count; first += events[first].followers + 1) {
-        if (!is_counted_on(events[first].pmu_cpus, target->cpu))
+        const int is_counted = is_counted_on(&events[first], target->cpu);
+        if (is_counted == 0)
             continue;
-        if (!ARRAY_RESERVE(&open->groups, 1))
+        if (is_counted < 0 || !ARRAY_RESERVE(&open->groups, 1))
             return error_no_memory(error);
         struct open_group group = {.first = first};
         const int result = counter_group_open(&counters->specs[first], events[first].followers + 1,

@@ -184,10 +184,12 @@ static int add_counters(const struct tally *tally, json_t *list)
             continue;
         buffer_clear(&name);
         escape_text(&name, tally->stream->events.items[i].name, ESCAPE_UTF8);
-        const double total = count_estimate(&tally->periods[PERIOD_ALL].counts[i]);
+        /* Without a guess for readings that it missed, which could make the total step back. */
+        const struct count *count = &tally->periods[PERIOD_ALL].counts[i];
+        const double total = (double)count->value + count->missed;
         if (name.failed ||
-            json_array_append_new(list, json_pack("{s:s,s:f}", "name", (const char *)name.data,
-                                                  "total", isnan(total) ? 0 : total)) < 0)
+            json_array_append_new(
+                list, json_pack("{s:s,s:f}", "name", (const char *)name.data, "total", total)) < 0)
             return -ENOMEM;
     }
     return 0;
