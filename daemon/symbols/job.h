@@ -76,7 +76,7 @@ struct symbol_job {
     struct symbol_job *next;
     enum job_kind kind;
 
-    /* Gets the job back, on the symbolizer's thread and under its lock. */
+    /* Gets the job back, on any thread and under the symbolizer's lock. */
     void (*deliver)(void *client, struct symbol_job *job);
     void *client;
     void *subject; /* this and the next three are the client's own */

@@ -9,6 +9,7 @@
 #include "lib/base/clock.h"
 
 #define WAIT_FOR_THREAD (2 * SECOND)
+#define MAX_WAITING 16384 /* which only a file system that hangs leads to */
 
 struct symbolizer {
     pthread_t thread;
@@ -19,6 +20,7 @@ struct symbolizer {
     pthread_cond_t wake;
     struct symbol_job *first;
     struct symbol_job **end;
+    size_t waiting;
     const void *serving; /* the client of the job in hand, unless that has cancelled it */
     bool is_closing;
 };
@@ -55,6 +57,7 @@ static void *run(void *context)
         }
         if (!(symbolizer->first = job->next))
             symbolizer->end = &symbolizer->first;
+        symbolizer->waiting--;
         symbolizer->serving = job->client;
         pthread_mutex_unlock(&symbolizer->lock);
         answer(symbolizer, job);
@@ -116,8 +119,14 @@ void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job)
 {
     job->next = NULL;
     pthread_mutex_lock(&symbolizer->lock);
-    *symbolizer->end = job;
-    symbolizer->end = &job->next;
+    if (symbolizer->waiting < MAX_WAITING) {
+        *symbolizer->end = job;
+        symbolizer->end = &job->next;
+        symbolizer->waiting++;
+    } else {
+        job->result = -EBUSY;
+        job->deliver(job->client, job);
+    }
     pthread_mutex_unlock(&symbolizer->lock);
     pthread_cond_signal(&symbolizer->wake);
 }
@@ -129,6 +138,7 @@ void symbolizer_cancel(struct symbolizer *symbolizer, const void *client)
     for (struct symbol_job *job; (job = *link);) {
         if (job->client == client) {
             *link = job->next;
+            symbolizer->waiting--;
             symbol_job_free(job);
         } else {
             link = &job->next;
