@@ -30,7 +30,7 @@ packages_of() {
         echo openssh-server openssh-client rclone prometheus clickhouse-server clickhouse-client
         ;;
     bench)
-        echo linux-perf trace-cmd
+        echo linux-perf time trace-cmd
         ;;
     lint)
         echo clang clang-format clang-tidy libclang-rt-dev flake8 mypy shellcheck

@@ -1,0 +1,120 @@
+"""What answers cost: unwinding while recording, and reports on one host and on a thousand."""
+import subprocess
+import time
+
+from bench import usage, workloads
+from bench.compare import CASES, PEER
+from bench.measure import measure, scratch
+from bench.recorders import Perf, Perftape
+from bench.table import print_table
+from support import blocks
+from support.client import info
+from support.paths import PERFTAPE
+
+HOSTS = (100, 1000)
+PYTHON_WORK = """
+import json, sys, time
+sys.stdin.read()
+while time.process_time() < float(sys.argv[1]):
+    json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
+"""
+
+
+def unwind(home, method, seconds):
+    """Only the benchmark's own program is recorded, since stacks hold secrets."""
+    work = subprocess.Popen(["/usr/bin/python3", "-c", PYTHON_WORK, str(seconds)],
+                            stdin=subprocess.PIPE)
+    recorder = Perftape.recording(f"cpu-clock/period=1000000,call-graph={method}/", [], "on")
+    recorder.config += f"scope = pid:{work.pid}\n"
+    pid = recorder.start(home)
+    try:
+        with usage.AnonymousPeak(pid) as anonymous:
+            before = usage.cpu_nanoseconds(pid)
+            work.stdin.close()
+            time.sleep(seconds * 0.9)
+            recorder.daemon.client("stop", "bench")
+            cpu = usage.cpu_nanoseconds(pid) - before
+    finally:
+        recorder.stop()
+        work.wait()
+    stored = recorder.stored()
+    return stored.size / stored.samples, cpu / stored.samples / 1000, anonymous.mib, stored.lost
+
+
+def dwarf(home, options):
+    runs = {"fp": [], "dwarf": []}
+    for _ in range(options.runs):
+        for method, measured in runs.items():
+            with scratch(home) as place:
+                measured.append(unwind(place, method, options.seconds))
+    print_table(["Debian's python3 at 1 kHz", "bytes a sample", "recorder CPU, µs a sample",
+                 "anonymous, MiB", "lost or cut"],
+                [[f"call-graph={method}", *map(list, zip(*measured))] for method, measured in runs.items()])
+
+
+def time_command(home, *command):
+    """Its seconds, and its peak RSS in MiB. A child of this process would inherit its peak."""
+    started = time.perf_counter()
+    subprocess.run(["/usr/bin/time", "-f", "%M", "-o", home / "peak", *command], check=True,
+                   stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - started, int((home / "peak").read_text()) / 1024
+
+
+def reading_rows(home, options, commands):
+    """For each label, with its samples and its command: the samples, their rate, and the memory."""
+    runs = {label: [] for label in commands}
+    for _ in range(options.runs):
+        for label, (_, command) in commands.items():
+            runs[label].append(time_command(home, *command))
+    return [[label, [samples], [samples / seconds / 1e6 for seconds, _ in runs[label]],
+             [mib for _, mib in runs[label]]] for label, (samples, _) in commands.items()]
+
+
+def record(recorder, command, home):
+    home.mkdir()
+    return measure(recorder, command, home).stored.samples
+
+
+def reading(home, options):
+    rows = []
+    for name in ("faults", "stacks"):
+        case = CASES[name]
+        work = workloads.lasting(case.work, options.seconds)
+        peer = Perf(case.reference, case.events)
+        ours, longer = (Perftape.recording(case.reference, case.events, "on") for _ in range(2))
+        with scratch(home) as place:
+            commands = {
+                f"{name}: perf report --stdio, of {PEER}":
+                    (record(peer, work, place / "peer"), ["perf", "report", "--stdio", "-i", peer.path]),
+                f"{name}: perftape report":
+                    (record(ours, work, place / "ours"), [PERFTAPE, "report", ours.path]),
+            }
+            if name == "stacks":
+                commands[f"{name}: perftape report, ten times the work"] = (
+                    record(longer, "; ".join([work] * 10), place / "longer"),
+                    [PERFTAPE, "report", longer.path])
+            rows += reading_rows(home, options, commands)
+    print_table(["", "samples", "million samples a second", "peak RSS, MiB"], rows)
+
+
+def fleet(home, options):
+    originals = []
+    for work in (workloads.compile_sources(8), workloads.messaging(200), workloads.archive(1)):
+        recorder = Perftape.recording(CASES["faults"].reference, CASES["faults"].events, "on")
+        with scratch(home) as place:
+            samples = measure(recorder, work, place).stored.samples
+            originals.append((samples, next(recorder.path.glob("bench/*.ptape")).read_bytes()))
+
+    commands = {}
+    for count in HOSTS:
+        directory = home / str(count)
+        directory.mkdir()
+        for host in range(count):
+            (directory / f"{host}.ptape").write_bytes(
+                blocks.as_host(originals[host % len(originals)][1], b"host%d" % host))
+        samples = sum(event["samples"] for event in info(directory)["events"])
+        assert samples == sum(originals[host % len(originals)][0] for host in range(count))
+        commands[f"{count:,} hosts"] = samples, [PERFTAPE, "report", "--sort=host,dso", directory]
+        commands[f"{count:,} hosts, by function"] = samples, [PERFTAPE, "report", directory]
+    print_table(["perftape report", "samples", "million samples a second", "peak RSS, MiB"],
+                reading_rows(home, options, commands))

@@ -1,0 +1,67 @@
+"""A reader written from the format's documentation finds what perftape finds."""
+from collections import defaultdict
+
+import pytest
+
+from support import plain_reader
+from support.client import dump
+from support.daemon import record_command
+from support.paths import SOURCE
+
+FIXTURES = sorted((SOURCE / "tests/fixtures").rglob("*.ptape"))
+
+
+def as_dumped(field, value):
+    if field.type == 3:
+        return value.decode()
+    return hex(value[0]) if field.type == 2 and field.place == 0 else \
+        value[0] if field.place == 0 else value
+
+
+def assert_same(ours, theirs):
+    assert (ours.event.name, ours.tid, ours.period) == \
+        (theirs["event"], theirs.get("tid", -1), theirs["period"])
+    assert ours.ip == (int(theirs["ip"], 16) if "ip" in theirs else None)
+    if ours.event.resolution:
+        assert ours.time <= theirs["time"] < ours.time + ours.event.resolution
+    else:
+        assert ours.run[0] <= theirs["time_min"] <= theirs["time_max"] <= ours.run[1]
+    if ours.kernel or ours.user:
+        frames = [int(frame["ip"], 16) for frame in theirs["stack"]]
+        assert frames[:len(ours.kernel + ours.user)] == ours.kernel + ours.user
+    for field in ours.event.fields:
+        value = ours.fields.get(field.name)
+        if field.name in theirs.get("fields", ()) and (field.type == 3 or type(value) is list):
+            assert as_dumped(field, value) == theirs["fields"][field.name]
+
+
+def assert_readers_agree(path):
+    by_cpu = defaultdict(list)
+    for sample in dump(path):
+        by_cpu[sample["event"], sample["cpu"]].append(sample)
+    found = list(plain_reader.samples(path.read_bytes()))
+    assert len(found) == sum(map(len, by_cpu.values())) > 0
+    for sample in reversed(found):
+        assert_same(sample, by_cpu[sample.event.name, sample.cpu].pop())
+
+
+def test_a_fresh_recording_reads_by_the_documentation(kernel, home):
+    data, _ = record_command(home, """
+        [recorder all]
+        scope = command
+        flush-every = 20ms
+        reference = cpu-clock/period=200000,call-graph=fp/
+        event = page-faults/period=1,addr/
+        event = raw_syscalls:sys_enter/time=1/
+        event = raw_syscalls:sys_exit/time=10us/
+        event = sched:sched_switch/call-graph=fp/
+        event = sched:sched_process_exec
+        event = sched:sched_waking
+        """, "sh", "-c", "for i in $(seq 10); do ls -l /usr | sort >/dev/null; done")
+    recording, = data.glob("all/*.ptape")
+    assert_readers_agree(recording)
+
+
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+def test_a_fixture_reads_by_the_documentation(fixture):
+    assert_readers_agree(fixture)
