@@ -16,6 +16,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -24,6 +25,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -159,6 +166,14 @@ TRANSFER(recvmsg, (int d, struct msghdr *message, int flags), (d, message, flags
 IO(int, socket, (int domain, int type, int protocol), (domain, type, protocol))
 IO(int, socketpair, (int domain, int type, int protocol, int ends[2]),
    (domain, type, protocol, ends))
+IO(int, memfd_create, (const char *name, unsigned flags), (name, flags))
+IO(int, eventfd, (unsigned value, int flags), (value, flags))
+IO(int, epoll_create1, (int flags), (flags))
+IO(int, inotify_init1, (int flags), (flags))
+IO(int, listen, (int d, int backlog), (d, backlog))
+IO(int, flock, (int d, int operation), (d, operation))
+IO(int, access, (const char *path, int mode), (path, mode))
+IO(int, stat, (const char *path, struct stat *status), (path, status))
 IO(int, fstat, (int d, struct stat *status), (d, status))
 IO(int, statvfs, (const char *path, struct statvfs *space), (path, space))
 IO(int, ftruncate, (int d, off_t size), (d, size))
@@ -168,8 +183,29 @@ IO(int, rename, (const char *from, const char *to), (from, to))
 IO(int, unlink, (const char *path), (path))
 IO(int, mkostemp, (char *pattern, int flags), (pattern, flags))
 IO(ssize_t, readlink, (const char *path, char *text, size_t size), (path, text, size))
+WRAP("allocation", ENOMEM, MAP_FAILED, void *, mmap,
+     (void *at, size_t size, int protection, int flags, int d, off_t offset),
+     (at, size, protection, flags, d, offset), true)
+WRAP("allocation", EAGAIN, EAGAIN, int, pthread_create,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *context),
+     (thread, attributes, run, context), true)
+WRAP("io", EIO, NULL, struct dirent *, readdir, (DIR * directory), (directory), true)
 WRAP("io", EIO, NULL, DIR *, opendir, (const char *path), (path), true)
 WRAP("io", EIO, NULL, FILE *, fopen, (const char *path, const char *mode), (path, mode), true)
+
+#define EXEMPT(name, parameters, arguments)                                                        \
+    int name parameters                                                                            \
+    {                                                                                              \
+        is_inside = true;                                                                          \
+        const int result = REAL(name) arguments;                                                   \
+        is_inside = false;                                                                         \
+        return result;                                                                             \
+    }
+
+/* LeakSanitizer and libtraceevent do not survive a failure of their own allocations. */
+EXEMPT(pthread_getattr_np, (pthread_t thread, pthread_attr_t *attributes), (thread, attributes))
+EXEMPT(tep_parse_format, (void *parser, void *event, char *text, unsigned long size, char *system),
+       (parser, event, text, size, system))
 
 static int fail_with(int code)
 {
@@ -186,11 +222,34 @@ int open(const char *path, int flags, ...)
     return should_fail("io", "open") ? fail_with(EIO) : REAL(open)(path, flags, mode);
 }
 
+int ioctl(int descriptor, unsigned long request, ...)
+{
+    va_list rest;
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    return should_fail("io", "ioctl") ? fail_with(EIO) : REAL(ioctl)(descriptor, request, argument);
+}
+
+/* perf_event_open and openat2 have no functions of their own. */
+long syscall(long number, ...)
+{
+    long given[6];
+    va_list rest;
+    va_start(rest, number);
+    for (int i = 0; i < 6; i++)
+        given[i] = va_arg(rest, long);
+    va_end(rest);
+    if ((number == SYS_perf_event_open || number == SYS_openat2) && should_fail("io", "syscall"))
+        return fail_with(EIO);
+    return REAL(syscall)(number, given[0], given[1], given[2], given[3], given[4], given[5]);
+}
+
 /* A write that fails, or is killed, has first written a part. */
 ssize_t write(int descriptor, const void *data, size_t size)
 {
     const bool is_file = descriptor > STDERR_FILENO && type_of(descriptor) == S_IFREG;
-    while (is_file && stall_file && access(stall_file, F_OK) == 0)
+    while (is_file && stall_file && REAL(access)(stall_file, F_OK) == 0)
         usleep(10000);
     if (is_file && kill_call && size > 100)
         size /= 2;
