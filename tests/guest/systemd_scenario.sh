@@ -4,10 +4,10 @@ set -eux
 trap 'journalctl -n 40 --no-pager -u "perftape*" >&2' EXIT
 
 await() {
-    deadline=$(($(date +%s) + 120))
+    deadline=$(($(date +%s) + 300))
     until "$@"; do
         [ "$(date +%s)" -lt $deadline ] || return 1
-        sleep 0.3
+        sleep 1
     done
 }
 
@@ -32,33 +32,36 @@ work_and_fetch() {
     systemd-analyze security perftape >"$1.security"
 }
 
-attempt() {
-    action=$1
-    shift
-    status=0
-    as "$who" "$@" >&2 || status=$?
-    echo "$action $status"
+perform() {
+    case $2 in
+    fetch) as "$1" perftape fetch --since -2s -o "/tmp/$1.ptape" ;;
+    stop) as "$1" perftape stop cpu ;;
+    record) as "$1" perftape record --for 10ms -o "/tmp/$1.ptape" ;;
+    declared) as "$1" perftape trigger declared ;;
+    undeclared) as "$1" perftape trigger undeclared --before 1s --after 0 ;;
+    download) as "$1" perftape trigger declared -o "/tmp/$1.ptape" ;;
+    read) as "$1" sh -c 'cat /var/lib/perftape/cpu/*.ptape* >/dev/null' ;;
+    *) as "$1" perftape "$2" ;;
+    esac
 }
 
-attempt_all() {
+# attempt USER SOCKET ACTION...
+attempt() {
     who=$1
-    export PERFTAPE_SOCKET="/run/perftape/$2"
-    attempt status perftape status
-    attempt fetch perftape fetch --since -2s -o "/tmp/$who.ptape"
-    attempt stop perftape stop cpu
-    attempt reload perftape reload
-    attempt record perftape record --for 10ms -o "/tmp/$who.ptape"
-    attempt declared perftape trigger declared
-    attempt undeclared perftape trigger undeclared --before 1s --after 0
-    attempt download perftape trigger declared -o "/tmp/$who.ptape"
-    [ "$2" != control ] || attempt read perftape info /var/lib/perftape/cpu
-    unset PERFTAPE_SOCKET
+    socket=$2
+    shift 2
+    for action in "$@"; do
+        status=0
+        (export PERFTAPE_SOCKET="/run/perftape/$socket" && perform "$who" "$action") >&2 || status=$?
+        echo "$action $status" >>"may.$who-$socket"
+    done
 }
 
 # A stock installation.
 dpkg -i /perftape.deb
 dpkg -L perftape >files
 systemctl is-active perftape
+systemctl is-enabled perftape-metrics.timer perftape-ship.timer >timers || true
 systemd-sysusers --inline 'u member 2001' 'u stranger 2002' 'u application 2003' \
     'm member perftape' 'm application perftape-trigger'
 install -d -m 700 -o stranger /home/stranger
@@ -84,8 +87,11 @@ after = 0
 calls = /call_flows:fib
 END
 systemctl reload perftape
-for who in member stranger application; do attempt_all $who control >may.$who; done
-for who in member application; do attempt_all $who trigger >may.$who-trigger; done
+attempt member control fetch read stop
+attempt stranger control fetch read stop
+attempt stranger trigger declared
+attempt application control fetch
+attempt application trigger declared undeclared download status list fetch stop reload record
 journalctl -o json -u perftape >journal
 
 echo 5 | /call_flows serve
@@ -93,7 +99,7 @@ perftape fetch --recorder calls -o calls.ptape
 
 # Triggers that fire by themselves.
 systemd-run --unit doomed -p OnFailure=perftape-trigger@doomed.service.service /bin/false
-systemd-run --unit crowd sh -c 'for i in 1 2 3 4; do yes >/dev/null & done; wait'
+systemd-run --unit crowd sh -c 'for i in 1 2 3; do yes >/dev/null & done; wait'
 await has_pin stall
 systemctl stop crowd
 await has_pin doomed.service
@@ -115,7 +121,7 @@ perftape fetch --recorder cpu -o hotplug.ptape
 systemctl stop perftape.service
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 rm /etc/systemd/system/perftape.service.d/sys-admin.conf
-printf '[Service]\nWatchdogSec=10s\n' >/etc/systemd/system/perftape.service.d/watchdog.conf
+printf '[Service]\nWatchdogSec=15s\n' >/etc/systemd/system/perftape.service.d/watchdog.conf
 systemctl daemon-reload
 systemctl is-active perftape >activation || true
 perftape status

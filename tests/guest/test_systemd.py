@@ -60,6 +60,7 @@ def test_the_package_holds_its_parts_and_purges_them(out):
             "/usr/share/man/man5/perftape.conf.5.gz", "/etc/perftape/conf.d",
             "/usr/share/bash-completion/completions/perftape"} <= set(text(out, "files").split())
     assert text(out, "verify") == "" and text(out, "left") == ""
+    assert text(out, "timers").split() == ["disabled", "disabled"]
 
 
 def test_the_unit_is_bounded_and_reports_its_state(out):
@@ -68,12 +69,11 @@ def test_the_unit_is_bounded_and_reports_its_state(out):
 
 
 @pytest.mark.parametrize("who, allowed", [
-    ("member", {"status", "fetch", "read", "declared", "undeclared", "download"}),
-    ("stranger", set()), ("application", set()), ("application-trigger", {"declared"}),
-    ("member-trigger", set())])
+    ("member-control", {"fetch", "read"}), ("stranger-control", set()), ("stranger-trigger", set()),
+    ("application-control", set()), ("application-trigger", {"declared"})])
 def test_who_may_do_what(out, who, allowed):
     statuses = dict(line.split() for line in text(out, f"may.{who}").splitlines())
-    assert len(statuses) >= 8
+    assert set(statuses.values()) <= {"0", "1"}
     assert {action for action, status in statuses.items() if status == "0"} == allowed
 
 

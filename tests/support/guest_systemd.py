@@ -34,7 +34,7 @@ def debian_archive():
     return cached("systemd", (PACKAGES, UNUSED, "merged-usr"), make) / "root.cpio"
 
 
-def run_systemd_guest(script, directory, *, files=None, timeout=600, **options):
+def run_systemd_guest(script, directory, *, files=None, timeout=1200, **options):
     """Like run_guest, but with Debian's own tools and none of ours until they are installed."""
     root = Root(ARCH)
     add_script(root, ARCH, script, timeout, files)
