@@ -2,7 +2,7 @@
 
 const ROW_HEIGHT = 22;
 const NARROWEST_FRAME = 1.5;
-const NARROWEST_LABEL = 26;
+const NARROWEST_LABEL = 38;
 
 /**
  * @param {string} name

@@ -23,7 +23,7 @@ static bool is_estimated(const struct placer *placer, size_t index)
 }
 
 /* What the entry's own timestamp says; false if it has none. */
-static bool own_time(const struct placer *placer, size_t index, struct bounds *own)
+static inline bool own_time(const struct placer *placer, size_t index, struct bounds *own)
 {
     const struct entry *entry = &placer->run->entries[index];
     const struct event_description *event = event_at(placer, index);

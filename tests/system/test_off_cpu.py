@@ -1,6 +1,8 @@
 """Waits are named with their length, their caller and their waker."""
 import json
+import subprocess
 import tempfile
+import time
 
 import pytest
 from pytest import approx
@@ -9,7 +11,7 @@ from support.client import perftape, perftape_json
 from support.daemon import record_command
 from support.paths import BUILD, SOURCE
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at, report
+from support.reports import FIRST_IN_LINE, at, by, report
 
 LATENCY = (SOURCE / "conf/examples/latency.conf").read_text()
 UNWOUND = """[recorder r]
@@ -73,3 +75,21 @@ def test_what_a_recording_lacks_is_named(kernel, home):
     poor, _ = record_command(home / "b", config, "sh", "-c", "sleep 0.01; sleep 0.01")
     text = perftape("report", "--off-cpu", poor).stdout
     assert all(remedy in text for remedy in ("latency.conf", "time=1", "sched_waking", "scope = system"))
+
+
+def test_no_wait_is_carried_across_a_time_that_was_not_recorded(start_daemon):
+    daemon = start_daemon(LATENCY)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
+        def wake():
+            cat.stdin.write(b"x")
+            cat.stdout.read(1)
+
+        wake()
+        daemon.client("stop", "latency")
+        time.sleep(0.5)
+        daemon.client("start", "latency")
+        wake()
+        daemon.stop()
+    event = report(daemon.directory, "--off-cpu", "--pid", cat.pid, "--sort", "waker")
+    assert by("waker", event["rows"])["[still waiting]"]["samples"] == 2
+    assert event["total"] <= event["recorded"]

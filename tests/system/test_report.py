@@ -184,3 +184,28 @@ def test_truncated_stacks_and_unnamed_frames_get_their_share_and_remedy(shares, 
     assert event["unnamed_frames"] > 0.5 * event["frames"]
     text = perftape("report", directory).stdout
     assert "call-graph=dwarf" in text and "most in shares" in text and "--symbols DIR" in text
+
+
+def flame_total(page):
+    return sum(sum(stack[3::2]) for stack in page["events"][0]["stacks"])
+
+
+@pytest.mark.parametrize("hosts", [1, pytest.param(150, marks=pytest.mark.long)])
+def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
+    directory, _ = record_command(home, clock_config(20011), program("maze"))
+    expected = Counter()
+    for sample in dump(directory, "--no-stacks"):
+        expected[sample.get("symbol")] += hosts * sample["period"]
+    data = b"".join(file.read_bytes() for file in directory.glob("*/*.ptape"))
+    (home / "fleet").mkdir()
+    for number in range(hosts):
+        (home / f"fleet/{number}.ptape").write_bytes(as_host(data, b"%d" % number))
+
+    event = report(home / "fleet", "--max-memory", "64M")
+    rows = by("symbol", event["rows"])
+    assert event["total"] == expected.total() and rows["turn_left"]["self"] == expected["turn_left"]
+    assert 0.9 * event["total"] < rows["turn_right"]["total"] <= rows["main"]["total"]
+    page = perftape_json("flame", home / "fleet", "--sort", "host")
+    assert flame_total(page) == event["total"] and len(page["nodes"]) <= 2 * 100000
+    if event["samples"] > 4000 * hosts:
+        assert page["leastSamples"] > 1 and (hosts == 1 or page["slices"] < 960)

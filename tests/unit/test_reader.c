@@ -287,3 +287,21 @@ UNIT_TEST(memory_does_not_grow_with_the_samples)
     ck_assert_int_eq(tape_play(&playback, tape_save(tape, "a.ptape"), NULL), 0);
     ck_assert_uint_eq(playback.samples.count, 50000);
 }
+
+UNIT_TEST(samples_whose_notes_were_cut_off_are_ambiguous)
+{
+    QUIETLY;
+    PLAYBACK playback = {0};
+    struct tape *tape = tape_new("host");
+    tape_begin_segment(tape, SECOND);
+    tape_note(tape, (struct note){NOTE_THREAD, .thread = {5, 5, 0, TIME_NEVER, .comm = "sh"}});
+    tape_begin_run(tape, 0, SECOND);
+    tape_sample(tape, TAPE_TIMED, 5, 2 * SECOND, CODE);
+    tape_end_run(tape, 2 * SECOND);
+    tape_flush(tape);
+    tape_play(&playback, tape_write_bytes("cut.ptape", tape->file.data, tape->file.size), NULL);
+    ck_assert(playback.samples.items[0].sample.is_ambiguous);
+    tape_end_segment(tape, 2 * SECOND);
+    tape_play(&playback, tape_save(tape, "whole.ptape"), NULL);
+    ck_assert(!playback.samples.items[0].sample.is_ambiguous);
+}
