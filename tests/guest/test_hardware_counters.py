@@ -26,6 +26,7 @@ perf stat -x, -o judged -e instructions:u known_instructions
 perftaped -c /shared.conf -d shared -- known_instructions
 perftaped -c /grouped.conf -d grouped -- known_instructions
 echo 1 >/sys/devices/system/cpu/cpu1/online
+perftaped -a -f cpu -d quiet -- sh -c 'known_instructions; sleep 2'
 perftaped -f cpi -d moved -- known_instructions
 perftaped -c /hotplug.conf -d hotplug -- sh -c 'known_instructions
     for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; sleep 3; done
@@ -83,3 +84,9 @@ def test_a_cpu_that_comes_back_is_counted_again(files):
              if series[i]["wall_from"] > series[i - 1]["wall_until"])
     for rows in (series[:back], series[back:]):
         assert sum(row["counts"]["instructions"] for row in rows) >= INSTRUCTIONS / 5
+
+
+def test_an_idle_system_shows_only_the_work_that_it_did(files):
+    row = stat_totals(files / "quiet")
+    assert INSTRUCTIONS * 0.8 < row["counts"]["task-clock"]  # each takes a nanosecond
+    assert row["formulas"]["cpu-utilisation"] < 40
