@@ -54,11 +54,11 @@ perftaped -d throttled -e cycles/period=1000000/ -- clocked 99999 0 300 2000 >/d
 TRIGGER = f'[trigger seek]\nevent = {NAME}/filter="fd == 77777"/\nafter = 0\n'
 
 
-def run(directory, script, cpus, **configs):
+def run(arch, directory, script, cpus, **configs):
     files = {f"/{name}.conf": text for name, text in configs.items()} | {"/prelude": PRELUDE}
-    programs = [cross_program("arm64", name) for name in ("numbered", "clocked")]
-    return run_guest("arm64", PRELUDE + script, directory, cpus=cpus, files=files,
-                     programs=programs, qemu=("-M", "gic-version=3")).files
+    programs = [cross_program(arch, name) for name in ("numbered", "clocked")]
+    return run_guest(arch, PRELUDE + script, directory, cpus=cpus, files=files,
+                     programs=programs).files
 
 
 def calls(directory):
@@ -67,7 +67,7 @@ def calls(directory):
 
 
 def test_sixteen_cpus(tmp_path):
-    out = run(tmp_path, SIXTEEN, 16, many=MARKS.recorder(terms="time=0"))
+    out = run("x86_64", tmp_path, SIXTEEN, 16, many=MARKS.recorder(terms="time=0"))
     assert (out / "threads").read_text().split().count("perftaped-lane") == 2
     assert sorted(calls(out / "many")) == [(number, number // 200 % 16) for number in range(9600)]
     assert {sample["comm"] for sample in dump(out / "many", "--event", NAME)} == {"numbered"}
@@ -76,8 +76,8 @@ def test_sixteen_cpus(tmp_path):
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("hotplug"), HOTPLUG, 4, hotplug=MARKS.recorder() + TRIGGER,
-               command=MARKS.recorder(keys="scope = command"))
+    return run("arm64", tmp_path_factory.mktemp("hotplug"), HOTPLUG, 4,
+               hotplug=MARKS.recorder() + TRIGGER, command=MARKS.recorder(keys="scope = command"))
 
 
 def test_cpus_that_return_or_appear_are_recorded(out):

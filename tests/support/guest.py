@@ -4,6 +4,7 @@
                      programs=[cross_program("arm64", "spin")])
     done.stdout, done.files / "data"
 """
+import os
 import stat
 import subprocess
 from dataclasses import dataclass
@@ -76,11 +77,13 @@ def add_script(root, arch, script, timeout, files):
 def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), append=""):
     """Boots DIRECTORY/root.cpio, and requires the script's exit status, unless that is None."""
     machine, console, disk = MACHINES[arch]
+    # Many CPUs that spin waiting for each other starve a small host, unless they take turns.
+    accel = "tcg,thread=single" if cpus > 2 * os.cpu_count() else "tcg"
     results, log, files = directory / "results.tar", directory / "console", directory / "out"
     with open(results, "wb") as image:
         image.truncate(1 << 30)
     try:
-        run(f"qemu-system-{ARCHITECTURES[arch].qemu}", *machine, "-accel", "tcg", "-smp", cpus,
+        run(f"qemu-system-{ARCHITECTURES[arch].qemu}", *machine, "-accel", accel, "-smp", cpus,
             "-m", memory, "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
             "-serial", f"file:{log}", "-kernel", kernel(arch) / "image",
             "-initrd", directory / "root.cpio",
