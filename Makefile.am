@@ -77,6 +77,7 @@ dist-hook:
 
 # For build-aux/fuzz.sh.
 fuzz/%/fuzzer: tests/fuzz/fuzz_%.c $(noinst_LIBRARIES)
+	@$(MKDIR_P) $(@D)
 	$(AM_V_CCLD)$(COMPILE) -Wno-missing-prototypes -fsanitize=fuzzer -o $@ $< \
 		libdaemon.a $(client_libs) $(daemon_libs)
 
