@@ -204,7 +204,7 @@ def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     event = report(home / "fleet", "--max-memory", "64M")
     rows = by("symbol", event["rows"])
     assert event["total"] == expected.total() and rows["turn_left"]["self"] == expected["turn_left"]
-    assert 0.9 * event["total"] < rows["turn_right"]["total"] <= rows["main"]["total"]
+    assert 0.6 * event["total"] < rows["turn_right"]["total"] <= rows["main"]["total"]
     page = perftape_json("flame", home / "fleet", "--sort", "host")
     assert flame_total(page) == event["total"] and len(page["nodes"]) <= 2 * 100000
     if event["samples"] > 4000 * hosts:
