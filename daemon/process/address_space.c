@@ -105,14 +105,14 @@ static bool is_part_of(const struct mapping *part, const struct mapping *whole)
            part->start - part->offset == whole->start - whole->offset;
 }
 
-void address_space_map(struct address_space **address, const struct mapping *mapping)
+void address_space_map(struct address_space **owner, const struct mapping *mapping)
 {
     if (mapping->size == 0 || mapping->size > UINT64_MAX - mapping->start)
         return;
     /* The kernel reports a mapping again each time its protection changes. */
-    if (*address && is_part_of(mapping, find_overlap(*address, mapping)))
+    if (*owner && is_part_of(mapping, find_overlap(*owner, mapping)))
         return;
-    struct address_space *space = *address = unshare_space(*address);
+    struct address_space *space = *owner = unshare_space(*owner);
     if (!space)
         return;
     for (struct mapping *old; (old = find_overlap(space, mapping)); destroy_mapping(old)) {

@@ -24,7 +24,7 @@ void address_space_drop(struct address_space *space);
  * Maps it at `mapping->from`, over whatever was there; without a module it only unmaps. Without
  * memory, mappings are forgotten and none is left wrong.
  */
-void address_space_map(struct address_space **space, const struct mapping *mapping);
+void address_space_map(struct address_space **owner, const struct mapping *mapping);
 /* Forgets the mappings that ended before the horizon. */
 void address_space_prune(struct address_space *space, uint64_t horizon);
 

@@ -1,11 +1,10 @@
 #include "daemon/process/annotator.h"
 
-#include <errno.h>
-#include <pthread.h>
-
 #include "daemon/process/framer.h"
+#include "daemon/process/inbox.h"
 #include "daemon/process/process_scan.h"
 #include "daemon/process/record_queue.h"
+#include "daemon/process/survey.h"
 #include "daemon/process/traced_code.h"
 #include "daemon/process/unwinding.h"
 #include "daemon/process/uses.h"
@@ -25,19 +24,9 @@
 #define KEEP_ENDED_TRACED MINUTE /* a hardware trace names its threads only at a snapshot */
 #define PRUNE_EVERY SECOND
 #define SWEEP_EVERY MINUTE
-#define MIN_RESCAN_INTERVAL SECOND
 
 enum {
-    REST_FOR_EACH_SCAN = 50,     /* times as long as it took */
     MAX_REMEMBERED = 128 * 1024, /* mappings and frames of one segment */
-};
-
-/* What other threads hand to the annotator's. */
-struct inbox {
-    struct batch *batches;      /* newest first */
-    struct symbol_job *answers; /* likewise */
-    bool wants_scan;
-    bool is_closing;
 };
 
 struct lane_state {
@@ -49,18 +38,14 @@ struct lane_state {
 
 struct annotator {
     struct annotator_options options;
-    char *scope_cgroup;
     pthread_t thread;
-
-    pthread_mutex_t lock; /* of the next three */
-    pthread_cond_t wake;
     struct inbox inbox;
-    bool awaits_names; /* otherwise they go out with the next batch, which saves a wakeup */
 
     /* The rest is the thread's. */
     struct framer framer;
     struct record_queue records;
     struct process_table table;
+    struct survey survey;
     struct segment_notes notes;
     struct naming naming;
     struct unwinding unwinding;
@@ -68,11 +53,6 @@ struct annotator {
     size_t uses_weight;
     uint64_t next_prune;
     uint64_t next_sweep;
-
-    id_list unscanned;
-    uint64_t scan_time; /* to which the scan dates what has changed */
-    uint64_t scan_began;
-    uint64_t next_scan;
 
     struct lane_state lanes[];
 };
@@ -89,28 +69,12 @@ static void write_note(void *context, const struct note *note)
         framer_add_note(&annotator->framer, annotator->framer.oldest, note);
 }
 
-static void deliver_answer(void *client, struct symbol_job *job)
-{
-    struct annotator *annotator = client;
-    pthread_mutex_lock(&annotator->lock);
-    job->next = annotator->inbox.answers;
-    annotator->inbox.answers = job;
-    if (annotator->awaits_names || job->kind == JOB_UNWIND)
-        pthread_cond_signal(&annotator->wake);
-    pthread_mutex_unlock(&annotator->lock);
-}
-
 static void submit_job(void *context, struct symbol_job *job)
 {
     struct annotator *annotator = context;
-    job->client = annotator;
-    job->deliver = deliver_answer;
-    if (annotator->options.symbolizer) {
-        symbolizer_submit(annotator->options.symbolizer, job);
-    } else {
-        job->result = -ENOSYS;
-        deliver_answer(annotator, job);
-    }
+    job->client = &annotator->inbox;
+    job->deliver = inbox_put_answer;
+    symbolizer_submit(annotator->options.symbolizer, job);
 }
 
 static void queue_uses(struct annotator *annotator, struct open_segment *segment, struct uses *uses)
@@ -153,60 +117,15 @@ static void take_batch(struct annotator *annotator, struct batch *batch)
     batch_release(batch);
 }
 
-static void begin_scan(struct annotator *annotator, uint64_t time)
-{
-    id_list *pids = &annotator->unscanned;
-    if (annotator->scope_cgroup)
-        procfs_list_cgroup(annotator->scope_cgroup, pids);
-    else if (annotator->options.scope_pid <= 0)
-        procfs_list_ids("/proc", pids);
-    else if (time == 0)
-        (void)ARRAY_PUSH(pids, annotator->options.scope_pid);
-    else
-        ARRAY_FOR_EACH(process, &annotator->table.processes.newest)
-            (void)ARRAY_PUSH(pids, (*process)->id);
-    annotator->scan_time = time;
-    annotator->scan_began = clock_now();
-}
-
-/* One process at a time, so that batches are taken in between. */
-static void continue_scan(struct annotator *annotator)
-{
-    id_list *pids = &annotator->unscanned;
-    process_scan_read(&annotator->table, pids->items[--pids->count], annotator->scan_time);
-    if (pids->count > 0)
-        return;
-    ARRAY_FREE(pids);
-    const uint64_t now = clock_now();
-    if (annotator->scan_time != 0)
-        annotator->next_scan =
-            now + MAX((now - annotator->scan_began) * REST_FOR_EACH_SCAN, MIN_RESCAN_INTERVAL);
-}
-
 /* Waits for work until the deadline, and takes it. Returns whether the annotator is closing. */
-static bool take_inbox(struct annotator *annotator, uint64_t deadline, bool awaits_names)
+static bool take_mail(struct annotator *annotator, uint64_t deadline)
 {
-    const struct timespec until = clock_timespec(MIN(deadline, clock_now() + HOUR));
-    struct inbox *waiting = &annotator->inbox;
-    pthread_mutex_lock(&annotator->lock);
-    annotator->awaits_names = awaits_names;
-    if (deadline > 0 && !waiting->batches && !waiting->wants_scan &&
-        !(waiting->answers && awaits_names) && !(waiting->is_closing && deadline == TIME_NEVER))
-        pthread_cond_clockwait(&annotator->wake, &annotator->lock, CLOCK_MONOTONIC, &until);
-    struct inbox inbox = *waiting;
-    *waiting = (struct inbox){.is_closing = inbox.is_closing};
-    pthread_mutex_unlock(&annotator->lock);
-
-    struct batch *in_order = NULL;
-    for (struct batch *batch; (batch = inbox.batches); in_order = batch) {
-        inbox.batches = batch->next;
-        batch->next = in_order;
-    }
-    for (struct batch *batch; (batch = in_order);) {
-        in_order = batch->next;
+    struct mail mail = inbox_take(&annotator->inbox, deadline);
+    for (struct batch *batch; (batch = mail.batches);) {
+        mail.batches = batch->next;
         take_batch(annotator, batch);
     }
-    for (const struct symbol_job *job = inbox.answers; job; job = job->next) {
+    for (const struct symbol_job *job = mail.answers; job; job = job->next) {
         if (job->kind == JOB_NAME)
             naming_take_answer(&annotator->naming, job);
         else if (job->kind == JOB_CODE)
@@ -214,10 +133,10 @@ static bool take_inbox(struct annotator *annotator, uint64_t deadline, bool awai
         else
             unwinding_take_answer(&annotator->unwinding, job);
     }
-    symbol_job_free_all(inbox.answers);
-    if (inbox.wants_scan)
-        begin_scan(annotator, 0);
-    return inbox.is_closing;
+    symbol_job_free_all(mail.answers);
+    if (mail.wants_scan)
+        survey_begin(&annotator->survey, &annotator->table, 0);
+    return mail.is_closing;
 }
 
 /* What holds for every lane. */
@@ -294,6 +213,8 @@ static void close_segment(struct annotator *annotator)
 static uint64_t advance_segment(struct annotator *annotator, struct lane_state slowest)
 {
     struct open_segment *segment = annotator->framer.oldest;
+    if (!segment)
+        return TIME_NEVER;
     const uint64_t now = clock_now();
     for (struct open_segment *later = segment; later; later = later->next)
         if (later->ended_at == 0 && later->number < slowest.ended_below)
@@ -369,6 +290,21 @@ static void tidy(struct annotator *annotator, uint64_t now)
     }
 }
 
+/* False while /proc is being read, which records and samples must wait for. */
+static bool update_table(struct annotator *annotator, uint64_t watermark)
+{
+    struct survey *survey = &annotator->survey;
+    if (survey_is_running(survey)) {
+        survey_continue(survey, &annotator->table);
+        return false;
+    }
+    apply_records(annotator, watermark);
+    if (annotator->records.lost_at != 0 &&
+        survey_begin(survey, &annotator->table, annotator->records.lost_at))
+        annotator->records.lost_at = 0;
+    return !survey_is_running(survey);
+}
+
 static void *run(void *context)
 {
     struct annotator *annotator = context;
@@ -377,24 +313,15 @@ static void *run(void *context)
     naming_ask(&annotator->naming, true);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;
     for (uint64_t deadline = TIME_NEVER;;) {
-        const bool is_closing = take_inbox(annotator, deadline, deadline != TIME_NEVER);
+        const bool is_closing = take_mail(annotator, deadline);
         struct lane_state slowest = slowest_lane(annotator);
         if (is_closing)
             slowest = (struct lane_state){.watermark = TIME_NEVER, .ended_below = UINT64_MAX};
-        if (annotator->unscanned.count == 0)
-            apply_records(annotator, slowest.watermark);
-        if (annotator->unscanned.count == 0 && annotator->records.lost_at != 0 &&
-            clock_now() >= annotator->next_scan) {
-            begin_scan(annotator, annotator->records.lost_at);
-            annotator->records.lost_at = 0;
-        }
         deadline = 0;
-        if (annotator->unscanned.count > 0) {
-            continue_scan(annotator);
+        if (!update_table(annotator, slowest.watermark))
             continue;
-        }
         while (deadline == 0)
-            deadline = annotator->framer.oldest ? advance_segment(annotator, slowest) : TIME_NEVER;
+            deadline = advance_segment(annotator, slowest);
         if (annotator->framer.oldest)
             flush_segment(annotator);
         else if (is_closing)
@@ -405,17 +332,14 @@ static void *run(void *context)
 
 static void destroy(struct annotator *annotator)
 {
-    if (annotator->options.symbolizer)
-        symbolizer_cancel(annotator->options.symbolizer, annotator);
-    symbol_job_free_all(annotator->inbox.answers);
+    symbolizer_cancel(annotator->options.symbolizer, &annotator->inbox);
+    inbox_release(&annotator->inbox);
     naming_release(&annotator->naming);
     segment_notes_reset(&annotator->notes);
     record_queue_release(&annotator->records);
     process_table_release(&annotator->table);
     framer_release(&annotator->framer);
-    pthread_cond_destroy(&annotator->wake);
-    pthread_mutex_destroy(&annotator->lock);
-    free(annotator->scope_cgroup);
+    survey_release(&annotator->survey);
     free(annotator);
 }
 
@@ -430,8 +354,8 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     if (!annotator)
         return error_no_memory(error);
     annotator->options = *options;
-    pthread_mutex_init(&annotator->lock, NULL);
-    pthread_cond_init(&annotator->wake, NULL);
+    inbox_init(&annotator->inbox);
+    annotator->survey.scope_pid = options->scope_pid;
     annotator->notes =
         (struct segment_notes){.serial = 1, .write = write_note, .context = annotator};
     annotator->table.has_build_ids = options->has_build_ids;
@@ -442,7 +366,8 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
                                         .wants_symbols = options->wants_symbols};
     annotator->unwinding.naming = &annotator->naming;
     if (framer_init(&annotator->framer, options->stream, options->feed) < 0 ||
-        (options->scope_cgroup && !(annotator->scope_cgroup = strdup(options->scope_cgroup))))
+        (options->scope_cgroup &&
+         !(annotator->survey.scope_cgroup = strdup(options->scope_cgroup))))
         return error_no_memory(error);
     const int failure = pthread_create(&annotator->thread, NULL, run, annotator);
     if (failure)
@@ -451,26 +376,14 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     return 0;
 }
 
-static void raise_flag(struct annotator *annotator, bool *flag)
-{
-    pthread_mutex_lock(&annotator->lock);
-    *flag = true;
-    pthread_cond_signal(&annotator->wake);
-    pthread_mutex_unlock(&annotator->lock);
-}
-
 void annotator_scan(struct annotator *annotator)
 {
-    raise_flag(annotator, &annotator->inbox.wants_scan);
+    inbox_ask_for_scan(&annotator->inbox);
 }
 
 void annotator_submit(struct annotator *annotator, struct batch *batch)
 {
-    pthread_mutex_lock(&annotator->lock);
-    batch->next = annotator->inbox.batches;
-    annotator->inbox.batches = batch;
-    pthread_mutex_unlock(&annotator->lock);
-    pthread_cond_signal(&annotator->wake);
+    inbox_put_batch(&annotator->inbox, batch);
 }
 
 uint64_t annotator_stacks_cut(const struct annotator *annotator)
@@ -482,7 +395,7 @@ void annotator_free(struct annotator *annotator)
 {
     if (!annotator)
         return;
-    raise_flag(annotator, &annotator->inbox.is_closing);
+    inbox_close(&annotator->inbox);
     pthread_join(annotator->thread, NULL);
     destroy(annotator);
 }

@@ -30,7 +30,7 @@ struct annotator_options {
     void *context;
 };
 
-int annotator_new(const struct annotator_options *options, struct annotator **annotator,
+int annotator_new(const struct annotator_options *options, struct annotator **result,
                   struct error *error);
 
 /* Call it once the events are enabled: the thread then reads from /proc what was there before. */

@@ -149,7 +149,7 @@ bool procfs_parse_code_mapping(char *text, struct maps_line *line)
     const uint64_t start = take_number(&text, 16, '-');
     const uint64_t end = take_number(&text, 16, ' ');
     const char *permissions = strsep(&text, " ");
-    if (!text || strlen(permissions) != 4 || permissions[2] != 'x' || end <= start)
+    if (!text || !permissions || strlen(permissions) != 4 || permissions[2] != 'x' || end <= start)
         return false;
     const uint64_t offset = take_number(&text, 16, ' ');
     const unsigned major = (unsigned)take_number(&text, 16, ':');

@@ -54,7 +54,7 @@ int child_link_start(struct child_link *link)
         return -errno;
     CLEANUP(close_descriptor) int ours = sockets[0];
     CLEANUP(close_descriptor) int theirs = sockets[1];
-    pid_t pid;
+    pid_t pid = 0;
     const int result = spawn(theirs, &pid);
     if (result < 0)
         return result;

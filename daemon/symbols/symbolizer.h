@@ -18,7 +18,7 @@ void symbolizer_run_child_if_asked(int argc, char **argv);
  * kernel's symbols are kept in an unnamed file in `directory`. The child is reaped here, so nobody
  * else may wait for any child (-1).
  */
-int symbolizer_new(const char *directory, struct symbolizer **symbolizer, struct error *error);
+int symbolizer_new(const char *directory, struct symbolizer **result, struct error *error);
 /* After every annotator that uses it. */
 void symbolizer_free(struct symbolizer *symbolizer);
 

@@ -227,7 +227,7 @@ static bool find_stubs(const struct elf_file *file, uint64_t count, uint64_t *of
 
 static int visit_stubs(const struct walk *walk, const struct elf_file *file)
 {
-    GElf_Shdr header, symbols_header;
+    GElf_Shdr header = {0}, symbols_header;
     Elf_Data *relocations = elf_getdata(find_section(file, ".rela.plt", &header), NULL);
     if (!relocations || !relocations->d_buf)
         return 0;
@@ -278,7 +278,7 @@ int elf_file_visit_functions(const struct elf_file *file, const struct elf_file 
 static uint64_t size_of_function_at(const struct elf_file *file, uint64_t address)
 {
     static const uint8_t usual_encodings[] = {1, 0x1b, 0x03, 0x3b};
-    GElf_Shdr header;
+    GElf_Shdr header = {0};
     const Elf_Data *data = elf_getdata(find_section(file, ".eh_frame_hdr", &header), NULL);
     if (!data || !data->d_buf)
         return 0;

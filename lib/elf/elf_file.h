@@ -13,7 +13,7 @@
 struct elf_file;
 
 /* Maps the file, so the descriptor may be closed afterwards. -ENOEXEC if it is no ELF file. */
-int elf_file_open(int descriptor, struct elf_file **file, struct error *error);
+int elf_file_open(int descriptor, struct elf_file **result, struct error *error);
 void elf_file_free(struct elf_file *file);
 
 /* Empty if it has none. Like every name below, it lasts as long as the file. */

@@ -79,7 +79,8 @@ def test_the_kernel(kernel, home):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only its vDSO has time()")
 def test_the_vdso(kernel, home):
-    data, _ = record_command(home, recorder("command"), install(home / "p", "mark"), "time", "clock")
+    binary = install(home / "bin/clocks", "mark")
+    data, _ = record_command(home, recorder("command"), binary, "time", "clock")
     assert places(data) == {("[vdso]", "time"): FAULTS, ("[vdso]", "clock_gettime"): FAULTS}
 
 
@@ -303,7 +304,8 @@ def test_malformed_files_neither_stall_nor_end_the_daemon(stage, start_daemon, h
     daemon = start_daemon(recorder(stage.scope, ",call-graph=dwarf,stack-size=512", SLOW_FLUSH))
     for i in range(30):
         # The loader reads neither the sections nor the symbols, so each still runs.
-        damaged = bytearray(image[:generator.randrange(0x4000, len(image))] if i % 3 == 0 else image)
+        size = generator.randrange(0x4000, len(image)) if i % 3 == 0 else len(image)
+        damaged = bytearray(image[:size])
         for _ in range(i % 3 * 60):
             damaged[generator.randrange(sections - 3000, len(image))] = generator.randrange(256)
         path = home / "bin" / f"damaged{i}"
@@ -324,9 +326,10 @@ def test_the_sandbox_has_no_privilege_and_is_replaced(stage, start_daemon, home)
     daemon.client("rotate")
     child = sandbox_of(daemon)
     status = dict(line.split(":", 1) for line in open(f"/proc/{child}/status"))
-    assert [int(status[key], 16) for key in ("CapEff", "CapPrm", "CapAmb", "NoNewPrivs", "Seccomp")] \
-        == [0, 0, 0, 1, 2]
-    held = [str(path.readlink()) for path in Path(f"/proc/{child}/fd").iterdir() if int(path.name) > 2]
+    wanted = {"CapEff": 0, "CapPrm": 0, "CapAmb": 0, "NoNewPrivs": 1, "Seccomp": 2}
+    assert {key: int(status[key], 16) for key in wanted} == wanted
+    held = [str(path.readlink()) for path in Path(f"/proc/{child}/fd").iterdir()
+            if int(path.name) > 2]
     assert not [name for name in held if name.startswith(("socket:", "anon_inode:", str(home)))]
     os.kill(child, signal.SIGKILL)
     wait_for(lambda: "zombie" in Path(f"/proc/{child}/status").read_text(), "the sandbox to end")

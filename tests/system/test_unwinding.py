@@ -58,7 +58,7 @@ def test_debians_python_with_the_shipped_drop_in(kernel, home):
     (home / "conf.d").mkdir()
     (home / "conf.d/dwarf.conf").write_text(drop_in.replace("freq=99,", "freq=1999,"))
     script = "import json, re, time\nwhile time.process_time() < 0.4:\n" \
-             "    re.findall(r'\\d+', json.dumps(sorted(json.loads(str(list(range(999)))), key=str)))"
+             "    re.findall('1+', json.dumps(sorted(json.loads(str([*range(999)])), key=str)))"
     data, _ = record_command(home, "[recorder cpu]\nreference = cpu-clock\nscope = command\n",
                              "/usr/bin/python3", "-c", script)
     assert share_with(stacks(data), "Py_BytesMain", "_start") >= 0.99
@@ -69,7 +69,8 @@ def test_a_stack_deeper_than_the_dump_is_marked(kernel, home):
     deep = [sample for sample in dump(data)
             if "outer" in [frame.get("symbol") for frame in sample["stack"]]]
     assert deep
-    assert all(sample["stack_truncated"] and sample["stack"][-1]["symbol"] == "deep" for sample in deep)
+    assert {(sample["stack_truncated"], sample["stack"][-1]["symbol"]) for sample in deep} == \
+        {(True, "deep")}
 
 
 @pytest.mark.threads
@@ -89,7 +90,8 @@ def test_stacks_are_cut_and_counted_when_unwinding_falls_behind(start_daemon, ho
         stage.say("touch")
         daemon.stop()
     samples = faults(daemon.directory)
-    assert [sample.get("stack_truncated", False) for sample in samples] == [True] * FAULTS + [False] * FAULTS
+    assert [sample.get("stack_truncated", False) for sample in samples] == \
+        [True] * FAULTS + [False] * FAULTS
     cut = [sample for sample in dump(daemon.directory, "--event", "page-faults")
            if sample.get("stack_truncated")]
     assert [(gap["cause"], gap["lost"]) for gap in info(daemon.directory)["gaps"]] == \
