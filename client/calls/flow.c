@@ -211,120 +211,119 @@ static size_t calls_above(const struct thread_state *thread, uint64_t frame)
     return count;
 }
 
-void flow_probed_call(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_probed_call(struct flow *flow, struct thread *thread, const struct moment *moment,
                       const char *function, uint64_t frame)
 {
-    struct thread_state *const thread = state_of(public);
+    struct thread_state *const state = state_of(thread);
     const char *const name = intern(flow, function);
-    abandon_calls(flow, thread, calls_above(thread, frame), 0);
+    abandon_calls(flow, state, calls_above(state, frame), 0);
 
     /* An open call with the same frame jumped here, unless its return may have gone unseen. */
-    const struct open_call *top = innermost(thread);
+    const struct open_call *top = innermost(state);
     while (top && top->key == frame &&
-           (top->name == name || top->gaps != thread->gaps ||
-            thread->calls.count > PROBED_RETURN_DEPTH)) {
-        close_call(flow, thread, STEP_MISSING_RETURN, 0);
-        top = thread->calls.count == PROBED_RETURN_DEPTH ? NULL : innermost(thread);
+           (top->name == name || top->gaps != state->gaps ||
+            state->calls.count > PROBED_RETURN_DEPTH)) {
+        close_call(flow, state, STEP_MISSING_RETURN, 0);
+        top = state->calls.count == PROBED_RETURN_DEPTH ? NULL : innermost(state);
     }
-    advance(thread, moment);
-    open_call(flow, thread, name, frame, top && top->key == frame ? top->tail_calls + 1 : 0);
+    advance(state, moment);
+    open_call(flow, state, name, frame, top && top->key == frame ? top->tail_calls + 1 : 0);
 }
 
-void flow_probed_return(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_probed_return(struct flow *flow, struct thread *thread, const struct moment *moment,
                         const char *function, uint64_t frame)
 {
-    struct thread_state *const thread = state_of(public);
+    struct thread_state *const state = state_of(thread);
     const char *const name = intern(flow, function);
-    const struct open_call *const calls = thread->calls.items;
-    const size_t alive = calls_above(thread, frame);
+    const struct open_call *const calls = state->calls.items;
+    const size_t alive = calls_above(state, frame);
     size_t count = alive;
     while (count > 0 && calls[count - 1].key == frame && calls[count - 1].name != name)
         count--;
     const bool is_paired = count > 0 && calls[count - 1].key == frame;
-    abandon_calls(flow, thread, is_paired ? count : alive, 0);
-    advance(thread, moment);
+    abandon_calls(flow, state, is_paired ? count : alive, 0);
+    advance(state, moment);
     if (is_paired)
-        close_call(flow, thread, STEP_RETURN, 0);
+        close_call(flow, state, STEP_RETURN, 0);
     else
-        return_without_call(flow, thread, name);
+        return_without_call(flow, state, name);
 }
 
-void flow_traced_call(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_traced_call(struct flow *flow, struct thread *thread, const struct moment *moment,
                       const char *function, uint64_t return_address)
 {
-    advance(state_of(public), moment);
-    open_call(flow, state_of(public), intern(flow, function), return_address, 0);
+    advance(state_of(thread), moment);
+    open_call(flow, state_of(thread), intern(flow, function), return_address, 0);
 }
 
-void flow_traced_tail_call(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_traced_tail_call(struct flow *flow, struct thread *thread, const struct moment *moment,
                            const char *function)
 {
-    struct thread_state *const thread = state_of(public);
-    advance(thread, moment);
-    const struct open_call caller =
-        thread->calls.count ? *innermost(thread) : (struct open_call){0};
+    struct thread_state *const state = state_of(thread);
+    advance(state, moment);
+    const struct open_call caller = state->calls.count ? *innermost(state) : (struct open_call){0};
     if (caller.tail_calls == MAX_TAIL_CALLS)
-        close_call(flow, thread, STEP_RETURN, 0);
-    open_call(flow, thread, intern(flow, function), caller.key,
+        close_call(flow, state, STEP_RETURN, 0);
+    open_call(flow, state, intern(flow, function), caller.key,
               MIN(caller.tail_calls + 1, MAX_TAIL_CALLS));
 }
 
-void flow_traced_return(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_traced_return(struct flow *flow, struct thread *thread, const struct moment *moment,
                         const char *function, uint64_t target)
 {
-    struct thread_state *const thread = state_of(public);
+    struct thread_state *const state = state_of(thread);
     const char *const name = intern(flow, function);
-    size_t count = target ? thread->calls.count : 0;
-    while (count > 0 && thread->calls.items[count - 1].key != target)
+    size_t count = target ? state->calls.count : 0;
+    while (count > 0 && state->calls.items[count - 1].key != target)
         count--;
     /* A signal handler or a retpoline returns to where no call came from. */
-    if (count == 0 && thread->calls.count > 0 && innermost(thread)->name == name)
-        count = thread->calls.count;
+    if (count == 0 && state->calls.count > 0 && innermost(state)->name == name)
+        count = state->calls.count;
     if (count > 0)
-        abandon_calls(flow, thread, count, 0);
-    advance(thread, moment);
+        abandon_calls(flow, state, count, 0);
+    advance(state, moment);
     if (count == 0) {
-        return_without_call(flow, thread, name);
+        return_without_call(flow, state, name);
         return;
     }
-    const size_t ending = (size_t)innermost(thread)->tail_calls + 1;
+    const size_t ending = (size_t)innermost(state)->tail_calls + 1;
     for (size_t i = 0; i < MIN(ending, count); i++)
-        close_call(flow, thread, STEP_RETURN, 0);
+        close_call(flow, state, STEP_RETURN, 0);
     if (ending > count) /* and so does the unseen call that jumped to the first of them */
-        thread->base--;
+        state->base--;
 }
 
-void flow_detail(struct flow *flow, struct thread *public, struct step *step)
+void flow_detail(struct flow *flow, struct thread *thread, struct step *step)
 {
-    struct thread_state *const thread = state_of(public);
-    advance(thread, &step->moment);
-    step->moment = thread->last;
+    struct thread_state *const state = state_of(thread);
+    advance(state, &step->moment);
+    step->moment = state->last;
     step->name = intern(flow, step->name);
-    if (step->moment.is_selected && is_wanted(flow, thread, thread->calls.count))
-        emit(flow, thread, thread->calls.count, step);
+    if (step->moment.is_selected && is_wanted(flow, state, state->calls.count))
+        emit(flow, state, state->calls.count, step);
 }
 
-void flow_gap(struct flow *flow, struct thread *public, const struct moment *moment,
+void flow_gap(struct flow *flow, struct thread *thread, const struct moment *moment,
               const char *cause, uint64_t address)
 {
-    struct thread_state *const thread = state_of(public);
-    if (thread->is_in_gap)
+    struct thread_state *const state = state_of(thread);
+    if (state->is_in_gap)
         return;
     /* Probes find their place again by the stack pointer, which a trace does not hold. */
-    if (public->identity.is_traced)
-        abandon_calls(flow, thread, 0, 0);
-    announce(flow, thread);
-    advance(thread, moment);
+    if (thread->identity.is_traced)
+        abandon_calls(flow, state, 0, 0);
+    announce(flow, state);
+    advance(state, moment);
     struct step step = {
-        .kind = STEP_GAP, .moment = thread->last, .name = intern(flow, cause), .address = address};
-    if (thread->calls.count == 0) {
+        .kind = STEP_GAP, .moment = state->last, .name = intern(flow, cause), .address = address};
+    if (state->calls.count == 0) {
         step.flags = STEP_RESETS_DEPTH;
-        thread->base = 0;
+        state->base = 0;
     }
-    thread->gaps++;
-    thread->is_in_gap = true;
+    state->gaps++;
+    state->is_in_gap = true;
     if (moment->is_selected)
-        emit(flow, thread, thread->calls.count, &step);
+        emit(flow, state, state->calls.count, &step);
 }
 
 struct thread *flow_thread(struct flow *flow, const struct thread_identity *identity)

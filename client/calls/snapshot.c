@@ -32,13 +32,13 @@ static int add_trace(struct snapshot *snapshot, const struct trace_note *note)
         return ARRAY_PUSH(&track->runs, (struct trace_run){note->tid, note->until}) ? 0 : -ENOMEM;
 
     track->tid = note->tid;
-    const size_t count = track->pieces.count;
-    const struct trace_piece *const last = count ? &track->pieces.items[count - 1] : NULL;
-    const struct trace_piece fresh = {.position = note->position, .from = note->from};
-    if ((!last || last->position + last->data.size != note->position) &&
-        !ARRAY_PUSH(&track->pieces, fresh))
+    if (!ARRAY_RESERVE(&track->pieces, 1))
         return -ENOMEM;
-    struct buffer *const data = &track->pieces.items[track->pieces.count - 1].data;
+    struct trace_piece *const pieces = track->pieces.items;
+    const size_t count = track->pieces.count;
+    if (count == 0 || pieces[count - 1].position + pieces[count - 1].data.size != note->position)
+        pieces[track->pieces.count++] = (struct trace_piece){note->position, note->from, {0}};
+    struct buffer *const data = &pieces[track->pieces.count - 1].data;
     buffer_put(data, note->data.data, note->data.size);
     return data->failed ? -ENOMEM : 0;
 }

@@ -70,7 +70,7 @@ cp /proc/sys/kernel/perf_event_paranoid stock.paranoid
 work_and_fetch stock
 journalctl -q -p warning -u 'perftape*' >stock.warnings
 systemctl show -p MemoryMax,WatchdogUSec,StatusText perftape >unit
-systemd-analyze verify --man=no perftape.service perftape-trigger@x.service >verify 2>&1
+systemd-analyze verify --man=no perftape.service perftape-trigger@x.service >complaints 2>&1
 
 # Who may do what.
 cat >/etc/perftape/conf.d/test.conf <<END

@@ -15,7 +15,8 @@ perftaped -d deep --calls /usr/local/bin/call_flows:descend -- call_flows deep
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("arch", ["x86_64", "arm64", "s390x"])
 def test_calls_nest(arch, tmp_path):
-    done = run_guest(arch, SCRIPT, tmp_path, programs=[cross_program(arch, "call_flows", OPTIMIZED)])
+    done = run_guest(arch, SCRIPT, tmp_path,
+                     programs=[cross_program(arch, "call_flows", OPTIMIZED)])
     assert [shape(steps) for steps in flow(done.files / "family").values()] == [fib_shape(10)] * 5
     deep, = flow(done.files / "deep").values()
     assert [step["event"] for step in deep] == (["call"] * 70 + ["missing-return"] * 6

@@ -59,7 +59,7 @@ def test_the_package_holds_its_parts_and_purges_them(out):
     assert {"/usr/share/man/man1/perftape.1.gz", "/usr/share/man/man8/perftaped.8.gz",
             "/usr/share/man/man5/perftape.conf.5.gz", "/etc/perftape/conf.d",
             "/usr/share/bash-completion/completions/perftape"} <= set(text(out, "files").split())
-    assert text(out, "verify") == "" and text(out, "left") == ""
+    assert text(out, "complaints") == "" and text(out, "left") == ""
     assert text(out, "timers").split() == ["disabled", "disabled"]
 
 

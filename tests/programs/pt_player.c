@@ -93,8 +93,10 @@ __attribute__((noipa)) void workload(void (*foreign)(void))
 /* From the opcode alone, so that the truth owes nothing to the decoder under test. */
 static enum kind classify(const uint8_t *code, uint64_t address, uint64_t next)
 {
+    static const uint8_t legacy[] = {0xf2, 0xf3, 0x66, 0x2e, 0x3e};
     size_t prefixes = 0;
-    while (memchr("\xf2\xf3\x66\x2e\x3e", code[prefixes], 5) || (code[prefixes] & 0xf0) == 0x40)
+    while (prefixes < 14 &&
+           (memchr(legacy, code[prefixes], sizeof legacy) || (code[prefixes] & 0xf0) == 0x40))
         prefixes++;
     code += prefixes;
     if ((code[0] & 0xf0) == 0x70 || code[0] == 0xe3)
@@ -149,10 +151,12 @@ static void single_step(void)
         const uint64_t address = now.rip;
         const long code[] = {ptrace(PTRACE_PEEKTEXT, child, address, 0),
                              ptrace(PTRACE_PEEKTEXT, child, address + 8, 0)};
+        uint8_t bytes[sizeof code];
+        memcpy(bytes, code, sizeof code);
         now = step_once(child);
         if (now.rip != address) /* a repeated string instruction stops for each byte */
             steps[step_count++] = (struct step){address, ptrace(PTRACE_PEEKDATA, child, now.rsp, 0),
-                                                classify((const uint8_t *)code, address, now.rip)};
+                                                classify(bytes, address, now.rip)};
     }
     steps[step_count].address = now.rip;
     kill(child, SIGKILL);

@@ -35,6 +35,7 @@ static int is_traced(int descriptor)
     return descriptor >= 0 && descriptor < MAX_DESCRIPTORS && events[descriptor].is_traced;
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's are reserved
 long syscall(long number, ...)
 {
     long given[6];
@@ -119,3 +120,4 @@ int close(int descriptor)
         events[descriptor].is_traced = 0;
     return (int)REAL(syscall)(SYS_close, descriptor);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

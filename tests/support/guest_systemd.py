@@ -26,7 +26,8 @@ def debian_archive():
     """The system as a cpio archive. The kernel unpacks ours over it."""
     def make(directory):
         run("mmdebstrap", "--quiet", "--variant=essential", f"--include={','.join(PACKAGES)}",
-            "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr", "--architectures=amd64", "", directory / "root", "-", input=debian_sources())
+            "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr", "--architectures=amd64",
+            "", directory / "root", "-", input=debian_sources())
         run("sh", "-ec", f"rm -rf {' '.join(UNUSED)}; find . | cpio --quiet -oH newc >../root.cpio",
             cwd=directory / "root")
         shutil.rmtree(directory / "root")

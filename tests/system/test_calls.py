@@ -239,7 +239,8 @@ def test_many_probes_are_all_closed_after_a_stop(start_daemon, home):
     daemon.client("stop", "calls")
 
     def events():
-        listing = subprocess.run(["ls", "-l", f"/proc/{daemon.process.pid}/fd"], capture_output=True)
+        listing = subprocess.run(["ls", "-l", f"/proc/{daemon.process.pid}/fd"],
+                                 capture_output=True)
         return listing.stdout.count(b"perf_event")
 
     wait_for(lambda: events() == 0, "the probes to be closed")

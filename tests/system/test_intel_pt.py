@@ -70,7 +70,7 @@ def fib_calls(steps):
 @pytest.mark.parametrize("words", [(), ("compress",), ("compress", "migrate", "threads")], ids=str)
 def test_decoding_equals_the_steps(simulated, player, words):
     data, truth = play(simulated, player, *words)
-    detailed, plain, branched = (flow(data, *more) for more in (["--instructions"], [], ["--branches"]))
+    detailed, plain, branched = flow(data, "--instructions"), flow(data), flow(data, "--branches")
     assert len(truth) > 3000 and len(detailed) == (2 if "threads" in words else 1)
     for tid, steps in detailed.items():
         assert as_steps(steps) == expected(truth)
@@ -144,7 +144,8 @@ def test_each_trigger_stores_what_is_new(simulated, player, start_daemon, home):
 
 
 def test_tracing_the_kernel_is_refused(simulated, home):
-    done = perftaped("-e", "intel_pt//", "-d", home / "data", "--", "true", status=None, **simulated)
+    done = perftaped("-e", "intel_pt//", "-d", home / "data", "--", "true", status=None,
+                     **simulated)
     assert done.returncode != 0 and "write intel_pt//u" in done.stderr
 
 
@@ -158,7 +159,8 @@ def perfs_packets(text):
             if name == "PIP":  # perf leaves out the low bits of CR3, which are zero
                 value = hex(int(value, 16) << 5)
             if name != "PAD":
-                value = None if name.startswith(("MODE", "PSB")) else value.replace("no", "0x0") or "0x0"
+                value = "0x0" if value == "no" else value  # "no ip"
+                value = None if name.startswith(("MODE", "PSB")) else value
                 yield cpu, position + int(offset, 16), name, value
 
 

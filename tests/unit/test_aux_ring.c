@@ -61,8 +61,8 @@ static void write_record(struct backward_ring *ring, uint64_t aux_flags, uint32_
         uint64_t time;
     } record = {{PERF_RECORD_AUX, 0, sizeof record}, 0, 0, aux_flags, 1, tid, time};
     ring->head -= sizeof record;
-    for (size_t i = 0; i < sizeof record; i++)
-        ring->data[(ring->head + i) % sizeof ring->data] = ((const uint8_t *)&record)[i];
+    for (size_t i = 0; i < sizeof record; i += 8)
+        memcpy(ring->data + (ring->head + i) % sizeof ring->data, (const uint8_t *)&record + i, 8);
 }
 
 static void check_runs(const struct backward_ring *ring, uint64_t since, const char *expected,
