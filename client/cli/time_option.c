@@ -270,7 +270,7 @@ static int parse_trimmed(char *text, int64_t now, struct time_option *time, stru
 
 int time_option_parse(const char *text, int64_t now, struct time_option *time, struct error *error)
 {
-    char trimmed[MAX_LENGTH];
+    char trimmed[MAX_LENGTH] = "";
     skip_spaces(&text);
     size_t length = strlen(text);
     while (length > 0 && isspace((unsigned char)text[length - 1]))

@@ -52,7 +52,7 @@ static int walk(struct place *place, file_visitor *visit, void *context, struct 
     CLEANUP(buffer_free) struct buffer path = {0};
     const char *separator = place->path[strlen(place->path) - 1] == '/' ? "" : "/";
     int result = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; entries && i < count; i++) {
         buffer_clear(&path);
         buffer_printf(&path, "%s%s%s", place->path, separator, entries[i]->d_name);
         free(entries[i]);

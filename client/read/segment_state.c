@@ -175,12 +175,11 @@ int segment_visit_notes(const struct segment *segment, enum note_type type, note
                         void *context)
 {
     const struct segment_state *state = segment->state;
+    if (type != NOTE_THREAD && type != NOTE_PROCESS && type != NOTE_MAPPING)
+        return visit_as_written(state, (struct typed_visit){type, visit, context});
     const struct range_index *index = type == NOTE_THREAD    ? &state->thread_index
                                       : type == NOTE_PROCESS ? &state->process_index
-                                      : type == NOTE_MAPPING ? &state->mapping_index
-                                                             : NULL;
-    if (!index)
-        return visit_as_written(state, (struct typed_visit){type, visit, context});
+                                                             : &state->mapping_index;
     ARRAY_FOR_EACH(range, &index->ranges) {
         struct note note = {.type = type};
         if (type == NOTE_THREAD)

@@ -44,7 +44,7 @@ def after_varint(data, at):
 
 
 def as_host(data, name, later_by=0):
-    """The same recording from a host of this name, whose wall clock is later by some nanoseconds."""
+    """The same recording from a host of this name, whose clock is later by some nanoseconds."""
     parts = [data[:FILE_HEADER_SIZE]]
     for block in blocks(data):
         if block.header.type != SEGMENT:

@@ -10,7 +10,7 @@ from pytest import approx
 
 from support.client import perftape
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at, by, report
+from support.reports import FIRST_IN_LINE, at, report
 from support.servers import require
 
 webdriver = pytest.importorskip("selenium.webdriver")
@@ -47,14 +47,15 @@ class Page:
 
     def share(self, name):
         """Of the graph's width."""
-        return sum(frame.rect["width"] for frame in self.frames(name)) / self.one("#graph").rect["width"]
+        width = sum(frame.rect["width"] for frame in self.frames(name))
+        return width / self.one("#graph").rect["width"]
 
     def drag(self, start, end):
         timeline = self.one("#timeline")
         width = timeline.rect["width"]
         actions = webdriver.ActionChains(self.browser, duration=0)
-        actions.move_to_element_with_offset(timeline, int((start - 0.5) * width), 0).click_and_hold()
-        actions.move_by_offset(int((end - start) * width), 0).release().perform()
+        actions.move_to_element_with_offset(timeline, int((start - 0.5) * width), 0)
+        actions.click_and_hold().move_by_offset(int((end - start) * width), 0).release().perform()
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_select_zoom_search_and_choose(start_daemon, home, page):
     assert not re.search("https?:", (home / "cpu.html").read_text())
     page.open(home / "cpu.html")
     event = report(*selection, "--event", "cpu-clock")
-    shares = {name: row["total"] / event["total"] for name, row in by("symbol", event["rows"]).items()}
+    shares = {row.get("symbol"): row["total"] / event["total"] for row in event["rows"]}
 
     assert page.share(HOSTILE) == approx(0.5, abs=0.1) and not page.all("b, img")
     assert page.share("largest") == approx(shares["largest"], abs=0.03)
@@ -122,7 +123,8 @@ def test_select_zoom_search_and_choose(start_daemon, home, page):
     assert page.frames(HOSTILE) and page.frames("largest")
 
     page.one("#search").send_keys("^lesser_two|^middle")
-    assert float(page.one("#matched").text.split("%")[0]) == approx(100 * shares["lesser_two"], abs=0.5)
+    matched = float(page.one("#matched").text.split("%")[0])
+    assert matched == approx(100 * shares["lesser_two"], abs=0.5)
     assert {frame.text for frame in page.all(".frame.match")} - {""} == {"lesser_two", "middle"}
     page.one("#search").send_keys(webdriver.Keys.ESCAPE, "(")
     assert page.one("#matched").text.endswith("matches")

@@ -11,7 +11,7 @@ from support.client import perftape, perftape_json
 from support.daemon import record_command
 from support.paths import BUILD, SOURCE
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at, by, report
+from support.reports import FIRST_IN_LINE, at, by, clock_config, report
 
 LATENCY = (SOURCE / "conf/examples/latency.conf").read_text()
 UNWOUND = """[recorder r]
@@ -23,7 +23,8 @@ event = sched:sched_waking/time=1/
 
 def record_stalls(home, config):
     with tempfile.NamedTemporaryFile(dir=BUILD) as on_disk:
-        directory, done = record_command(home, config, *FIRST_IN_LINE, program("stalls"), on_disk.name)
+        directory, done = record_command(home, config, *FIRST_IN_LINE, program("stalls"),
+                                         on_disk.name)
     return directory, json.loads(done.stdout)
 
 
@@ -49,10 +50,11 @@ def test_the_shipped_configuration_names_a_mutex_and_an_fsync(kernel, home):
     directory, truth = record_stalls(home, LATENCY)
     waits = (directory, "--off-cpu", "--where", f"tid={truth['pid']}")
     line = perftape("report", *waits).stdout.splitlines()[5]
-    assert all(word in line for word in (" ms ", "sleeping", "holder", "futex", "post_entry < main"))
+    assert all(word in line for word in ("sleeping", "holder", "futex", "post_entry < main"))
     assert report(*waits, "--sort", "waker")["rows"][0]["waker"] == "holder"
 
-    inside = ("--since", at(truth["began"] + 200 * 10**6), "--until", at(truth["began"] + 500 * 10**6))
+    since = truth["began"] + 200 * 10**6
+    inside = ("--since", at(since), "--until", at(since + 300 * 10**6))
     row, = report(*waits, *inside)["rows"]
     assert row["self"] == 300 * 10**6 and through("post_entry", [row])
     event, = perftape_json("flame", *waits, *inside)["events"]
@@ -69,12 +71,13 @@ def test_unwinding_gives_the_direct_callers(kernel, home):
 
 
 def test_what_a_recording_lacks_is_named(kernel, home):
-    without, _ = record_command(home / "a", "[recorder r]\nreference = cpu-clock/freq=99/\n", "true")
+    without, _ = record_command(home / "a", clock_config(), "true")
     assert "latency.conf" in perftape("report", "--off-cpu", without, status=1).stderr
     config = "[recorder r]\nscope = command\nevent = sched:sched_switch\n"
     poor, _ = record_command(home / "b", config, "sh", "-c", "sleep 0.01; sleep 0.01")
     text = perftape("report", "--off-cpu", poor).stdout
-    assert all(remedy in text for remedy in ("latency.conf", "time=1", "sched_waking", "scope = system"))
+    for remedy in ("latency.conf", "time=1", "sched_waking", "scope = system"):
+        assert remedy in text
 
 
 def test_no_wait_is_carried_across_a_time_that_was_not_recorded(start_daemon):

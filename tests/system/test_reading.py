@@ -65,7 +65,9 @@ def test_damage_is_named_and_the_other_files_still_read(recording, home):
     data, mixed = recording.read_bytes(), home / "mixed"
     last = [block for block in blocks(data) if block.header.type == SAMPLES][-1]
     mixed.mkdir()
-    (mixed / "broken.ptape").write_bytes(data[:last.end - 1] + bytes([data[last.end - 1] ^ 1]) + data[last.end:])
+    broken = bytearray(data)
+    broken[last.end - 1] ^= 1
+    (mixed / "broken.ptape").write_bytes(broken)
     (mixed / "good.ptape").write_bytes(as_host(data, b"good"))
     (mixed / "junk.ptape").write_text("no recording, but long enough to hold a header")
     for command in COMMANDS:
@@ -147,18 +149,20 @@ def test_an_empty_window_says_what_exists(recording):
 
 
 def test_files_a_pin_and_fetches_that_overlap_count_once(start_daemon, home):
-    daemon = start_daemon("[recorder r]\nreference = cpu-clock/freq=499/\nevent = page-faults/period=20/\n")
+    daemon = start_daemon("[recorder r]\nreference = cpu-clock/freq=499/\n"
+                          "event = page-faults/period=20/\n")
     for number in range(2):
         subprocess.run([program("shares"), "10"], check=True, capture_output=True)
         daemon.client("trigger", "t", "--after", 0, "--before", "150ms")
         daemon.client("fetch", "-o", home / f"{number}.ptape")
         daemon.client("rotate")
-    fetched = report("-s", daemon.socket, "--event", "cpu-clock", "--comm", "shares")
+    ours = ("--event", "cpu-clock", "--comm", "shares")
+    fetched = report("-s", daemon.socket, *ours)
     daemon.stop()
     assert list(daemon.directory.glob("pinned/*"))
     alone = dump(daemon.directory / "r")
     assert dump(daemon.directory, home / "0.ptape", home / "1.ptape", daemon.directory) == alone
-    assert report(daemon.directory, home / "0.ptape", "--event", "cpu-clock", "--comm", "shares")["total"] == fetched["total"] > 0
+    assert report(daemon.directory, home / "0.ptape", *ours)["total"] == fetched["total"] > 0
     assert len(info(daemon.directory)["triggers"]) == 2
 
 
@@ -172,7 +176,8 @@ def test_a_thousand_hosts(recording, home):
     data, fleet = recording.read_bytes(), home / "fleet"
     for number in range(1000):
         (fleet / f"web{number}").mkdir(parents=True)
-        (fleet / f"web{number}/a.ptape").write_bytes(as_host(data, b"web%d" % number, number * 10**5))
+        copy = as_host(data, b"web%d" % number, later_by=number * 10**5)
+        (fleet / f"web{number}/a.ptape").write_bytes(copy)
     one = report(recording, "--event", "cpu-clock")
     merged = report(fleet, "--event", "cpu-clock", preexec_fn=few_descriptors_and_little_memory)
     assert [(row.get("symbol"), row["self"]) for row in merged["rows"]] == [
@@ -189,10 +194,12 @@ def test_a_thousand_hosts(recording, home):
 
 def test_hostile_text_stays_text(kernel, home):
     binary = home / os.fsdecode(b"a\x1b[2J\n\xff")
-    subprocess.run(["objcopy", "--redefine-sym", "largest==cmd|\x1b]0;x\a\u202e", program("shares"), binary], check=True)
+    subprocess.run(["objcopy", "--redefine-sym", "largest==cmd|\x1b]0;x\a\u202e",
+                    program("shares"), binary], check=True)
     directory, _ = record_shares(home, 5, 100, os.fsdecode(b'\x1b[31m\n"\\\xc3\r'), binary=binary)
     hostile = home / os.fsdecode(b"\x1b[1m\n.ptape")
-    hostile.write_bytes(as_host(next(directory.glob("*/*.ptape")).read_bytes(), b"h\x1bc\n\x9b")[:-1])
+    data = next(directory.glob("*/*.ptape")).read_bytes()
+    hostile.write_bytes(as_host(data, b"h\x1bc\n\x9b")[:-1])
     for command in ("info", "verify", "dump", "report", "report --sort host,comm,exe,stack",
                     "report --callers *cmd*", "flame"):
         for form in ((), ("--json",)):

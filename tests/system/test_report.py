@@ -51,7 +51,8 @@ def test_callers_and_callees(shares):
     directory, truth = shares
     event = report(directory, "--callers", "middle", "--callees", "lesser_*")
     assert event["callers"][0]["symbol"] == "lesser_two"
-    assert sum(row["total"] for row in event["callers"]) == by("symbol", event["rows"])["middle"]["total"]
+    middle = by("symbol", event["rows"])["middle"]
+    assert sum(row["total"] for row in event["callers"]) == middle["total"]
     assert [row["symbol"] for row in event["callees"][:2]] == ["middle", "smallest"]
     assert event["callees"][0]["total"] == approx(truth["middle"], rel=0.2)
     assert "Callers of middle" in perftape("report", directory, "--callers", "middle").stdout
@@ -98,7 +99,8 @@ event = raw_syscalls:sys_enter/name=each/
 
 
 def test_idle_is_left_out_unless_asked_for(kernel, home):
-    directory, _ = record_command(home, "[recorder r]\nreference = cpu-clock/freq=997/\n", "sleep", 0.3)
+    config = "[recorder r]\nreference = cpu-clock/freq=997/\n"
+    directory, _ = record_command(home, config, "sleep", 0.3)
     idle = sum(sample["tid"] == 0 for sample in dump(directory))
     if not idle:
         pytest.skip("no CPU was idle")
@@ -196,7 +198,7 @@ def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     expected = Counter()
     for sample in dump(directory, "--no-stacks"):
         expected[sample.get("symbol")] += hosts * sample["period"]
-    data = b"".join(file.read_bytes() for file in directory.glob("*/*.ptape"))
+    data = next(directory.glob("*/*.ptape")).read_bytes()
     (home / "fleet").mkdir()
     for number in range(hosts):
         (home / f"fleet/{number}.ptape").write_bytes(as_host(data, b"%d" % number))

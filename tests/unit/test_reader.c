@@ -90,7 +90,7 @@ static void show_warnings(int *saved)
     close_descriptor(saved);
 }
 
-#define QUIETLY CLEANUP(show_warnings) int saved_stderr = hide_warnings()
+#define QUIETLY __attribute__((unused)) CLEANUP(show_warnings) int saved_stderr = hide_warnings()
 
 UNIT_TEST(a_file_cut_at_any_offset_gives_right_samples_and_says_so)
 {
@@ -221,11 +221,11 @@ UNIT_TEST(a_step_of_the_wall_clock_keeps_order_and_windows)
 UNIT_TEST(a_malformed_block_with_a_good_checksum_is_damage)
 {
     QUIETLY;
-    for (uint8_t type = BLOCK_SAMPLES; type <= BLOCK_NOTES; type++) {
+    for (int type = BLOCK_SAMPLES; type <= BLOCK_NOTES; type++) {
         PLAYBACK playback = {0};
         struct tape *tape = tape_new("host");
         tape_begin_segment(tape, SECOND);
-        segment_append(&tape->segment, &tape->file, &(struct block_summary){.type = type},
+        segment_append(&tape->segment, &tape->file, &(struct block_summary){.type = (uint8_t)type},
                        (struct bytes){(const uint8_t *)"\xff\xff\xff", 3});
         tape_end_segment(tape, 2 * SECOND);
         add_segment(tape, 2 * SECOND);
