@@ -319,7 +319,8 @@ void drain_peek(struct drain *drain, struct cpu_ring *ring)
 
 void drain_settle(struct drain *drain, struct cpu_ring *ring)
 {
-    if (loss_check_ring(drain, ring, ring->full_from) && !drain->counts_lost)
+    loss_check_counts(drain, ring);
+    if (ring->may_hide_loss && !drain->counts_lost)
         loss_of_unknown_size(drain, GAP_RING_FULL,
                              (struct loss_span){ring->cpu, ring->full_from, clock_now()}, NO_EVENT);
     ring->may_hide_loss = false;

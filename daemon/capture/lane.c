@@ -11,6 +11,8 @@
 
 /* Ordinary hand-overs leave one batch, so that a flood cannot put off the end of a segment. */
 #define KEPT_FOR_CUTS 1
+/* Counts of loss are read when a ring was full, when a segment ends, and otherwise this rarely. */
+#define COUNT_LOSS_EVERY (10 * SECOND)
 
 struct watched_ring {
     struct cpu_ring ring;
@@ -148,6 +150,13 @@ static void drain_all(struct lane *lane)
         drain_ring(&lane->drain, &(*watched)->ring);
 }
 
+static void count_loss(struct lane *lane, uint64_t unless_since)
+{
+    ARRAY_FOR_EACH(watched, &lane->rings)
+        if ((*watched)->ring.counted_at < unless_since)
+            loss_check_counts(&lane->drain, &(*watched)->ring);
+}
+
 static void end_stream(struct lane *lane, uint64_t time)
 {
     struct batch *batch = lane->drain.batch;
@@ -168,6 +177,8 @@ static void flush(struct lane *lane)
 
     lane->drain.is_starved = false;
     drain_all(lane);
+    count_loss(lane, step == CUT_STEP_NONE ? time_subtract(clock_now(), COUNT_LOSS_EVERY)
+                                           : following.time);
     if (lane->segment.number != number)
         lane_wake(lane); /* a forced cut took the step, and may have left more to do */
     else if (step == CUT_STEP_STREAM)
@@ -316,7 +327,8 @@ int lane_start(struct lane *lane, struct error *error)
     lane->segment = cuts_latest(lane->options.cuts);
     lane->flushed_at = lane->segment.time;
     ARRAY_FOR_EACH(watched, &lane->rings)
-        (*watched)->ring.drained_at = (*watched)->ring.full_from = lane->segment.time;
+        (*watched)->ring.drained_at = (*watched)->ring.full_from = (*watched)->ring.counted_at =
+            lane->segment.time;
 
     sigset_t all;
     sigset_t saved;
@@ -349,8 +361,11 @@ int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *c
         return -ENOMEM;
     const uint64_t now = clock_now();
     watched->lane = lane;
-    watched->ring = (struct cpu_ring){
-        .ring = ring_over(control), .cpu = cpu, .drained_at = now, .full_from = now};
+    watched->ring = (struct cpu_ring){.ring = ring_over(control),
+                                      .cpu = cpu,
+                                      .drained_at = now,
+                                      .full_from = now,
+                                      .counted_at = now};
     watched->readable =
         event_new(lane->base, descriptor, EV_READ | EV_PERSIST, on_readable, watched);
 

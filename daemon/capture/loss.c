@@ -38,32 +38,48 @@ void loss_of_process_records(struct drain *drain, struct loss_span span)
     drain->records_lost_at = MAX(drain->records_lost_at, span.until);
 }
 
-static bool read_lost_counts(struct drain *drain, struct cpu_ring *ring)
+static void lose_from_source(struct drain *drain, struct cpu_ring *ring,
+                             const struct source *source, uint64_t count, bool was_full)
 {
+    struct loss_span span = {ring->cpu, was_full ? ring->full_from : ring->counted_at, clock_now()};
+    if (source->is_tracker) {
+        loss_of_process_records(drain, span);
+    } else if (was_full || ring_may_be_full(&ring->ring, ring->ring.tail)) {
+        drain->losses.in_rings += count;
+        loss_of_samples(drain, GAP_RING_FULL, span, (int32_t)source->event, count);
+    } else {
+        drain->losses.other += count;
+        loss_of_samples(drain, GAP_MISSED, span, (int32_t)source->event, count);
+    }
+}
+
+static bool read_lost_counts(struct drain *drain, struct cpu_ring *ring, bool was_full)
+{
+    const uint64_t started = clock_now();
     bool has_lost = false;
     ARRAY_FOR_EACH(source, &ring->sources) {
         struct kernel_count count;
         if (!source->kernel || kernel_event_read(source->kernel, &count) < 0 ||
             count.lost <= source->lost)
             continue;
-        const struct loss_span span = {ring->cpu, ring->full_from, clock_now()};
-        const uint64_t lost = count.lost - source->lost;
+        lose_from_source(drain, ring, source, count.lost - source->lost, was_full);
         source->lost = count.lost;
         has_lost = true;
-        if (source->is_tracker) {
-            loss_of_process_records(drain, span);
-        } else {
-            drain->losses.in_rings += lost;
-            loss_of_samples(drain, GAP_RING_FULL, span, (int32_t)source->event, lost);
-        }
     }
+    ring->counted_at = started;
     return has_lost;
+}
+
+void loss_check_counts(struct drain *drain, struct cpu_ring *ring)
+{
+    if (drain->counts_lost)
+        read_lost_counts(drain, ring, false);
 }
 
 bool loss_check_ring(struct drain *drain, struct cpu_ring *ring, uint64_t from)
 {
     ring->full_from = from;
-    return drain->counts_lost ? read_lost_counts(drain, ring) : ring->may_hide_loss;
+    return drain->counts_lost ? read_lost_counts(drain, ring, true) : ring->may_hide_loss;
 }
 
 /* Its count is of records of every kind, so it serves only where the kernel has no better. */
@@ -71,7 +87,7 @@ static void read_lost(struct drain *drain, struct cpu_ring *ring, struct cursor 
                       struct loss_span span)
 {
     if (drain->counts_lost) {
-        read_lost_counts(drain, ring);
+        read_lost_counts(drain, ring, true);
         return;
     }
     cursor_u64(body);

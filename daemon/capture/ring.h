@@ -25,18 +25,22 @@ static inline uint64_t ring_head(const struct ring *ring)
     return __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
 }
 
-/*
- * Gives the kernel back all before `position`. True if the ring has been so full since the last
- * call that a record may not have fitted.
+/* Whether a record may not have fitted, while the kernel saw the tail at `tail`. */
+static inline bool ring_may_be_full(const struct ring *ring, uint64_t tail)
+{
+    const uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_SEQ_CST);
+    /* The head shows neither the record that failed nor one that it interrupted. */
+    return head - tail + 2 * (uint64_t)RECORD_MAX_SIZE > ring->size;
+}
+
+/* Gives the kernel back all before `position`. True if it may have been full since the last call.
  */
 static inline bool ring_consume(struct ring *ring, uint64_t position)
 {
     const uint64_t old_tail = ring->tail;
     ring->tail = position;
     __atomic_store_n(&ring->control->data_tail, position, __ATOMIC_SEQ_CST);
-    const uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_SEQ_CST);
-    /* The head shows neither the record that failed nor one that it interrupted. */
-    return head - old_tail + 2 * RECORD_MAX_SIZE > ring->size;
+    return ring_may_be_full(ring, old_tail);
 }
 
 /*

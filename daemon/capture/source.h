@@ -49,6 +49,7 @@ struct cpu_ring {
     uint64_t drained_at; /* all that is still to be read entered the ring after this time */
     uint64_t peeked;     /* process records before this position have been taken already */
     uint64_t full_from;  /* no later than when it was last full */
+    uint64_t counted_at; /* when its sources' counts of loss were last read */
     bool may_hide_loss;  /* it was full, and no record has told since whether any were lost */
 
     ARRAY(struct source) sources;

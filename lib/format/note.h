@@ -41,6 +41,7 @@ enum note_type {
 #define GAP_NO_MEMORY "out-of-memory"
 #define GAP_THROTTLED "throttled"
 #define GAP_SHED "shed"
+#define GAP_MISSED "missed" /* the kernel counted it as lost, though the ring had room */
 #define GAP_HARDWARE "hardware-lost"
 #define GAP_SCOPE_RESTARTED "scope-restarted" /* a new cgroup ran before its events were open */
 #define GAP_CPU_OFFLINE "cpu-offline"

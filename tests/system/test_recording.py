@@ -74,6 +74,16 @@ def test_loss_that_no_later_record_reports_is_counted(kernel, home):
     assert " 0 lost" not in done.stderr
 
 
+def test_a_clock_that_fires_late_is_not_blamed_on_the_ring(kernel, home):
+    config = ("[recorder r]\nreference = cpu-clock/period=10000/\nscope = command\n"
+              "ring-size = 16M\nrotate-every = 50ms\n")
+    data, _ = record_command(home, config, program("clocked"), 99999, 0, 100, 4000)
+    lost = event_info(data, "cpu-clock")["lost"]
+    if lost == 0:
+        pytest.skip("this kernel counted no late periods")
+    assert sum(gap["lost"] for gap in gaps_in(data, cause="missed")) == lost
+
+
 @pytest.mark.unsanitized
 def test_a_kernel_that_counts_no_loss_gives_an_upper_bound(start_daemon):
     marks = Marks()

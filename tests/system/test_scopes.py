@@ -68,7 +68,7 @@ def test_a_cgroup_includes_later_descendants(slice_directory, start_daemon, spel
 def test_a_unit_is_followed_from_before_it_starts_and_across_restarts(slice_directory, start_daemon):
     marks, inside = Marks(), []
     unit = slice_directory / f"{slice_directory.stem}.service"
-    daemon = start_daemon(marks.recorder(keys=f"scope = unit:{unit.stem}"))
+    daemon = start_daemon(marks.recorder(keys=f"scope = unit:{unit.stem}\ncounter = page-faults"))
     assert "is not running" in daemon.log()
     for run in range(1, 4):
         unit.mkdir()
