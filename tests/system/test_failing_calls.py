@@ -16,7 +16,6 @@ from support.programs import program
 
 pytestmark = pytest.mark.unsanitized
 
-LEAKED = 23
 CONFIG = """[daemon]
 label.role = test
 [recorder disk]
@@ -86,12 +85,12 @@ class Subject:
         except subprocess.TimeoutExpired:
             return "it hung"
         if done.returncode not in (0, 1, 3) or "Sanitizer" in done.stderr:
-            return f"{'leak' if done.returncode == LEAKED else done.returncode}: {done.stderr}"
+            return f"status {done.returncode}: {done.stderr}"
         if done.returncode != 0 and len(done.stderr.split()) < 3:
             return "it failed without a message"
-        for file in recordings(self.place / "data"):
-            checked = perftape("verify", file, status=None)
-            if checked.returncode == 3 and file.suffix == ".ptape":
+        if files := [file for file in recordings(self.place / "data") if file.suffix != ".partial"]:
+            checked = perftape("verify", *files, status=None)
+            if checked.returncode != 0:
                 return f"damage: {checked.stdout}{checked.stderr}"
         return None
 
