@@ -47,13 +47,13 @@ static void let_writer_finish(int number)
 static int spool(int input, descriptor_list *descriptors)
 {
     const char *directory = getenv("TMPDIR");
-    int result = keep(descriptors, open(directory ? directory : "/var/tmp",
-                                        O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    const int copy = open(directory ? directory : "/var/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    int result = keep(descriptors, copy);
     for (uint8_t data[65536]; result == 0;) {
         const ssize_t size = TEMP_FAILURE_RETRY(read(input, data, sizeof data));
         if (size <= 0)
             return size < 0 ? -errno : 0;
-        result = io_write_all(descriptors->items[0], data, (size_t)size);
+        result = io_write_all(copy, data, (size_t)size);
     }
     return result;
 }

@@ -203,7 +203,7 @@ static bool continues_run(const struct sorted_record *before, const struct sorte
 static ssize_t add_run(struct converter *converter, const struct sorted_record *records,
                        size_t count, const uint8_t *bodies)
 {
-    while (converter->sequences.count <= (size_t)(records->cpu + 1))
+    while (converter->sequences.count <= (size_t)records->cpu + 1)
         if (!ARRAY_PUSH(&converter->sequences, 0))
             return -ENOMEM;
     const uint64_t allowance =

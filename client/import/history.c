@@ -173,7 +173,7 @@ int history_add(struct history *history, const struct perf_record *record, uint6
 static struct thread_note *current_thread(const struct history *history, int32_t tid)
 {
     const uint32_t last = history_last(&history->last_thread, tid);
-    return last == HISTORY_NONE ? NULL : &history->threads.items[last].note;
+    return last < history->threads.count ? &history->threads.items[last].note : NULL;
 }
 
 static bool begin_thread(struct history *history, const struct change *change, const char *comm,

@@ -118,7 +118,8 @@ def test_what_perf_wrote_on_s390x_imports_everywhere(s390x, name, tmp_path):
                            for line in (s390x / f"{name}.script").read_text().splitlines())
     outputs = []
     for arch in READERS:
-        cross_perftape(arch, "import", s390x / f"{name}.data", "-o", tmp_path / arch)
+        cross_perftape(arch, "import", "--no-symbols", s390x / f"{name}.data",
+                       "-o", tmp_path / arch)
         outputs.append(dump(tmp_path / arch))
     assert all(output == outputs[0] for output in outputs)
     assert in_order(as_samples(outputs[0])) == in_order(theirs) != []
