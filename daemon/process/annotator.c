@@ -309,7 +309,7 @@ static void *run(void *context)
 {
     struct annotator *annotator = context;
     pthread_setname_np(pthread_self(), "perftaped-notes");
-    naming_start(&annotator->naming);
+    naming_start(&annotator->naming, annotator->options.stream);
     naming_ask(&annotator->naming, true);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;
     for (uint64_t deadline = TIME_NEVER;;) {

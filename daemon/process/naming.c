@@ -46,7 +46,16 @@ static void list_module(struct naming *naming, struct module *module, const stru
     }
 }
 
-void naming_start(struct naming *naming)
+static bool samples_kernel_code(const struct stream *stream)
+{
+    ARRAY_FOR_EACH(event, &stream->events)
+        if (event->flags & (EVENT_HAS_IP | EVENT_HAS_STACK) &&
+            !(event->flags & EVENT_EXCLUDES_KERNEL))
+            return true;
+    return false;
+}
+
+void naming_start(struct naming *naming, const struct stream *stream)
 {
     const struct file_identity identity = {.build_id = kernel_symbols_build_id(NULL)};
     naming->kernel = module_get(&naming->table->modules, MODULE_KERNEL, KERNEL_PATH, &identity, 0);
@@ -54,7 +63,7 @@ void naming_start(struct naming *naming)
     naming->kernel_mapping =
         (struct mapping){start, UINT64_MAX - start, start, 0, TIME_NEVER, naming->kernel};
     /* Reading all its symbols takes a while, which is better spent now than at the first cut. */
-    if (naming->kernel && naming->wants_symbols)
+    if (naming->kernel && naming->wants_symbols && samples_kernel_code(stream))
         list_module(naming, naming->kernel, NULL, NULL);
 }
 

@@ -26,7 +26,7 @@ struct naming {
 };
 
 /* Call it once the first four members are set. */
-void naming_start(struct naming *naming);
+void naming_start(struct naming *naming, const struct stream *stream);
 void naming_release(struct naming *naming);
 
 /* Asks for the build id of a module that lacks one. `mapping` may be NULL. */
