@@ -86,7 +86,6 @@ static int read_flow(struct call_feed *feed, struct reader *reader,
     const struct consumer consumer = {.flags = READ_ORDERED_BY_BOOT | READ_UNFILTERED,
                                       .context = feed,
                                       .end_segment = call_feed_end_segment,
-                                      .note = call_feed_note,
                                       .sample = add_sample};
     feed->detail = given->instructions ? DETAIL_INSTRUCTIONS
                    : given->branches   ? DETAIL_BRANCHES

@@ -21,16 +21,11 @@ int call_feed_sample(void *context, const struct sample *sample, struct error *e
     return result < 0 ? error_no_memory(error) : result;
 }
 
-int call_feed_note(void *context, const struct segment *segment, const struct note *note,
-                   struct error *error)
-{
-    struct call_feed *feed = context;
-    return probed_add_note(&feed->probed, segment, note) < 0 ? error_no_memory(error) : 0;
-}
-
 int call_feed_end_segment(void *context, const struct segment *segment, struct error *error)
 {
-    __attribute__((unused)) const struct call_feed *feed = context;
+    struct call_feed *feed = context;
+    if (probed_add_segment(&feed->probed, segment) < 0)
+        return error_no_memory(error);
     if (!traced_is_source(segment->source))
         return 0;
 #ifdef HAVE_LIBIPT

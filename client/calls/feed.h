@@ -17,8 +17,6 @@ void call_feed_release(struct call_feed *feed);
 
 /* Each takes the feed as its context. The first gives 1 for a call or a return. */
 int call_feed_sample(void *context, const struct sample *sample, struct error *error);
-int call_feed_note(void *context, const struct segment *segment, const struct note *note,
-                   struct error *error);
 int call_feed_end_segment(void *context, const struct segment *segment, struct error *error);
 
 int call_feed_finish(struct call_feed *feed, struct error *error);

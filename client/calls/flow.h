@@ -28,7 +28,8 @@ struct thread_identity {
 /* What a thread's feeder remembers. It starts zeroed. */
 struct thread_memo {
     int32_t cpu;
-    uint32_t losses;
+    uint32_t losses_on_cpu;
+    uint32_t losses_anywhere;
     uint64_t next_address;
 };
 

@@ -2,6 +2,10 @@
 
 #include "client/calls/identify.h"
 #include "client/read/demangle.h"
+#include "client/read/segment_state.h"
+#include "lib/base/clock.h"
+
+#define ANY_CPU INT32_MAX
 
 enum {
     FUNCTION_FIELD,
@@ -18,39 +22,92 @@ bool probed_is_event(const struct event_description *event)
            (strcmp(event->name, "call") == 0 || strcmp(event->name, "return") == 0);
 }
 
-int probed_add_note(struct probed *probed, const struct segment *segment, const struct note *note)
+struct gap_search {
+    struct probed *probed;
+    const struct source *source;
+};
+
+static int take_gap(void *context, const struct note *note)
 {
-    if (note->type != NOTE_GAP || strcmp(note->gap.cause, GAP_OVERLAP) == 0 ||
-        strcmp(note->gap.cause, GAP_PROCESS_RECORDS) == 0)
-        return 0;
-    const struct stream *const stream = segment->source->stream;
+    const struct gap_search *search = context;
+    const struct stream *const stream = search->source->stream;
     const size_t event = (size_t)note->gap.event;
-    if (event < stream->events.count && !probed_is_event(&stream->events.items[event]))
+    if (strcmp(note->gap.cause, GAP_OVERLAP) == 0 ||
+        strcmp(note->gap.cause, GAP_PROCESS_RECORDS) == 0 ||
+        (event < stream->events.count && !probed_is_event(&stream->events.items[event])))
         return 0;
-    const struct probed_gap gap = {segment->source, note->gap.from, note->gap.until};
-    return ARRAY_PUSH(&probed->gaps, gap) ? 0 : -ENOMEM;
+    /* A gap is wide enough for any error in time, but its edges should lie in the hole itself. */
+    struct probed *const probed = search->probed;
+    const struct gap_edge start = {search->source, note->gap.cpu,
+                                   time_add(note->gap.from, ANCHOR_ALLOWANCE)};
+    const struct gap_edge end = {search->source, note->gap.cpu,
+                                 MAX(start.time, time_subtract(note->gap.until, ANCHOR_ALLOWANCE))};
+    probed->next_edge = 0;
+    return ARRAY_PUSH(&probed->edges, start) && ARRAY_PUSH(&probed->edges, end) ? 0 : -ENOMEM;
+}
+
+int probed_add_segment(struct probed *probed, const struct segment *segment)
+{
+    if (map_get(&probed->segments, segment->number, segment->source->index) != MAP_MISSING)
+        return 0;
+    if (!map_put(&probed->segments, segment->number, segment->source->index, 0))
+        return -ENOMEM;
+    return segment_visit_notes(segment, NOTE_GAP, take_gap,
+                               &(struct gap_search){probed, segment->source});
+}
+
+static uint32_t count_losses(const struct probed *probed, const struct source *source, int32_t cpu)
+{
+    const uint32_t count = map_get(&probed->losses, source->index, (uint32_t)cpu);
+    return count == MAP_MISSING ? 0 : count;
+}
+
+static bool add_loss(struct probed *probed, const struct source *source, int32_t cpu)
+{
+    return map_put(&probed->losses, source->index, (uint32_t)cpu,
+                   count_losses(probed, source, cpu) + 1) &&
+           map_put(&probed->losses, source->index, ANY_CPU,
+                   count_losses(probed, source, ANY_CPU) + 1);
 }
 
 /*
- * A ring says exactly where it lost records, which settles it for a thread that is still on the
- * same CPU. One that has moved may have passed through any, so the ledger's wider intervals decide.
+ * Counts the losses up to a sample. The ledger has them all, but merges those that are close; a
+ * ring marks only those that have samples beside them.
  */
-static bool may_have_lost(const struct probed *probed, const struct thread *thread,
-                          const struct sample *sample, uint32_t losses)
+static bool follow_losses(struct probed *probed, const struct sample *sample)
 {
-    if (thread->last_time == 0)
-        return false;
-    if (thread->memo.cpu == sample->cpu)
-        return thread->memo.losses != losses;
-    const uint32_t left_behind =
-        map_get(&probed->losses, sample->source->index, (uint32_t)thread->memo.cpu);
-    if (sample->follows_loss || thread->memo.losses != left_behind + 1)
-        return true;
-    ARRAY_FOR_EACH(gap, &probed->gaps)
-        if (gap->source == sample->source && gap->from < sample->time &&
-            gap->until > thread->last_time)
-            return true;
-    return false;
+    bool is_kept = !sample->follows_loss || add_loss(probed, sample->source, sample->cpu);
+    if (sample->time <= probed->next_edge && sample->source->boot == probed->boot)
+        return is_kept;
+    probed->boot = sample->source->boot;
+    probed->next_edge = TIME_NEVER;
+    size_t ahead = 0;
+    ARRAY_FOR_EACH(edge, &probed->edges) {
+        if (edge->source->boot == probed->boot && edge->time < sample->time) {
+            is_kept &= add_loss(probed, edge->source, edge->cpu);
+            continue;
+        }
+        if (edge->source->boot == probed->boot)
+            probed->next_edge = MIN(probed->next_edge, edge->time);
+        probed->edges.items[ahead++] = *edge;
+    }
+    probed->edges.count = ahead;
+    return is_kept;
+}
+
+/* A thread that has moved may have passed through any CPU. */
+static bool may_have_lost(const struct probed *probed, struct thread *thread,
+                          const struct sample *sample)
+{
+    const struct thread_memo before = thread->memo;
+    thread->memo =
+        (struct thread_memo){.cpu = sample->cpu,
+                             .losses_on_cpu = count_losses(probed, sample->source, sample->cpu) +
+                                              count_losses(probed, sample->source, NO_CPU),
+                             .losses_anywhere = count_losses(probed, sample->source, ANY_CPU)};
+    return thread->last_time != 0 &&
+           (before.cpu == sample->cpu ? before.losses_on_cpu != thread->memo.losses_on_cpu
+                                      : before.losses_anywhere != thread->memo.losses_anywhere);
 }
 
 /* NULL without memory. */
@@ -69,10 +126,9 @@ static const char *function_name(struct probed *probed, const char *raw)
 
 int probed_add_sample(struct probed *probed, const struct sample *sample)
 {
-    /* The map holds one less than the count, so that MAP_MISSING stands for none. */
-    uint32_t losses = map_get(&probed->losses, sample->source->index, (uint32_t)sample->cpu) + 1;
-    if (sample->follows_loss &&
-        !map_put(&probed->losses, sample->source->index, (uint32_t)sample->cpu, losses++))
+    if (!probed_is_event(sample->description) && !sample->follows_loss)
+        return 0;
+    if (probed_add_segment(probed, sample->segment) < 0 || !follow_losses(probed, sample))
         return -ENOMEM;
     if (!probed_is_event(sample->description))
         return 0;
@@ -86,9 +142,8 @@ int probed_add_sample(struct probed *probed, const struct sample *sample)
         return -ENOMEM;
     const struct moment moment = {sample->time, sample->wall, sample->cpu, sample->is_exact,
                                   reader_selects(probed->reader, sample)};
-    if (may_have_lost(probed, thread, sample, losses))
+    if (may_have_lost(probed, thread, sample))
         flow_gap(probed->flow, thread, &moment, "records-lost", 0);
-    thread->memo = (struct thread_memo){.cpu = sample->cpu, .losses = losses};
     if (strcmp(sample->description->name, "call") == 0)
         flow_probed_call(probed->flow, thread, &moment, name, frame);
     else
@@ -99,7 +154,8 @@ int probed_add_sample(struct probed *probed, const struct sample *sample)
 void probed_release(struct probed *probed)
 {
     map_free(&probed->losses);
-    ARRAY_FREE(&probed->gaps);
+    ARRAY_FREE(&probed->edges);
+    map_free(&probed->segments);
     dictionary_free(&probed->raw_names);
     ARRAY_FOR_EACH(name, &probed->names)
         free(*name);

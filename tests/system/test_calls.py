@@ -143,10 +143,14 @@ def test_untimed_calls_keep_their_nesting(binary):
     assert {sample["fields"]["function"] for sample in dump(data, "--event", "call")} == {"fib"}
 
 
-def test_lost_records_are_shown_and_the_flow_goes_on(start_daemon, binary):
+@pytest.mark.parametrize("meanwhile", ["nothing", "rotation", "migration"])
+def test_lost_records_are_shown_and_the_flow_goes_on(start_daemon, binary, meanwhile):
+    cpus = sorted(os.sched_getaffinity(0))
     with serving(binary) as server, serving(binary) as outsider:
+        os.sched_setaffinity(server.pid, cpus[:1])
         assert ask(server, 1) == 1
         daemon = start_daemon(f"[recorder calls]\ncalls = {binary}:fib\nring-size = 64K\n"
+                              "flush-every = 50ms\n"
                               f"scope = pid:{server.pid}\n")
         daemon.process.send_signal(signal.SIGSTOP)
         wait_for(lambda: all((task / "stat").read_text().split()[2] == "T"
@@ -154,7 +158,11 @@ def test_lost_records_are_shown_and_the_flow_goes_on(start_daemon, binary):
                  "the daemon to stop")
         assert ask(server, 18) == 2584
         daemon.process.send_signal(signal.SIGCONT)
-        daemon.client("rotate")
+        wait_for(lambda: daemon.json("status")["recorders"][0]["lost"], "the loss to be counted")
+        if meanwhile == "rotation":
+            daemon.client("rotate")
+        if meanwhile == "migration":
+            os.sched_setaffinity(server.pid, cpus[-1:])
         assert ask(server, 5) == ask(outsider, 5) == 5
         daemon.stop()
     steps = only_thread(daemon.directory)

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from support.calls import OPTIMIZED
 from support.client import perftape
 from support.daemon import record_command
 from support.faults import logged, recordings, seeded, with_faults
@@ -137,6 +138,17 @@ def test_the_daemon(kernel, home, kind, limit):
 def test_commands_that_read(kernel, home, kind, limit):
     for command in READING_COMMANDS if limit is None else seeded(kind).sample(READING_COMMANDS, 2):
         reader_subject(home, kind, command).fail_in_turn(limit)
+
+
+@KINDS
+@forms(2)
+def test_calls(kernel, home, kind, limit):
+    binary = shutil.copy(program("call_flows", OPTIMIZED), home)
+    record = [PERFTAPED, "--calls", f"{binary}:fib", "-d", "data", "--", binary, "family"]
+    subprocess.run(record, cwd=home, check=True, capture_output=True)
+    for command in (record, [PERFTAPE, "calls", home / "data"],
+                    [PERFTAPE, "calls", "--summary", home / "data"]):
+        Subject(home, kind, command).fail_in_turn(limit)
 
 
 @KINDS
