@@ -1,6 +1,5 @@
 #include "daemon/capture/cgroup_path.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -8,12 +7,10 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#include "lib/base/array.h"
+#include "daemon/directory.h"
 #include "lib/base/cleanup.h"
 
 #define MAX_SLICE_DEPTH 8
-
-DEFINE_CLEANUP(DIR *, closedir)
 
 static char *join(const char *directory, const char *name)
 {
@@ -82,13 +79,14 @@ static int search_entry(const char *parent, const char *entry, const char *name,
 
 static int search(const char *parent, const char *name, int depth, char **path)
 {
-    CLEANUP(closedir_pointer) DIR *directory = opendir(parent);
-    if (!directory)
-        return errno == EACCES ? -ENOENT : -errno;
-    int result = -ENOENT;
-    for (const struct dirent *entry; result == -ENOENT && (entry = readdir(directory));)
-        if (entry->d_type == DT_DIR)
-            result = search_entry(parent, entry->d_name, name, depth, path);
+    text_list entries = {0};
+    int result = directory_list(parent, "*", &entries);
+    if (result == 0 || result == -EACCES)
+        result = -ENOENT;
+    ARRAY_FOR_EACH(entry, &entries)
+        if (result == -ENOENT)
+            result = search_entry(parent, *entry, name, depth, path);
+    text_list_release(&entries);
     return result;
 }
 

@@ -88,7 +88,7 @@ struct extension_source {
  * enables and closes it. In a task scope, a TARGET_CPU event sees every process: if it has
  * PERF_SAMPLE_TID, samples from outside the scope are dropped before `translate`.
  */
-int recorder_add_source(struct recorder *recorder, const struct extension_source *source,
+int recorder_add_source(struct recorder *recorder, const struct extension_source *given,
                         struct error *error);
 
 /*

@@ -257,8 +257,8 @@ int kernel_event_read(struct kernel_event *event, struct kernel_count *count)
 
 bool kernel_event_has_stopped(struct kernel_event *event)
 {
-    struct kernel_count first;
-    struct kernel_count second;
+    struct kernel_count first = {0};
+    struct kernel_count second = {0};
     return kernel_event_read(event, &first) == 0 && kernel_event_read(event, &second) == 0 &&
            second.enabled == first.enabled;
 }

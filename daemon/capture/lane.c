@@ -6,188 +6,9 @@
 #include <stdatomic.h>
 
 #include "daemon/capture/batch_pool.h"
+#include "daemon/capture/lane_flush.h"
 #include "daemon/capture/loss.h"
 #include "lib/base/clock.h"
-
-/* Ordinary hand-overs leave one batch, so that a flood cannot put off the end of a segment. */
-#define KEPT_FOR_CUTS 1
-/* Counts of loss are read when a ring was full, when a segment ends, and otherwise this rarely. */
-#define COUNT_LOSS_EVERY (10 * SECOND)
-
-struct watched_ring {
-    struct cpu_ring ring;
-    struct lane *lane;
-    struct event *readable;
-};
-
-struct lane {
-    struct lane_options options;
-    struct event_base *base;
-    struct event *wake;
-    struct event *timer;
-    struct batch_pool *pool;
-    pthread_t thread;
-    bool is_running; /* the main thread's */
-    _Atomic uint64_t flushed_at;
-
-    pthread_mutex_t lock; /* over all below */
-    struct drain drain;
-    ARRAY(struct watched_ring *) rings;
-    struct segment_start segment;
-    bool has_asked_for_cut;
-    bool must_cut; /* the encoder cannot go on in this segment */
-    bool has_ended;
-    uint64_t busy_samples;
-    uint64_t samples_reported;
-};
-
-static void count_unstored_block(struct lane *lane, const struct block_summary *summary)
-{
-    const struct loss_span span = {NO_CPU, summary->time_min, summary->time_max};
-    lane->drain.losses.other += summary->samples;
-    loss_of_samples(&lane->drain, GAP_NO_MEMORY, span, NO_EVENT, summary->samples);
-}
-
-static void finish_block(struct lane *lane)
-{
-    struct drain *drain = &lane->drain;
-    struct batch *batch = drain->batch;
-    if (encoder_pending(drain->encoder) == 0)
-        return;
-    batch->has_samples = encoder_finish_block(drain->encoder, &batch->samples) == 0;
-    if (!batch->has_samples) {
-        count_unstored_block(lane, &batch->samples.summary);
-        batch->dumps.count = 0;
-    }
-    lane->must_cut = !batch->has_samples || encoder_needs_new_segment(drain->encoder);
-}
-
-/* Hands over the batch, and goes on with `next`. */
-static void submit(struct lane *lane, struct batch *next)
-{
-    struct drain *drain = &lane->drain;
-    struct batch *batch = drain->batch;
-
-    /* With the process records up to now, the block need not wait for this lane's next batch. */
-    batch->watermark = batch->ends_stream ? TIME_NEVER : clock_now();
-    batch->drained_until = TIME_NEVER;
-    ARRAY_FOR_EACH(watched, &lane->rings) {
-        struct cpu_ring *ring = &(*watched)->ring;
-        drain_peek(drain, ring);
-        batch->drained_until = MIN(batch->drained_until, drain_lower_bound(ring));
-    }
-    batch->drained_until = MIN(batch->drained_until, batch->watermark);
-    finish_block(lane);
-    drain_close_batch(drain);
-    batch->lane = lane->options.number;
-    batch->segment = lane->segment;
-    lane->options.submit(lane->options.context, batch);
-
-    drain->batch = next;
-    drain->is_full = lane->must_cut;
-    drain->keeps_dumps = batch_pool_available(lane->pool) >= BATCH_POOL_SIZE / 2;
-}
-
-static bool end_segment(struct lane *lane, const struct segment_start *following)
-{
-    struct batch *next = batch_pool_take(lane->pool, 0);
-    if (!next)
-        return false;
-    lane->drain.batch->ends_segment = true;
-    lane->drain.batch->segment_end = following->time;
-    submit(lane, next);
-
-    encoder_reset(lane->drain.encoder);
-    lane->segment = *following;
-    lane->must_cut = lane->has_asked_for_cut = false;
-    lane->drain.is_full = lane->drain.is_starved = false;
-    cuts_follow(lane->options.cuts);
-    return true;
-}
-
-/* What waits in the rings goes into the next segment, so another cut must follow this one. */
-static void force_cut(struct lane *lane)
-{
-    struct cuts *cuts = lane->options.cuts;
-    struct segment_start following;
-    cuts_request(cuts);
-    if (cuts_next(cuts, lane->segment.number, &following) == CUT_STEP_SEGMENT &&
-        end_segment(lane, &following))
-        lane->options.request_cut(lane->options.context);
-    else
-        lane->drain.is_starved = true;
-}
-
-static void hand_over(void *context)
-{
-    struct lane *lane = context;
-    struct batch *next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);
-    lane->drain.is_starved = !next;
-    if (next)
-        submit(lane, next);
-
-    if (lane->must_cut) {
-        force_cut(lane);
-    } else if (!lane->has_asked_for_cut && encoder_wants_new_segment(lane->drain.encoder)) {
-        lane->has_asked_for_cut = true;
-        lane->options.request_cut(lane->options.context);
-    }
-}
-
-static void report_if_busy(struct lane *lane)
-{
-    const struct drain *drain = &lane->drain;
-    const uint64_t seen = drain->samples + drain->losses.in_rings + drain->losses.in_queue;
-    if (lane->busy_samples == 0 || seen - lane->samples_reported < lane->busy_samples)
-        return;
-    lane->samples_reported = seen;
-    lane->options.report_busy(lane->options.context);
-}
-
-static void drain_all(struct lane *lane)
-{
-    ARRAY_FOR_EACH(watched, &lane->rings)
-        drain_ring(&lane->drain, &(*watched)->ring);
-}
-
-static void count_loss(struct lane *lane, uint64_t unless_since)
-{
-    ARRAY_FOR_EACH(watched, &lane->rings)
-        if ((*watched)->ring.counted_at < unless_since)
-            loss_check_counts(&lane->drain, &(*watched)->ring);
-}
-
-static void end_stream(struct lane *lane, uint64_t time)
-{
-    struct batch *batch = lane->drain.batch;
-    ARRAY_FOR_EACH(watched, &lane->rings)
-        drain_settle(&lane->drain, &(*watched)->ring);
-    batch->ends_segment = batch->ends_stream = true;
-    batch->segment_end = time;
-    submit(lane, NULL);
-    lane->has_ended = true;
-    event_base_loopbreak(lane->base);
-}
-
-static void flush(struct lane *lane)
-{
-    const uint64_t number = lane->segment.number;
-    struct segment_start following;
-    const enum cut_step step = cuts_next(lane->options.cuts, number, &following);
-
-    lane->drain.is_starved = false;
-    drain_all(lane);
-    count_loss(lane, step == CUT_STEP_NONE ? time_subtract(clock_now(), COUNT_LOSS_EVERY)
-                                           : following.time);
-    if (lane->segment.number != number)
-        lane_wake(lane); /* a forced cut took the step, and may have left more to do */
-    else if (step == CUT_STEP_STREAM)
-        end_stream(lane, following.time);
-    else if (step == CUT_STEP_NONE || !end_segment(lane, &following))
-        hand_over(lane);
-    report_if_busy(lane);
-    atomic_store_explicit(&lane->flushed_at, clock_now(), memory_order_relaxed);
-}
 
 static void on_flush(evutil_socket_t descriptor, short what, void *context)
 {
@@ -196,7 +17,7 @@ static void on_flush(evutil_socket_t descriptor, short what, void *context)
     (void)what;
     pthread_mutex_lock(&lane->lock);
     if (!lane->has_ended)
-        flush(lane);
+        lane_flush(lane);
     pthread_mutex_unlock(&lane->lock);
 }
 
@@ -212,8 +33,8 @@ static void on_readable(evutil_socket_t descriptor, short what, void *context)
         drain_ring(&lane->drain, &watched->ring);
         /* A quiet CPU's run must not span many blocks, which a reader would have to hold. */
         if (lane->drain.batch != batch)
-            drain_all(lane);
-        report_if_busy(lane);
+            lane_drain_all(lane);
+        lane_report_if_busy(lane);
     }
     pthread_mutex_unlock(&lane->lock);
 }
@@ -244,7 +65,7 @@ static int build(struct lane *lane, struct error *error)
         .keeps_dumps = true,
         .counts_lost = lane->options.counts_lost,
         .scope_pid = lane->options.scope_pid,
-        .make_room = hand_over,
+        .make_room = lane_hand_over,
         .context = lane,
         .events = calloc(stream->events.count + 1, sizeof *drain->events),
         .scratch = malloc(RECORD_MAX_SIZE),
@@ -349,7 +170,7 @@ void lane_join(struct lane *lane)
     /* Without a thread it must still end the segments that the other lanes end. */
     pthread_mutex_lock(&lane->lock);
     while (!lane->has_ended)
-        flush(lane);
+        lane_flush(lane);
     pthread_mutex_unlock(&lane->lock);
 }
 
@@ -428,7 +249,7 @@ void lane_add_note(struct lane *lane, const struct note *note)
     else if (!batch_add_note(drain->batch, note))
         count_dropped_note(lane, note);
     if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->batch))
-        hand_over(lane);
+        lane_hand_over(lane);
     pthread_mutex_unlock(&lane->lock);
 }
 
@@ -444,7 +265,7 @@ void lane_drain(struct lane *lane)
 {
     pthread_mutex_lock(&lane->lock);
     if (!lane->has_ended)
-        drain_all(lane);
+        lane_drain_all(lane);
     pthread_mutex_unlock(&lane->lock);
 }
 

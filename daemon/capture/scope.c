@@ -1,6 +1,5 @@
 #include "daemon/capture/scope.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
@@ -12,9 +11,8 @@
 #include <sys/syscall.h>
 
 #include "daemon/capture/cgroup_path.h"
+#include "daemon/directory.h"
 #include "daemon/log.h"
-
-DEFINE_CLEANUP(DIR *, closedir)
 
 static int add_target(struct scope *scope, enum target_kind kind, int id)
 {
@@ -25,13 +23,12 @@ static int add_threads(struct scope *scope)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", scope->pid);
-    CLEANUP(closedir_pointer) DIR *threads = opendir(path);
-    if (!threads)
-        return errno == ENOENT ? -ESRCH : -errno;
-    int result = 0;
-    for (const struct dirent *entry; result == 0 && (entry = readdir(threads));)
-        if (entry->d_name[0] != '.')
-            result = add_target(scope, TARGET_FAMILY, (int)strtol(entry->d_name, NULL, 10));
+    text_list threads = {0};
+    int result = directory_list(path, "*", &threads);
+    ARRAY_FOR_EACH(thread, &threads)
+        if (result == 0)
+            result = add_target(scope, TARGET_FAMILY, (int)strtol(*thread, NULL, 10));
+    text_list_release(&threads);
     return result == 0 && scope->targets.count == 0 ? -ESRCH : result;
 }
 

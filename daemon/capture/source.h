@@ -16,14 +16,15 @@ struct group_counts {
 
 struct source {
     struct sample_layout layout;
+    bool is_plain; /* its samples are stored as they are parsed; the ring sets this */
     bool is_tracker;
     bool is_batched;
     bool is_inherited;
     bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
-    uint32_t event;      /* in the stream */
-    uint64_t weight;     /* of each sample, unless it has a period of its own */
     uint8_t level;       /* of thinning. An event's levels are added one after another */
+    uint32_t event;      /* in the stream */
     uint32_t counted;    /* members of its group that follow it and are read */
+    uint64_t weight;     /* of each sample, unless it has a period of its own */
 
     const struct extension *extension; /* which translates its samples, or NULL */
     void *extension_state;
@@ -33,7 +34,6 @@ struct source {
     struct kernel_event *kernel; /* borrowed; NULL if there is no count to read */
 
     /* The ring keeps the rest. */
-    bool is_plain; /* its samples are stored as they are parsed */
     /* At level 0, the weight of all levels' samples. Above, what that was at the last sample. */
     uint64_t weighed;
     uint64_t lost;

@@ -83,7 +83,8 @@ def out(tmp_path_factory):
 def test_cpus_that_return_or_appear_are_recorded(out):
     assert calls(out / "hotplug/main") == [(0, 1), (1, 1), (2, 2), (3, 3), (4, 0)]
     gaps = gaps_in(out / "hotplug/main")
-    assert {(gap["cause"], gap["cpu"]) for gap in gaps} == {("cpu-offline", cpu) for cpu in (1, 2, 3)}
+    assert {(gap["cause"], gap["cpu"]) for gap in gaps} == \
+        {("cpu-offline", cpu) for cpu in (1, 2, 3)}
 
 
 def test_a_triggers_tracepoint_fires_on_a_cpu_that_returned(out):

@@ -35,7 +35,8 @@ def test_a_low_soft_limit_on_descriptors_is_raised(kernel, home):
 
 def test_a_low_hard_limit_on_descriptors_gets_a_number_that_is_enough(kernel, home):
     _, done = record_ten(home, MANY_EVENTS, ("prlimit", "--nofile=50", *NO_RAISING), status=1)
-    needed = re.fullmatch(r".*needs (\d+) open files, and the limit is 50.*ulimit -n.*\n", done.stderr)
+    needed = re.fullmatch(r".*needs (\d+) open files, and the limit is 50.*ulimit -n.*\n",
+                          done.stderr)
     data, _ = record_ten(home, MANY_EVENTS, ("prlimit", f"--nofile={needed[1]}", *NO_RAISING))
     assert marks_in(data) == list(range(10))
 

@@ -49,7 +49,8 @@ def test_each_call_is_stored_once_across_rotations(start_daemon):
 @pytest.mark.threads
 def test_with_a_tiny_ring_stored_and_lost_add_up(start_daemon):
     marks = Marks()
-    daemon = start_daemon(marks.recorder(keys="ring-size = 4K\nrotate-every = 50ms", terms="time=0"))
+    daemon = start_daemon(marks.recorder(keys="ring-size = 4K\nrotate-every = 50ms",
+                                         terms="time=0"))
     make_quickly(marks, 100000)
     flood_while_stopped(daemon, marks, 1000)
     daemon.client("rotate")
@@ -181,7 +182,8 @@ def test_the_daemon_does_not_feed_its_own_tracepoints(start_daemon, home):
         calls = [sample for sample in dump(daemon.directory / name) if "fields" in sample]
         assert sum(sample["fields"].get("fd") == marks.descriptor for sample in calls) == 3
         assert [sample for sample in calls if sample["tid"] in threads | children] == []
-    assert any(sample["fields"]["prev_pid"] in threads for sample in dump(daemon.directory / "sched"))
+    assert any(sample["fields"]["prev_pid"] in threads
+               for sample in dump(daemon.directory / "sched"))
 
 
 def test_in_a_pid_namespace_samples_carry_its_ids(kernel, home):

@@ -58,14 +58,15 @@ def test_a_cgroup_includes_later_descendants(slice_directory, start_daemon, spel
     marks = Marks()
     daemon = start_daemon(marks.recorder(keys=f"scope = cgroup:{spelling.format(slice_directory)}"))
     (slice_directory / "later/deeper").mkdir(parents=True)
-    inside = make_in(slice_directory, marks, 10) + make_in(slice_directory / "later/deeper", marks, 10)
+    inside = make_in(slice_directory, marks, 10)
+    inside += make_in(slice_directory / "later/deeper", marks, 10)
     make_quickly(marks, 10)
     daemon.stop()
     assert marks_in(daemon.directory) == inside
     assert {sample["comm"] for sample in dump(daemon.directory, "--event", NAME)} == {"numbered"}
 
 
-def test_a_unit_is_followed_from_before_it_starts_and_across_restarts(slice_directory, start_daemon):
+def test_a_unit_is_followed_from_its_start_and_across_restarts(slice_directory, start_daemon):
     marks, inside = Marks(), []
     unit = slice_directory / f"{slice_directory.stem}.service"
     daemon = start_daemon(marks.recorder(keys=f"scope = unit:{unit.stem}\ncounter = page-faults"))
@@ -116,7 +117,8 @@ def test_only_the_chosen_cpus_are_recorded(kernel, home):
         pytest.skip("it needs two CPUs")
     script = "; ".join(f"taskset -c {cpu} {program('numbered')} {marks.descriptor} {cpu} 1"
                        for cpu in cpus)
-    data, _ = record_command(home, marks.recorder(keys=f"cpus = {cpus[1]},8000"), "sh", "-c", script)
+    data, _ = record_command(home, marks.recorder(keys=f"cpus = {cpus[1]},8000"),
+                             "sh", "-c", script)
     assert marks_in(data) == [cpus[1]]
     assert {sample["cpu"] for sample in dump(data)} == {cpus[1]}
 

@@ -57,7 +57,8 @@ def test_a_kilohertz_reference_gives_bounds_of_a_millisecond(start_daemon):
 @pytest.mark.parametrize("reference", [KILOHERTZ, SILENT])
 def test_bounds_hold_at_the_edges_of_files_read_alone(start_daemon, reference):
     marks = Marks()
-    daemon = start_daemon(recorder(marks, reference, keys="rotate-every = 20ms\nflush-every = 10ms"))
+    daemon = start_daemon(recorder(marks, reference,
+                                   keys="rotate-every = 20ms\nflush-every = 10ms"))
     truth = {}
     while len(recordings(daemon.directory)) < 20:
         truth |= make_clocked(marks, 2000, 100)
@@ -95,7 +96,8 @@ def test_bounds_hold_beside_a_loss_and_the_gap_holds_what_was_lost(start_daemon)
     daemon.process.send_signal(signal.SIGCONT)
     truth |= make_clocked(marks, 2000, 50)
     daemon.stop()
-    lost = truth.keys() - {sample["fields"]["offset"] for sample in bounded(truth, daemon.directory)}
+    stored = bounded(truth, daemon.directory)
+    lost = truth.keys() - {sample["fields"]["offset"] for sample in stored}
     gaps = [gap for gap in gaps_in(daemon.directory, cause="ring-full") if gap["event"] == NAME]
     assert len(lost) > 1000
     assert [number for number in lost if not any(

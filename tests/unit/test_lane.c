@@ -51,7 +51,8 @@ struct bench {
 static void check_run(struct bench *bench, const struct run *run)
 {
     UNIT_REQUIRE(run->sequence == bench->next_sequence[run->cpu] && run->from <= run->until);
-    for (const struct entry *entry = run->entries; entry < run->entries + run->entry_count; entry++) {
+    for (const struct entry *entry = run->entries; entry < run->entries + run->entry_count;
+         entry++) {
         if (entry->kind != ENTRY_SAMPLE)
             continue;
         const uint64_t number = entry->sample.values[0].number;
@@ -71,8 +72,9 @@ static void check_samples(struct bench *bench, struct lane_view *view, const str
 {
     struct decoded_block block = {0};
     UNIT_REQUIRE(batch->watermark >= batch->samples.summary.time_max);
-    UNIT_REQUIRE(decoder_read_block(view->decoder, buffer_bytes(&batch->samples.payload), &block) == 0);
-    ARRAY_FOR_EACH (run, &block.runs) {
+    UNIT_REQUIRE(decoder_read_block(view->decoder, buffer_bytes(&batch->samples.payload), &block) ==
+                 0);
+    ARRAY_FOR_EACH(run, &block.runs) {
         UNIT_REQUIRE(run->from >= view->drained_until);
         check_run(bench, run);
     }
@@ -89,11 +91,11 @@ static void take_batch(void *context, struct batch *batch)
     if (batch->has_samples)
         check_samples(bench, view, batch);
     view->drained_until = batch->drained_until;
-    ARRAY_FOR_EACH (note, &batch->notes.notes) {
+    ARRAY_FOR_EACH(note, &batch->notes.notes) {
         bench->lost_in_queue += strcmp(note->gap.cause, GAP_QUEUE_FULL) == 0 ? note->gap.lost : 0;
         bench->damaged += strcmp(note->gap.cause, GAP_DAMAGED) == 0;
     }
-    ARRAY_FOR_EACH (record, &batch->records) {
+    ARRAY_FOR_EACH(record, &batch->records) {
         bench->forks += record->type == PROCESS_FORK;
         bench->rescans += record->type == PROCESS_RECORDS_LOST;
     }
@@ -124,7 +126,8 @@ static void ignore(void *context)
 
 static void add_cpu(struct bench *bench, int32_t cpu, size_t ring_size, uint64_t position)
 {
-    const struct perf_event_attr attributes = {.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_RAW};
+    const struct perf_event_attr attributes = {.sample_type =
+                                                   PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_RAW};
     struct lane *lane = bench->lanes[cpu / CPUS_PER_LANE].lane;
     struct source source = {.id = FAKE_EVENT_ID, .weight = 1};
     struct cpu_ring *ring;
@@ -144,8 +147,17 @@ static struct bench *bench_start(size_t cpus, size_t ring_size, uint64_t positio
     bench->cpu_count = cpus;
     bench->lane_count = (cpus + CPUS_PER_LANE - 1) / CPUS_PER_LANE;
     cuts_init(&bench->cuts, 1, (unsigned)bench->lane_count, wake_lanes, bench);
-    for (uint16_t i = 0; i < bench->lane_count; i++) {
-        const struct lane_options options = {bench->stream, &bench->cuts, i, true, 0, take_batch, ignore, ignore, bench};
+    for (size_t i = 0; i < bench->lane_count; i++) {
+        const struct lane_options options = {
+            .stream = bench->stream,
+            .cuts = &bench->cuts,
+            .number = (uint16_t)i,
+            .counts_lost = true,
+            .submit = take_batch,
+            .request_cut = ignore,
+            .report_busy = ignore,
+            .context = bench,
+        };
         UNIT_REQUIRE(lane_new(&options, &bench->lanes[i].lane, NULL) == 0);
         bench->lanes[i].decoder = decoder_new(bench->stream);
     }
@@ -164,7 +176,8 @@ static void bench_stop(struct bench *bench)
     for (size_t i = 0; i < bench->lane_count; i++)
         lane_join(bench->lanes[i].lane);
     for (size_t i = 0; i < bench->lane_count; i++) {
-        UNIT_REQUIRE(bench->lanes[i].has_ended && bench->lanes[i].segment == bench->lanes[0].segment);
+        UNIT_REQUIRE(bench->lanes[i].has_ended &&
+                     bench->lanes[i].segment == bench->lanes[0].segment);
         lane_free(bench->lanes[i].lane);
         decoder_free(bench->lanes[i].decoder);
     }
@@ -203,7 +216,7 @@ static void set_stalled(struct bench *bench, bool is_stalled)
 {
     pthread_mutex_lock(&bench->lock);
     bench->is_stalled = is_stalled;
-    ARRAY_FOR_EACH (batch, &bench->held)
+    ARRAY_FOR_EACH(batch, &bench->held)
         batch_release(*batch);
     ARRAY_FREE(&bench->held);
     pthread_mutex_unlock(&bench->lock);
