@@ -324,14 +324,22 @@ static int conclude(struct surveyor *surveyor)
     const uint64_t allowance = perf_header_has_untimed(&survey->header) ? SURVEY_END_ALLOWANCE : 0;
     survey->from = time_subtract(MIN(rounds[0].earliest, surveyor->round.latest), allowance);
     survey->until = surveyor->round.latest + allowance;
-    ARRAY_FOR_EACH(ring, &surveyor->rings)
+    uint64_t first_silence = survey->until;
+    ARRAY_FOR_EACH(ring, &surveyor->rings) {
+        if (ring->last_time || ring->untimed)
+            first_silence = MIN(first_silence, ring->last_time);
         anchor_ring(&survey->history, ring, survey->until);
+    }
 
-    /* A ring reports its loss with the next record, so a loss at the very end is only counted. */
-    const struct gap_note unreported = {
-        GAP_RING_FULL, 0,        TIME_NEVER,
-        NO_CPU,        NO_EVENT, surveyor->lost_by_counters - surveyor->lost_in_rings,
-        GAP_AT_MOST};
+    /* A ring reports its loss with the next record, so a loss after its last is only counted. */
+    const struct gap_note unreported = {.cause = GAP_RING_FULL,
+                                        .from = first_silence,
+                                        .until = survey->until,
+                                        .cpu = NO_CPU,
+                                        .event = NO_EVENT,
+                                        .lost =
+                                            surveyor->lost_by_counters - surveyor->lost_in_rings,
+                                        .certainty = GAP_AT_MOST};
     if (surveyor->lost_by_counters > surveyor->lost_in_rings &&
         !ARRAY_PUSH(&survey->gaps, unreported))
         return -ENOMEM;

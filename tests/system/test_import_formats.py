@@ -120,6 +120,16 @@ def test_losses_and_throttling_become_gaps(tmp_path):
         [("ring-full", 1000, 2000, 12), ("throttled", 3000, 4000, None)]
 
 
+def test_perfs_final_count_adds_only_the_loss_that_no_ring_reported(tmp_path):
+    data = clock_samples(1)
+    data.side(LOST, data.pack("QQ", 1, 12), 2000)
+    data.sample(1, 3000, 7, cpu=1)
+    data.side(13, data.pack("Q", 17), 0)
+    gaps = info(imported(data.as_file(), tmp_path)[0])["gaps"]
+    assert [(gap["from"], gap["until"], gap["lost"]) for gap in gaps] == \
+        [(1000, 2000, 12), (2000, 3000, 5)]
+
+
 @pytest.mark.parametrize("rounds, per_round",
                          [(40, 100), pytest.param(60, 4000, marks=pytest.mark.long)])
 def test_bounds_hold_across_rings_and_rounds(rounds, per_round, tmp_path):
