@@ -58,30 +58,26 @@ static int run(struct invocation *invocation, struct error *error)
     const struct flame_options *options = invocation->options;
     if (!options->output && isatty(STDOUT_FILENO))
         return error_set(error, ERROR_USAGE, "flame writes a page: give it -o FILE.html");
-    CLEANUP(reader_free_pointer) struct reader *reader = NULL;
-    int result = reader_open(invocation, &reader, error);
-    if (result < 0)
-        return result;
-
     CLEANUP(output_release) struct output output = {0};
     CLEANUP(grid_release) struct grid grid = {0};
     CLEANUP(profile_release)
-    struct profile profile = {.reader = reader,
-                              .options = options->profile,
+    struct profile profile = {.options = options->profile,
                               .needs_stacks = true,
                               .observe = grid_observe,
                               .context = &grid};
     grid.profile = &profile;
-    if ((result = choose_roots(&profile, &options->sort, error)) < 0 ||
+    int result;
+    if ((result = profile_open(&profile, invocation, error)) < 0 ||
+        (result = choose_roots(&profile, &options->sort, error)) < 0 ||
         (result = output_open(&output, options->output ? options->output : "-", 0640, error)) < 0 ||
-        (result = reader_survey(reader, error)) < 0)
+        (result = reader_survey(profile.reader, error)) < 0)
         return result;
     grid_lay_out(&grid);
     if ((result = profile_read(&profile, error)) < 0)
         return result;
     if (grid_finish(&grid) < 0)
         return error_no_memory(error);
-    reader_print_gaps(reader, stderr);
+    reader_print_gaps(profile.reader, stderr);
     if (grid.cells.count == 0)
         text_warn("no sample is selected, so the graph is empty");
     result = write_page(&grid, invocation, output.file, error);

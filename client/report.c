@@ -35,7 +35,6 @@ static void release_job(struct job *job)
     row_counts_free(report->counts);
     rows_release(&report->rows);
     profile_release(&report->profile);
-    reader_free(report->profile.reader);
     comparison_release(&job->comparison);
 }
 
@@ -155,7 +154,7 @@ static int open_reader(struct job *job, struct invocation *invocation, struct er
         invocation->selection.since = job->comparison.both.since;
         invocation->selection.until = job->comparison.both.until;
     }
-    return reader_open(invocation, &report->profile.reader, error);
+    return profile_open(&report->profile, invocation, error);
 }
 
 static int read_report(struct job *job, struct error *error)

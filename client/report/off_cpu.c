@@ -5,8 +5,6 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 
-/* How far before a window the waits that reach into it are looked for. */
-#define LOOK_BACK (5 * MINUTE)
 /* A waker can see a thread asleep a moment before that has left its CPU. */
 #define EARLY_WAKEUP MILLISECOND
 /* Two events for one tracepoint each give the same switch. */
@@ -251,8 +249,8 @@ static int read_waits(struct off_cpu *off, unsigned flags, struct error *error)
     struct selection wider = *selection;
     wider.events = (struct text_list){0};
     off->window_since = reader_coverage(reader)->wall_from;
-    wider.since = (struct time_option){.is_set = off->window_since > (int64_t)LOOK_BACK};
-    wider.since.wall = wider.since.is_set ? off->window_since - (int64_t)LOOK_BACK : 0;
+    wider.since = (struct time_option){.is_set = off->window_since > (int64_t)WAIT_LOOK_BACK};
+    wider.since.wall = wider.since.is_set ? off->window_since - (int64_t)WAIT_LOOK_BACK : 0;
     const struct consumer consumer = {.flags = flags | READ_ORDERED_BY_BOOT | READ_UNFILTERED,
                                       .context = off,
                                       .sample = see_sample};

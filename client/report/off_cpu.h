@@ -5,6 +5,10 @@
 #pragma once
 
 #include "client/report/profile.h"
+#include "lib/base/clock.h"
+
+/* How far before a window the waits that reach into it are looked for. */
+#define WAIT_LOOK_BACK (5 * MINUTE)
 
 /* `flags` are enum read_flag, for the stacks. */
 int off_cpu_read(struct profile *profile, unsigned flags, struct error *error);

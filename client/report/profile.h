@@ -60,7 +60,6 @@ typedef int profile_observer(void *context, const struct observation *observatio
 
 /* The caller sets the first part, and zeroes the rest. */
 struct profile {
-    struct reader *reader;
     struct profile_options options;
     struct layout layout;
     struct layout layout_without_ip; /* for events that have none, if it has columns */
@@ -69,6 +68,8 @@ struct profile {
     void (*see_sample)(void *context, const struct sample *sample); /* idle ones too; or NULL */
     void *context;
 
+    struct reader *reader;
+    struct selection selection; /* as it was given */
     struct call_tree tree;
     struct tuples tuples;
     struct event_totals *totals;  /* by event, of the last read */
@@ -78,6 +79,8 @@ struct profile {
     uint64_t charged;
 };
 
+/* Opens the reader. For waits it widens the invocation, so that their beginnings are fetched. */
+int profile_open(struct profile *profile, struct invocation *invocation, struct error *error);
 int profile_read(struct profile *profile, struct error *error);
 void profile_release(struct profile *profile);
 

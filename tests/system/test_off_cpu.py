@@ -3,12 +3,13 @@ import json
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from pytest import approx
 
 from support.client import perftape, perftape_json
-from support.daemon import record_command
+from support.daemon import record_command, wait_for
 from support.paths import BUILD, SOURCE
 from support.programs import program
 from support.reports import FIRST_IN_LINE, at, by, clock_config, report
@@ -80,7 +81,7 @@ def test_what_a_recording_lacks_is_named(kernel, home):
         assert remedy in text
 
 
-def test_no_wait_is_carried_across_a_time_that_was_not_recorded(start_daemon):
+def test_a_wait_reaches_into_a_window_but_not_across_a_stop(start_daemon):
     daemon = start_daemon(LATENCY)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
         def wake():
@@ -88,6 +89,11 @@ def test_no_wait_is_carried_across_a_time_that_was_not_recorded(start_daemon):
             cat.stdout.read(1)
 
         wake()
+        wait_for(lambda: "State:\tS" in Path(f"/proc/{cat.pid}/status").read_text(), "cat to sleep")
+        since = time.time_ns() + 10**7
+        time.sleep(0.06)
+        window = ("--since", at(since), "--until", at(since + 4 * 10**7))
+        assert report("-s", daemon.socket, "--off-cpu", "--pid", cat.pid, *window)["total"] == 4e7
         daemon.client("stop", "latency")
         time.sleep(0.5)
         daemon.client("start", "latency")

@@ -70,9 +70,10 @@ def test_every_key_sorts_and_selects_as_dump_has_it(shares):
             found[row.get(key)] += row["self"]
         assert +found == expected, key
         value, weight = expected.most_common(1)[0]
-        assert report(directory, "--where", f"{key}={value or ''}")["total"] == weight
+        value = "" if value is None else value
+        assert report(directory, "--where", f"{key}={value}")["total"] == weight
         if key != "host":
-            rest = report(directory, "--where", f"{key}!={value or ''}")
+            rest = report(directory, "--where", f"{key}!={value}")
             assert rest["total"] == expected.total() - weight
     row = report(directory, "--sort", "Comm, exe", "--sort", "stack")["rows"][0]
     assert (row["comm"], row["exe"]) == ("shares", str(program("shares")))

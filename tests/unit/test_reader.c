@@ -1,6 +1,7 @@
 /* The pipeline under damage, copies, clock steps and files that claim too much. */
 #define UNIT_SUITE "reader"
 
+#include "client/report/profile.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/io.h"
 #include "lib/base/quantity.h"
@@ -304,4 +305,34 @@ UNIT_TEST(samples_whose_notes_were_cut_off_are_ambiguous)
     tape_end_segment(tape, 2 * SECOND);
     tape_play(&playback, tape_save(tape, "whole.ptape"), NULL);
     ck_assert(!playback.samples.items[0].sample.is_ambiguous);
+}
+
+static int add_weight(void *context, const struct observation *observation, struct error *error)
+{
+    (void)error;
+    *(uint64_t *)context += observation->weight;
+    return 0;
+}
+
+UNIT_TEST(a_profile_leaves_idle_out_unless_asked)
+{
+    struct tape *tape = tape_new("host");
+    tape_begin_segment(tape, SECOND);
+    tape_begin_run(tape, 0, SECOND);
+    for (int32_t i = 0; i < 3; i++)
+        tape_sample(tape, TAPE_TIMED, i / 2, SECOND + (uint64_t)i, CODE);
+    tape_end_run(tape, 2 * SECOND);
+    tape_end_segment(tape, 2 * SECOND);
+    struct invocation invocation = {
+        .arguments = {(const char *[]){tape_save(tape, "a.ptape")}, 1, 1}};
+    for (int idle = 0; idle < 2; idle++) {
+        uint64_t weight = 0;
+        struct error error;
+        CLEANUP(profile_release)
+        struct profile profile = {.options.idle = idle, .observe = add_weight, .context = &weight};
+        ck_assert_int_eq(profile_open(&profile, &invocation, &error), 0);
+        ck_assert_int_eq(profile_read(&profile, &error), 0);
+        ck_assert_uint_eq(weight, idle ? 3 : 1);
+        ck_assert_uint_eq(profile.totals[TAPE_TIMED].idle, idle ? 0 : 2);
+    }
 }
