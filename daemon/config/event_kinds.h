@@ -34,9 +34,9 @@ bool generic_event_find(const char *name, struct perf_event_attr *attr);
 /* Without `is_probed`, also those that this host cannot open. */
 int generic_event_visit(bool is_probed, event_visitor *visit, void *context);
 
-bool pmu_exists(const char *pmus, const char *pmu);
+bool pmu_exists(const char *pmus, const char *name);
 /* Takes the terms that are not general. Sets the type, the configs, the PMU and the name. */
-int pmu_event_resolve(const char *pmus, const char *pmu, const struct term_list *terms,
+int pmu_event_resolve(const char *pmus, const char *name, const struct term_list *terms,
                       struct event_spec *event, struct error *error);
 /* Likewise for a bare name that one of the PMUs defines. -ENOENT, with no message, if none does. */
 int pmu_event_resolve_alias(const char *pmus, const char *alias, struct event_spec *event,

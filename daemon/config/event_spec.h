@@ -93,7 +93,7 @@ bool event_list_equal(const struct event_list *left, const struct event_list *ri
 void event_list_release(struct event_list *list);
 
 /* Applies terms such as "time=10us,call-graph=fp" to an event that the caller made. */
-int event_spec_apply_terms(struct event_spec *event, const char *terms, struct error *error);
+int event_spec_apply_terms(struct event_spec *event, const char *text, struct error *error);
 void event_spec_release(struct event_spec *event);
 
 /* `kind` is hardware, cache, software, pmu, tracepoint or breakpoint. A negative result ends it. */

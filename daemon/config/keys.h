@@ -35,8 +35,10 @@ extern const char *const section_kind_names[];
 
 /* In the order in which they are applied and printed, up to one without a name. */
 const struct key *keys_of(enum section_kind kind);
-int key_find(enum section_kind kind, const char *name, const struct key **key, struct error *error);
+int key_find(enum section_kind kind, const char *name, const struct key **found,
+             struct error *error);
 
 extern const struct value_type value_size, value_ring_size, value_free_space, value_duration,
     value_rate, value_switch, value_mode, value_text, value_socket, value_lines, value_words,
-    value_group, value_label, value_scope, value_cpus, value_pressure, value_events, value_trigger_events;
+    value_group, value_label, value_scope, value_cpus, value_pressure, value_events,
+    value_trigger_events;

@@ -291,7 +291,7 @@ int recorder_config_for_record(const char *name, const struct recorder_arguments
     int result = add_recorder_arguments(&settings, name, arguments, "system", error);
     if (result == 0)
         result = config_build(&settings, &(struct config_arguments){0}, &config, error);
-    if (result < 0)
+    if (!config)
         return result;
     *recorder = recorder_config_hold(config->recorders.items[0]);
     (*recorder)->store.is_temporary = true;

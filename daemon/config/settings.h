@@ -34,7 +34,7 @@ void settings_release(struct settings *settings);
 
 /* Finds or adds the section, which is valid until the next is opened. */
 int settings_open_section(struct settings *settings, enum section_kind kind, const char *name,
-                          const char *origin, struct section **section, struct error *error);
+                          const char *origin, struct section **opened, struct error *error);
 /* An empty value removes the key's earlier settings. */
 int section_set(struct section *section, const char *name, const char *value, const char *origin,
                 const char *directory, struct error *error);
@@ -47,4 +47,4 @@ int settings_parse(struct settings *settings, const char *path, struct bytes tex
 
 /* Makes a configuration of settings, and of the arguments that override them. */
 int config_build(struct settings *settings, const struct config_arguments *arguments,
-                 struct config **config, struct error *error);
+                 struct config **built, struct error *error);

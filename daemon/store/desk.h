@@ -36,7 +36,7 @@ struct request {
 void request_free(struct request *request);
 
 /* Reads the pins, and starts the thread. desk_free must follow, even if this fails. */
-int desk_open(struct storage *storage, struct event_base *base, struct desk **desk,
+int desk_open(struct storage *storage, struct event_base *base, struct desk **opened,
               struct error *error);
 /* Serves what waits with what there is, and calls the callbacks. Both take NULL. */
 void desk_finish(struct desk *desk);

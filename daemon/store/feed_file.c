@@ -136,9 +136,7 @@ bool feed_file_write(struct feed *feed, const struct era *era, struct bytes bloc
     if (feed->holding && !is_same_era(&feed->holding->era, era))
         feed_file_finish(feed);
     int result = feed->holding ? 0 : begin_file(feed, era, adds->from, &error);
-    if (result == 0)
-        result = append(feed, blocks, &error);
-    if (result != 0) {
+    if (!feed->holding || (result = append(feed, blocks, &error)) < 0) {
         feed_fail(feed, result, &error);
         return false;
     }

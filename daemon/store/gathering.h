@@ -34,4 +34,4 @@ uint64_t gathering_size(const struct gathering *gathering);
 
 /* `mark` may be NULL. -ENODATA, saying what is held, if the window is empty. */
 int gathering_make_snapshot(struct gathering *gathering, const struct mark_note *mark,
-                            struct snapshot **snapshot, struct error *error);
+                            struct snapshot **made, struct error *error);

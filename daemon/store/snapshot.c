@@ -26,17 +26,20 @@ void snapshot_free(struct snapshot *snapshot)
 
 static int add_piece(struct snapshot *snapshot, struct piece piece)
 {
-    const size_t count = snapshot->pieces.count;
-    struct piece *last = count ? &snapshot->pieces.items[count - 1] : NULL;
     if (piece.size == 0)
         return 0;
-    if (last && last->holding == piece.holding && last->offset + last->size == piece.offset)
-        last->size += piece.size;
-    else if (!ARRAY_PUSH(&snapshot->pieces, piece))
-        return -ENOMEM;
-    else if (piece.holding)
-        holding_hold(piece.holding);
     snapshot->summary.bytes += piece.size;
+    if (snapshot->pieces.count > 0) {
+        struct piece *last = &snapshot->pieces.items[snapshot->pieces.count - 1];
+        if (last->holding == piece.holding && last->offset + last->size == piece.offset) {
+            last->size += piece.size;
+            return 0;
+        }
+    }
+    if (!ARRAY_PUSH(&snapshot->pieces, piece))
+        return -ENOMEM;
+    if (piece.holding)
+        holding_hold(piece.holding);
     return 0;
 }
 

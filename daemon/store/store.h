@@ -19,7 +19,7 @@ struct feed;
  * Creates and locks the directory, and starts both threads; no others are made later. Callbacks
  * come from `base`'s loop. Nothing of `config` is kept.
  */
-int storage_open(const struct config *config, struct event_base *base, struct storage **storage,
+int storage_open(const struct config *config, struct event_base *base, struct storage **opened,
                  struct error *error);
 /* Takes the new keep-free, pin-size, group and labels. */
 int storage_configure(struct storage *storage, const struct config *config, struct error *error);
@@ -37,7 +37,7 @@ void storage_free(struct storage *storage);
  * wait for the disk; one that exists takes the new settings.
  */
 int store_open(struct storage *storage, const char *name, const struct store_config *config,
-               struct store **store, struct error *error);
+               struct store **opened, struct error *error);
 void store_configure(struct store *store, const struct store_config *config);
 /* For a recorder that is no longer configured. Feeds and snapshots may still be open. */
 void store_close(struct store *store);

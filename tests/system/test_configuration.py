@@ -65,8 +65,8 @@ def test_a_missing_optional_event_is_only_a_warning(kernel, home):
 
 
 def test_tracefs_that_is_not_mounted_gets_the_remedy(kernel, home):
-    hide = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/tracing && exec "$@"',
-            "sh")
+    hide = ("unshare", "--mount", "sh", "-c",
+            'mount -t tmpfs none /sys/kernel/tracing && exec "$@"', "sh")
     done = check(home, CLEAN, prefix=hide, status=1)
     if "unshare" in done.stderr:
         pytest.skip("mount namespaces are not allowed here")

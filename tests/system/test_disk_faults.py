@@ -21,7 +21,7 @@ def start_on_small_disk(kernel, home):
     """Starts a daemon whose directory is a file system of 1 MiB."""
     daemon = Daemon(home, "")
     daemon.directory.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1M", "none", daemon.directory]).returncode:
+    if subprocess.call(["mount", "-t", "tmpfs", "-o", "size=1M", "none", daemon.directory]):
         pytest.skip("mounting is not allowed here")
 
     def start(config):
@@ -69,7 +69,7 @@ def test_a_full_disk_and_then_space_again(start_on_small_disk, rounds):
         fetch(daemon)
         fill(filler)
         make_quickly(marks, 20_000)
-        wait_for(lambda: "No space" in (recorder_status(daemon).get("write_error") or ""), "failure")
+        wait_for(lambda: "No space" in recorder_status(daemon).get("write_error", ""), "failure")
         make_quickly(marks, 20_000)
         assert sum(stored_and_lost(fetch(daemon))) == marks.count, "a fetch tells of the loss"
         assert filler.exists()
@@ -104,7 +104,8 @@ def test_keep_free_deletes_the_oldest_and_only_its_own(start_on_small_disk):
         daemon.client("rotate")
     wait_for(lambda: shutil.disk_usage(daemon.directory).free >= 600 * 1024, "space to be freed")
     numbers = [int(file.name[:10]) for file in recordings(daemon.directory)]
-    assert len(numbers) > 1 and numbers[0] > 1 and numbers == list(range(numbers[0], numbers[-1] + 1))
+    assert len(numbers) > 1 and numbers[0] > 1
+    assert numbers == list(range(numbers[0], numbers[-1] + 1))
     assert stranger.exists() and recorder_status(daemon)["lost"] == 0
 
 

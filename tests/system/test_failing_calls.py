@@ -43,8 +43,8 @@ event = sched:sched_switch/time=1/
 event = sched:sched_wakeup/time=1/
 formulas = cpu
 """
-CONVERSATION = """for command in status rotate 'trigger incident --id x' 'fetch -o fetched' reload list \
-    'unpin x'; do timeout 15 "$0" -s socket $command >/dev/null 2>&1; done; true"""
+CONVERSATION = """for command in status rotate 'trigger incident --id x' 'fetch -o fetched' \
+    reload list 'unpin x'; do timeout 15 "$0" -s socket $command >/dev/null 2>&1; done; true"""
 READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "stat", "sched",
                     "dump --ref-stacks", "report --off-cpu", "report --base-where comm=counted",
                     "export --format pprof -o out", "export --format trace-json -o out")

@@ -47,7 +47,7 @@ def test_soak(start_daemon, rotations):
         descriptors.append(len(os.listdir(f"/proc/{daemon.process.pid}/fd")))
 
     quarter = len(memory) // 4
-    print(f"{len(memory)} rounds; KiB {memory[::quarter // 4]}; descriptors {descriptors[::quarter]}")
+    print(f"KiB {memory[::quarter // 4]}; descriptors {descriptors[::quarter]}")
     # The flight recorder fills up to nine files in memory, each with a descriptor.
     assert min(descriptors[-quarter:]) <= min(descriptors[quarter:2 * quarter]) + 8
     if not SANITIZED:
