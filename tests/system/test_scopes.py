@@ -1,6 +1,7 @@
 """A recorder takes the events of its scope and its CPUs, and no others."""
 import os
 import secrets
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from support.client import dump
 from support.daemon import record_command, wait_for
 from support.faults import gaps_in, make_quickly
 from support.marks import NAME, Marks, marks_in
+from support.paths import PERFTAPE
 from support.programs import program
 
 # Each line of input makes one call: from a thread that was there before, a new thread, or a child.
@@ -133,3 +135,21 @@ def test_what_cannot_be_recorded_gets_one_message(kernel, home, keys, words):
     _, done = record_command(home, Marks().recorder(keys=keys), "touch", home / "ran", status=1)
     assert len(done.stderr.splitlines()) == 1 and words in done.stderr
     assert not (home / "ran").exists()
+
+
+@pytest.mark.parametrize("option", ["--cgroup", "--unit"])
+def test_a_temporary_recorder_keeps_to_its_scope(slice_directory, start_daemon, home, option):
+    marks = Marks()
+    unit = slice_directory / f"{slice_directory.stem}.service"
+    unit.mkdir()
+    daemon = start_daemon(Marks().recorder())
+    with subprocess.Popen([PERFTAPE, "-s", daemon.socket, "record", "-e", marks.event(), option,
+                           unit if option == "--cgroup" else unit.name, "--for", "1h",
+                           "-o", home / "recorded"]) as client:
+        try:
+            wait_for(lambda: daemon.json("status")["temporary_recorders"], "it to record")
+            inside = make_in(unit, marks, 10)
+            make_quickly(marks, 10)
+        finally:
+            client.send_signal(signal.SIGINT)
+    assert marks_in(home / "recorded") == inside
