@@ -40,7 +40,9 @@ KEEP static void middle(int count)
 KEEP static void *outer(void *unused)
 {
     volatile char secret[] = "SECRET-on-the-stack";
-    while (clock() < milliseconds * (CLOCKS_PER_SEC / 1000))
+    /* A guest's clock also runs while its host is busy, so a least amount of work is done too. */
+    for (long round = 0; round < milliseconds || clock() < milliseconds * (CLOCKS_PER_SEC / 1000);
+         round++)
         middle(100 + secret[0] % 2);
     return unused;
 }
