@@ -255,12 +255,18 @@ int kernel_event_read(struct kernel_event *event, struct kernel_count *count)
     return 0;
 }
 
-bool kernel_event_has_stopped(struct kernel_event *event)
+static bool stands_still(struct kernel_event *event, useconds_t pause)
 {
     struct kernel_count first = {0};
     struct kernel_count second = {0};
-    return kernel_event_read(event, &first) == 0 && kernel_event_read(event, &second) == 0 &&
-           second.enabled == first.enabled;
+    return kernel_event_read(event, &first) == 0 && (pause == 0 || usleep(pause) == 0) &&
+           kernel_event_read(event, &second) == 0 && second.enabled == first.enabled;
+}
+
+bool kernel_event_has_stopped(struct kernel_event *event)
+{
+    /* Without a stable TSC the kernel's clock can pause until its next tick, which may be 10 ms. */
+    return stands_still(event, 0) && stands_still(event, 20000);
 }
 
 static int map_descriptor(struct kernel_event *event, size_t pages,
