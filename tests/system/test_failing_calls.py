@@ -12,7 +12,7 @@ from support.calls import OPTIMIZED
 from support.client import perftape
 from support.daemon import record_command
 from support.faults import logged, recordings, seeded, with_faults
-from support.paths import PERFTAPE, PERFTAPED
+from support.paths import PERFTAPE, PERFTAPED, SOURCE
 from support.programs import program
 
 pytestmark = pytest.mark.unsanitized
@@ -138,6 +138,19 @@ def test_the_daemon(kernel, home, kind, limit):
 def test_commands_that_read(kernel, home, kind, limit):
     for command in READING_COMMANDS if limit is None else seeded(kind).sample(READING_COMMANDS, 2):
         reader_subject(home, kind, command).fail_in_turn(limit)
+
+
+@KINDS
+@forms(1)
+def test_other_formats_and_replay(home, kind, limit):
+    seeds, fixtures = SOURCE / "tests/fuzz/seeds/import", SOURCE / "tests/fixtures"
+    scheduler, work = (fixtures / f"v1-x86_64-{name}.ptape" for name in ("scheduler", "work"))
+    for command in (["import", seeds / "compressed", "-o", "out"],
+                    ["import", seeds / "trace", "-o", "out"],
+                    ["export", "--format", "perf", "-o", "out", work],
+                    ["export", "--format", "folded", "-o", "out", work],
+                    ["replay", "--comm", "relay-sink", scheduler]):
+        Subject(home, kind, [PERFTAPE, *command]).fail_in_turn(limit)
 
 
 @KINDS
