@@ -16,7 +16,8 @@ function formatDuration(nanoseconds) {
  * @returns {string}
  */
 function formatNumber(value) {
-  const digits = Math.abs(value) < 1000 ? {maximumSignificantDigits: 3} : {maximumFractionDigits: 0};
+  const digits =
+    Math.abs(value) < 1000 ? {maximumSignificantDigits: 3} : {maximumFractionDigits: 0};
   return value.toLocaleString("en-US", digits);
 }
 
@@ -66,7 +67,8 @@ class Clock {
    * @returns {string}
    */
   time(after, withFraction) {
-    return new Date(Math.round(this.origin + after)).toISOString().slice(11, withFraction ? 23 : 19);
+    const moment = new Date(Math.round(this.origin + after));
+    return moment.toISOString().slice(11, withFraction ? 23 : 19);
   }
 }
 

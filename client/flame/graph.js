@@ -10,7 +10,8 @@ const NARROWEST_LABEL = 38;
  */
 function shadeOf(name) {
   let hash = 0;
-  for (let index = 0; index < name.length; index++) hash = (hash * 31 + name.charCodeAt(index)) % 1009;
+  for (let index = 0; index < name.length; index++)
+    hash = (hash * 31 + name.charCodeAt(index)) % 1009;
   return hash / 1009;
 }
 

@@ -88,7 +88,8 @@ class Page {
   drawRange() {
     const {data, clock, profile, range} = this;
     const {first, end} = range ?? {first: 0, end: data.slices};
-    const from = first / data.slices * data.duration, until = end / data.slices * data.duration;
+    const from = first / data.slices * data.duration;
+    const until = end / data.slices * data.duration;
     profile?.weigh({first, end});
     let shown = this.zoomed ?? profile?.root ?? null;
     while (shown?.parent && !shown.total) shown = shown.parent;
@@ -97,7 +98,8 @@ class Page {
 
     byId("range").replaceChildren(
       textElement("strong", `${clock.time(from, true)} to ${clock.time(until, true)}`),
-      range ? ` · ${formatDuration((until - from) * 1e6)} selected` : " · drag to select a range");
+      range ? ` · ${formatDuration((until - from) * 1e6)} selected`
+            : " · drag to select a range");
     byId("total").textContent = profile ? formatWeight(profile.root.total, profile.event.unit) : "";
     byId("matched").textContent = profile && this.query.value
       ? `${formatShare(profile.matchedWeight(), profile.root.total)} matches` : "";

@@ -22,6 +22,16 @@ function addShape(parent, tag, attributes, text = "") {
   return parent.appendChild(shape);
 }
 
+/**
+ * @param {Float64Array} weights
+ * @param {number} span how many make one
+ * @returns {number[]}
+ */
+function joinSlices(weights, span) {
+  return Array.from({length: weights.length / span}, (_, bar) =>
+    weights.subarray(bar * span, (bar + 1) * span).reduce((sum, weight) => sum + weight));
+}
+
 class Timeline {
   /**
    * @param {PageData} data
@@ -148,20 +158,26 @@ class Timeline {
     const most = Math.max(30, Math.min(this.width / 5, unit === "wait" ? slices : samples / 16));
     let span = 1;
     while (slices / span > most || slices % span) span++;
-    const /** @type {(weights: Float64Array) => number[]} */ toBars = weights =>
-      Array.from({length: slices / span},
-                 (_, bar) => weights.subarray(bar * span, (bar + 1) * span).reduce((a, b) => a + b));
-    const bars = toBars(profile.overTime(false));
-    const peak = Math.max(...bars) || 1, width = this.width / bars.length;
-    const /** @type {(weights: number[]) => string} */ outline = weights => weights.map(
-      (weight, bar) => `M${bar * width} ${PLOT_BOTTOM}v${-weight / peak * (PLOT_BOTTOM - PLOT_TOP)}` +
-                       `h${width - 1}V${PLOT_BOTTOM}z`).join("");
-    addShape(this.svg, "path", {class: "bars", d: outline(bars)});
-    if (isSearching)
-      addShape(this.svg, "path", {class: "bars matching", d: outline(toBars(profile.overTime(true)))});
+    const bars = joinSlices(profile.overTime(false), span);
+    const peak = Math.max(...bars) || 1;
+    this.drawBars(bars, peak, "bars");
+    if (isSearching) this.drawBars(joinSlices(profile.overTime(true), span), peak, "bars matching");
     const barTime = duration / bars.length;
     byId("peak").textContent = `peak ${formatRate(peak, barTime, unit)}`;
     this.describeBar = slice => formatRate(bars[Math.floor(slice / span)], barTime, unit);
+  }
+
+  /**
+   * @param {number[]} weights
+   * @param {number} peak
+   * @param {string} kind
+   * @returns {void}
+   */
+  drawBars(weights, peak, kind) {
+    const width = this.width / weights.length, scale = (PLOT_BOTTOM - PLOT_TOP) / peak;
+    const outlines = weights.map((weight, bar) =>
+      `M${bar * width} ${PLOT_BOTTOM}v${-weight * scale}h${width - 1}V${PLOT_BOTTOM}z`);
+    addShape(this.svg, "path", {class: kind, d: outlines.join("")});
   }
 
   /**
@@ -177,7 +193,8 @@ class Timeline {
     for (const [from, until, value] of points) {
       if (value === null) continue;
       const y = PLOT_BOTTOM - 1 - (value - low) / range * (PLOT_BOTTOM - PLOT_TOP - 2);
-      outline += `${from < joinsUntil ? "L" : `M${this.x(from)} ${y}L`}${this.x((from + until) / 2)} ${y}`;
+      if (from >= joinsUntil) outline += `M${this.x(from)} ${y}`;
+      outline += `L${this.x((from + until) / 2)} ${y}`;
       joinsUntil = until + (until - from) / 2;
     }
     addShape(this.svg, "path", {class: "series", stroke: colour, d: outline});
@@ -199,11 +216,13 @@ class Timeline {
 
   /** @returns {void} */
   drawGaps() {
-    for (const gap of this.data.gaps) {
+    // In one translucent group, so that gaps which overlap are no darker.
+    const shading = addShape(this.svg, "g", {class: "gaps"});
+    for (const gap of [...this.data.gaps].sort((a, b) => (b.lost ?? 0) - (a.lost ?? 0))) {
       const group = addShape(this.svg, "g", {class: "gap"});
       const width = Math.max(this.x(gap.until) - this.x(gap.from), 2);
       const x = Math.min(this.x(gap.from), this.width - width);
-      addShape(group, "rect", {x, width, y: PLOT_TOP, height: PLOT_BOTTOM - PLOT_TOP});
+      addShape(shading, "rect", {x, width, y: PLOT_TOP, height: PLOT_BOTTOM - PLOT_TOP});
       addShape(group, "rect", {x, width, y: PLOT_TOP - 2, height: 2});
       this.addLabel(group, x, `gap: ${gap.cause}`);
     }

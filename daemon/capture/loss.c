@@ -87,7 +87,7 @@ static void read_lost(struct drain *drain, struct cpu_ring *ring, struct cursor 
                       struct loss_span span)
 {
     if (drain->counts_lost) {
-        read_lost_counts(drain, ring, true);
+        loss_check_ring(drain, ring, span.from);
         return;
     }
     cursor_u64(body);
