@@ -33,7 +33,7 @@ packages_of() {
         echo linux-perf time trace-cmd
         ;;
     lint)
-        echo clang clang-format clang-tidy libclang-rt-dev flake8 mypy shellcheck
+        echo clang clang-format clang-tidy libclang-rt-dev flake8 node-typescript shellcheck
         ;;
     *)
         echo "install-packages.sh: there is no group '$1'" >&2
