@@ -192,7 +192,7 @@ def test_a_file_that_a_killed_perf_left(kernel, options, tmp_path):
     recording, report = imported(source, tmp_path)
     remarks = " ".join(report["remarks"])
     assert "did not finish" in remarks and "--tracefs" in remarks
-    assert any(line["comm"] == "sleep" and "libc" in line.get("dso", "")
+    assert any(line.get("comm") == "sleep" and "libc" in line.get("dso", "")
                for line in dump("--event", "page-faults", recording))
 
     recording, again = imported(source, tmp_path, "--tracefs", "/sys/kernel/tracing")
