@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.client import dump
+from support.daemon import record_command
 from support.faults import gaps_in, recordings
 from support.marks import NAME, Marks
 from support.programs import program
@@ -102,6 +103,20 @@ def test_bounds_hold_beside_a_loss_and_the_gap_holds_what_was_lost(start_daemon)
     assert len(lost) > 1000
     assert [number for number in lost if not any(
         gap["from"] <= truth[number][1] and truth[number][0] <= gap["until"] for gap in gaps)] == []
+
+
+def test_a_gap_begins_at_the_loss_though_smaller_records_still_fitted(kernel, home):
+    marks = Marks()
+    large = marks.event("name=large,call-graph=dwarf,stack-size=20000")
+    config = recorder(marks, SILENT, time=1,
+                      keys=f"event = {large}\nscope = command\nring-size = 256K")
+    script = (f"sleep 0.2; kill -STOP $PPID; {program('clocked')} {marks.descriptor} 0 50 0;"
+              " kill -CONT $PPID")
+    data, done = record_command(home, config, "sh", "-c", script)
+    first_call = int(done.stdout.split()[1])
+    gaps = [gap for gap in gaps_in(data, cause="ring-full") if gap["event"] == "large"]
+    assert min(gap["from"] for gap in gaps) > first_call - MILLISECOND
+    assert sum(gap["lost"] for gap in gaps) + len(dump(data, "--event", "large")) == 50
 
 
 def test_exact_times(start_daemon):
