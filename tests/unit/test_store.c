@@ -275,7 +275,7 @@ UNIT_TEST(files_sort_and_windows_hold_across_a_step_of_the_clock)
 static void leave_old_file(const char *name, uint64_t age)
 {
     struct buffer contents = {0};
-    stream->boot_id[0] = 'x';
+    stream->boot_id[0] = (char)('s' + segment_number); /* each from a boot of its own */
     recording_append_header(&contents);
     make_segment(&contents, SECOND, 2 * SECOND,
                  (int64_t)(clock_read(CLOCK_REALTIME) - age - 2 * SECOND));
