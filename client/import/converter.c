@@ -211,6 +211,9 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
     encoder_begin_run(converter->encoder, records->cpu,
                       converter->sequences.items[records->cpu + 1],
                       time_subtract(records->from, allowance));
+    /* Estimates stop at an anchor, but not at the allowance. */
+    if (!records->is_timed)
+        encoder_add_anchor(converter->encoder, records->from);
     size_t taken = 0;
     int result = 0;
     do {
@@ -223,7 +226,7 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
             encoder_add_loss(converter->encoder);
         encoder_add_anchor(converter->encoder, record->until);
     } while (result == 0 && taken < count && continues_run(&records[taken - 1], &records[taken]));
-    if (!records[taken - 1].is_timed) /* Estimates stop at an anchor, but not at the allowance. */
+    if (!records[taken - 1].is_timed)
         encoder_add_anchor(converter->encoder, records[taken - 1].until);
     encoder_end_run(converter->encoder, records[taken - 1].until + allowance);
     if (result > 0 && (result = finish_samples(converter)) == 0 &&
