@@ -159,7 +159,8 @@ static uint64_t examine(struct snapshot *snapshot)
     for (uint64_t at = RECORDING_HEADER_SIZE; block_read_header(file, at, &header) == 0;
          at = block_end(at, &header)) {
         found.samples += header.summary.type == BLOCK_SAMPLES;
-        if (header.summary.type == BLOCK_NOTES && block_read_payload(file, at, &header, &payload) == 0)
+        if (header.summary.type == BLOCK_NOTES &&
+            block_read_payload(file, at, &header, &payload) == 0)
             note_block_visit(buffer_bytes(&payload), find_gap, NULL);
     }
     return found.samples;
@@ -212,6 +213,7 @@ UNIT_TEST(flight_mode_keeps_the_newest_in_memory_and_writes_nothing)
     settings.mode = MODE_FLIGHT;
     start();
     record(20);
+    examine(fetch(EVERYTHING)); /* keeps what was held when it was asked for, which may be more */
     ck_assert_uint_eq(examine(fetch(last(HOUR))), 4);
     ck_assert_str_eq(found.gaps, "expired ");
     ck_assert_uint_eq(count_files("data"), 0);
