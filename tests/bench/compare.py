@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from bench import workloads
 from bench.measure import measure, scratch
-from bench.recorders import Perf, Perftape, TraceCmd, with_term
+from bench.recorders import CannotRun, Perf, Perftape, TraceCmd, with_term
 from bench.table import number, print_table
 
 REFERENCE = "cpu-clock/period=1000000,call-graph=fp/"
@@ -66,16 +66,22 @@ def section(name):
     def compare(home, options):
         command = workloads.lasting(CASES[name].work, options.seconds)
         prefix = ("taskset", "-c", str(os.cpu_count() - 1)) if name == "flood" else ()
-        alone, runs = [], {}
+        alone, runs, skipped = [], {}, {}
         for _ in range(options.runs):
             alone.append(workloads.run(command))
             for label, recorder in contenders(name, CASES[name]):
                 with scratch(home) as place:
-                    runs.setdefault(label, []).append(measure(recorder, command, place, prefix))
+                    try:
+                        run = measure(recorder, command, place, prefix)
+                        runs.setdefault(label, []).append(run)
+                    except CannotRun as reason:
+                        skipped[label] = reason
 
         table = {label: figures(measured, alone) for label, measured in runs.items()}
         print(f"The work alone takes {number(median(alone))} s "
               f"({number(min(alone))} to {number(max(alone))}).\n")
+        for label, reason in skipped.items():
+            print(f"`{label}` is skipped, since it cannot run here: {reason}\n")
         for row in table.values():
             row["samples"] = [median(row["samples"])]
         print_table(["", *table[OURS]], [[label, *row.values()] for label, row in table.items()])

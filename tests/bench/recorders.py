@@ -5,12 +5,17 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from support.client import info, perftape
 from support.daemon import Daemon
 
 RING_PAGES = 2048
 RING_SIZE = RING_PAGES * os.sysconf("SC_PAGESIZE")
+
+
+class CannotRun(Exception):
+    pass
 
 
 @dataclass
@@ -82,8 +87,8 @@ class Perf:
         self.tell("ping")
 
     def stop(self):
-        self.process.send_signal(signal.SIGINT)
-        self.process.communicate()
+        self.tell("stop")
+        assert self.process.wait() == 0
 
     def stored(self):
         totals, _, by_event = output_of("perf", "report", "--stats", "-i", self.path) \
@@ -101,12 +106,25 @@ class TraceCmd:
 
     def start(self, home, prefix=()):
         self.path = home / "trace.dat"
+        instance = Path(f"/sys/kernel/tracing/instances/perftape-bench-{os.getpid()}")
+        # Without -d it would switch on the host's function tracing.
         self.process = subprocess.Popen(
-            [*prefix, "stdbuf", "-oL", "trace-cmd", "record", "-o", self.path,
-             "-B", f"perftape-bench-{os.getpid()}", "-b", str(RING_SIZE // 1024), *self.arguments],
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        assert any("to stop recording" in line for line in self.process.stdout), "trace-cmd ended"
-        return self.process.pid
+            [*prefix, "stdbuf", "-oL", "trace-cmd", "record", "-d", "-o", self.path,
+             "-B", instance.name, "-b", str(RING_SIZE // 1024), *self.arguments],
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=home,
+            start_new_session=True)
+        for line in self.process.stdout:
+            if "to stop recording" in line:
+                return self.process.pid
+            if line.startswith("trace-cmd:"):
+                break
+        reason = f"{line.strip()}, {self.process.stdout.readline().strip()}"
+        # It leaves its readers and its instance behind when it fails.
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+        if instance.exists():
+            instance.rmdir()
+        raise CannotRun(reason)
 
     def drain(self):
         """It cannot be asked to, and polls its rings every millisecond."""
