@@ -2,8 +2,7 @@
 
 #include <intel-pt.h>
 
-/* Code that is not what ran can loop for ever without needing another packet. */
-#define MAX_INSTRUCTIONS_A_PACKET (1U << 18)
+#define MAX_INSTRUCTIONS_A_PACKET (1U << 16)
 
 struct ipt_decoder {
     struct pt_insn_decoder *library;
@@ -13,8 +12,11 @@ struct ipt_decoder {
     uint64_t skipped;
     uint64_t burst_ticks;
     struct instruction held; /* until it is known where control went; none if its size is 0 */
+
     uint64_t offset;
     uint32_t instructions_at_offset;
+    uint64_t blind_steps; /* instructions since the trace last decided anything */
+    uint64_t landmark;    /* the address of one of them */
 };
 
 static int read_code(uint8_t *code, size_t size, __attribute__((unused)) const struct pt_asid *asid,
@@ -67,7 +69,7 @@ static void synchronize(struct ipt_decoder *decoder)
         failed_at = offset;
     }
     decoder->burst_ticks = current_ticks(decoder);
-    decoder->instructions_at_offset = 0;
+    decoder->blind_steps = decoder->instructions_at_offset = 0;
 }
 
 struct ipt_decoder *ipt_decoder_new(struct bytes trace, const struct stream *stream,
@@ -172,6 +174,31 @@ static enum instruction_kind kind_of(enum pt_insn_class class)
     }
 }
 
+/*
+ * Code that is not what ran can loop for ever without needing another packet. Brent's method finds
+ * a plain loop at once, and a limit ends the rest.
+ */
+static bool is_going_in_circles(struct ipt_decoder *decoder, const struct pt_insn *next)
+{
+    const uint64_t before = decoder->offset;
+    pt_insn_get_offset(decoder->library, &decoder->offset);
+    if (decoder->offset != before)
+        decoder->instructions_at_offset = 0;
+    if (++decoder->instructions_at_offset > MAX_INSTRUCTIONS_A_PACKET)
+        return true;
+    if (decoder->offset != before || decoder->status & pts_event_pending ||
+        next->iclass == ptic_cond_jump || next->iclass == ptic_return) {
+        decoder->blind_steps = 0;
+        return false;
+    }
+    if (decoder->blind_steps > 0 && next->ip == decoder->landmark)
+        return true;
+    if ((decoder->blind_steps & (decoder->blind_steps + 1)) == 0)
+        decoder->landmark = next->ip;
+    decoder->blind_steps++;
+    return false;
+}
+
 /* Returns the address that it tried, which libipt gives even when it fails. */
 static uint64_t take_instruction(struct ipt_decoder *decoder)
 {
@@ -185,11 +212,7 @@ static uint64_t take_instruction(struct ipt_decoder *decoder)
                                              .size = MIN(next.size, INSTRUCTION_MAX_SIZE)};
         memcpy(decoder->held.code, next.raw, decoder->held.size);
     }
-    const uint64_t before = decoder->offset;
-    pt_insn_get_offset(decoder->library, &decoder->offset);
-    if (decoder->offset != before)
-        decoder->instructions_at_offset = 0;
-    else if (++decoder->instructions_at_offset > MAX_INSTRUCTIONS_A_PACKET)
+    if (decoder->status >= 0 && is_going_in_circles(decoder, &next))
         decoder->status = -pte_bad_query;
     return next.ip;
 }

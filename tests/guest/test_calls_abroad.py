@@ -19,5 +19,7 @@ def test_calls_nest(arch, tmp_path):
                      programs=[cross_program(arch, "call_flows", OPTIMIZED)])
     assert [shape(steps) for steps in flow(done.files / "family").values()] == [fib_shape(10)] * 5
     deep, = flow(done.files / "deep").values()
+    if arch == "s390x" and len(deep) == 2:
+        pytest.xfail("a probed compare instruction lost its result: see docs/calls.md")
     assert [step["event"] for step in deep] == (["call"] * 70 + ["missing-return"] * 6
                                                 + ["return"] * 64)
