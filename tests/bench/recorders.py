@@ -4,11 +4,12 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from support.client import info, perftape
-from support.daemon import Daemon
+from support.daemon import Daemon, wait_for
 
 RING_PAGES = 2048
 RING_SIZE = RING_PAGES * os.sysconf("SC_PAGESIZE")
@@ -105,26 +106,19 @@ class TraceCmd:
         self.arguments = [part for event in events for part in ("-e", event)]
 
     def start(self, home, prefix=()):
-        self.path = home / "trace.dat"
-        instance = Path(f"/sys/kernel/tracing/instances/perftape-bench-{os.getpid()}")
-        # Without -d it would switch on the host's function tracing.
-        self.process = subprocess.Popen(
-            [*prefix, "stdbuf", "-oL", "trace-cmd", "record", "-d", "-o", self.path,
-             "-B", instance.name, "-b", str(RING_SIZE // 1024), *self.arguments],
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=home,
-            start_new_session=True)
-        for line in self.process.stdout:
-            if "to stop recording" in line:
-                return self.process.pid
-            if line.startswith("trace-cmd:"):
-                break
-        reason = f"{line.strip()}, {self.process.stdout.readline().strip()}"
-        # It leaves its readers and its instance behind when it fails.
-        os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
-        if instance.exists():
-            instance.rmdir()
-        raise CannotRun(reason)
+        self.path, self.log = home / "trace.dat", home / "log"
+        self.instance = Path(f"/sys/kernel/tracing/instances/perftape-bench-{os.getpid()}")
+        with open(self.log, "w") as log:
+            # Without -d it would switch on the host's function tracing.
+            self.process = subprocess.Popen(
+                [*prefix, "stdbuf", "-oL", "trace-cmd", "record", "-d", "-o", self.path,
+                 "-B", self.instance.name, "-b", str(RING_SIZE // 1024), *self.arguments],
+                stdout=log, stderr=log, cwd=home, start_new_session=True)
+        wait_for(lambda: self.process.poll() is not None or "to stop" in self.log.read_text(),
+                 "trace-cmd to start")
+        if self.process.returncode is not None:
+            self.stop()
+        return self.process.pid
 
     def drain(self):
         """It cannot be asked to, and polls its rings every millisecond."""
@@ -132,7 +126,18 @@ class TraceCmd:
 
     def stop(self):
         self.process.send_signal(signal.SIGINT)
-        self.process.communicate()
+        if self.process.wait() == 0:
+            return
+        # When it fails, it leaves its readers and its instance behind.
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        wait_for(self.remove_instance, "its readers to end")
+        raise CannotRun(" ".join(self.log.read_text().rpartition("trace-cmd:")[2].split()))
+
+    def remove_instance(self):
+        with suppress(OSError):
+            self.instance.rmdir()
+        return not self.instance.exists()
 
     def stored(self):
         statistics = output_of("trace-cmd", "report", "--stat", "-i", self.path)
