@@ -6,6 +6,7 @@
 #include "lib/base/clock.h"
 
 #define PREFETCH_DISTANCE 1024
+#define BARE_SOURCES 16
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
 
@@ -119,15 +120,24 @@ static inline struct source *find_source(const struct cpu_ring *ring,
                : cpu_ring_find_source(ring, record_word(record, sizeof *record));
 }
 
-static inline void read_sample(struct pass *pass, const struct perf_event_header *record,
-                               struct stored_sample *sample)
+static inline void store_sample(struct pass *pass, const struct stored_sample *sample)
+{
+    pass->ring->sequence++;
+    pass->drain->events[sample->event].samples++;
+    if (encoder_add_sample(pass->drain->encoder, sample))
+        pass->drain->is_full = pass->must_pause = true;
+}
+
+/* Returns its source if it was stored. */
+static __attribute__((noinline)) struct source *
+read_sample(struct pass *pass, const struct perf_event_header *record, struct stored_sample *sample)
 {
     struct drain *drain = pass->drain;
     struct source *source = find_source(pass->ring, record);
     struct sample_extras extras;
     if (!source || !sample_parse(&source->layout, record, sample, &extras)) {
         lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.other);
-        return;
+        return NULL;
     }
     sample->event = source->event;
     if (!source->layout.period)
@@ -135,16 +145,14 @@ static inline void read_sample(struct pass *pass, const struct perf_event_header
     if (source->layout.time)
         pass->last_time = sample->time;
     if (!source->is_plain && !complete_sample(pass, source, sample, &extras))
-        return;
+        return NULL;
 
     if (!pass->is_encoding) {
         lose_sample(pass, GAP_QUEUE_FULL, (int32_t)sample->event, &drain->losses.in_queue);
-        return;
+        return NULL;
     }
-    pass->ring->sequence++;
-    drain->events[sample->event].samples++;
-    if (encoder_add_sample(drain->encoder, sample))
-        drain->is_full = pass->must_pause = true;
+    store_sample(pass, sample);
+    return source;
 }
 
 static void keep_process_record(struct drain *drain, int32_t cpu,
@@ -190,6 +198,40 @@ read_other_record(struct pass *pass, const struct perf_event_header *record, uin
     }
 }
 
+/* A tracepoint whose records hold only a payload, as those of a flood do. */
+struct bare_source {
+    uint64_t id;
+    struct source *source;
+};
+
+static void remember_if_bare(struct source *source, struct bare_source *known)
+{
+    if (source && source->is_plain && source->layout.fixed_size == SAMPLE_MIN_SIZE)
+        known[source->id % BARE_SOURCES] = (struct bare_source){source->id, source};
+}
+
+/* A shorter read_sample. False if the record is not of a known source, or is malformed. */
+static inline bool read_bare_sample(struct pass *pass, const struct perf_event_header *record,
+                                    const struct bare_source *known, struct stored_sample *sample)
+{
+    const size_t payload_offset = SAMPLE_MIN_SIZE + sizeof(uint32_t);
+    if (record->size < payload_offset + PAYLOAD_THREAD_OFFSET + sizeof(int32_t))
+        return false;
+    const uint64_t id = record_word(record, sizeof *record);
+    const uint8_t *payload = (const uint8_t *)record + payload_offset;
+    const uint32_t size = (uint32_t)native_int32(payload - sizeof(uint32_t));
+    struct source *source = known[id % BARE_SOURCES].source;
+    if (known[id % BARE_SOURCES].id != id || !source || size > record->size - payload_offset)
+        return false;
+    sample->event = source->event;
+    sample->period = source_weigh(source);
+    sample->pid = NO_PID;
+    sample->tid = native_int32(payload + PAYLOAD_THREAD_OFFSET);
+    sample->payload = (struct bytes){payload, size};
+    store_sample(pass, sample);
+    return true;
+}
+
 /* Returns the position at which it stopped. */
 static uint64_t read_records(struct pass *pass)
 {
@@ -197,6 +239,7 @@ static uint64_t read_records(struct pass *pass)
     const uint64_t head = pass->head;
     uint8_t *scratch = pass->drain->scratch;
     struct stored_sample sample = {0};
+    struct bare_source bare[BARE_SOURCES] = {{0}};
     uint64_t position = ring.tail;
     while (position != head && !pass->must_pause) {
         const struct perf_event_header *record = ring_record(&ring, position, head, scratch);
@@ -208,10 +251,10 @@ static uint64_t read_records(struct pass *pass)
         }
         ring_prefetch(&ring, position + PREFETCH_DISTANCE);
         ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
-        if (record->type == PERF_RECORD_SAMPLE)
-            read_sample(pass, record, &sample);
-        else
+        if (record->type != PERF_RECORD_SAMPLE)
             read_other_record(pass, record, position);
+        else if (!read_bare_sample(pass, record, bare, &sample))
+            remember_if_bare(read_sample(pass, record, &sample), bare);
         position += record->size;
     }
     return position;

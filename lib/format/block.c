@@ -13,6 +13,7 @@ enum {
     FLAG_COMPRESSED = 1,
     CHECKED_SIZE = BLOCK_HEADER_SIZE - sizeof(uint32_t),
     THOROUGH_MIN_SIZE = 16384,
+    THOROUGH_MAX_SAMPLES = 60000, /* a block fills only when they come fast */
     THOROUGH_NANOSECONDS_A_BYTE = 4000,
     THOROUGH_LEVEL = 4,
 };
@@ -47,7 +48,7 @@ static int compress(const struct block_summary *summary, struct bytes payload, u
     const bool is_slow =
         summary->time_min > summary->time_max ||
         (summary->time_max - summary->time_min) / payload.size >= THOROUGH_NANOSECONDS_A_BYTE;
-    return is_slow && size >= THOROUGH_MIN_SIZE
+    return is_slow && size >= THOROUGH_MIN_SIZE && summary->samples <= THOROUGH_MAX_SAMPLES
                ? LZ4_compress_HC((const char *)payload.data, (char *)out, size, size - 1,
                                  THOROUGH_LEVEL)
                : LZ4_compress_default((const char *)payload.data, (char *)out, size, size - 1);

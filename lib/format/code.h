@@ -8,16 +8,20 @@ enum {
     INDEX_LONG = INDEX_SHORT + (UINT8_MAX - INDEX_SHORT) * 256,
 };
 
-static inline void code_put_index(struct buffer *out, uint32_t index)
+static inline __attribute__((always_inline)) void code_put_index(struct buffer *out, uint32_t index)
 {
-    if (index < INDEX_SHORT) {
-        buffer_put_byte(out, (uint8_t)index);
-    } else if (index < INDEX_LONG) {
-        buffer_put_byte(out, (uint8_t)(INDEX_SHORT + ((index - INDEX_SHORT) >> 8)));
-        buffer_put_byte(out, (uint8_t)(index - INDEX_SHORT));
-    } else {
+    if (index >= INDEX_LONG) {
         buffer_put_byte(out, UINT8_MAX);
         buffer_put_varint(out, index - INDEX_LONG);
+    } else if (buffer_reserve(out, 2)) {
+        /* Both bytes are written and the size chosen after, since a branch would often be missed.
+         */
+        const uint32_t is_pair = index >= INDEX_SHORT;
+        const uint32_t above = index - INDEX_SHORT;
+        uint8_t *next = out->data + out->size;
+        out->size += 1 + is_pair;
+        next[0] = (uint8_t)(index + ((INDEX_SHORT + (above >> 8) - index) & (0 - is_pair)));
+        next[1] = (uint8_t)above;
     }
 }
 

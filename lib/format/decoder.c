@@ -323,7 +323,7 @@ static int define_token(struct decoder *decoder)
     const uint64_t shape = cursor_varint(column);
     if (index >= model->stream->events.count || !model->events[index])
         return -EBADMSG;
-    const struct model_event *event = model->events[index];
+    struct model_event *event = model->events[index];
     uint64_t key = 0;
     if (event->layout->key_kind == KEY_IN_TOKEN) {
         key = cursor_varint(column);

@@ -1,6 +1,9 @@
 /* One sample: its slots are gathered, compared with their predictions, and summed up in a token. */
 #include "lib/format/encoder_state.h"
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define NEVER_INLINE __attribute__((noinline))
+
 /* The sample in hand. */
 struct draft {
     const struct stored_sample *sample;
@@ -101,12 +104,12 @@ static unsigned varint_size(uint64_t value)
 }
 
 /* The mode that needs no column, or MODE_COUNT. */
-static unsigned find_implied_number(const struct encoder *encoder, const struct draft *draft,
-                                    const struct cell *cell, uint64_t value)
+static ALWAYS_INLINE unsigned find_implied_number(const struct encoder *encoder, int32_t tid,
+                                                  const struct cell *cell, uint64_t value)
 {
     if (value - cell->value == cell->value - cell->earlier)
         return MODE_STRIDE;
-    if (value == (uint32_t)draft->thread.tid)
+    if (value == (uint32_t)tid)
         return MODE_THREAD;
     const struct model_event *previous = encoder->model.previous;
     const uint32_t count = previous ? previous->layout->slot_count : 0;
@@ -116,59 +119,72 @@ static unsigned find_implied_number(const struct encoder *encoder, const struct 
     return MODE_COUNT;
 }
 
-static unsigned choose_mode(const struct encoder *encoder, const struct draft *draft,
-                            uint32_t index, const struct cell *cell, uint64_t *operand)
+/* The shortest of the modes that spell a number out, with what to write. */
+static unsigned choose_spelling(uint64_t value, uint64_t in_row, uint64_t latest, uint64_t *operand)
 {
-    const struct model_event *event = draft->event;
-    const uint64_t value = event->current[index];
-    const bool is_reference = slot_is_reference(&event->layout->slots[index]);
-    if (value == cell->earlier)
-        return MODE_EARLIER;
-    if (value == event->latest[index])
-        return MODE_LATEST;
-    if (!is_reference) {
-        const unsigned implied = find_implied_number(encoder, draft, cell, value);
-        if (implied != MODE_COUNT)
-            return implied;
-    }
-    if (event->caches[index * CACHE_SIZE + cache_place(value)] == value) {
-        *operand = cache_place(value);
-        return MODE_CACHED;
-    }
-    *operand = value;
-    if (is_reference)
-        return MODE_PLAIN;
-
-    const uint64_t delta = zigzag_encode(value - cell->value);
-    const uint64_t near = zigzag_encode(value - event->latest[index]);
-    if (varint_size(value) <= MIN(varint_size(delta), varint_size(near)))
-        return MODE_PLAIN;
+    const uint64_t delta = zigzag_encode(value - in_row);
+    const uint64_t near = zigzag_encode(value - latest);
     const bool is_near = varint_size(near) < varint_size(delta);
-    *operand = is_near ? near : delta;
-    return is_near ? MODE_NEAR : MODE_DELTA;
+    const uint64_t difference = is_near ? near : delta;
+    const bool is_plain = varint_size(value) <= varint_size(difference);
+    *operand = is_plain ? value : difference;
+    return is_plain ? MODE_PLAIN : MODE_DELTA + is_near;
 }
 
-static void put_change(struct encoder *encoder, struct draft *draft, uint32_t index,
-                       struct cell *cell, uint32_t branch)
+static ALWAYS_INLINE void put_mode(struct model_event *event, uint32_t index, unsigned mode)
 {
-    struct model_event *event = draft->event;
-    struct buffer *column = &event->columns[index];
-    uint64_t operand = branch;
-    const unsigned mode = branch == 0 ? choose_mode(encoder, draft, index, cell, &operand)
-                          : branch <= BRANCH_LAST_MODE ? MODE_COPY + branch - BRANCH_SINGLE
-                                                       : MODE_NEW;
-    if (index < SHAPE_SLOTS)
-        draft->shape |= (uint64_t)mode << (MODE_BITS * (index + 1));
-    else
-        buffer_put_byte(column, (uint8_t)mode);
+    if (index >= SHAPE_SLOTS)
+        buffer_put_byte(&event->columns[index], (uint8_t)mode);
+}
 
-    if (mode == MODE_CACHED)
-        buffer_put_byte(column, (uint8_t)operand);
-    else if (mode == MODE_PLAIN && slot_is_reference(&event->layout->slots[index]))
-        code_put_index(column, (uint32_t)operand);
-    else if ((mode >= MODE_DELTA && mode <= MODE_PLAIN) || branch > BRANCH_LAST_MODE)
+/* For a value that is not new, and not its cell's. Returns its mode. */
+static ALWAYS_INLINE unsigned put_change(struct encoder *encoder, struct model_event *event,
+                                         uint32_t index, struct cell *cell, int32_t tid,
+                                         bool is_reference)
+{
+    const uint64_t value = event->current[index];
+    const uint64_t latest = event->latest[index];
+    const struct cell before = *cell;
+    uint64_t *cache = &event->caches[index * CACHE_SIZE];
+    const bool is_cached = cache[cache_place(value)] == value;
+    cell_change(cell, cache, value);
+
+    unsigned mode = value == before.earlier ? MODE_EARLIER
+                    : value == latest       ? MODE_LATEST
+                    : is_reference          ? MODE_COUNT
+                                            : find_implied_number(encoder, tid, &before, value);
+    struct buffer *column = &event->columns[index];
+    uint64_t operand;
+    if (mode != MODE_COUNT) {
+        put_mode(event, index, mode);
+    } else if (is_cached) {
+        put_mode(event, index, mode = MODE_CACHED);
+        buffer_put_byte(column, cache_place(value));
+    } else if (is_reference) {
+        put_mode(event, index, mode = MODE_PLAIN);
+        code_put_index(column, (uint32_t)value);
+    } else {
+        put_mode(event, index, mode = choose_spelling(value, before.value, latest, &operand));
         buffer_put_varint(column, operand);
+    }
+    return mode;
+}
+
+static unsigned put_new(struct model_event *event, uint32_t index, struct cell *cell,
+                        uint32_t branch)
+{
+    const unsigned mode =
+        branch <= BRANCH_LAST_MODE ? MODE_COPY + branch - BRANCH_SINGLE : MODE_NEW;
+    put_mode(event, index, mode);
+    if (mode == MODE_NEW)
+        buffer_put_varint(&event->columns[index], branch);
     cell_change(cell, &event->caches[index * CACHE_SIZE], event->current[index]);
+    return mode;
+}
+
+static uint64_t shape_of(uint32_t index, unsigned mode)
+{
+    return index < SHAPE_SLOTS ? (uint64_t)mode << (MODE_BITS * (index + 1)) : 0;
 }
 
 static inline void put_slots(struct encoder *encoder, struct draft *draft, uint32_t first,
@@ -182,10 +198,14 @@ static inline void put_slots(struct encoder *encoder, struct draft *draft, uint3
         current[i] = slots[i].source == SLOT_NUMBER
                          ? load_number(encoder, draft, &slots[i])
                          : gather_other(encoder, draft, &slots[i], cell->value, &branch);
-        if (current[i] != cell->value)
-            put_change(encoder, draft, i, cell, branch);
-        else if (i >= SHAPE_SLOTS)
-            buffer_put_byte(&draft->event->columns[i], MODE_SAME);
+        if (branch)
+            draft->shape |= shape_of(i, put_new(draft->event, i, cell, branch));
+        else if (current[i] != cell->value)
+            draft->shape |=
+                shape_of(i, put_change(encoder, draft->event, i, cell, draft->thread.tid,
+                                       slot_is_reference(&slots[i])));
+        else
+            put_mode(draft->event, i, MODE_SAME);
     }
 }
 
@@ -232,35 +252,44 @@ static bool put_thread(struct encoder *encoder, struct draft *draft, uint32_t fl
     return list_thread(encoder, thread, draft->thread.pid);
 }
 
-static uint32_t define_token(struct encoder *encoder, const struct draft *draft, uint32_t context,
+static uint32_t define_token(struct encoder *encoder, uint32_t index, uint64_t shape,
                              bool key_is_new)
 {
-    const struct layout *layout = draft->event->layout;
-    const uint64_t key = encoder->model.contexts.items[context].key;
+    const struct context *context = &encoder->model.contexts.items[index];
     struct buffer *column = &encoder->columns[COLUMN_TOKENS];
-    code_put_index(&encoder->columns[COLUMN_CODES], CODE_NEW_TOKEN);
-    buffer_put_varint(column, draft->event->index);
-    buffer_put_varint(column, draft->shape);
-    if (layout->key_kind == KEY_IN_TOKEN)
-        buffer_put_varint(column, key_is_new ? 0 : key);
-    const uint32_t token = model_add_token(&encoder->model, context, draft->shape);
-    return token != MAP_MISSING && map_put(&encoder->token_by_shape, draft->shape, context, token)
+    buffer_put_varint(column, context->event);
+    buffer_put_varint(column, shape);
+    if (encoder->model.events[context->event]->layout->key_kind == KEY_IN_TOKEN)
+        buffer_put_varint(column, key_is_new ? 0 : context->key);
+    const uint32_t token = model_add_token(&encoder->model, index, shape);
+    return token != MAP_MISSING && map_put(&encoder->token_by_shape, shape, index, token)
                ? token
                : MAP_MISSING;
 }
 
-static inline __attribute__((always_inline)) uint32_t
-put_token(struct encoder *encoder, const struct draft *draft, uint32_t index, bool key_is_new)
+static NEVER_INLINE uint32_t put_rare_token(struct encoder *encoder, struct recent_token *recent,
+                                            bool key_is_new)
 {
-    struct context *context = &encoder->model.contexts.items[index];
-    if (context->token == MAP_MISSING || context->shape != draft->shape) {
-        context->shape = draft->shape;
-        context->token = map_get(&encoder->token_by_shape, draft->shape, index);
-        if (context->token == MAP_MISSING)
-            return context->token = define_token(encoder, draft, index, key_is_new);
+    const uint32_t known = map_get(&encoder->token_by_shape, recent->shape, recent->context);
+    code_put_index(&encoder->columns[COLUMN_CODES],
+                   known == MAP_MISSING ? CODE_NEW_TOKEN : CODE_FIRST_TOKEN + known);
+    return recent->token = known != MAP_MISSING
+                               ? known
+                               : define_token(encoder, recent->context, recent->shape, key_is_new);
+}
+
+static ALWAYS_INLINE uint32_t put_token(struct encoder *encoder, uint32_t context, uint64_t shape,
+                                        bool key_is_new)
+{
+    const uint64_t hash = (shape * 31 + context) * UINT64_C(0x9e3779b97f4a7c15);
+    struct recent_token *recent = &encoder->recent_tokens[hash >> (64 - RECENT_TOKEN_BITS)];
+    if (recent->shape != shape || recent->context != context) {
+        *recent = (struct recent_token){.shape = shape, .context = context};
+        return put_rare_token(encoder, recent, key_is_new);
     }
-    code_put_index(&encoder->columns[COLUMN_CODES], CODE_FIRST_TOKEN + context->token);
-    return context->token;
+    const uint32_t token = recent->token;
+    code_put_index(&encoder->columns[COLUMN_CODES], CODE_FIRST_TOKEN + token);
+    return token;
 }
 
 void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base)
@@ -270,23 +299,24 @@ void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint
     pace_learn(pace, error);
 }
 
-static void put_time(struct encoder *encoder, const struct draft *draft, struct token *token)
+static NEVER_INLINE void put_time(struct encoder *encoder, struct model_event *event,
+                                  const struct stored_sample *sample, struct token *token)
 {
-    const struct event_description *description = draft->event->layout->event;
+    const struct event_description *description = event->layout->event;
     const uint64_t resolution = description->time_resolution;
     const uint64_t period =
-        description->flags & EVENT_HAS_PERIOD ? draft->sample->period : description->period;
-    uint64_t base = model_time_base(draft->event, encoder->cpu, period);
-    uint64_t units = draft->sample->time;
+        description->flags & EVENT_HAS_PERIOD ? sample->period : description->period;
+    uint64_t base = model_time_base(event, encoder->cpu, period);
+    uint64_t units = sample->time;
     if (resolution > 1) {
         base /= resolution;
         units /= resolution;
     }
-    struct pace *pace = model_pace(draft->event, token);
+    struct pace *pace = model_pace(event, token);
     encode_time(encoder, pace, units, base);
-    draft->event->pace = *pace;
+    event->pace = *pace;
     encoder->cpu->time = units * resolution;
-    if (draft->event->follows_period)
+    if (event->follows_period)
         encoder->cpu->reference_time = encoder->cpu->time;
     encoder_cover(encoder, encoder->cpu->time);
 }
@@ -319,20 +349,21 @@ static bool begin_draft(struct encoder *encoder, struct draft *draft)
     return !(flags & EVENT_HAS_TID) || put_thread(encoder, draft, flags);
 }
 
-static inline bool end_draft(struct encoder *encoder, const struct draft *draft, uint32_t token)
+static ALWAYS_INLINE bool end_sample(struct encoder *encoder, struct model_event *event,
+                                     const struct stored_sample *sample, uint32_t token)
 {
-    const struct event_description *description = draft->event->layout->event;
+    const struct event_description *description = event->layout->event;
     if (token == MAP_MISSING)
         return false;
     if (description->time_resolution)
-        put_time(encoder, draft, &encoder->model.tokens.items[token]);
+        put_time(encoder, event, sample, &encoder->model.tokens.items[token]);
     encoder->value_count += description->value_count + description->counted;
-    model_end_sample(&encoder->model, draft->event);
+    model_end_sample(&encoder->model, event);
     return true;
 }
 
-static __attribute__((noinline)) bool encode_any_sample(struct encoder *encoder,
-                                                        const struct stored_sample *sample)
+static NEVER_INLINE bool encode_any_sample(struct encoder *encoder,
+                                           const struct stored_sample *sample)
 {
     struct model *model = &encoder->model;
     struct draft draft = {.sample = sample, .thread = {NO_PID, NO_PID}};
@@ -363,11 +394,11 @@ static __attribute__((noinline)) bool encode_any_sample(struct encoder *encoder,
     put_slots(encoder, &draft, layout->thread_slots, layout->slot_count,
               model->contexts.items[context].row);
 
-    const uint32_t token = put_token(encoder, &draft, token_context, key_branch != 0);
+    const uint32_t token = put_token(encoder, token_context, draft.shape, key_branch != 0);
     if (layout->switches_thread)
         encoder->cpu->thread = model_thread(model, (int32_t)model->contexts.items[context].key);
     return !draft.failed && encoder->cpu->thread != MAP_MISSING &&
-           end_draft(encoder, &draft, token);
+           end_sample(encoder, event, sample, token);
 }
 
 static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slot)
@@ -375,19 +406,11 @@ static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slo
     return load_integer(payload + slot->offset, 8, HOST_IS_BIG_ENDIAN) >> slot->shift & slot->mask;
 }
 
-/*
- * Floods are of plain events, such as system calls, from the thread that is already running. They
- * take a shorter way to the same bytes.
- */
-bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
+/* Floods are of plain events, such as system calls. They take a shorter way to the same bytes. */
+static ALWAYS_INLINE bool encode_plain_sample(struct encoder *encoder, struct model_event *event,
+                                              const struct stored_sample *sample)
 {
     struct model *model = &encoder->model;
-    struct model_event *event = model->events[sample->event];
-    const struct model_thread *thread = &model->threads.items[encoder->cpu->thread];
-    if (!event || !event->layout->is_plain || sample->payload.size < event->layout->payload_size ||
-        thread->tid != sample->tid || thread->used_in != encoder->block_number)
-        return encode_any_sample(encoder, sample);
-
     const struct layout *layout = event->layout;
     const uint8_t *payload = sample->payload.data;
     const uint32_t context = layout->key_kind == KEY_IN_TOKEN
@@ -397,14 +420,43 @@ bool encode_sample(struct encoder *encoder, const struct stored_sample *sample)
         return false;
     struct cell *row = &model->cells.items[model->contexts.items[context].row];
     uint64_t *current = event->current;
-    uint32_t changed = 0;
-    for (size_t i = layout->slot_count; i-- > 0;) {
+    uint64_t shape = 0;
+    const uint32_t count = layout->slot_count;
+    /* Unrolled, each slot has branches of its own, whose patterns the processor learns. */
+#pragma GCC unroll 15
+    for (uint32_t i = 0; i < SHAPE_SLOTS; i++) {
+        if (i == count)
+            break;
         current[i] = load_plain(payload, &layout->slots[i]);
-        changed = 2 * changed + (current[i] != row[i].value);
+        if (current[i] != row[i].value)
+            shape |= shape_of(i, put_change(encoder, event, i, &row[i], sample->tid, false));
     }
+    return end_sample(encoder, event, sample, put_token(encoder, context, shape, false));
+}
 
-    struct draft draft = {.sample = sample, .event = event, .thread.tid = sample->tid};
-    for (; changed; changed &= changed - 1)
-        put_change(encoder, &draft, __builtin_ctz(changed), &row[__builtin_ctz(changed)], 0);
-    return end_draft(encoder, &draft, put_token(encoder, &draft, context, false));
+/* Whether the event is plain, and the sample's thread is the one that is already running. */
+static ALWAYS_INLINE bool is_plain(const struct encoder *encoder, const struct model_event *event,
+                                   const struct stored_sample *sample)
+{
+    const struct model_thread *thread = &encoder->model.threads.items[encoder->cpu->thread];
+    return event && event->layout->is_plain &&
+           sample->payload.size >= event->layout->payload_size && thread->tid == sample->tid &&
+           thread->used_in == encoder->block_number;
+}
+
+bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample)
+{
+    const uint32_t index = sample->event;
+    encoder->block.summary.samples++;
+    encoder->block.samples_by_event.items[index]++;
+    encoder->run.follows_estimate = encoder->stream->events.items[index].time_resolution != 1;
+    if (encoder->failed ||
+        ((!encoder->cpu || encoder->run.held) && !encoder_prepare_sample(encoder)))
+        return encoder->failed = true;
+    struct model_event *event = encoder->model.events[index];
+    if (is_plain(encoder, event, sample) ? !encode_plain_sample(encoder, event, sample)
+                                         : !encode_any_sample(encoder, sample))
+        return encoder->failed = true;
+    encoder->entry_count++;
+    return encoder->block.summary.samples % CHECK_EVERY == 0 && encoder_is_full(encoder);
 }

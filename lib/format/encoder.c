@@ -4,7 +4,7 @@
 
 /* A block is full while the samples up to the next check, with their anchors, are sure to fit. */
 enum {
-    CHECK_EVERY = 8,
+
     FULL_ENTRIES = BLOCK_MAX_ENTRIES - CHECK_EVERY * 8,
     FULL_FRAMES = BLOCK_MAX_FRAMES - CHECK_EVERY * 2 * SAMPLE_MAX_FRAMES,
     FULL_VALUES = BLOCK_MAX_VALUES - CHECK_EVERY * LAYOUT_MAX_SLOTS,
@@ -59,6 +59,7 @@ void encoder_reset(struct encoder *encoder)
 {
     release_segment(encoder);
     stack_encoder_reset(&encoder->stacks);
+    memset(encoder->recent_tokens, 0xff, sizeof encoder->recent_tokens);
     encoder->failed = !model_start(&encoder->model, encoder->stream);
     begin_block(encoder);
 }
@@ -169,8 +170,7 @@ static void put_held(struct encoder *encoder)
         put_loss(encoder);
 }
 
-/* What only the first sample of a run needs, and one that follows an anchor or a loss. */
-static __attribute__((noinline)) bool prepare_sample(struct encoder *encoder)
+bool encoder_prepare_sample(struct encoder *encoder)
 {
     if (!encoder->cpu) {
         if (!(encoder->cpu = model_cpu(&encoder->model, encoder->run.cpu)))
@@ -183,24 +183,11 @@ static __attribute__((noinline)) bool prepare_sample(struct encoder *encoder)
     return true;
 }
 
-static bool is_full(const struct encoder *encoder)
+bool encoder_is_full(const struct encoder *encoder)
 {
     return encoder->entry_count >= FULL_ENTRIES || encoder->frame_count >= FULL_FRAMES ||
            encoder->value_count >= FULL_VALUES || encoder->text_size >= FULL_TEXT_SIZE ||
            encoder->model.weight >= FULL_WEIGHT;
-}
-
-bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample)
-{
-    encoder->block.summary.samples++;
-    encoder->block.samples_by_event.items[sample->event]++;
-    encoder->run.follows_estimate =
-        encoder->stream->events.items[sample->event].time_resolution != 1;
-    if (encoder->failed || ((!encoder->cpu || encoder->run.held) && !prepare_sample(encoder)) ||
-        !encode_sample(encoder, sample))
-        return encoder->failed = true;
-    encoder->entry_count++;
-    return encoder->block.summary.samples % CHECK_EVERY == 0 && is_full(encoder);
 }
 
 void encoder_hint_mapping(struct encoder *encoder, int32_t pid, uint64_t start, uint64_t size,

@@ -11,6 +11,15 @@ enum held {
     LOSS_IS_LAST = 1 << 2,
 };
 
+#define RECENT_TOKEN_BITS 10
+#define CHECK_EVERY 8 /* samples, for whether the block is full */
+
+struct recent_token {
+    uint64_t shape;
+    uint32_t context; /* MAP_MISSING if it is unused */
+    uint32_t token;
+};
+
 struct encoder {
     const struct stream *stream;
     uint16_t lane;
@@ -45,10 +54,13 @@ struct encoder {
     } run;
 
     struct buffer padded_payload;
+    /* In front of `token_by_shape`: one probe that nearly always hits is well predicted. */
+    struct recent_token recent_tokens[1 << RECENT_TOKEN_BITS];
 };
 
-/* False without memory. */
-bool encode_sample(struct encoder *encoder, const struct stored_sample *sample);
+/* What only the first sample of a run needs, and one that follows an anchor or a loss. */
+bool encoder_prepare_sample(struct encoder *encoder);
+bool encoder_is_full(const struct encoder *encoder);
 void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base);
 
 static inline void encoder_cover(struct encoder *encoder, uint64_t time)

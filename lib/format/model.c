@@ -52,7 +52,9 @@ struct model_event *model_add_event(struct model *model, uint32_t index)
                                       .latest = event->storage,
                                       .current = event->storage + slots,
                                       .caches = event->storage + 2 * slots};
-        event->context = model_add_context(model, event, 0);
+        event->context = model_find_context(model, event, 0);
+        for (size_t i = 0; i < RECENT_CONTEXTS; i++)
+            event->recent_contexts[i] = event->context;
     }
     if (!event || event->context == MAP_MISSING) {
         free(layout);
@@ -78,17 +80,26 @@ static uint32_t add_row(struct model *model, const struct model_event *event, ui
     return row;
 }
 
-uint32_t model_add_context(struct model *model, const struct model_event *event, uint64_t key)
+static uint32_t add_context(struct model *model, const struct model_event *event, uint64_t key)
 {
     const uint32_t index = (uint32_t)model->contexts.count;
     const struct context context = {
         .key = key,
         .event = event->index,
-        .row = add_row(model, event, event->layout->thread_slots, event->layout->slot_count),
-        .token = MAP_MISSING};
+        .row = add_row(model, event, event->layout->thread_slots, event->layout->slot_count)};
     const bool is_added = context.row != MAP_MISSING && ARRAY_PUSH(&model->contexts, context) &&
                           map_put(&model->context_by_key, key, event->index, index);
     return is_added ? index : MAP_MISSING;
+}
+
+uint32_t model_find_context(struct model *model, struct model_event *event, uint64_t key)
+{
+    uint32_t index = map_get(&model->context_by_key, key, event->index);
+    if (index == MAP_MISSING)
+        index = add_context(model, event, key);
+    if (index != MAP_MISSING)
+        event->recent_contexts[key % RECENT_CONTEXTS] = index;
+    return index;
 }
 
 uint32_t model_thread(struct model *model, int32_t tid)

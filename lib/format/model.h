@@ -56,6 +56,7 @@ enum {
     MODE_BITS = 4,
 
     CACHE_SIZE = 256,
+    RECENT_CONTEXTS = 512,
 };
 
 /* How a slot's value follows from what is known. */
@@ -101,9 +102,6 @@ struct context {
     uint64_t key;
     uint32_t event;
     uint32_t row; /* its first cell */
-    /* The encoder's memory of the last token, which saves looking it up. */
-    uint32_t token;
-    uint64_t shape;
 };
 
 struct token {
@@ -139,7 +137,8 @@ struct model_event {
     uint64_t *latest;  /* the slots of its last sample */
     uint64_t *current; /* and of the one in hand */
     uint64_t *caches;
-    struct buffer *columns; /* the encoder's, and its to free */
+    struct buffer *columns;                    /* the encoder's, and its to free */
+    uint32_t recent_contexts[RECENT_CONTEXTS]; /* by the low bits of their keys */
     uint64_t storage[];
 };
 
@@ -173,7 +172,7 @@ void model_release(struct model *model);
 
 /* Each finds the item or adds it. NULL or MAP_MISSING without memory. */
 struct model_event *model_add_event(struct model *model, uint32_t index);
-uint32_t model_add_context(struct model *model, const struct model_event *event, uint64_t key);
+uint32_t model_find_context(struct model *model, struct model_event *event, uint64_t key);
 uint32_t model_thread(struct model *model, int32_t tid);
 uint32_t model_thread_row(struct model *model, struct model_event *event, uint32_t thread);
 struct model_cpu *model_cpu(struct model *model, int32_t cpu);
@@ -185,11 +184,11 @@ static inline struct model_event *model_event(struct model *model, uint32_t inde
     return model->events[index] ? model->events[index] : model_add_event(model, index);
 }
 
-static inline uint32_t model_context(struct model *model, const struct model_event *event,
-                                     uint64_t key)
+static inline uint32_t model_context(struct model *model, struct model_event *event, uint64_t key)
 {
-    const uint32_t found = map_get(&model->context_by_key, key, event->index);
-    return found != MAP_MISSING ? found : model_add_context(model, event, key);
+    const uint32_t recent = event->recent_contexts[key % RECENT_CONTEXTS];
+    return model->contexts.items[recent].key == key ? recent
+                                                    : model_find_context(model, event, key);
 }
 
 /* Makes the sample in hand the event's latest. */

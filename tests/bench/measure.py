@@ -1,10 +1,14 @@
 """One run of one recorder on one piece of work."""
 import shutil
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from bench import usage, workloads
 from bench.recorders import Stored
+
+# For a recorder to finish reading /proc, which is no part of what a sample costs.
+SETTLING_SECONDS = 0.2
 
 
 @dataclass
@@ -26,6 +30,7 @@ def scratch(home):
 def measure(recorder, command, home, prefix=()):
     pid = recorder.start(home, prefix)
     try:
+        time.sleep(SETTLING_SECONDS)
         with usage.AnonymousPeak(pid) as anonymous:
             before = usage.cpu_nanoseconds(pid)
             seconds = workloads.run(command)

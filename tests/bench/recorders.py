@@ -132,7 +132,8 @@ class TraceCmd:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         wait_for(self.remove_instance, "its readers to end")
-        raise CannotRun(" ".join(self.log.read_text().rpartition("trace-cmd:")[2].split()))
+        raise CannotRun(" ".join([f"it ended with status {self.process.returncode}",
+                                  *self.log.read_text().partition("trace-cmd:")[2].split()]))
 
     def remove_instance(self):
         with suppress(OSError):
