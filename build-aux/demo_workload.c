@@ -1,4 +1,5 @@
-/* What the demo records: after a line on standard input, it indexes made-up pages for two seconds. */
+/* What the demo records: after a line on standard input, it indexes made-up pages for two seconds.
+ */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -16,7 +16,7 @@
 
 #define CONFIG_MAX_SIZE (1U << 20) /* of all the files together */
 #define CONFIG_MAX_LINE 65536
-#define CONFIG_MAX_SECTIONS 256 /* of each kind */
+#define CONFIG_MAX_SECTIONS 256  /* of each kind */
 #define CONFIG_MAX_SETTINGS 8192 /* in a section */
 #define CONFIG_MAX_LABELS 64
 #define CONFIG_MAX_NAME 64 /* of a recorder */
@@ -67,7 +67,7 @@ struct recorder_config {
     struct event_list events;   /* the reference, if it has one, is first */
     struct event_list counters; /* `counter`, and what `formulas` need */
     text_list formulas;         /* "SET" or "FILE:SET" */
-    char *formula_definitions; /* of those sets, for FORMULA_ATTRIBUTE; or NULL */
+    char *formula_definitions;  /* of those sets, for FORMULA_ATTRIBUTE; or NULL */
     text_list calls;            /* "BINARY:GLOB", as written */
     uint64_t read_every;
     struct scope_config scope;

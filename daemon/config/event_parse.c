@@ -323,8 +323,9 @@ static int finish_event(struct event_spec *event, struct error *error)
     const struct event_spec *leader = event - event->leader_distance;
     if (strchr(event->modifiers, 'S')) {
         if (event == leader && event->is_counted)
-            return error_set(error, -EINVAL, "':S' reads a group at each sample: use it on an "
-                                             "'event' or the 'reference', not on a 'counter'");
+            return error_set(error, -EINVAL,
+                             "':S' reads a group at each sample: use it on an "
+                             "'event' or the 'reference', not on a 'counter'");
         event->reads_group = event == leader && event->followers > 0;
     }
     event->is_counted |= event != leader && leader->reads_group;
@@ -359,8 +360,8 @@ int event_list_parse(struct event_list *list, const char *text, enum event_use u
         result = accept_punctuation(&parser, '{') ? parse_group(&parser) : parse_event(&parser);
     while (result == 0 && accept_punctuation(&parser, ','));
     if (result == 0 && *parser.next)
-        result = error_set(error, -EINVAL, "unexpected '%.32s': put commas between events",
-                           parser.next);
+        result =
+            error_set(error, -EINVAL, "unexpected '%.32s': put commas between events", parser.next);
     for (size_t i = first; result == 0 && i < list->count; i++) {
         list->items[i].is_reference &= i == first;
         result = finish_event(&list->items[i], error);

@@ -56,8 +56,8 @@ static bool find_namesakes(struct naming *naming)
         if (first != MAP_MISSING) {
             named->namesake = naming->events.items[first].event;
             naming->events.items[first].namesake = named->event;
-        } else if (number == MAP_MISSING ||
-                   !map_put(&first_with_name, number, 0, (uint32_t)(named - naming->events.items))) {
+        } else if (number == MAP_MISSING || !map_put(&first_with_name, number, 0,
+                                                     (uint32_t)(named - naming->events.items))) {
             return false;
         }
     }

@@ -32,9 +32,8 @@ static struct quantity spell_size(uint64_t bytes)
 
 struct quantity value_spell_duration(uint64_t duration)
 {
-    static const struct scale scales[] = {{DAY, "d"},          {HOUR, "h"},
-                                          {MINUTE, "min"},     {SECOND, "s"},
-                                          {MILLISECOND, "ms"}, {MICROSECOND, "us"},
+    static const struct scale scales[] = {{DAY, "d"},    {HOUR, "h"},         {MINUTE, "min"},
+                                          {SECOND, "s"}, {MILLISECOND, "ms"}, {MICROSECOND, "us"},
                                           {1, "ns"}};
     return spell(duration, scales);
 }
@@ -57,8 +56,8 @@ static bool is_one_of(const char *text, const char *const *words)
 
 static bool means_no_limit(const char *text)
 {
-    return is_one_of(text, (const char *const[]){"unlimited", "infinity", "never", "none", "off",
-                                                 "no", NULL});
+    return is_one_of(
+        text, (const char *const[]){"unlimited", "infinity", "never", "none", "off", "no", NULL});
 }
 
 static int parse_in_range(const struct assignment *assignment,

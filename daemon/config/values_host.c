@@ -63,8 +63,10 @@ const struct value_type value_label = {parse_label, print_labels};
 
 static int parse_scope(const struct assignment *assignment)
 {
-    static const char *const kinds[] = {[SCOPE_SYSTEM] = "system", [SCOPE_CGROUP] = "cgroup:",
-                                        [SCOPE_UNIT] = "unit:",    [SCOPE_PID] = "pid:",
+    static const char *const kinds[] = {[SCOPE_SYSTEM] = "system",
+                                        [SCOPE_CGROUP] = "cgroup:",
+                                        [SCOPE_UNIT] = "unit:",
+                                        [SCOPE_PID] = "pid:",
                                         [SCOPE_COMMAND] = "command"};
     struct scope_config *scope = assignment->field;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {

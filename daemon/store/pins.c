@@ -65,7 +65,8 @@ static int read_pin(struct pin *pin)
     CLEANUP(recording_index_release) struct recording_index index = {0};
     CLEANUP(buffer_free) struct buffer payload = {0};
     struct block_header header;
-    int result = descriptor < 0 ? descriptor : recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
+    int result =
+        descriptor < 0 ? descriptor : recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
     if (result != 0 || (result = block_read_header(descriptor, RECORDING_HEADER_SIZE, &header)) < 0)
         return result;
     const uint64_t notes = block_end(RECORDING_HEADER_SIZE, &header);
@@ -161,10 +162,11 @@ static int check_quota(const struct pins *pins, uint64_t size, uint64_t quota, s
         kept += pin->is_automatic ? 0 : pin->summary.bytes;
     if (kept + size <= quota)
         return 0;
-    return error_set(error, -EDQUOT,
-                     "the pin needs %s, and pins made by hand hold %s of pin-size = %s: unpin some, "
-                     "raise pin-size, or save a shorter window",
-                     quantity_size(size).text, quantity_size(kept).text, quantity_size(quota).text);
+    return error_set(
+        error, -EDQUOT,
+        "the pin needs %s, and pins made by hand hold %s of pin-size = %s: unpin some, "
+        "raise pin-size, or save a shorter window",
+        quantity_size(size).text, quantity_size(kept).text, quantity_size(quota).text);
 }
 
 static void evict(struct pins *pins, uint64_t quota)
@@ -236,8 +238,9 @@ int pins_add(struct pins *pins, struct snapshot *snapshot, const struct pin_labe
         return result;
     char detail[2 * (MAX_NAME_PART + 1) + 1];
     append_name_part(append_name_part(detail, label->name), label->id);
-    const struct holding_path path = holding_make_path(
-        pins->root, PIN_DIRECTORY, pins->next_number++, (int64_t)clock_read(CLOCK_REALTIME), detail);
+    const struct holding_path path =
+        holding_make_path(pins->root, PIN_DIRECTORY, pins->next_number++,
+                          (int64_t)clock_read(CLOCK_REALTIME), detail);
     CLEANUP(pin_release)
     struct pin pin = {holding_new(pins->root, PLACE_FILE, path.text), .summary = snapshot->summary};
     if (!pin.holding || set_label(&pin, label) < 0 || !ARRAY_RESERVE(&pins->all, 1))

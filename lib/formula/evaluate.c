@@ -54,7 +54,7 @@ double expression_evaluate(const struct expression *expression, const double *va
 {
     double stack[STACK_SIZE];
     size_t depth = 0;
-    ARRAY_FOR_EACH (step, &expression->steps) {
+    ARRAY_FOR_EACH(step, &expression->steps) {
         double value;
         switch (step->operation) {
         case OPERATION_NUMBER:
@@ -97,7 +97,7 @@ void formula_set_evaluate(const struct formula_set *set, const struct formula_in
     double variables[FORMULA_MAX_EVENTS + FORMULA_MAX_FORMULAS];
     for (size_t i = 0; i < set->events.count; i++)
         variables[i] = inputs->counts[i];
-    ARRAY_FOR_EACH (index, &set->order) {
+    ARRAY_FOR_EACH(index, &set->order) {
         values[*index] = expression_evaluate(set->formulas.items[*index].expression, variables,
                                              inputs->seconds, inputs->cpus);
         variables[set->events.count + *index] = values[*index];

@@ -222,7 +222,8 @@ static int parse_chain(struct parser *parser, const struct spelling *operators,
                        parse_function *parse_operand)
 {
     int result = parse_operand(parser);
-    for (const struct spelling *found; result == 0 && (found = accept_operator(parser, operators));) {
+    for (const struct spelling *found;
+         result == 0 && (found = accept_operator(parser, operators));) {
         result = parse_operand(parser);
         if (result == 0)
             result = emit(parser, found->operation);

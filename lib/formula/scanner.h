@@ -38,7 +38,8 @@ static inline struct span scanner_since(const struct scanner *scanner, size_t st
 }
 
 /* For "%.*s". */
-#define SPAN_TEXT(scanner, span) (int)(span).size, (const char *)(scanner)->text.data + (span).offset
+#define SPAN_TEXT(scanner, span)                                                                   \
+    (int)(span).size, (const char *)(scanner)->text.data + (span).offset
 
 bool scanner_at_line_end(const struct scanner *scanner);
 /* The size of the space character at the position, or 0. Line ends are not spaces. */

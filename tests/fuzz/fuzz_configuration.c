@@ -12,7 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error error;
     buffer_put(&text, data, size);
     buffer_put_byte(&text, '\0');
-    if (settings_parse(&settings, "/nowhere/fuzz.conf", (struct bytes){text.data, size}, &error) < 0 ||
+    if (settings_parse(&settings, "/nowhere/fuzz.conf", (struct bytes){text.data, size}, &error) <
+            0 ||
         config_build(&settings, &arguments, &config, &error) < 0)
         return 0;
     CLEANUP(free_pointer) char *printed = NULL;

@@ -1,6 +1,7 @@
 /*
  * The input is a recording whose blocks are not compressed. It is scanned as it is, and then read
- * by the commands with its checksums, tags and indexes made valid, so that the decoders are reached.
+ * by the commands with its checksums, tags and indexes made valid, so that the decoders are
+ * reached.
  */
 #include <stdio.h>
 #include <sys/mman.h>

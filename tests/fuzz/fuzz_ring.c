@@ -50,7 +50,8 @@ static void drain_once(struct cpu_ring *ring)
     drain_ring(&drain, ring);
     drain_settle(&drain, ring);
     drain_close_batch(&drain);
-    if (ring->ring.tail != ring_head(&ring->ring) || tally.samples != encoder_pending(drain.encoder))
+    if (ring->ring.tail != ring_head(&ring->ring) ||
+        tally.samples != encoder_pending(drain.encoder))
         abort();
     ledger_release(&drain.ledger);
     encoder_free(drain.encoder);

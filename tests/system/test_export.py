@@ -75,10 +75,15 @@ def test_perf_script_shows_the_same_samples(stacks, tmp_path):
 
 def test_perf_names_the_same_code(stacks, tmp_path):
     exported = export(stacks, "perf", tmp_path, "--event", "cpu-clock")
-    frames = [frame for line in dump("--event", "cpu-clock", stacks) for frame in line["stack"]]
+    lines = dump("--event", "cpu-clock", stacks)
+    frames = [frame for line in lines for frame in line["stack"]]
     shown = [text.split() for text in script(exported, "ip,sym,dso") if text]
-    assert [words[-1]
-            for words in shown] == [f"({frame.get('dso', '[unknown]')})" for frame in frames]
+    # perf keeps the mappings from before an exec, so it alone names the old program's last frames.
+    in_exec = [any("execve" in frame.get("symbol", "") for frame in line["stack"])
+               for line in lines for _ in line["stack"]]
+    for words, frame, is_in_exec in zip(shown, frames, in_exec, strict=True):
+        if "dso" in frame or not is_in_exec:
+            assert words[-1] == f"({frame.get('dso', '[unknown]')})", frame
     for name in ("burn", "run_stage", "do_syscall_64"):
         assert sum(words[1] == name
                    for words in shown) == sum(f.get("symbol") == name for f in frames)

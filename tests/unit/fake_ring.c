@@ -63,8 +63,10 @@ struct stream *fake_stream_new(void)
     struct stream *stream;
     ck_assert_int_eq(stream_new_local("fake", &stream, NULL), 0);
     struct event_description *event = stream_add_event(stream);
-    *event = (struct event_description){.name = strdup("fake"), .flags = EVENT_HAS_TID, .period = 1};
-    const struct field number = {.name = (char *)"number", .offset = 8, .size = 8, .element_size = 8};
+    *event =
+        (struct event_description){.name = strdup("fake"), .flags = EVENT_HAS_TID, .period = 1};
+    const struct field number = {
+        .name = (char *)"number", .offset = 8, .size = 8, .element_size = 8};
     const struct field tail = {
         .name = (char *)"tail", .place = FIELD_TAIL, .offset = 20, .element_size = 1};
     ck_assert_int_eq(event_add_field(event, &number, NULL), 0);

@@ -64,8 +64,8 @@ UNIT_TEST(each_kind_of_event_selects_what_the_kernel_documents)
 
 UNIT_TEST(only_the_reference_is_timed_unless_an_event_asks)
 {
-    const struct event_spec *events = parse_as("cpu-clock,cs,faults/time=10us/,oom:victim/time/",
-                                               EVENT_USE_REFERENCE);
+    const struct event_spec *events =
+        parse_as("cpu-clock,cs,faults/time=10us/,oom:victim/time/", EVENT_USE_REFERENCE);
     const uint64_t resolutions[] = {1, 0, 10000, 1};
     for (size_t i = 0; i < COUNT_OF(resolutions); i++) {
         ck_assert_uint_eq(events[i].time_resolution, resolutions[i]);
