@@ -239,7 +239,12 @@ void slot_stop_and_report(struct slot *slot)
     const struct tally *tally = counters_tally(recorder);
     if (tally && tally_print_totals(tally, stderr) < 0)
         log_warning("cannot print the totals of recorder %s", slot->settings->name);
-    if (slot->meter.ended.samples > 0 || !tally)
+    if (slot->meter.ended.samples == 0 && tally)
+        return;
+    if (slot->settings->store.mode == MODE_FLIGHT)
+        log_info("recorder %s is in flight mode: of its %s samples, only those pinned are kept",
+                 slot->settings->name, quantity_count(slot->meter.ended.samples).text);
+    else
         log_info("recorded %s samples, %s lost, in %s/%s",
                  quantity_count(slot->meter.ended.samples).text,
                  quantity_count(slot_lost(slot)).text, slot->context->config->directory,

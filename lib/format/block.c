@@ -160,7 +160,7 @@ int block_decode_payload(const struct block_header *header, const uint8_t *store
     int result = check_stored(header, stored);
     if (result == 0)
         result = resize(payload, header->size);
-    if (result < 0 || header->size == 0)
+    if (result < 0 || !stored || header->size == 0)
         return result;
     if (!header->is_compressed) {
         memcpy(payload->data, stored, header->size);

@@ -60,9 +60,8 @@ static int add_damage(struct scan *scan, uint64_t offset, uint64_t end, uint64_t
 {
     scan->in_segment = false;
     struct recording_index *index = &scan->index;
-    struct damage *last =
-        index->damages.count ? &index->damages.items[index->damages.count - 1] : NULL;
-    if (last && last->end == offset) {
+    if (index->damages.count > 0 && index->damages.items[index->damages.count - 1].end == offset) {
+        struct damage *last = &index->damages.items[index->damages.count - 1];
         last->end = end;
         last->samples += samples;
         return 0;

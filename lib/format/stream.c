@@ -194,7 +194,7 @@ static int get_object(struct cursor *in, const struct member *member, void *obje
 
 static void forget_if_empty(char **text)
 {
-    if (**text == '\0')
+    if (*text && **text == '\0')
         free(TAKE_POINTER(*text));
 }
 

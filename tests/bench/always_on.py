@@ -72,14 +72,14 @@ def busy(home, options):
 def trigger(home, options):
     recorder = Perftape(default_configuration())
     recorder.start(home)
-    waits = []
+    waits, saved = [], home / "saved.ptape"
     try:
         for i in range(4 * options.runs):
             workloads.run(workloads.messaging(50))
             started = time.perf_counter()
-            recorder.daemon.client("trigger", f"bench-{i}", "--after", "0", "-o", home / "saved.ptape")
+            recorder.daemon.client("trigger", f"bench-{i}", "--after", "0", "-o", saved)
             waits.append((time.perf_counter() - started) * 1000)
-            (home / "saved.ptape").unlink()
+            saved.unlink()
     finally:
         recorder.stop()
     print_table(["", "ms"], [["`perftape trigger --after 0 -o FILE`, from start to exit", waits]])

@@ -49,7 +49,8 @@ def dwarf(home, options):
                 measured.append(unwind(place, method, options.seconds))
     print_table(["Debian's python3 at 1 kHz", "bytes a sample", "recorder CPU, µs a sample",
                  "anonymous, MiB", "lost or cut"],
-                [[f"call-graph={method}", *map(list, zip(*measured))] for method, measured in runs.items()])
+                [[f"call-graph={method}", *map(list, zip(*measured))]
+                 for method, measured in runs.items()])
 
 
 def time_command(home, *command):
@@ -85,7 +86,8 @@ def reading(home, options):
         with scratch(home) as place:
             commands = {
                 f"{name}: perf report --stdio, of {PEER}":
-                    (record(peer, work, place / "peer"), ["perf", "report", "--stdio", "-i", peer.path]),
+                    (record(peer, work, place / "peer"),
+                     ["perf", "report", "--stdio", "-i", peer.path]),
                 f"{name}: perftape report":
                     (record(ours, work, place / "ours"), [PERFTAPE, "report", ours.path]),
             }

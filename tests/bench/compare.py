@@ -102,7 +102,8 @@ def print_ratios():
         "times smaller": {name: 1 / ratio(name, OURS, "bytes a sample") for name in medians},
         "with time=1": {name: 1 / ratio(name, TIMED, "bytes a sample")
                         for name in medians if TIMED in medians[name]},
-        "share of its CPU": {name: ratio(name, OURS, "recorder CPU, ns a sample") for name in medians},
+        "share of its CPU":
+            {name: ratio(name, OURS, "recorder CPU, ns a sample") for name in medians},
         "share of its cost to the work":
             {name: ratio(name, OURS, "cost to the work, ns a sample")
              for name in medians if name in ("syscalls", "flood")},

@@ -44,4 +44,5 @@ def time_error(home, options):
                 measured.append(errors_of_one_run(place, frequency, calls))
     print_table(["reference", "error, median µs", "99th percentile", "width of bounds, median µs",
                  "99th percentile", f"outside their bounds, of {calls:,}"],
-                [[f"{frequency} Hz", *map(list, zip(*measured))] for frequency, measured in runs.items()])
+                [[f"{frequency} Hz", *map(list, zip(*measured))]
+                 for frequency, measured in runs.items()])

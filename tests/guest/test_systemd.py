@@ -97,9 +97,11 @@ def test_probes_work_under_the_unit(out):
 
 def test_samples_resume_after_hotplug(out):
     recording = out / "hotplug.ptape"
-    gap, = (gap for gap in info(recording)["gaps"] if gap["cause"] == "cpu-offline")
-    assert gap["cpu"] == 1
-    assert any(sample["time"] > gap["until"]
+    # A fetch that ends a segment meanwhile divides the gap.
+    gaps = [gap for gap in info(recording)["gaps"] if gap["cause"] == "cpu-offline"]
+    assert {gap["cpu"] for gap in gaps} == {1}
+    assert [gap["from"] for gap in gaps[1:]] == [gap["until"] for gap in gaps[:-1]]
+    assert any(sample["time"] > gaps[-1]["until"]
                for sample in dump(recording, "--cpu", 1, "--comm", "replugged"))
 
 

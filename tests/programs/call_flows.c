@@ -1,5 +1,6 @@
 /* Calls whose number and nesting are known: call_flows MODE. Build it with -O2. */
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,8 +81,18 @@ PROBED void flow_timed(void)
     STAY();
 }
 
+/* The kernel can repeat or miss the hit during which a thread changes CPUs. */
+static void stay_on_this_cpu(void)
+{
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
 static void *run_fib(void *unused)
 {
+    stay_on_this_cpu();
     printf("%d %d\n", gettid(), fib(10));
     fflush(stdout);
     return unused;
@@ -116,6 +127,8 @@ static void serve(void)
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
+    if (strcmp(mode, "family") != 0)
+        stay_on_this_cpu();
     if (strcmp(mode, "family") == 0)
         run_family();
     else if (strcmp(mode, "deep") == 0)

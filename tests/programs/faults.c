@@ -80,8 +80,9 @@ static void load_unwinder(void)
 __attribute__((constructor)) static void set_up(void)
 {
     load_unwinder();
-    if (getenv("FAULT_LOG")) {
-        const int log = open(getenv("FAULT_LOG"), O_WRONLY | O_CREAT | O_APPEND, 0644);
+    const char *log_path = getenv("FAULT_LOG");
+    if (log_path) {
+        const int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND, 0644);
         dup3(log, LOG_DESCRIPTOR, O_CLOEXEC);
         close(log);
     }

@@ -8,7 +8,7 @@ WORD = (1 << 64) - 1
 HAS_TID, HAS_PID, HAS_IP, HAS_STACK, HAS_ADDRESS, HAS_PERIOD = (1 << bit for bit in range(6))
 IS_REFERENCE = 1 << 8
 BY_THREAD, KEY, OTHER_THREAD, NEXT_THREAD, THREAD_ID = range(1, 6)
-COLUMNS = "runs codes tokens threads texts bindings roots pages files numbers high low times".split()
+COLUMNS = "runs codes tokens threads texts bindings roots pages files numbers high low times"
 REFERENCES = ("bytes", "ip", "kernel", "user")
 
 
@@ -180,7 +180,7 @@ class Lane:
                 row[slot] = value, row[slot][0]
                 event.caches[slot][(value * 0x9e3779b97f4a7c15 & WORD) >> 56] = value
             values.append(row[slot][0])
-            if slot + 1 == len(event.thread_slots) and event.key_role in (OTHER_THREAD, NEXT_THREAD):
+            if slot + 1 == len(event.thread_slots) and event.key_role and not event.token_key:
                 key = values[-1]
         if event.key_role == NEXT_THREAD:
             cpu.tid = self.meet(signed(key))
@@ -232,7 +232,8 @@ class Lane:
     def run(self):
         runs = self.columns.runs
         number, entries = signed(runs.difference(0)), runs.varint()
-        cpu = self.cpus.setdefault(number, Record(sequence=0, until=self.until, time=0, tick=0, tid=0))
+        new = Record(sequence=0, until=self.until, time=0, tick=0, tid=0)
+        cpu = self.cpus.setdefault(number, new)
         cpu.sequence, since = runs.difference(cpu.sequence), runs.difference(cpu.until)
         cpu.until = self.until = runs.difference(max(since, self.until))
         cpu.time = max(cpu.time, since)
@@ -250,7 +251,7 @@ class Lane:
     def block(self, payload):
         data = Column(payload)
         runs, *_ = (data.varint() for _ in range(4))
-        self.columns = Record(**{name: data.sized() for name in COLUMNS})
+        self.columns = Record(**{name: data.sized() for name in COLUMNS.split()})
         while data.at < len(payload):
             event = self.events[data.varint()]
             event.columns = [data.sized() for _ in event.slots]

@@ -1,12 +1,14 @@
 """Under a flood a recorder keeps to max-rate, says so, and still gives the right totals."""
 import os
+import subprocess
 
 import pytest
 
 from support.client import dump, info
-from support.daemon import record_command, wait_for
+from support.daemon import wait_for
 from support.faults import gaps_in, make_quickly, recorder_status
 from support.marks import NAME, Marks, marks_in
+from support.paths import PERFTAPED
 from support.programs import program
 
 CEILING = "max-rate = 5k\nring-size = 16M\nflush-every = 10ms"
@@ -64,11 +66,16 @@ def test_the_noisiest_event_is_thinned_and_then_restored(start_daemon):
 
 def test_thinning_reaches_a_commands_children(kernel, home):
     marks = Marks()
-    call = f"{program('numbered')} {marks.descriptor} 0 1000000"
-    data, done = record_command(home, marks.recorder(keys=f"{CEILING}\nscope = command"),
-                                "sh", "-c", f"{call} & {call}; wait")
-    samples = dump(data, "--event", NAME)
-    assert "to keep to max-rate" in done.stderr
+    numbered, log = f"{program('numbered')} {marks.descriptor}", home / "log"
+    call = f"{numbered} 30000 1000000"
+    (home / "perftape.conf").write_text(marks.recorder(keys=f"{CEILING}\nscope = command"))
+    script = f"until grep -q 'to keep to max-rate' {log}; do {numbered} 0 30000; done"
+    with open(log, "w") as stderr:
+        subprocess.run([PERFTAPED, "-c", home / "perftape.conf", "-d", home / "data", "--", "sh",
+                        "-c", f"{script}; {call} & {call}; wait"], stderr=stderr, check=True,
+                       timeout=120)
+    samples = [sample for sample in dump(home / "data", "--event", NAME)
+               if sample["fields"]["offset"] >= 30000]
     assert len({sample["pid"] for sample in samples if sample["period"] > 1}) == 2
     assert sum(sample["period"] for sample in samples) == pytest.approx(2000000, rel=0.02)
 
