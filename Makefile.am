@@ -72,8 +72,10 @@ include conf/module.am
 include units/module.am
 include docs/module.am
 
+# A folder in EXTRA_DIST also brings what the build made in the folder of that name.
 dist-hook:
-	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
+		-prune -exec rm -rf {} +
 
 # For build-aux/fuzz.sh.
 fuzz/%/fuzzer: tests/fuzz/fuzz_%.c $(noinst_LIBRARIES)

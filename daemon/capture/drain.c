@@ -1,12 +1,14 @@
 #include "daemon/capture/drain.h"
 
+#include <limits.h>
+
 #include "daemon/capture/batch_pool.h"
 #include "daemon/capture/loss.h"
 #include "daemon/capture/tracker.h"
 #include "lib/base/clock.h"
 
-#define PREFETCH_DISTANCE 1024
-#define BARE_SOURCES 16
+#define PREFETCH_DISTANCE 4096
+#define BARE_SOURCES 8 /* so that a burst's count for each fits in a byte of one word */
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
 
@@ -120,17 +122,9 @@ static inline struct source *find_source(const struct cpu_ring *ring,
                : cpu_ring_find_source(ring, record_word(record, sizeof *record));
 }
 
-static inline void store_sample(struct pass *pass, const struct stored_sample *sample)
-{
-    pass->ring->sequence++;
-    pass->drain->events[sample->event].samples++;
-    if (encoder_add_sample(pass->drain->encoder, sample))
-        pass->drain->is_full = pass->must_pause = true;
-}
-
 /* Returns its source if it was stored. */
-static __attribute__((noinline)) struct source *
-read_sample(struct pass *pass, const struct perf_event_header *record, struct stored_sample *sample)
+static inline struct source *read_sample(struct pass *pass, const struct perf_event_header *record,
+                                         struct stored_sample *sample)
 {
     struct drain *drain = pass->drain;
     struct source *source = find_source(pass->ring, record);
@@ -151,7 +145,10 @@ read_sample(struct pass *pass, const struct perf_event_header *record, struct st
         lose_sample(pass, GAP_QUEUE_FULL, (int32_t)sample->event, &drain->losses.in_queue);
         return NULL;
     }
-    store_sample(pass, sample);
+    pass->ring->sequence++;
+    drain->events[sample->event].samples++;
+    if (encoder_add_sample(drain->encoder, sample))
+        drain->is_full = pass->must_pause = true;
     return source;
 }
 
@@ -210,26 +207,45 @@ static void remember_if_bare(struct source *source, struct bare_source *known)
         known[source->id % BARE_SOURCES] = (struct bare_source){source->id, source};
 }
 
-/* A shorter read_sample. False if the record is not of a known source, or is malformed. */
-static inline bool read_bare_sample(struct pass *pass, const struct perf_event_header *record,
-                                    const struct bare_source *known, struct stored_sample *sample)
+/* Stores the bare samples that stand in a row from `position` on, and returns where they end. */
+static uint64_t read_burst(struct pass *pass, const struct ring *ring, uint64_t position,
+                           const struct bare_source *known)
 {
     const size_t payload_offset = SAMPLE_MIN_SIZE + sizeof(uint32_t);
-    if (record->size < payload_offset + PAYLOAD_THREAD_OFFSET + sizeof(int32_t))
-        return false;
-    const uint64_t id = record_word(record, sizeof *record);
-    const uint8_t *payload = (const uint8_t *)record + payload_offset;
-    const uint32_t size = (uint32_t)native_int32(payload - sizeof(uint32_t));
-    struct source *source = known[id % BARE_SOURCES].source;
-    if (known[id % BARE_SOURCES].id != id || !source || size > record->size - payload_offset)
-        return false;
-    sample->event = source->event;
-    sample->period = source_weigh(source);
-    sample->pid = NO_PID;
-    sample->tid = native_int32(payload + PAYLOAD_THREAD_OFFSET);
-    sample->payload = (struct bytes){payload, size};
-    store_sample(pass, sample);
-    return true;
+    struct bare_sample samples[ENCODER_MAX_BURST];
+    uint64_t counts = 0;
+    const uint64_t head = pass->head;
+    size_t count = 0;
+    for (; count < ENCODER_MAX_BURST && position != head; count++) {
+        const struct perf_event_header *record =
+            ring_record(ring, position, head, pass->drain->scratch);
+        if (!record || record->type != PERF_RECORD_SAMPLE ||
+            record->size < payload_offset + PAYLOAD_THREAD_OFFSET + sizeof(int32_t))
+            break;
+        const uint64_t id = record_word(record, sizeof *record);
+        const uint8_t *payload = (const uint8_t *)record + payload_offset;
+        const uint32_t size = (uint32_t)native_int32(payload - sizeof(uint32_t));
+        const struct source *source = known[id % BARE_SOURCES].source;
+        if (known[id % BARE_SOURCES].id != id || !source || size > record->size - payload_offset)
+            break;
+        samples[count] = (struct bare_sample){payload, size, source->event,
+                                              native_int32(payload + PAYLOAD_THREAD_OFFSET)};
+        counts += UINT64_C(1) << (id % BARE_SOURCES * CHAR_BIT);
+        ring_prefetch(ring, position + PREFETCH_DISTANCE);
+        ring_prefetch(ring, position + PREFETCH_DISTANCE + 64);
+        position += record->size;
+    }
+    for (size_t i = 0; counts != 0; i++, counts >>= CHAR_BIT) {
+        struct source *source = known[i].source;
+        if ((uint8_t)counts == 0)
+            continue;
+        source->weighed += (uint8_t)counts * source->weight;
+        pass->drain->events[source->event].samples += (uint8_t)counts;
+    }
+    pass->ring->sequence += count;
+    if (count > 0 && encoder_add_burst(pass->drain->encoder, samples, count))
+        pass->drain->is_full = pass->must_pause = true;
+    return position;
 }
 
 /* Returns the position at which it stopped. */
@@ -242,6 +258,11 @@ static uint64_t read_records(struct pass *pass)
     struct bare_source bare[BARE_SOURCES] = {{0}};
     uint64_t position = ring.tail;
     while (position != head && !pass->must_pause) {
+        const uint64_t burst_end = read_burst(pass, &ring, position, bare);
+        if (burst_end != position) {
+            position = burst_end;
+            continue;
+        }
         const struct perf_event_header *record = ring_record(&ring, position, head, scratch);
         if (!record) {
             mark_loss(pass);
@@ -253,7 +274,7 @@ static uint64_t read_records(struct pass *pass)
         ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
         if (record->type != PERF_RECORD_SAMPLE)
             read_other_record(pass, record, position);
-        else if (!read_bare_sample(pass, record, bare, &sample))
+        else
             remember_if_bare(read_sample(pass, record, &sample), bare);
         position += record->size;
     }

@@ -4,6 +4,7 @@
 
 #include "daemon/capture/attach.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 
@@ -121,6 +122,12 @@ static void on_scope_change(void *context)
         recorder->scope_ended(recorder->context);
 }
 
+/* Ticks fall on whole seconds, so that one wakeup serves every recorder. */
+static int await_tick(struct follower *follower)
+{
+    return loop_set_timer(follower->timer, TICK - clock_now() % TICK + MICROSECOND);
+}
+
 static void on_tick(evutil_socket_t descriptor, short what, void *context)
 {
     struct follower *follower = context;
@@ -140,6 +147,9 @@ static void on_tick(evutil_socket_t descriptor, short what, void *context)
             check_cpus(follower);
     }
     follower->ticked_at = now;
+    if (await_tick(follower) < 0)
+        log_error("recorder %s no longer follows CPUs and its scope: out of memory",
+                  recorder->settings->name);
 }
 
 int follower_new(struct recorder *recorder, struct follower **follower, struct error *error)
@@ -150,11 +160,10 @@ int follower_new(struct recorder *recorder, struct follower **follower, struct e
     made->recorder = recorder;
     made->ticked_at = made->scope_seen_at = clock_now();
     made->ticks_until_cpu_check = 1;
-    made->timer = event_new(recorder->base, -1, EV_PERSIST, on_tick, made);
+    made->timer = event_new(recorder->base, -1, 0, on_tick, made);
 
-    const struct timeval tick = clock_timeval(TICK);
     const int result =
-        made->timer && event_add(made->timer, &tick) == 0
+        made->timer && await_tick(made) == 0
             ? scope_follow(&recorder->scope, recorder->base, on_scope_change, made, error)
             : error_no_memory(error);
     if (result < 0)

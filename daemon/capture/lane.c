@@ -8,6 +8,7 @@
 #include "daemon/capture/batch_pool.h"
 #include "daemon/capture/lane_flush.h"
 #include "daemon/capture/loss.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 
 static void on_flush(evutil_socket_t descriptor, short what, void *context)
@@ -54,7 +55,7 @@ static int build(struct lane *lane, struct error *error)
     const struct stream *stream = lane->options.stream;
     struct drain *drain = &lane->drain;
     errno = ENOMEM;
-    lane->base = event_base_new();
+    lane->base = loop_new();
     if (!lane->base)
         return error_set_errno(error, -errno, "cannot make a loop for draining");
     lane->wake = event_new(lane->base, -1, 0, on_flush, lane);

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "daemon/control/loop.h"
 #include "daemon/control/transfer.h"
+#include "daemon/loop.h"
 
 #define READ_SIZE 4096
 

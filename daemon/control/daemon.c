@@ -4,13 +4,13 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "daemon/control/loop.h"
 #include "daemon/control/meter.h"
 #include "daemon/control/methods.h"
 #include "daemon/control/sensors.h"
 #include "daemon/control/supervisor.h"
 #include "daemon/control/triggers.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "daemon/symbols/symbolizer.h"
 
 DEFINE_CLEANUP(struct config *, config_free)
@@ -188,7 +188,7 @@ static void log_from_libevent(int severity, const char *message)
 static int make_loop(struct event_base **base, struct error *error)
 {
     event_set_log_callback(log_from_libevent);
-    if (evthread_use_pthreads() < 0 || !(*base = event_base_new()))
+    if (evthread_use_pthreads() < 0 || !(*base = loop_new()))
         return error_set(error, -ENOMEM, "cannot make an event loop: out of memory or descriptors");
     return 0;
 }

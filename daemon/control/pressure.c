@@ -7,8 +7,8 @@
 #include <sys/epoll.h>
 #include <sys/vfs.h>
 
-#include "daemon/control/loop.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/cleanup.h"
 
 #define TOTAL_KEY "total="

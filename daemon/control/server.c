@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "daemon/control/loop.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 
 #define MAX_TRANSFERS 16
 #define ACCEPT_PAUSE (250 * MILLISECOND)

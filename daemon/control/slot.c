@@ -3,10 +3,10 @@
 #include <errno.h>
 
 #include "daemon/calls/pt_capture.h"
-#include "daemon/control/loop.h"
 #include "daemon/control/meter.h"
 #include "daemon/counters/counters.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/quantity.h"
 #include "lib/protocol/instant.h"
 #include "lib/protocol/varlink.h"

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon/control/loop.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/quantity.h"
 
 #define FEEDS_IN_TIMEOUT 4

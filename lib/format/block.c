@@ -16,6 +16,7 @@ enum {
     THOROUGH_MAX_SAMPLES = 60000, /* a block fills only when they come fast */
     THOROUGH_NANOSECONDS_A_BYTE = 4000,
     THOROUGH_LEVEL = 4,
+    HASTY_ACCELERATION = 3,
 };
 
 static const uint8_t marker[4] = {0xf7, 'P', 'T', 'B'};
@@ -51,7 +52,8 @@ static int compress(const struct block_summary *summary, struct bytes payload, u
     return is_slow && size >= THOROUGH_MIN_SIZE && summary->samples <= THOROUGH_MAX_SAMPLES
                ? LZ4_compress_HC((const char *)payload.data, (char *)out, size, size - 1,
                                  THOROUGH_LEVEL)
-               : LZ4_compress_default((const char *)payload.data, (char *)out, size, size - 1);
+               : LZ4_compress_fast((const char *)payload.data, (char *)out, size, size - 1,
+                                   is_slow ? 1 : HASTY_ACCELERATION);
 }
 
 int block_append(struct buffer *out, const struct block_summary *summary, uint32_t segment_tag,

@@ -8,21 +8,31 @@ enum {
     INDEX_LONG = INDEX_SHORT + (UINT8_MAX - INDEX_SHORT) * 256,
 };
 
-static inline __attribute__((always_inline)) void code_put_index(struct buffer *out, uint32_t index)
+static inline void code_put_indexes(struct buffer *out, const uint32_t *indexes, size_t count)
 {
-    if (index >= INDEX_LONG) {
-        buffer_put_byte(out, UINT8_MAX);
-        buffer_put_varint(out, index - INDEX_LONG);
-    } else if (buffer_reserve(out, 2)) {
-        /* Both bytes are written and the size chosen after, since a branch would often be missed.
-         */
-        const uint32_t is_pair = index >= INDEX_SHORT;
-        const uint32_t above = index - INDEX_SHORT;
-        uint8_t *next = out->data + out->size;
-        out->size += 1 + is_pair;
-        next[0] = (uint8_t)(index + ((INDEX_SHORT + (above >> 8) - index) & (0 - is_pair)));
-        next[1] = (uint8_t)above;
+    if (count == 0 || !buffer_reserve(out, count * (1 + VARINT_MAX_SIZE)))
+        return;
+    uint8_t *next = out->data + out->size;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t index = indexes[i];
+        if (index < INDEX_SHORT) {
+            *next++ = (uint8_t)index;
+        } else if (index < INDEX_LONG) {
+            *next++ = (uint8_t)(INDEX_SHORT + ((index - INDEX_SHORT) >> 8));
+            *next++ = (uint8_t)(index - INDEX_SHORT);
+        } else {
+            *next++ = UINT8_MAX;
+            out->size = (size_t)(next - out->data);
+            buffer_put_varint(out, index - INDEX_LONG);
+            next = out->data + out->size;
+        }
     }
+    out->size = (size_t)(next - out->data);
+}
+
+static inline void code_put_index(struct buffer *out, uint32_t index)
+{
+    code_put_indexes(out, &index, 1);
 }
 
 static inline uint64_t code_get_index(struct cursor *in)

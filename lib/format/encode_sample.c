@@ -267,29 +267,26 @@ static uint32_t define_token(struct encoder *encoder, uint32_t index, uint64_t s
                : MAP_MISSING;
 }
 
-static NEVER_INLINE uint32_t put_rare_token(struct encoder *encoder, struct recent_token *recent,
+static NEVER_INLINE uint32_t find_rare_code(struct encoder *encoder, struct recent_token *recent,
                                             bool key_is_new)
 {
-    const uint32_t known = map_get(&encoder->token_by_shape, recent->shape, recent->context);
-    code_put_index(&encoder->columns[COLUMN_CODES],
-                   known == MAP_MISSING ? CODE_NEW_TOKEN : CODE_FIRST_TOKEN + known);
-    return recent->token = known != MAP_MISSING
-                               ? known
-                               : define_token(encoder, recent->context, recent->shape, key_is_new);
+    recent->token = map_get(&encoder->token_by_shape, recent->shape, recent->context);
+    if (recent->token != MAP_MISSING)
+        return CODE_FIRST_TOKEN + recent->token;
+    recent->token = define_token(encoder, recent->context, recent->shape, key_is_new);
+    return recent->token == MAP_MISSING ? MAP_MISSING : CODE_NEW_TOKEN;
 }
 
-static ALWAYS_INLINE uint32_t put_token(struct encoder *encoder, uint32_t context, uint64_t shape,
+/* The code of the token, which is defined if need be. MAP_MISSING without memory. */
+static ALWAYS_INLINE uint32_t find_code(struct encoder *encoder, uint32_t context, uint64_t shape,
                                         bool key_is_new)
 {
     const uint64_t hash = (shape * 31 + context) * UINT64_C(0x9e3779b97f4a7c15);
     struct recent_token *recent = &encoder->recent_tokens[hash >> (64 - RECENT_TOKEN_BITS)];
-    if (recent->shape != shape || recent->context != context) {
-        *recent = (struct recent_token){.shape = shape, .context = context};
-        return put_rare_token(encoder, recent, key_is_new);
-    }
-    const uint32_t token = recent->token;
-    code_put_index(&encoder->columns[COLUMN_CODES], CODE_FIRST_TOKEN + token);
-    return token;
+    if (recent->shape == shape && recent->context == context)
+        return CODE_FIRST_TOKEN + recent->token;
+    *recent = (struct recent_token){.shape = shape, .context = context};
+    return find_rare_code(encoder, recent, key_is_new);
 }
 
 void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base)
@@ -350,13 +347,17 @@ static bool begin_draft(struct encoder *encoder, struct draft *draft)
 }
 
 static ALWAYS_INLINE bool end_sample(struct encoder *encoder, struct model_event *event,
-                                     const struct stored_sample *sample, uint32_t token)
+                                     const struct stored_sample *sample, uint32_t code)
 {
     const struct event_description *description = event->layout->event;
-    if (token == MAP_MISSING)
+    if (code == MAP_MISSING)
         return false;
-    if (description->time_resolution)
+    code_put_index(&encoder->columns[COLUMN_CODES], code);
+    if (description->time_resolution) {
+        const size_t token =
+            code == CODE_NEW_TOKEN ? encoder->model.tokens.count - 1 : code - CODE_FIRST_TOKEN;
         put_time(encoder, event, sample, &encoder->model.tokens.items[token]);
+    }
     encoder->value_count += description->value_count + description->counted;
     model_end_sample(&encoder->model, event);
     return true;
@@ -394,11 +395,11 @@ static NEVER_INLINE bool encode_any_sample(struct encoder *encoder,
     put_slots(encoder, &draft, layout->thread_slots, layout->slot_count,
               model->contexts.items[context].row);
 
-    const uint32_t token = put_token(encoder, token_context, draft.shape, key_branch != 0);
+    const uint32_t code = find_code(encoder, token_context, draft.shape, key_branch != 0);
     if (layout->switches_thread)
         encoder->cpu->thread = model_thread(model, (int32_t)model->contexts.items[context].key);
     return !draft.failed && encoder->cpu->thread != MAP_MISSING &&
-           end_sample(encoder, event, sample, token);
+           end_sample(encoder, event, sample, code);
 }
 
 static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slot)
@@ -406,19 +407,20 @@ static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slo
     return load_integer(payload + slot->offset, 8, HOST_IS_BIG_ENDIAN) >> slot->shift & slot->mask;
 }
 
-/* Floods are of plain events, such as system calls. They take a shorter way to the same bytes. */
-static ALWAYS_INLINE bool encode_plain_sample(struct encoder *encoder, struct model_event *event,
-                                              const struct stored_sample *sample)
+/*
+ * Floods are of plain events, such as system calls, from the thread that is already running. They
+ * take a shorter way to the same bytes. Returns the token's code.
+ */
+static ALWAYS_INLINE uint32_t put_plain_slots(struct encoder *encoder, struct model_event *event,
+                                              const uint8_t *payload, int32_t tid)
 {
     struct model *model = &encoder->model;
     const struct layout *layout = event->layout;
-    const uint8_t *payload = sample->payload.data;
-    const uint32_t context = layout->key_kind == KEY_IN_TOKEN
-                                 ? model_context(model, event, load_plain(payload, &layout->key))
-                                 : event->context;
-    if (context == MAP_MISSING)
-        return false;
-    struct cell *row = &model->cells.items[model->contexts.items[context].row];
+    const uint64_t key = load_plain(payload, &event->key);
+    const struct recent_context *recent = &event->recent_contexts[key % RECENT_CONTEXTS];
+    if (recent->key != key && model_find_context(model, event, key) == MAP_MISSING)
+        return MAP_MISSING;
+    struct cell *row = &model->cells.items[recent->row];
     uint64_t *current = event->current;
     uint64_t shape = 0;
     const uint32_t count = layout->slot_count;
@@ -427,21 +429,22 @@ static ALWAYS_INLINE bool encode_plain_sample(struct encoder *encoder, struct mo
     for (uint32_t i = 0; i < SHAPE_SLOTS; i++) {
         if (i == count)
             break;
-        current[i] = load_plain(payload, &layout->slots[i]);
-        if (current[i] != row[i].value)
-            shape |= shape_of(i, put_change(encoder, event, i, &row[i], sample->tid, false));
+        const uint64_t value = current[i] = load_plain(payload, &layout->slots[i]);
+        if (__builtin_expect(value != row[i].value, 0))
+            shape |= shape_of(i, put_change(encoder, event, i, &row[i], tid, false));
     }
-    return end_sample(encoder, event, sample, put_token(encoder, context, shape, false));
+    return find_code(encoder, recent->context, shape, false);
 }
 
-/* Whether the event is plain, and the sample's thread is the one that is already running. */
-static ALWAYS_INLINE bool is_plain(const struct encoder *encoder, const struct model_event *event,
-                                   const struct stored_sample *sample)
+static ALWAYS_INLINE bool is_plain(const struct model_event *event, size_t payload_size)
+{
+    return event && event->layout->is_plain && payload_size >= event->layout->payload_size;
+}
+
+static ALWAYS_INLINE bool is_running(const struct encoder *encoder, int32_t tid)
 {
     const struct model_thread *thread = &encoder->model.threads.items[encoder->cpu->thread];
-    return event && event->layout->is_plain &&
-           sample->payload.size >= event->layout->payload_size && thread->tid == sample->tid &&
-           thread->used_in == encoder->block_number;
+    return thread->tid == tid && thread->used_in == encoder->block_number;
 }
 
 bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample)
@@ -454,9 +457,64 @@ bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sam
         ((!encoder->cpu || encoder->run.held) && !encoder_prepare_sample(encoder)))
         return encoder->failed = true;
     struct model_event *event = encoder->model.events[index];
-    if (is_plain(encoder, event, sample) ? !encode_plain_sample(encoder, event, sample)
-                                         : !encode_any_sample(encoder, sample))
+    const bool is_stored =
+        is_plain(event, sample->payload.size) && is_running(encoder, sample->tid)
+            ? end_sample(encoder, event, sample,
+                         put_plain_slots(encoder, event, sample->payload.data, sample->tid))
+            : encode_any_sample(encoder, sample);
+    if (!is_stored)
         return encoder->failed = true;
     encoder->entry_count++;
     return encoder->block.summary.samples % CHECK_EVERY == 0 && encoder_is_full(encoder);
+}
+
+/* Adds samples for as long as they are plain and of the first one's thread. Returns how many. */
+static size_t add_plain_samples(struct encoder *encoder, const struct bare_sample *samples,
+                                size_t count)
+{
+    const int32_t tid = samples->tid;
+    if (encoder->failed || !encoder->cpu || encoder->run.held || !is_running(encoder, tid))
+        return 0;
+    struct model_event *const *events = encoder->model.events;
+    uint32_t *const counts = encoder->block.samples_by_event.items;
+    /* Written after the loop: where a code goes depends on all the work on the one before. */
+    uint32_t codes[ENCODER_MAX_BURST];
+    uint32_t added = 0, values = 0;
+    for (; added < count && samples[added].tid == tid; added++) {
+        struct model_event *event = events[samples[added].event];
+        if (!is_plain(event, samples[added].size))
+            break;
+        codes[added] = put_plain_slots(encoder, event, samples[added].payload, tid);
+        if (codes[added] == MAP_MISSING) {
+            encoder->failed = true;
+            break;
+        }
+        counts[samples[added].event]++;
+        values += event->layout->event->value_count;
+        model_end_sample(&encoder->model, event);
+    }
+    code_put_indexes(&encoder->columns[COLUMN_CODES], codes, added);
+    encoder->block.summary.samples += added;
+    encoder->entry_count += added;
+    encoder->value_count += values;
+    encoder->run.follows_estimate |= added > 0;
+    return added;
+}
+
+bool encoder_add_burst(struct encoder *encoder, const struct bare_sample *samples, size_t count)
+{
+    for (size_t done = 0; done < count; done++) {
+        done += add_plain_samples(encoder, samples + done, count - done);
+        if (done == count)
+            break;
+        const struct bare_sample *other = &samples[done];
+        encoder_add_sample(
+            encoder,
+            &(struct stored_sample){.event = other->event,
+                                    .pid = NO_PID,
+                                    .tid = other->tid,
+                                    .period = encoder->stream->events.items[other->event].period,
+                                    .payload = {other->payload, other->size}});
+    }
+    return encoder->failed || encoder_is_full(encoder);
 }

@@ -26,6 +26,19 @@ void encoder_end_run(struct encoder *encoder, uint64_t until);
 
 /* True once the block is full: end the run and finish the block before adding more. */
 bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample);
+#define ENCODER_MAX_BURST 32
+
+/* A sample of an untimed event that holds nothing but a tid and a payload. */
+struct bare_sample {
+    const uint8_t *payload;
+    uint32_t size;
+    uint32_t event;
+    int32_t tid;
+};
+
+/* The same as adding each of up to ENCODER_MAX_BURST in turn, and faster. */
+bool encoder_add_burst(struct encoder *encoder, const struct bare_sample *samples, size_t count);
+
 /* A timed record that is no sample. It is stored only if it narrows a sample's bounds. */
 void encoder_add_anchor(struct encoder *encoder, uint64_t time);
 /* Records were lost here, so estimates must not be spread across this point. */

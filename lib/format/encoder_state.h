@@ -11,7 +11,7 @@ enum held {
     LOSS_IS_LAST = 1 << 2,
 };
 
-#define RECENT_TOKEN_BITS 10
+#define RECENT_TOKEN_BITS 11
 #define CHECK_EVERY 8 /* samples, for whether the block is full */
 
 struct recent_token {

@@ -59,7 +59,7 @@ static bool is_plain(const struct layout *layout)
         if (layout->slots[i].source != SLOT_NUMBER)
             return false;
     return (layout->event->flags & parts) == EVENT_HAS_TID && layout->thread_slots == 0 &&
-           layout->slot_count <= SHAPE_SLOTS;
+           layout->slot_count <= SHAPE_SLOTS && layout->payload_size > 0;
 }
 
 struct layout *layout_new(const struct event_description *event, bool big_endian)

@@ -45,6 +45,7 @@ struct model_event *model_add_event(struct model *model, uint32_t index)
     if (event) {
         *event = (struct model_event){.layout = layout,
                                       .index = index,
+                                      .key = layout->key,
                                       .follows_period = description->flags & EVENT_IS_REFERENCE &&
                                                         event_is_clock(description),
                                       .pace.error_bits = FIRST_ERROR_BITS,
@@ -53,16 +54,14 @@ struct model_event *model_add_event(struct model *model, uint32_t index)
                                       .current = event->storage + slots,
                                       .caches = event->storage + 2 * slots};
         event->context = model_find_context(model, event, 0);
-        for (size_t i = 0; i < RECENT_CONTEXTS; i++)
-            event->recent_contexts[i] = event->context;
     }
     if (!event || event->context == MAP_MISSING) {
         free(layout);
         free(event);
         return NULL;
     }
-    model->weight += size;
-    model->event_weight += size;
+    model->weight += sizeof *event + size;
+    model->event_weight += sizeof *event + size;
     return model->events[index] = event;
 }
 
@@ -98,7 +97,8 @@ uint32_t model_find_context(struct model *model, struct model_event *event, uint
     if (index == MAP_MISSING)
         index = add_context(model, event, key);
     if (index != MAP_MISSING)
-        event->recent_contexts[key % RECENT_CONTEXTS] = index;
+        event->recent_contexts[key % RECENT_CONTEXTS] =
+            (struct recent_context){key, index, model->contexts.items[index].row};
     return index;
 }
 

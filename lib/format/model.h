@@ -56,7 +56,7 @@ enum {
     MODE_BITS = 4,
 
     CACHE_SIZE = 256,
-    RECENT_CONTEXTS = 512,
+    RECENT_CONTEXTS = 256,
 };
 
 /* How a slot's value follows from what is known. */
@@ -126,6 +126,12 @@ struct model_cpu {
     uint32_t thread;
 };
 
+struct recent_context {
+    uint64_t key;
+    uint32_t context;
+    uint32_t row;
+};
+
 struct model_event {
     struct layout *layout;
     uint32_t index;
@@ -137,8 +143,10 @@ struct model_event {
     uint64_t *latest;  /* the slots of its last sample */
     uint64_t *current; /* and of the one in hand */
     uint64_t *caches;
-    struct buffer *columns;                    /* the encoder's, and its to free */
-    uint32_t recent_contexts[RECENT_CONTEXTS]; /* by the low bits of their keys */
+    struct buffer *columns; /* the encoder's, and its to free */
+    /* Copies, since a flood's cost is mostly the chain of loads from its event to its row. */
+    struct slot key; /* a mask of 0 unless it is a number in the token */
+    struct recent_context recent_contexts[RECENT_CONTEXTS]; /* by the low bits of their keys */
     uint64_t storage[];
 };
 
@@ -170,7 +178,8 @@ bool model_start(struct model *model, const struct stream *stream);
 /* Leaves it zeroed. */
 void model_release(struct model *model);
 
-/* Each finds the item or adds it. NULL or MAP_MISSING without memory. */
+/* Each finds the item or adds it; a context also becomes recent. NULL or MAP_MISSING without
+ * memory. */
 struct model_event *model_add_event(struct model *model, uint32_t index);
 uint32_t model_find_context(struct model *model, struct model_event *event, uint64_t key);
 uint32_t model_thread(struct model *model, int32_t tid);
@@ -186,9 +195,8 @@ static inline struct model_event *model_event(struct model *model, uint32_t inde
 
 static inline uint32_t model_context(struct model *model, struct model_event *event, uint64_t key)
 {
-    const uint32_t recent = event->recent_contexts[key % RECENT_CONTEXTS];
-    return model->contexts.items[recent].key == key ? recent
-                                                    : model_find_context(model, event, key);
+    const struct recent_context *recent = &event->recent_contexts[key % RECENT_CONTEXTS];
+    return recent->key == key ? recent->context : model_find_context(model, event, key);
 }
 
 /* Makes the sample in hand the event's latest. */

@@ -11,6 +11,7 @@ from bench.table import print_table
 from support.paths import SOURCE
 
 QUIET_SECONDS_A_SECOND_OF_WORK = 12
+QUIET_PAUSE = 6  # past every recorder's first flush, and too seldom to disturb an idle host
 DAY = 86400
 
 
@@ -25,11 +26,11 @@ def mib_a_day(recorder, run, name):
     return size / run.seconds * DAY / os.cpu_count() / (1 << 20)
 
 
-def measure_default(command, home):
+def measure_default(command, home, **options):
     """The run, and the MiB a day for each CPU that each recorder wrote."""
     recorder = Perftape(default_configuration())
     with scratch(home) as place:
-        run = measure(recorder, command, place)
+        run = measure(recorder, command, place, **options)
         names = re.findall(r"^\[recorder (\S+)\]", recorder.config, re.MULTILINE)
         return run, {name: mib_a_day(recorder, run, name) for name in names}
 
@@ -47,17 +48,17 @@ def common_rows(measured):
 
 def quiet(home, options):
     command = f"sleep {options.seconds * QUIET_SECONDS_A_SECOND_OF_WORK}"
-    measured = [measure_default(command, home) for _ in range(options.runs)]
+    measured = [measure_default(command, home, pause=QUIET_PAUSE) for _ in range(options.runs)]
     print_table(["", "quiet"], common_rows(measured))
 
 
 def busy(home, options):
-    """The effect is about the size of the noise, so this takes three times the runs, in pairs."""
-    parts = [workloads.lasting(work, options.seconds / 2)
+    """The effect is about the size of the noise, so this takes twice the runs, in pairs."""
+    parts = [workloads.lasting(work, options.seconds * 0.55)
              for work in (workloads.compile_sources, workloads.messaging)]
     command = f"{parts[0]} & {parts[1]}; wait"
     alone, measured = [], []
-    for _ in range(3 * options.runs):
+    for _ in range(2 * options.runs):
         alone.append(workloads.run(command))
         measured.append(measure_default(command, home))
     slowed = [100 * (run.seconds / before - 1) for (run, _), before in zip(measured, alone)]

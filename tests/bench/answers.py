@@ -101,7 +101,7 @@ def reading(home, options):
 
 def fleet(home, options):
     originals = []
-    for work in (workloads.compile_sources(8), workloads.messaging(200), workloads.archive(1)):
+    for work in (workloads.compile_sources(8), workloads.messaging(300), workloads.flood(2000)):
         recorder = Perftape.recording(CASES["faults"].reference, CASES["faults"].events, "on")
         with scratch(home) as place:
             samples = measure(recorder, work, place).stored.samples

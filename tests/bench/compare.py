@@ -18,14 +18,15 @@ class Case:
     work: object
     events: tuple
     reference: str = REFERENCE
+    slowdown: float = 1  # the least that any recorder stretches the work by
 
 
 CASES = {
     "faults": Case(workloads.compile_sources, ("page-faults/period=1/",)),
     "sched": Case(workloads.messaging, ("sched:sched_switch", "sched:sched_waking")),
-    "syscalls": Case(workloads.archive, SYSCALLS),
+    "syscalls": Case(workloads.archive, SYSCALLS, slowdown=1.5),
     "stacks": Case(workloads.compile_sources, (), "cpu-clock/period=250000,call-graph=fp/"),
-    "flood": Case(workloads.flood, SYSCALLS),
+    "flood": Case(workloads.flood, SYSCALLS, slowdown=5),
 }
 
 medians = {}
@@ -49,7 +50,6 @@ def contenders(name, case):
 
 
 def figures(runs, alone):
-    """A lost sample cost the work something too, but is not counted: losing flatters no one."""
     return {
         "samples": [run.stored.samples for run in runs],
         "bytes a sample": [run.stored.size / run.stored.samples for run in runs],
@@ -64,7 +64,7 @@ def figures(runs, alone):
 
 def section(name):
     def compare(home, options):
-        command = workloads.lasting(CASES[name].work, options.seconds)
+        command = workloads.lasting(CASES[name].work, options.seconds / CASES[name].slowdown)
         prefix = ("taskset", "-c", str(os.cpu_count() - 1)) if name == "flood" else ()
         alone, runs, skipped = [], {}, {}
         for _ in range(options.runs):

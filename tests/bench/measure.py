@@ -8,7 +8,7 @@ from bench import usage, workloads
 from bench.recorders import Stored
 
 # For a recorder to finish reading /proc, which is no part of what a sample costs.
-SETTLING_SECONDS = 0.2
+SETTLING_SECONDS = 0.3
 
 
 @dataclass
@@ -27,11 +27,12 @@ def scratch(home):
     shutil.rmtree(home / "run")
 
 
-def measure(recorder, command, home, prefix=()):
+def measure(recorder, command, home, prefix=(), pause=SETTLING_SECONDS):
+    """`pause` is the time to settle, and also that between two looks at its memory."""
     pid = recorder.start(home, prefix)
     try:
-        time.sleep(SETTLING_SECONDS)
-        with usage.AnonymousPeak(pid) as anonymous:
+        time.sleep(pause)
+        with usage.AnonymousPeak(pid, pause) as anonymous:
             before = usage.cpu_nanoseconds(pid)
             seconds = workloads.run(command)
             recorder.drain()

@@ -36,17 +36,17 @@ def memory_mib(pid, field):
 
 
 class AnonymousPeak:
-    """The kernel keeps no peak of anonymous memory, so this looks twice a second."""
+    """The kernel keeps no peak of anonymous memory, so this looks now and then."""
 
-    def __init__(self, pid):
-        self.pid, self.mib = pid, 0
+    def __init__(self, pid, pause=0.5):
+        self.pid, self.pause, self.mib = pid, pause, 0
         self.done = threading.Event()
         self.thread = threading.Thread(target=self.watch)
 
     def watch(self):
         is_last = False
         while not is_last:
-            is_last = self.done.wait(0.5)
+            is_last = self.done.wait(self.pause)
             self.mib = max(self.mib, memory_mib(self.pid, "RssAnon"))
 
     def __enter__(self):

@@ -35,7 +35,7 @@ def flood(thousands):
     return f"taskset -c 0 dd if=/dev/zero of=/dev/null bs=1 count={thousands}000 status=none"
 
 
-FIRST_AMOUNTS = {compile_sources: 24, messaging: 400, archive: 1, flood: 2000}
+FIRST_AMOUNTS = {compile_sources: 12, messaging: 400, archive: 1, flood: 1000}
 
 
 def run(command):

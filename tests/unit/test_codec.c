@@ -146,6 +146,18 @@ static void give_any_hint(struct encoder *encoder)
                              unit_random_below(3));
 }
 
+static bool is_bare(const struct event_description *event)
+{
+    return event->flags == EVENT_HAS_TID && !event->time_resolution && !event->counted;
+}
+
+static bool add_as_burst(struct encoder *encoder, const struct stored_sample *sample)
+{
+    const struct bare_sample bare = {sample->payload.data, (uint32_t)sample->payload.size,
+                                     sample->event, sample->tid};
+    return encoder_add_burst(encoder, &bare, 1);
+}
+
 static void write_run(const struct stream *stream, struct encoder *encoder, struct written_run *run)
 {
     static uint64_t time;
@@ -163,6 +175,8 @@ static void write_run(const struct stream *stream, struct encoder *encoder, stru
             encoder_add_anchor(encoder, record->sample.time);
         else if (record->kind == ENTRY_LOSS)
             encoder_add_loss(encoder);
+        else if (is_bare(&stream->events.items[record->sample.event]))
+            UNIT_REQUIRE(!add_as_burst(encoder, &record->sample));
         else
             UNIT_REQUIRE(!encoder_add_sample(encoder, &record->sample));
         run->run.entry_count += record->kind == ENTRY_SAMPLE;

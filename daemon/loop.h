@@ -1,9 +1,22 @@
-/* Two conveniences over libevent, for the main loop's events. */
+/* Conveniences over libevent. */
 #pragma once
 
 #include <event2/event.h>
 
 #include "lib/base/clock.h"
+
+/* With libevent's usual coarse clock, most timers would wake their thread twice. NULL on failure.
+ */
+static inline struct event_base *loop_new(void)
+{
+    struct event_config *config = event_config_new();
+    if (!config)
+        return NULL;
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER);
+    struct event_base *base = event_base_new_with_config(config);
+    event_config_free(config);
+    return base;
+}
 
 /* Takes NULL. */
 static inline void loop_free_event(struct event *event)
