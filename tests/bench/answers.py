@@ -28,6 +28,7 @@ def unwind(home, method, seconds):
     recorder.config += f"scope = pid:{work.pid}\n"
     pid = recorder.start(home)
     try:
+        time.sleep(1)  # it reads the kernel's symbols once, at the start
         with usage.AnonymousPeak(pid) as anonymous:
             before = usage.cpu_nanoseconds(pid)
             work.stdin.close()
@@ -99,13 +100,18 @@ def reading(home, options):
     print_table(["", "samples", "million samples a second", "peak RSS, MiB"], rows)
 
 
+def samples_in(path):
+    return sum(event["samples"] for event in info(path)["events"])
+
+
 def fleet(home, options):
     originals = []
     for work in (workloads.compile_sources(8), workloads.messaging(300), workloads.flood(2000)):
         recorder = Perftape.recording(CASES["faults"].reference, CASES["faults"].events, "on")
         with scratch(home) as place:
-            samples = measure(recorder, work, place).stored.samples
-            originals.append((samples, next(recorder.path.glob("bench/*.ptape")).read_bytes()))
+            measure(recorder, work, place)
+            first = min(recorder.path.glob("bench/*.ptape"))
+            originals.append((samples_in(first), first.read_bytes()))
 
     commands = {}
     for count in HOSTS:
@@ -114,7 +120,7 @@ def fleet(home, options):
         for host in range(count):
             (directory / f"{host}.ptape").write_bytes(
                 blocks.as_host(originals[host % len(originals)][1], b"host%d" % host))
-        samples = sum(event["samples"] for event in info(directory)["events"])
+        samples = samples_in(directory)
         assert samples == sum(originals[host % len(originals)][0] for host in range(count))
         commands[f"{count:,} hosts"] = samples, [PERFTAPE, "report", "--sort=host,dso", directory]
         commands[f"{count:,} hosts, by function"] = samples, [PERFTAPE, "report", directory]
