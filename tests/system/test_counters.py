@@ -63,7 +63,9 @@ def test_counts_agree_with_perf_stat(home):
     if not shutil.which("perf"):
         pytest.skip("perf is not installed")
     workload = program("counted")
-    command = ["sh", "-c", f"{workload} 3000 500 0; {workload} 2000 700 0"]
+    # A shell makes fewer calls if it inherits an ignored SIGINT, which perf alone resets.
+    command = ["env", "--default-signal", "/bin/sh", "-c",
+               f"{workload} 3000 500 0; {workload} 2000 700 0"]
     judged = subprocess.run(
         ["perf", "stat", "-x,", "-e", "page-faults,raw_syscalls:sys_exit", "-e",
          "raw_syscalls:sys_enter", "--filter", f"id == {GETPPID}", *command],

@@ -87,9 +87,11 @@ def test_a_wait_reaches_into_a_window_but_not_across_a_stop(start_daemon):
         def wake():
             cat.stdin.write(b"x")
             cat.stdout.read(1)
+            # Unlike its state, this shows only once it has left the CPU.
+            wait_for(lambda: "running" not in Path(f"/proc/{cat.pid}/syscall").read_text(),
+                     "cat to sleep")
 
         wake()
-        wait_for(lambda: "State:\tS" in Path(f"/proc/{cat.pid}/status").read_text(), "cat to sleep")
         since = time.time_ns() + 10**7
         time.sleep(0.06)
         window = ("--since", at(since), "--until", at(since + 4 * 10**7))
