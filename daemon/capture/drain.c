@@ -1,14 +1,11 @@
 #include "daemon/capture/drain.h"
 
-#include <limits.h>
-
 #include "daemon/capture/batch_pool.h"
+#include "daemon/capture/burst.h"
 #include "daemon/capture/loss.h"
 #include "daemon/capture/tracker.h"
 #include "lib/base/clock.h"
 
-#define PREFETCH_DISTANCE 4096
-#define BARE_SOURCES 8 /* so that a burst's count for each fits in a byte of one word */
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
 
@@ -195,57 +192,16 @@ read_other_record(struct pass *pass, const struct perf_event_header *record, uin
     }
 }
 
-/* A tracepoint whose records hold only a payload, as those of a flood do. */
-struct bare_source {
-    uint64_t id;
-    struct source *source;
-};
-
-static void remember_if_bare(struct source *source, struct bare_source *known)
-{
-    if (source && source->is_plain && source->layout.fixed_size == SAMPLE_MIN_SIZE)
-        known[source->id % BARE_SOURCES] = (struct bare_source){source->id, source};
-}
-
 /* Stores the bare samples that stand in a row from `position` on, and returns where they end. */
-static uint64_t read_burst(struct pass *pass, const struct ring *ring, uint64_t position,
-                           const struct bare_source *known)
+static uint64_t read_burst(struct pass *pass, uint64_t position, const struct bare_sources *known)
 {
-    const size_t payload_offset = SAMPLE_MIN_SIZE + sizeof(uint32_t);
-    struct bare_sample samples[ENCODER_MAX_BURST];
-    uint64_t counts = 0;
-    const uint64_t head = pass->head;
-    size_t count = 0;
-    for (; count < ENCODER_MAX_BURST && position != head; count++) {
-        const struct perf_event_header *record =
-            ring_record(ring, position, head, pass->drain->scratch);
-        if (!record || record->type != PERF_RECORD_SAMPLE ||
-            record->size < payload_offset + PAYLOAD_THREAD_OFFSET + sizeof(int32_t))
-            break;
-        const uint64_t id = record_word(record, sizeof *record);
-        const uint8_t *payload = (const uint8_t *)record + payload_offset;
-        const uint32_t size = (uint32_t)native_int32(payload - sizeof(uint32_t));
-        const struct source *source = known[id % BARE_SOURCES].source;
-        if (known[id % BARE_SOURCES].id != id || !source || size > record->size - payload_offset)
-            break;
-        samples[count] = (struct bare_sample){payload, size, source->event,
-                                              native_int32(payload + PAYLOAD_THREAD_OFFSET)};
-        counts += UINT64_C(1) << (id % BARE_SOURCES * CHAR_BIT);
-        ring_prefetch(ring, position + PREFETCH_DISTANCE);
-        ring_prefetch(ring, position + PREFETCH_DISTANCE + 64);
-        position += record->size;
-    }
-    for (size_t i = 0; counts != 0; i++, counts >>= CHAR_BIT) {
-        struct source *source = known[i].source;
-        if ((uint8_t)counts == 0)
-            continue;
-        source->weighed += (uint8_t)counts * source->weight;
-        pass->drain->events[source->event].samples += (uint8_t)counts;
-    }
-    pass->ring->sequence += count;
-    if (count > 0 && encoder_add_burst(pass->drain->encoder, samples, count))
-        pass->drain->is_full = pass->must_pause = true;
-    return position;
+    struct drain *drain = pass->drain;
+    struct burst burst;
+    burst_read(&burst, known, ring_stretch(&pass->ring->ring, position, pass->head), drain->events);
+    pass->ring->sequence += burst.count;
+    if (burst.count > 0 && encoder_add_burst(drain->encoder, burst.samples, burst.count))
+        drain->is_full = pass->must_pause = true;
+    return position + burst.size;
 }
 
 /* Returns the position at which it stopped. */
@@ -255,10 +211,10 @@ static uint64_t read_records(struct pass *pass)
     const uint64_t head = pass->head;
     uint8_t *scratch = pass->drain->scratch;
     struct stored_sample sample = {0};
-    struct bare_source bare[BARE_SOURCES] = {{0}};
+    struct bare_sources bare = {0};
     uint64_t position = ring.tail;
     while (position != head && !pass->must_pause) {
-        const uint64_t burst_end = read_burst(pass, &ring, position, bare);
+        const uint64_t burst_end = bare.is_used ? read_burst(pass, position, &bare) : position;
         if (burst_end != position) {
             position = burst_end;
             continue;
@@ -275,7 +231,7 @@ static uint64_t read_records(struct pass *pass)
         if (record->type != PERF_RECORD_SAMPLE)
             read_other_record(pass, record, position);
         else
-            remember_if_bare(read_sample(pass, record, &sample), bare);
+            burst_learn(&bare, read_sample(pass, record, &sample), record, &sample);
         position += record->size;
     }
     return position;

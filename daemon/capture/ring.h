@@ -6,6 +6,7 @@
 #include "lib/base/buffer.h"
 
 #define RECORD_MAX_SIZE 65536
+#define PREFETCH_DISTANCE 4096
 
 struct ring {
     struct perf_event_mmap_page *control;
@@ -33,8 +34,7 @@ static inline bool ring_may_be_full(const struct ring *ring, uint64_t tail)
     return head - tail + 2 * (uint64_t)RECORD_MAX_SIZE > ring->size;
 }
 
-/* Gives the kernel back all before `position`. True if it may have been full since the last call.
- */
+/* Gives the kernel back all before `position`. True if it may have been full since last time. */
 static inline bool ring_consume(struct ring *ring, uint64_t position)
 {
     const uint64_t old_tail = ring->tail;
@@ -61,6 +61,13 @@ ring_record(const struct ring *ring, uint64_t position, uint64_t head, uint8_t *
     memcpy(scratch, record, before_end);
     memcpy(scratch + before_end, ring->data, (size_t)size - before_end);
     return (const void *)scratch;
+}
+
+/* What lies between `position` and the head, or the ring's end if that comes first. */
+static inline struct bytes ring_stretch(const struct ring *ring, uint64_t position, uint64_t head)
+{
+    const uint64_t offset = position & (ring->size - 1);
+    return (struct bytes){ring->data + offset, (size_t)MIN(head - position, ring->size - offset)};
 }
 
 static inline void ring_prefetch(const struct ring *ring, uint64_t position)

@@ -1,8 +1,5 @@
 /* One sample: its slots are gathered, compared with their predictions, and summed up in a token. */
-#include "lib/format/encoder_state.h"
-
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-#define NEVER_INLINE __attribute__((noinline))
+#include "lib/format/encode_slot.h"
 
 /* The sample in hand. */
 struct draft {
@@ -98,78 +95,6 @@ static uint64_t gather_other(struct encoder *encoder, struct draft *draft, const
     return reference == MAP_MISSING ? 0 : reference;
 }
 
-static unsigned varint_size(uint64_t value)
-{
-    return (bit_length(value | 1) + 6) / 7;
-}
-
-/* The mode that needs no column, or MODE_COUNT. */
-static ALWAYS_INLINE unsigned find_implied_number(const struct encoder *encoder, int32_t tid,
-                                                  const struct cell *cell, uint64_t value)
-{
-    if (value - cell->value == cell->value - cell->earlier)
-        return MODE_STRIDE;
-    if (value == (uint32_t)tid)
-        return MODE_THREAD;
-    const struct model_event *previous = encoder->model.previous;
-    const uint32_t count = previous ? previous->layout->slot_count : 0;
-    for (uint32_t back = 0; back < MIN(count, MODE_COUNT - MODE_COPY); back++)
-        if (previous->latest[count - 1 - back] == value)
-            return MODE_COPY + back;
-    return MODE_COUNT;
-}
-
-/* The shortest of the modes that spell a number out, with what to write. */
-static unsigned choose_spelling(uint64_t value, uint64_t in_row, uint64_t latest, uint64_t *operand)
-{
-    const uint64_t delta = zigzag_encode(value - in_row);
-    const uint64_t near = zigzag_encode(value - latest);
-    const bool is_near = varint_size(near) < varint_size(delta);
-    const uint64_t difference = is_near ? near : delta;
-    const bool is_plain = varint_size(value) <= varint_size(difference);
-    *operand = is_plain ? value : difference;
-    return is_plain ? MODE_PLAIN : MODE_DELTA + is_near;
-}
-
-static ALWAYS_INLINE void put_mode(struct model_event *event, uint32_t index, unsigned mode)
-{
-    if (index >= SHAPE_SLOTS)
-        buffer_put_byte(&event->columns[index], (uint8_t)mode);
-}
-
-/* For a value that is not new, and not its cell's. Returns its mode. */
-static ALWAYS_INLINE unsigned put_change(struct encoder *encoder, struct model_event *event,
-                                         uint32_t index, struct cell *cell, int32_t tid,
-                                         bool is_reference)
-{
-    const uint64_t value = event->current[index];
-    const uint64_t latest = event->latest[index];
-    const struct cell before = *cell;
-    uint64_t *cache = &event->caches[index * CACHE_SIZE];
-    const bool is_cached = cache[cache_place(value)] == value;
-    cell_change(cell, cache, value);
-
-    unsigned mode = value == before.earlier ? MODE_EARLIER
-                    : value == latest       ? MODE_LATEST
-                    : is_reference          ? MODE_COUNT
-                                            : find_implied_number(encoder, tid, &before, value);
-    struct buffer *column = &event->columns[index];
-    uint64_t operand;
-    if (mode != MODE_COUNT) {
-        put_mode(event, index, mode);
-    } else if (is_cached) {
-        put_mode(event, index, mode = MODE_CACHED);
-        buffer_put_byte(column, cache_place(value));
-    } else if (is_reference) {
-        put_mode(event, index, mode = MODE_PLAIN);
-        code_put_index(column, (uint32_t)value);
-    } else {
-        put_mode(event, index, mode = choose_spelling(value, before.value, latest, &operand));
-        buffer_put_varint(column, operand);
-    }
-    return mode;
-}
-
 static unsigned put_new(struct model_event *event, uint32_t index, struct cell *cell,
                         uint32_t branch)
 {
@@ -180,11 +105,6 @@ static unsigned put_new(struct model_event *event, uint32_t index, struct cell *
         buffer_put_varint(&event->columns[index], branch);
     cell_change(cell, &event->caches[index * CACHE_SIZE], event->current[index]);
     return mode;
-}
-
-static uint64_t shape_of(uint32_t index, unsigned mode)
-{
-    return index < SHAPE_SLOTS ? (uint64_t)mode << (MODE_BITS * (index + 1)) : 0;
 }
 
 static inline void put_slots(struct encoder *encoder, struct draft *draft, uint32_t first,
@@ -202,8 +122,8 @@ static inline void put_slots(struct encoder *encoder, struct draft *draft, uint3
             draft->shape |= shape_of(i, put_new(draft->event, i, cell, branch));
         else if (current[i] != cell->value)
             draft->shape |=
-                shape_of(i, put_change(encoder, draft->event, i, cell, draft->thread.tid,
-                                       slot_is_reference(&slots[i])));
+                shape_of(i, put_change(encoder, draft->event, i, cell, current[i],
+                                       draft->thread.tid, slot_is_reference(&slots[i])));
         else
             put_mode(draft->event, i, MODE_SAME);
     }
@@ -267,26 +187,13 @@ static uint32_t define_token(struct encoder *encoder, uint32_t index, uint64_t s
                : MAP_MISSING;
 }
 
-static NEVER_INLINE uint32_t find_rare_code(struct encoder *encoder, struct recent_token *recent,
-                                            bool key_is_new)
+uint32_t encode_rare_token(struct encoder *encoder, struct recent_token *recent, bool key_is_new)
 {
     recent->token = map_get(&encoder->token_by_shape, recent->shape, recent->context);
     if (recent->token != MAP_MISSING)
         return CODE_FIRST_TOKEN + recent->token;
     recent->token = define_token(encoder, recent->context, recent->shape, key_is_new);
     return recent->token == MAP_MISSING ? MAP_MISSING : CODE_NEW_TOKEN;
-}
-
-/* The code of the token, which is defined if need be. MAP_MISSING without memory. */
-static ALWAYS_INLINE uint32_t find_code(struct encoder *encoder, uint32_t context, uint64_t shape,
-                                        bool key_is_new)
-{
-    const uint64_t hash = (shape * 31 + context) * UINT64_C(0x9e3779b97f4a7c15);
-    struct recent_token *recent = &encoder->recent_tokens[hash >> (64 - RECENT_TOKEN_BITS)];
-    if (recent->shape == shape && recent->context == context)
-        return CODE_FIRST_TOKEN + recent->token;
-    *recent = (struct recent_token){.shape = shape, .context = context};
-    return find_rare_code(encoder, recent, key_is_new);
 }
 
 void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base)
@@ -402,51 +309,6 @@ static NEVER_INLINE bool encode_any_sample(struct encoder *encoder,
            end_sample(encoder, event, sample, code);
 }
 
-static inline uint64_t load_plain(const uint8_t *payload, const struct slot *slot)
-{
-    return load_integer(payload + slot->offset, 8, HOST_IS_BIG_ENDIAN) >> slot->shift & slot->mask;
-}
-
-/*
- * Floods are of plain events, such as system calls, from the thread that is already running. They
- * take a shorter way to the same bytes. Returns the token's code.
- */
-static ALWAYS_INLINE uint32_t put_plain_slots(struct encoder *encoder, struct model_event *event,
-                                              const uint8_t *payload, int32_t tid)
-{
-    struct model *model = &encoder->model;
-    const struct layout *layout = event->layout;
-    const uint64_t key = load_plain(payload, &event->key);
-    const struct recent_context *recent = &event->recent_contexts[key % RECENT_CONTEXTS];
-    if (recent->key != key && model_find_context(model, event, key) == MAP_MISSING)
-        return MAP_MISSING;
-    struct cell *row = &model->cells.items[recent->row];
-    uint64_t *current = event->current;
-    uint64_t shape = 0;
-    const uint32_t count = layout->slot_count;
-    /* Unrolled, each slot has branches of its own, whose patterns the processor learns. */
-#pragma GCC unroll 15
-    for (uint32_t i = 0; i < SHAPE_SLOTS; i++) {
-        if (i == count)
-            break;
-        const uint64_t value = current[i] = load_plain(payload, &layout->slots[i]);
-        if (__builtin_expect(value != row[i].value, 0))
-            shape |= shape_of(i, put_change(encoder, event, i, &row[i], tid, false));
-    }
-    return find_code(encoder, recent->context, shape, false);
-}
-
-static ALWAYS_INLINE bool is_plain(const struct model_event *event, size_t payload_size)
-{
-    return event && event->layout->is_plain && payload_size >= event->layout->payload_size;
-}
-
-static ALWAYS_INLINE bool is_running(const struct encoder *encoder, int32_t tid)
-{
-    const struct model_thread *thread = &encoder->model.threads.items[encoder->cpu->thread];
-    return thread->tid == tid && thread->used_in == encoder->block_number;
-}
-
 bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sample)
 {
     const uint32_t index = sample->event;
@@ -460,61 +322,10 @@ bool encoder_add_sample(struct encoder *encoder, const struct stored_sample *sam
     const bool is_stored =
         is_plain(event, sample->payload.size) && is_running(encoder, sample->tid)
             ? end_sample(encoder, event, sample,
-                         put_plain_slots(encoder, event, sample->payload.data, sample->tid))
+                         put_plain_sample(encoder, event, sample->payload.data, sample->tid))
             : encode_any_sample(encoder, sample);
     if (!is_stored)
         return encoder->failed = true;
     encoder->entry_count++;
     return encoder->block.summary.samples % CHECK_EVERY == 0 && encoder_is_full(encoder);
-}
-
-/* Adds samples for as long as they are plain and of the first one's thread. Returns how many. */
-static size_t add_plain_samples(struct encoder *encoder, const struct bare_sample *samples,
-                                size_t count)
-{
-    const int32_t tid = samples->tid;
-    if (encoder->failed || !encoder->cpu || encoder->run.held || !is_running(encoder, tid))
-        return 0;
-    struct model_event *const *events = encoder->model.events;
-    uint32_t *const counts = encoder->block.samples_by_event.items;
-    /* Written after the loop: where a code goes depends on all the work on the one before. */
-    uint32_t codes[ENCODER_MAX_BURST];
-    uint32_t added = 0, values = 0;
-    for (; added < count && samples[added].tid == tid; added++) {
-        struct model_event *event = events[samples[added].event];
-        if (!is_plain(event, samples[added].size))
-            break;
-        codes[added] = put_plain_slots(encoder, event, samples[added].payload, tid);
-        if (codes[added] == MAP_MISSING) {
-            encoder->failed = true;
-            break;
-        }
-        counts[samples[added].event]++;
-        values += event->layout->event->value_count;
-        model_end_sample(&encoder->model, event);
-    }
-    code_put_indexes(&encoder->columns[COLUMN_CODES], codes, added);
-    encoder->block.summary.samples += added;
-    encoder->entry_count += added;
-    encoder->value_count += values;
-    encoder->run.follows_estimate |= added > 0;
-    return added;
-}
-
-bool encoder_add_burst(struct encoder *encoder, const struct bare_sample *samples, size_t count)
-{
-    for (size_t done = 0; done < count; done++) {
-        done += add_plain_samples(encoder, samples + done, count - done);
-        if (done == count)
-            break;
-        const struct bare_sample *other = &samples[done];
-        encoder_add_sample(
-            encoder,
-            &(struct stored_sample){.event = other->event,
-                                    .pid = NO_PID,
-                                    .tid = other->tid,
-                                    .period = encoder->stream->events.items[other->event].period,
-                                    .payload = {other->payload, other->size}});
-    }
-    return encoder->failed || encoder_is_full(encoder);
 }

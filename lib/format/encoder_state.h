@@ -1,5 +1,4 @@
-/* What the two halves of the encoder share: encoder.c makes runs and blocks of encode_sample.c's.
- */
+/* What the encoder's files share: encoder.c makes runs and blocks of the others' samples. */
 #pragma once
 
 #include "lib/format/stack_tree.h"

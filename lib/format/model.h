@@ -1,6 +1,6 @@
 /*
  * What the encoder and the decoder of a lane both know after each sample, and so what they both
- * predict. Every change to it is a change of the format: docs/format.md specifies it.
+ * predict. Every change to it is a change of the format: docs/format-samples.md specifies it.
  */
 #pragma once
 
@@ -56,7 +56,7 @@ enum {
     MODE_BITS = 4,
 
     CACHE_SIZE = 256,
-    RECENT_CONTEXTS = 256,
+    RECENT_CONTEXTS = 512, /* more than there are system calls */
 };
 
 /* How a slot's value follows from what is known. */

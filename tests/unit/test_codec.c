@@ -151,11 +151,10 @@ static bool is_bare(const struct event_description *event)
     return event->flags == EVENT_HAS_TID && !event->time_resolution && !event->counted;
 }
 
-static bool add_as_burst(struct encoder *encoder, const struct stored_sample *sample)
+static struct bare_sample as_bare(const struct stored_sample *sample)
 {
-    const struct bare_sample bare = {sample->payload.data, (uint32_t)sample->payload.size,
-                                     sample->event, sample->tid};
-    return encoder_add_burst(encoder, &bare, 1);
+    return (struct bare_sample){sample->payload.data, (uint32_t)sample->payload.size, sample->event,
+                                sample->tid};
 }
 
 static void write_run(const struct stream *stream, struct encoder *encoder, struct written_run *run)
@@ -175,8 +174,6 @@ static void write_run(const struct stream *stream, struct encoder *encoder, stru
             encoder_add_anchor(encoder, record->sample.time);
         else if (record->kind == ENTRY_LOSS)
             encoder_add_loss(encoder);
-        else if (is_bare(&stream->events.items[record->sample.event]))
-            UNIT_REQUIRE(!add_as_burst(encoder, &record->sample));
         else
             UNIT_REQUIRE(!encoder_add_sample(encoder, &record->sample));
         run->run.entry_count += record->kind == ENTRY_SAMPLE;
@@ -364,6 +361,58 @@ UNIT_TEST(any_stream_decodes_to_what_was_encoded)
             encoder_reset(encoder);
         }
         encoder_free(encoder);
+        stream_free(stream);
+    }
+}
+
+/* Gives the same samples to one encoder one by one, and to the other in bursts where it can. */
+static void write_both_ways(const struct stream *stream, struct encoder *single,
+                            struct encoder *bursting)
+{
+    static struct record records[ENCODER_MAX_BURST];
+    struct bare_sample burst[ENCODER_MAX_BURST];
+    size_t count = 0;
+    uint64_t time = 0;
+    for (struct record *record = records; record < records + ENCODER_MAX_BURST; record++) {
+        fill_record(stream, record, &time);
+        if (!one_in(8))
+            record->sample.tid = 1;
+        encoder_add_sample(single, &record->sample);
+        if (is_bare(&stream->events.items[record->sample.event])) {
+            burst[count++] = as_bare(&record->sample);
+            continue;
+        }
+        encoder_add_burst(bursting, burst, count);
+        encoder_add_sample(bursting, &record->sample);
+        count = 0;
+    }
+    encoder_add_burst(bursting, burst, count);
+}
+
+UNIT_TEST(bursts_give_the_same_block_as_single_samples)
+{
+    for (int round = 0; round < 300; round++) {
+        struct stream *stream = any_stream();
+        struct encoder *encoders[] = {encoder_new(stream, 0), encoder_new(stream, 0)};
+        struct sample_block blocks[2] = {0};
+        for (size_t i = 0; i < 2; i++)
+            encoder_begin_run(encoders[i], 0, 0, 0);
+        for (int burst = 0; burst < 8; burst++) {
+            write_both_ways(stream, encoders[0], encoders[1]);
+            for (size_t i = 0; i < 2 && burst % 3 == 0; i++)
+                encoder_add_anchor(encoders[i], burst);
+        }
+        for (size_t i = 0; i < 2; i++) {
+            encoder_end_run(encoders[i], 1);
+            UNIT_REQUIRE(encoder_finish_block(encoders[i], &blocks[i]) == 0);
+            encoder_free(encoders[i]);
+        }
+        ck_assert_uint_eq(blocks[0].payload.size, blocks[1].payload.size);
+        ck_assert_mem_eq(blocks[0].payload.data, blocks[1].payload.data, blocks[0].payload.size);
+        ck_assert_mem_eq(blocks[0].samples_by_event.items, blocks[1].samples_by_event.items,
+                         stream->events.count * sizeof(uint32_t));
+        sample_block_release(&blocks[0]);
+        sample_block_release(&blocks[1]);
         stream_free(stream);
     }
 }
