@@ -5,8 +5,7 @@
 
 #include "lib/base/clock.h"
 
-/* With libevent's usual coarse clock, most timers would wake their thread twice. NULL on failure.
- */
+/* With libevent's usual coarse clock, most timers would wake their thread twice. May be NULL. */
 static inline struct event_base *loop_new(void)
 {
     struct event_config *config = event_config_new();

@@ -1,12 +1,13 @@
 #include "daemon/capture/follower.h"
 
 #include <event2/event.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #include "daemon/capture/attach.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "lib/base/clock.h"
-#include "lib/base/io.h"
 
 #define TICK SECOND
 /* Looking at the CPUs interrupts each, so without a sign of change it is done rarely. */
@@ -20,7 +21,9 @@ struct follower {
     uint64_t ticked_at;
     uint64_t scope_seen_at;
     unsigned ticks_until_cpu_check;
-    char device_events[24]; /* the kernel's count of them, which any hotplug raises */
+    /* The kernel's count of device events, which any hotplug raises. Opening it costs the most. */
+    int device_counter;
+    char device_events[24];
 };
 
 static void note_offline(struct recorder *recorder, struct recorded_cpu *cpu, uint64_t now)
@@ -85,8 +88,8 @@ static void check_cpus(struct follower *follower)
 
 static bool devices_changed(struct follower *follower)
 {
-    char count[sizeof follower->device_events];
-    if (io_read_line("/sys/kernel/uevent_seqnum", count, sizeof count) < 0)
+    char count[sizeof follower->device_events] = "";
+    if (pread(follower->device_counter, count, sizeof count - 1, 0) <= 0)
         return true;
     const bool has_changed = strcmp(count, follower->device_events) != 0;
     memcpy(follower->device_events, count, sizeof count);
@@ -160,6 +163,7 @@ int follower_new(struct recorder *recorder, struct follower **follower, struct e
     made->recorder = recorder;
     made->ticked_at = made->scope_seen_at = clock_now();
     made->ticks_until_cpu_check = 1;
+    made->device_counter = open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
     made->timer = event_new(recorder->base, -1, 0, on_tick, made);
 
     const int result =
@@ -178,8 +182,9 @@ void follower_free(struct follower *follower)
     if (!follower)
         return;
     scope_stop_following(&follower->recorder->scope);
-    if (follower->timer)
-        event_free(follower->timer);
+    loop_free_event(follower->timer);
+    if (follower->device_counter >= 0)
+        close(follower->device_counter);
     free(follower);
 }
 
