@@ -236,8 +236,7 @@ static bool begin_draft(struct encoder *encoder, struct draft *draft)
     if (!*columns && !(*columns = calloc(layout->slot_count + 1, sizeof **columns)))
         return false;
 
-    if (layout->payload_size > 0)
-        draft->payload = sample->payload;
+    draft->payload = sample->payload;
     if (draft->payload.size < layout->payload_size) {
         struct buffer *padded = &encoder->padded_payload;
         buffer_clear(padded);
