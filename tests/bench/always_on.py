@@ -2,7 +2,7 @@
 import os
 import re
 import time
-from statistics import median
+from statistics import mean, stdev
 
 from bench import workloads
 from bench.measure import measure, scratch
@@ -53,20 +53,20 @@ def quiet(home, options):
 
 
 def busy(home, options):
-    """The effect is about the size of the noise, so this takes twice the runs, in pairs."""
+    """The effect is about the size of the noise, so this takes eight times the runs, in pairs."""
     parts = [workloads.lasting(work, options.seconds * 0.55)
              for work in (workloads.compile_sources, workloads.messaging)]
     command = f"{parts[0]} & {parts[1]}; wait"
     alone, measured = [], []
-    for _ in range(2 * options.runs):
+    for _ in range(8 * options.runs):
         alone.append(workloads.run(command))
         measured.append(measure_default(command, home))
     slowed = [100 * (run.seconds / before - 1) for (run, _), before in zip(measured, alone)]
     print_table(["", "busy"], [
         ["the work alone, s", alone],
         ["slowed by, % of the run before", slowed],
-        ["slowed by, % between the medians",
-         [100 * (median(run.seconds for run, _ in measured) / median(alone) - 1)]],
+        ["its mean, and twice the standard error",
+         f"{mean(slowed):.1f} ± {2 * stdev(slowed) / len(slowed) ** 0.5:.1f}"],
         *common_rows(measured)])
 
 

@@ -47,9 +47,8 @@ def run(command):
 
 @functools.cache
 def lasting(work, seconds):
-    """The command that does enough of the work to last this long alone, with warm caches."""
+    """The command that does enough of the work to last this long alone, at the best of three."""
     amount = FIRST_AMOUNTS[work]
-    run(work(amount))
-    while (took := run(work(amount))) < seconds:
+    while (took := min(run(work(amount)) for _ in range(3))) < seconds:
         amount = math.ceil(amount * seconds * 1.08 / took)
     return work(amount)
