@@ -1,5 +1,6 @@
 """perftape against perf record and trace-cmd: size, CPU, cost to the work, loss and memory."""
 import os
+from collections import deque
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
@@ -66,18 +67,20 @@ def section(name):
     def compare(home, options):
         command = workloads.lasting(CASES[name].work, options.seconds / CASES[name].slowdown)
         prefix = ("taskset", "-c", str(os.cpu_count() - 1)) if name == "flood" else ()
-        alone, runs, skipped = [], {}, {}
+        recorders = dict(contenders(name, CASES[name]))
+        alone, runs, skipped = [], {label: [] for label in recorders}, {}
+        turns = deque(recorders)
         for _ in range(options.runs):
             alone.append(workloads.run(command))
-            for label, recorder in contenders(name, CASES[name]):
+            for label in turns:
                 with scratch(home) as place:
                     try:
-                        run = measure(recorder, command, place, prefix)
-                        runs.setdefault(label, []).append(run)
+                        runs[label].append(measure(recorders[label], command, place, prefix))
                     except CannotRun as reason:
                         skipped[label] = reason
+            turns.rotate()  # so that none always has the same place in a round
 
-        table = {label: figures(measured, alone) for label, measured in runs.items()}
+        table = {label: figures(measured, alone) for label, measured in runs.items() if measured}
         print(f"The work alone takes {number(median(alone))} s "
               f"({number(min(alone))} to {number(max(alone))}).\n")
         for label, reason in skipped.items():
