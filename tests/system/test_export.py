@@ -112,6 +112,15 @@ def test_perf_sched_latency_agrees(kernel, home, tmp_path):
     assert "sched_stat_runtime" in done.stderr
 
 
+def without_replaced_frames(lines):
+    """In mid-exec, user frames are of a program that is gone, and perf alone still names them."""
+    is_loading = False
+    for line in lines:
+        is_loading = bool(line) and (is_loading or " load_elf_binary " in line)
+        if not is_loading or "[kernel.kallsyms]" in line:
+            yield line
+
+
 def test_import_and_export_give_perf_its_own_output_back(kernel, tmp_path):
     source = perf_record(
         tmp_path / "perf.data", "-g", "--sample-cpu", "-e",
@@ -123,7 +132,9 @@ def test_import_and_export_give_perf_its_own_output_back(kernel, tmp_path):
                            stdout=subprocess.PIPE, check=True)
     (tmp_path / "out.data").write_bytes(piped.stdout)
     fields = "comm,pid,tid,cpu,time,event,trace,ip,sym,dso"
-    assert script(tmp_path / "out.data", fields) == script(source, fields) != []
+    ours, theirs = (list(without_replaced_frames(script(path, fields)))
+                    for path in (tmp_path / "out.data", source))
+    assert ours == theirs != []
 
 
 def pprof(*arguments):
