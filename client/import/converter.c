@@ -163,7 +163,7 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
     struct perf_sample parsed;
     const int result = perf_sample_parse(&survey->header, body, &parsed);
     if (result < 0 || converter->job.description->events[parsed.stamp.attr] == NO_EVENT)
-        return 0; /* The survey has counted it. */
+        return 0; /* The caller compares the counts. */
     struct stored_sample sample = {
         .event = (uint32_t)converter->job.description->events[parsed.stamp.attr],
         .pid = parsed.stamp.pid,
@@ -338,7 +338,7 @@ static int convert(struct converter *converter)
     return result < 0 ? result : write_pending(converter);
 }
 
-int conversion_write(const struct conversion *conversion)
+int conversion_write(const struct conversion *conversion, uint64_t *samples)
 {
     CLEANUP(free_pointer) struct converter *converter = calloc(1, sizeof *converter);
     if (!converter || !(converter->encoder = encoder_new(conversion->description->stream, 0)))
@@ -347,6 +347,9 @@ int conversion_write(const struct conversion *conversion)
     conversion->annotation->write = write_note;
     conversion->annotation->context = converter;
     const int result = convert(converter);
+    *samples = 0;
+    ARRAY_FOR_EACH(count, &converter->sequences)
+        *samples += *count;
     encoder_free(converter->encoder);
     sample_block_release(&converter->block);
     note_writer_release(&converter->notes);

@@ -14,4 +14,5 @@ struct conversion {
     FILE *out;
 };
 
-int conversion_write(const struct conversion *conversion);
+/* Sets `samples` to how many it wrote. */
+int conversion_write(const struct conversion *conversion, uint64_t *samples);

@@ -75,11 +75,17 @@ int import_perf(const struct import_job *job, struct import_report *report, stru
                                               ? survey.header.wall_offset
                                               : (int64_t)(written - survey.until),
                                           job->out};
-    if ((result = conversion_write(&conversion)) < 0)
+    uint64_t converted, surveyed = 0;
+    if ((result = conversion_write(&conversion, &converted)) < 0)
         return error_set_errno(error, result, "cannot write the recording");
 
     ARRAY_FOR_EACH(attr, &survey.attrs)
-        report->samples += attr->samples;
+        surveyed += attr->samples;
+    if (converted != surveyed)
+        return error_set(error, -EBADMSG,
+                         "its samples read differently a second time: it is still being written, "
+                         "or lists events after samples that contradict them");
+    report->samples += converted;
     report->events = description.stream->events.count;
     return omissions_list(&conversion, report) < 0 ? error_no_memory(error) : 0;
 }

@@ -8,8 +8,8 @@ import pytest
 
 from support.client import dump, info, perftape, perftape_json
 from support.paths import PERFTAPE, SOURCE
-from support.perf_data import (CALLCHAIN, EXEC, FINISHED_ROUND, LOST, THROTTLE, TIME, UNTHROTTLE,
-                               USUAL, PerfData)
+from support.perf_data import (ATTR, CALLCHAIN, EXEC, FINISHED_ROUND, LOST, THROTTLE, TIME,
+                               UNTHROTTLE, USUAL, PerfData)
 
 MILLISECOND = 10 ** 6
 
@@ -184,6 +184,18 @@ def test_a_damaged_record_ends_the_import_with_a_gap(tmp_path):
 def test_perfs_own_messages_after_a_pipe_are_no_damage(tmp_path):
     data = clock_samples(3).as_pipe() + b"[ perf record: Woken up 1 times to write data ]\n"
     assert imported(data, tmp_path)[1]["samples"] == 3
+
+
+def test_samples_that_later_events_make_unreadable_are_not_dropped_silently(tmp_path):
+    data = PerfData()
+    data.add_event()
+    data.add_event()
+    data.sample(2, 1000, 7)
+    data.events.pop()  # while there is one event, a sample's id is not looked up
+    data.record(ATTR, data.attr(1, 2, USUAL) + data.pack("Q", 9))
+    (tmp_path / "late").write_bytes(data.as_pipe())
+    done = perftape("import", tmp_path / "late", "-o", tmp_path / "out", status=1)
+    assert "lists events after samples" in done.stderr and not (tmp_path / "out").exists()
 
 
 def test_bad_input_gets_one_error_and_replaces_nothing(tmp_path):
