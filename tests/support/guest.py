@@ -78,7 +78,9 @@ def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), ap
     """Boots DIRECTORY/root.cpio, and requires the script's exit status, unless that is None."""
     machine, console, disk = MACHINES[arch]
     # Many CPUs that spin waiting for each other starve a small host, unless they take turns.
-    accel = "tcg,thread=single" if cpus > 2 * os.cpu_count() else "tcg"
+    # With a thread for each CPU, an x86 guest can also lock up while the host is busy.
+    takes_turns = cpus > 2 * os.cpu_count() or arch == "x86_64"
+    accel = "tcg,thread=single" if takes_turns else "tcg"
     results, log, files = directory / "results.tar", directory / "console", directory / "out"
     with open(results, "wb") as image:
         image.truncate(1 << 30)
