@@ -8,6 +8,7 @@
 #include "daemon/calls/pt_host.h"
 #include "daemon/calls/switch_log.h"
 #include "daemon/config/config.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 
 #define SWITCH_RING_SIZE ((size_t)512 << 10)
@@ -85,8 +86,7 @@ static void destroy(void *state)
     ARRAY_FOR_EACH(traced, &capture->cpus)
         traced_cpu_free(*traced);
     ARRAY_FREE(&capture->cpus);
-    if (capture->timer)
-        event_free(capture->timer);
+    loop_free_event(capture->timer);
     free(capture);
 }
 DEFINE_CLEANUP(struct pt_capture *, destroy)

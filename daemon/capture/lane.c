@@ -95,8 +95,7 @@ int lane_new(const struct lane_options *options, struct lane **lane, struct erro
 
 static void free_watched_ring(struct watched_ring *watched)
 {
-    if (watched->readable)
-        event_free(watched->readable);
+    loop_free_event(watched->readable);
     cpu_ring_release(&watched->ring);
     free(watched);
 }
@@ -108,10 +107,8 @@ void lane_free(struct lane *lane)
     ARRAY_FOR_EACH(watched, &lane->rings)
         free_watched_ring(*watched);
     ARRAY_FREE(&lane->rings);
-    if (lane->wake)
-        event_free(lane->wake);
-    if (lane->timer)
-        event_free(lane->timer);
+    loop_free_event(lane->wake);
+    loop_free_event(lane->timer);
     if (lane->base)
         event_base_free(lane->base);
     batch_pool_free(lane->pool);

@@ -8,6 +8,7 @@
 #include "daemon/capture/follower.h"
 #include "daemon/capture/shedder.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "daemon/process/annotator.h"
 #include "daemon/store/store.h"
 #include "lib/base/clock.h"
@@ -155,8 +156,7 @@ void recorder_free(struct recorder *recorder)
     if (!recorder)
         return;
     recorder_stop(recorder);
-    if (recorder->cut_wanted)
-        event_free(recorder->cut_wanted);
+    loop_free_event(recorder->cut_wanted);
     assemble_release(recorder);
     free(recorder);
 }

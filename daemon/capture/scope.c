@@ -13,6 +13,7 @@
 #include "daemon/capture/cgroup_path.h"
 #include "daemon/directory.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 
 static int add_target(struct scope *scope, enum target_kind kind, int id)
 {
@@ -134,8 +135,7 @@ int scope_init(struct scope *scope, const struct scope_config *config, int comma
 
 void scope_stop_following(struct scope *scope)
 {
-    if (scope->notified)
-        event_free(TAKE_POINTER(scope->notified));
+    loop_free_event(TAKE_POINTER(scope->notified));
 }
 
 void scope_release(struct scope *scope)

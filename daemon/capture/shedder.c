@@ -5,6 +5,7 @@
 
 #include "daemon/capture/attach.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 
 #define WINDOW SECOND
@@ -224,8 +225,7 @@ void shedder_free(struct shedder *shedder)
 {
     if (!shedder)
         return;
-    if (shedder->look)
-        event_free(shedder->look);
+    loop_free_event(shedder->look);
     free(shedder->history);
     free(shedder->choices);
     free(shedder->seen);

@@ -6,6 +6,7 @@
 
 #include "daemon/capture/host.h"
 #include "daemon/capture/ring.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 
 #define QUIET_TIME (100 * MILLISECOND)
@@ -30,8 +31,7 @@ struct watch {
 
 static void close_cpu(struct watched_cpu *cpu)
 {
-    if (cpu->readable)
-        event_free(TAKE_POINTER(cpu->readable));
+    loop_free_event(TAKE_POINTER(cpu->readable));
     kernel_event_close(TAKE_POINTER(cpu->kernel));
 }
 
@@ -184,10 +184,8 @@ void watch_close(struct watch *watch)
     ARRAY_FOR_EACH(cpu, &watch->cpus)
         close_cpu(cpu);
     ARRAY_FREE(&watch->cpus);
-    if (watch->quiet_ends)
-        event_free(watch->quiet_ends);
-    if (watch->cpu_check)
-        event_free(watch->cpu_check);
+    loop_free_event(watch->quiet_ends);
+    loop_free_event(watch->cpu_check);
     free(watch->name);
     free(watch->filter);
     free(watch);

@@ -8,6 +8,7 @@
 #include "daemon/counters/counter_group.h"
 #include "daemon/counters/idle.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 #include "lib/formula/formula.h"
 
@@ -220,8 +221,7 @@ static int attach(void *state, const struct event_target *target, struct error *
 static void destroy(void *state)
 {
     struct counters *counters = state;
-    if (counters->timer)
-        event_free(counters->timer);
+    loop_free_event(counters->timer);
     ARRAY_FOR_EACH(open, &counters->cpus)
         close_cpu(open);
     ARRAY_FREE(&counters->cpus);

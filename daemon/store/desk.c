@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/event.h>
 
+#include "daemon/loop.h"
 #include "lib/base/clock.h"
 
 /* How long a request waits for a recorder, before it makes do without its newest samples. */
@@ -189,8 +190,7 @@ void desk_free(struct desk *desk)
 {
     if (!desk)
         return;
-    if (desk->answered)
-        event_free(desk->answered);
+    loop_free_event(desk->answered);
     queue_free(desk->requests);
     queue_free(desk->answers);
     pins_release(&desk->pins);
