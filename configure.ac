@@ -29,7 +29,7 @@ AC_ARG_WITH([systemdsystemunitdir],
     [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
 AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 
-PKG_CHECK_MODULES([COMMON], [liblz4 libxxhash jansson libtraceevent libelf])
+PKG_CHECK_MODULES([COMMON], [liblz4 libxxhash jansson libelf])
 PKG_CHECK_MODULES([CLIENT], [libevent_core zlib libzstd libprotobuf-c])
 AC_CHECK_PROG([PROTOC_C], [protoc-c], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing: install protobuf-c-compiler])])

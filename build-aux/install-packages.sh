@@ -10,10 +10,10 @@ packages_of() {
         echo autoconf automake gcc make pkg-config xz-utils protobuf-c-compiler
         echo libc6-dev libdw-dev libelf-dev libevent-dev libiberty-dev libinih-dev libipt-dev
         echo libjansson-dev liblz4-dev libprotobuf-c-dev libseccomp-dev libsystemd-dev
-        echo libtraceevent-dev libxxhash-dev libzstd-dev zlib1g-dev
+        echo libxxhash-dev libzstd-dev zlib1g-dev
         ;;
     test)
-        echo check g++ linux-perf strace mandoc bash-completion
+        echo check g++ linux-perf libtraceevent-dev strace mandoc bash-completion
         echo python3-pytest python3-lz4 python3-xxhash
         ;;
     guest)

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "client/import/format_shape.h"
 #include "lib/base/cleanup.h"
 #include "lib/format/tracepoint.h"
 
@@ -132,9 +131,7 @@ static int describe_payload(struct event_description *event, const struct perf_h
             continue;
         const struct tracepoint_source source = {format->system, format->text, stream->word_size,
                                                  stream->big_endian, NULL};
-        int result = format_shape_check(format->text);
-        if (result == 0)
-            result = tracepoint_describe(event, &source, NULL);
+        const int result = tracepoint_describe(event, &source, NULL);
         if (result == -ENOMEM || (result == 0 && has_payload))
             return result;
         ARRAY_FOR_EACH(field, &event->fields)

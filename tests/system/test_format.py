@@ -1,5 +1,7 @@
-"""A reader written from the format's documentation finds what perftape finds."""
+"""Readers that share no code with perftape find what it finds."""
+import subprocess
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +67,20 @@ def test_a_fresh_recording_reads_by_the_documentation(kernel, home):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_fixture_reads_by_the_documentation(fixture):
     assert_readers_agree(fixture)
+
+
+def test_every_tracepoint_has_the_fields_that_libtraceevent_finds(kernel, tmp_path):
+    library = subprocess.check_output(["pkg-config", "--cflags", "--libs", "libtraceevent"])
+    subprocess.run(["gcc", "-D_GNU_SOURCE", "-I.", "tests/programs/format_peer.c",
+                    "lib/format/field_line.c", *library.split(), "-o", tmp_path / "peer"],
+                   cwd=SOURCE, check=True)
+    formats = Path("/sys/kernel/tracing/events").glob("*/*/format")
+    found = defaultdict(list)
+    for line in subprocess.check_output([tmp_path / "peer", *formats], text=True).splitlines():
+        found[line.split()[0]].append(line.split()[1:])
+    assert len(found["theirs"]) > 1000
+    for ours, theirs in zip(found["ours"], found["theirs"], strict=True):
+        assert ours[:4] == theirs[:4]
+        assert theirs[4] in (ours[4], "0"), "unless the library does not know the element's size"
+        is_bytes = ours[4] == "1" and "text" not in ours[5] and "text" in theirs[5]
+        assert ours[5] == theirs[5] or is_bytes, "the library takes arrays of u8 for text"
