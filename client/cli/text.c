@@ -30,7 +30,7 @@ __attribute__((format(printf, 2, 0))) static void print_escaped(FILE *out, const
     for (size_t at = strlen(format); at > 0 && format[at - 1] == '\n'; at--, newlines++)
         if (end > 0 && text[end - 1] == '\n')
             text[--end] = '\0';
-    escape_print(out, text, ESCAPE_TERMINAL);
+    escape_print(out, text);
     while (newlines-- > 0)
         putc('\n', out);
 }

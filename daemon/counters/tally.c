@@ -230,10 +230,10 @@ static void print_line(FILE *out, const char *value, const char *name, const cha
         NAME_WIDTH = 26
     };
     fprintf(out, "%*s  ", VALUE_WIDTH, value);
-    const size_t width = escape_print(out, name, ESCAPE_TERMINAL);
+    const size_t width = escape_print(out, name);
     if (remark && *remark) {
         fprintf(out, "%*s  ", width < NAME_WIDTH ? (int)(NAME_WIDTH - width) : 0, "");
-        escape_print(out, remark, ESCAPE_TERMINAL);
+        escape_print(out, remark);
     }
     fputc('\n', out);
 }

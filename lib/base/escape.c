@@ -67,15 +67,24 @@ void escape_text(struct buffer *out, const char *text, enum escape_style style)
     escape_bytes(out, (struct bytes){(const uint8_t *)text, strlen(text)}, style);
 }
 
-size_t escape_print(FILE *out, const char *text, enum escape_style style)
+size_t escape_print(FILE *out, const char *text)
 {
-    struct buffer escaped = {0};
-    escape_text(&escaped, text, style);
     size_t characters = 0;
-    for (size_t i = 0; i < escaped.size; i++)
-        characters += (escaped.data[i] & 0xc0) != 0x80;
-    if (escaped.size > 0)
-        fwrite(escaped.data, 1, escaped.size, out);
-    buffer_free(&escaped);
+    struct bytes rest = {(const uint8_t *)text, strlen(text)};
+    while (rest.size > 0) {
+        uint32_t character;
+        const size_t length = decode_character(rest, &character);
+        if (length > 0 && !moves_a_terminal(character)) {
+            rest = (struct bytes){rest.data + length, rest.size - length};
+            characters++;
+            continue;
+        }
+        fwrite(text, 1, (size_t)((const char *)rest.data - text), out);
+        fprintf(out, "\\x%02x", rest.data[0]);
+        characters += strlen("\\xNN");
+        rest = (struct bytes){rest.data + 1, rest.size - 1};
+        text = (const char *)rest.data;
+    }
+    fputs(text, out);
     return characters;
 }

@@ -21,5 +21,5 @@ enum escape_style {
 void escape_bytes(struct buffer *out, struct bytes text, enum escape_style style);
 void escape_text(struct buffer *out, const char *text, enum escape_style style);
 
-/* Returns the number of characters printed, for padding a column. */
-size_t escape_print(FILE *out, const char *text, enum escape_style style);
+/* As ESCAPE_TERMINAL, with no allocation to fail. Returns the characters printed, for padding. */
+size_t escape_print(FILE *out, const char *text);

@@ -115,3 +115,12 @@ UNIT_TEST(hostile_text_stays_text)
         buffer_free(&out);
     }
 }
+
+UNIT_TEST(printed_text_is_escaped_and_its_characters_are_counted)
+{
+    char printed[32];
+    FILE *out = fmemopen(printed, sizeof printed, "w");
+    ck_assert_uint_eq(escape_print(out, "\033[na\xc3\xafve\xc2\x9b!"), 19);
+    fclose(out);
+    ck_assert_str_eq(printed, "\\x1b[na\xc3\xafve\\xc2\\x9b!");
+}
