@@ -31,6 +31,7 @@
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -135,6 +136,12 @@ static bool is_fallible(int descriptor)
     return descriptor != STDERR_FILENO && type_of(descriptor) != 0;
 }
 
+static size_t spoil(FILE *file)
+{
+    file->_flags |= _IO_ERR_SEEN;
+    return 0;
+}
+
 #define WRAP(call_kind, code, failure, type, name, parameters, arguments, condition)               \
     type name parameters                                                                           \
     {                                                                                              \
@@ -154,6 +161,7 @@ static bool is_fallible(int descriptor)
 ALLOCATION(malloc, (size_t size), (size))
 ALLOCATION(calloc, (size_t count, size_t size), (count, size))
 ALLOCATION(realloc, (void *old, size_t size), (old, size))
+ALLOCATION(reallocarray, (void *old, size_t count, size_t size), (old, count, size))
 ALLOCATION(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
 TRANSFER(read, (int d, void *data, size_t size), (d, data, size))
 TRANSFER(readv, (int d, const struct iovec *parts, int count), (d, parts, count))
@@ -171,9 +179,21 @@ IO(int, memfd_create, (const char *name, unsigned flags), (name, flags))
 IO(int, eventfd, (unsigned value, int flags), (value, flags))
 IO(int, epoll_create1, (int flags), (flags))
 IO(int, inotify_init1, (int flags), (flags))
+IO(int, inotify_add_watch, (int d, const char *path, uint32_t mask), (d, path, mask))
+IO(int, signalfd, (int d, const sigset_t *signals, int flags), (d, signals, flags))
+IO(int, bind, (int d, __CONST_SOCKADDR_ARG address, socklen_t size), (d, address, size))
+IO(int, connect, (int d, __CONST_SOCKADDR_ARG address, socklen_t size), (d, address, size))
+IO(int, accept4, (int d, __SOCKADDR_ARG address, socklen_t *size, int flags),
+   (d, address, size, flags))
 IO(int, listen, (int d, int backlog), (d, backlog))
 IO(int, flock, (int d, int operation), (d, operation))
 IO(int, access, (const char *path, int mode), (path, mode))
+IO(int, faccessat, (int d, const char *path, int mode, int flags), (d, path, mode, flags))
+IO(off_t, lseek, (int d, off_t offset, int from), (d, offset, from))
+IO(int, fseeko, (FILE * file, off_t offset, int from), (file, offset, from))
+IO(int, lstat, (const char *path, struct stat *status), (path, status))
+IO(int, chmod, (const char *path, mode_t mode), (path, mode))
+IO(int, fchown, (int d, uid_t user, gid_t group), (d, user, group))
 IO(int, stat, (const char *path, struct stat *status), (path, status))
 IO(int, fstat, (int d, struct stat *status), (d, status))
 IO(int, statvfs, (const char *path, struct statvfs *space), (path, space))
@@ -191,22 +211,25 @@ WRAP("allocation", EAGAIN, EAGAIN, int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *context),
      (thread, attributes, run, context), true)
 WRAP("io", EIO, NULL, struct dirent *, readdir, (DIR * directory), (directory), true)
+WRAP("allocation", EAGAIN, -1, pid_t, fork, (void), (), true)
+WRAP("io", EIO, NULL, char *, realpath, (const char *path, char *whole), (path, whole), true)
+WRAP("io", EIO, NULL, FILE *, tmpfile, (void), (), true)
+WRAP("io", EIO, spoil(file), size_t, fread, (void *data, size_t size, size_t count, FILE *file),
+     (data, size, count, file), true)
+WRAP("io", EIO, spoil(file), size_t, fwrite,
+     (const void *data, size_t size, size_t count, FILE *file), (data, size, count, file),
+     file != stderr)
 WRAP("io", EIO, NULL, DIR *, opendir, (const char *path), (path), true)
 WRAP("io", EIO, NULL, FILE *, fopen, (const char *path, const char *mode), (path, mode), true)
 
-#define EXEMPT(name, parameters, arguments)                                                        \
-    int name parameters                                                                            \
-    {                                                                                              \
-        is_inside = true;                                                                          \
-        const int result = REAL(name) arguments;                                                   \
-        is_inside = false;                                                                         \
-        return result;                                                                             \
-    }
-
-/* LeakSanitizer and libtraceevent do not survive a failure of their own allocations. */
-EXEMPT(pthread_getattr_np, (pthread_t thread, pthread_attr_t *attributes), (thread, attributes))
-EXEMPT(tep_parse_format, (void *parser, void *event, char *text, unsigned long size, char *system),
-       (parser, event, text, size, system))
+/* LeakSanitizer calls this, and does not survive a failure of its allocations. */
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes)
+{
+    is_inside = true;
+    const int result = REAL(pthread_getattr_np)(thread, attributes);
+    is_inside = false;
+    return result;
+}
 
 static int fail_with(int code)
 {
@@ -221,6 +244,15 @@ int open(const char *path, int flags, ...)
     const int mode = va_arg(rest, int);
     va_end(rest);
     return should_fail("io", "open") ? fail_with(EIO) : REAL(open)(path, flags, mode);
+}
+
+int openat(int folder, const char *path, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    const int mode = va_arg(rest, int);
+    va_end(rest);
+    return should_fail("io", "openat") ? fail_with(EIO) : REAL(openat)(folder, path, flags, mode);
 }
 
 int ioctl(int descriptor, unsigned long request, ...)

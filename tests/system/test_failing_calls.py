@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support.calls import OPTIMIZED
-from support.client import perftape
+from support.client import info, perftape
 from support.daemon import record_command
 from support.faults import logged, recordings, seeded, with_faults
 from support.paths import PERFTAPE, PERFTAPED, SOURCE
@@ -43,12 +43,15 @@ event = sched:sched_switch/time=1/
 event = sched:sched_wakeup/time=1/
 formulas = cpu
 """
+FAULTS = 300
+COUNTED = "[recorder r]\nscope = command\nreference = page-faults:u/period=1/\nflush-every = 10ms\n"
 CONVERSATION = """for command in status rotate 'trigger incident --id x' 'fetch -o fetched' \
     reload list 'unpin x'; do timeout 15 "$0" -s socket $command >/dev/null 2>&1; done; true"""
 READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "stat", "sched",
                     "dump --ref-stacks", "report --off-cpu", "report --base-where comm=counted",
                     "export --format pprof -o out", "export --format trace-json -o out")
 TALKING_COMMANDS = ("status", "list", "fetch -o out", "trigger t --after 0 -o out", "info")
+ENOUGH_FAULTS = 3
 
 
 def forms(short):
@@ -58,11 +61,28 @@ def forms(short):
 KINDS = pytest.mark.parametrize("kind", ["allocation", "io"])
 
 
-class Subject:
-    """One command line, which is run again and again in a fresh directory."""
+def output(done, place):
+    return done.stdout, (place / "out").exists() and (place / "out").read_bytes()
 
-    def __init__(self, home, kind, command, template=None):
+
+def imported(done, place):
+    return perftape("dump", "--json", place / "out").stdout
+
+
+def is_stored_or_in_the_ledger(done, place):
+    found = info(place / "data")
+    return bool(found["gaps"]) or sum(event["samples"] for event in found["events"]) >= FAULTS
+
+
+class Subject:
+    """One command line, which is run again and again in a fresh directory.
+
+    If it succeeds without a warning, its `result` must be what it is when nothing fails.
+    """
+
+    def __init__(self, home, kind, command, result=None, template=None):
         self.place, self.kind, self.command, self.template = home / "run", kind, command, template
+        self.result = result or (lambda *_: None)
         self.log = self.place / "faults"
         self.sanitizer = subprocess.check_output(["gcc", "-print-file-name=liblsan.so"],
                                                  text=True).strip()
@@ -77,6 +97,7 @@ class Subject:
     def sites(self):
         done = self.run()
         assert done.returncode == 0, done.stderr
+        self.usual_messages, self.usual_result = done.stderr, self.result(done, self.place)
         return sorted({site for site, in logged(self.log, "site")})
 
     def judge(self, site, for_good):
@@ -89,6 +110,9 @@ class Subject:
             return f"status {done.returncode}: {done.stderr}"
         if done.returncode != 0 and len(done.stderr.split()) < 3:
             return "it failed without a message"
+        is_silent = done.returncode == 0 and done.stderr == self.usual_messages
+        if is_silent and self.result(done, self.place) != self.usual_result:
+            return "it silently gave another result"
         if files := [file for file in recordings(self.place / "data") if file.suffix != ".partial"]:
             checked = perftape("verify", *files, status=None)
             if checked.returncode != 0:
@@ -103,6 +127,8 @@ class Subject:
                 faults.append(f"{site}, {'for good' if for_good else 'once'}: {fault[-1500:]}\n"
                               f"{self.log.read_text()}")
             reached += bool(logged(self.log, "failed"))
+            if len(faults) == ENOUGH_FAULTS:
+                break
         print(f"{reached} failures were injected, of {len(cases)} possible")
         assert reached > 0 and not faults, "\n".join(faults)
 
@@ -117,20 +143,31 @@ def daemon_subject(home, kind):
                    check=True, capture_output=True)
     last = max(template.glob("data/disk/*"))
     last.rename(f"{last}.open")
-    return Subject(home, kind, [*daemon, "sh", "-c", CONVERSATION, PERFTAPE], template)
+    return Subject(home, kind, [*daemon, "sh", "-c", CONVERSATION, PERFTAPE], template=template)
 
 
 def reader_subject(home, kind, command):
     directory = home / "recorded/data"
     if not directory.exists():
         record_command(directory.parent, TO_READ, program("counted"), 300, 300, 20)
-    return Subject(home, kind, [PERFTAPE, *command.split(), directory])
+    return Subject(home, kind, [PERFTAPE, *command.split(), directory], output)
 
 
 @KINDS
 @forms(5)
 def test_the_daemon(kernel, home, kind, limit):
     daemon_subject(home, kind).fail_in_turn(limit)
+
+
+@KINDS
+@forms(10)
+def test_the_daemon_counts_what_it_loses(kernel, home, kind, limit):
+    (home / "perftape.conf").write_text(COUNTED)
+    command = [PERFTAPED, "-c", home / "perftape.conf", "-d", "data", "--", program("counted"),
+               str(FAULTS), "0", "30"]
+    subject = Subject(home, kind, command, is_stored_or_in_the_ledger)
+    subject.fail_in_turn(limit)
+    assert subject.usual_result and not subject.usual_messages.count("warning")
 
 
 @KINDS
@@ -150,7 +187,8 @@ def test_other_formats_and_replay(home, kind, limit):
                     ["export", "--format", "perf", "-o", "out", work],
                     ["export", "--format", "folded", "-o", "out", work],
                     ["replay", "--comm", "relay-sink", scheduler]):
-        Subject(home, kind, [PERFTAPE, *command]).fail_in_turn(limit)
+        result = {"import": imported, "export": output}.get(command[0])
+        Subject(home, kind, [PERFTAPE, *command], result).fail_in_turn(limit)
 
 
 @KINDS
@@ -161,7 +199,7 @@ def test_calls(kernel, home, kind, limit):
     subprocess.run(record, cwd=home, check=True, capture_output=True)
     for command in (record, [PERFTAPE, "calls", home / "data"],
                     [PERFTAPE, "calls", "--summary", home / "data"]):
-        Subject(home, kind, command).fail_in_turn(limit)
+        Subject(home, kind, command, None if command is record else output).fail_in_turn(limit)
 
 
 @KINDS
