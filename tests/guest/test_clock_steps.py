@@ -16,6 +16,7 @@ ask() {{ perftape -s /run/socket "$@" >/dev/null; }}
 mark() {{ numbered {MARKS.descriptor} $1 1; ask rotate; }}
 set_clock() {{ date -s @$(($(date +%s) + $1)) >/dev/null; }}
 step() {{ set_clock $1; ask rotate; }}  # the cut takes up the step at once
+step_unaided() {{ set_clock $1; sleep 5; }}
 start() {{
     perftaped -c /r.conf -d data -s /run/socket &
     until ask status 2>/dev/null; do sleep 0.1; done
@@ -34,7 +35,7 @@ done
 step -3600
 ask fetch --since -20min -o lately.ptape
 ask fetch --since '2030-01-01 12:50' --until '2030-01-01 13:30' -o ahead.ptape
-step 3600
+step_unaided 3600
 mark 1000
 stop
 date +%s >ended

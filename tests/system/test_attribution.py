@@ -51,12 +51,19 @@ def test_untimed_faults_are_attributed_as_timed_ones_are(kernel, home, scope):
     assert sum("ambiguous" in estimate for _, estimate in pairs) < len(pairs) / 1000
 
 
+def record_churn(home, *arguments, keys=""):
+    """On one CPU and far ahead of the work, the small ring overflows only if draining stalls."""
+    ahead = ("taskset", "-c", str(min(os.sched_getaffinity(0))), "nice", "-n", "-20")
+    data, done = record_command(home, recorder("command", keys=f"ring-size = 1M\n{keys}"),
+                                "nice", "-n", 20, program("churn"), *arguments, prefix=ahead)
+    assert info(data)["gaps"] == []
+    return data, done
+
+
 @pytest.mark.threads
 def test_a_fork_storm(kernel, home):
     churn = program("churn")
-    data, done = record_command(home, recorder("command", keys=f"{ROOMY}\nflush-every = 100ms"),
-                                churn, "forks", 3000)
-    assert info(data)["gaps"] == []
+    data, done = record_churn(home, "forks", 3000, keys="flush-every = 100ms")
     assert Counter((f"{sample['pid']} {sample['comm']}", sample["dso"], sample["symbol"])
                    for sample in faults(data)) == \
         Counter((line, str(churn), "child_work") for line in done.stdout.splitlines())
@@ -66,9 +73,7 @@ def test_a_process_with_60000_mappings(kernel, home):
     paths = [home / "even", home / "odd"]
     for path in paths:
         path.write_bytes(bytes.fromhex(STORE_AND_RETURN[os.uname().machine]))
-    data, done = record_command(home, recorder("command", keys=ROOMY), program("churn"), "mappings",
-                                60000, *paths)
-    assert info(data)["gaps"] == []
+    data, done = record_churn(home, "mappings", 60000, *paths)
     assert Counter(f"{sample['ip']} {sample['dso']}" for sample in faults(data)) == \
         Counter(done.stdout.splitlines() * 2)
     # The mappings that no sample used would take more than this.

@@ -133,11 +133,12 @@ def test_a_power_cut_spares_all_that_was_synced(start_daemon, home, harm, rounds
         marks, log = Marks(), home / f"syncs{number}"
         config = marks.recorder(keys="flush-every = 10ms\nsync-every = 100ms")
         daemon = start_daemon(config, env=with_faults(log=log))
-        marks.make(100)
+        pinned = marks.make(100)
+        daemon.client("trigger", "incident", "--after", "0")
         daemon.client("rotate")
         marks.make(random.randint(1, 500))
         wait_for(lambda: readable_marks(daemon.directory) == marks.made(), "the flush")
-        safe, written = marks.made(), recordings(daemon.directory)[-1].stat()
+        safe, written = marks.made(), max(daemon.directory.glob("main/*")).stat()
         # Sooner than the default of sync-every would.
         wait_for(lambda: synced_sizes(log).get(written.st_ino, 0) >= written.st_size, "the sync",
                  timeout=20)
@@ -150,7 +151,8 @@ def test_a_power_cut_spares_all_that_was_synced(start_daemon, home, harm, rounds
         daemon.kill()
         cut_power(daemon.directory, log, harm, random)
 
-        survivors = readable_marks(daemon.directory)
+        assert marks_in(daemon.directory / "pinned") == pinned
+        survivors = readable_marks(daemon.directory / "main")
         assert survivors[:len(safe)] == safe and set(survivors) < set(marks.made())
         daemon.start()
         later = marks.make(5)
