@@ -5,14 +5,15 @@ cd "$(dirname "$0")"
 
 usage() {
     cat <<END
-usage: ./quickstart.sh [demo | build | test | test-all | test-long | bench] [ARGUMENT...]
+usage: ./quickstart.sh [ACTION [ARGUMENT...]]
 
-  demo       record a small workload and show what it did (the default)
-  build      only build build/perftaped and build/perftape
-  test       the unit and system tests
-  test-all   those, and the tests that need QEMU guests, servers or a browser
-  test-long  the fault and soak tests at their full length
-  bench      compare with perf record
+  demo              record a small workload and show what it did (the default)
+  build             only build build/perftaped and build/perftape
+  test              the unit and system tests
+  test-all          those, and the tests that need QEMU guests, servers or a browser
+  test-long         the fault and soak tests at their full length
+  test-protections  take each protection out in turn, and see that its test fails
+  bench             compare with perf record
 END
 }
 
@@ -45,7 +46,8 @@ build) build ;;
 demo) build && mount_tracefs && exec build-aux/demo.sh build ;;
 test) build test && run_tests 'not (guest or server or long)' "$@" ;;
 test-all) build test guest server && run_tests 'not long' "$@" ;;
-test-long) build test guest && run_tests long "$@" ;;
+test-long) build test guest && run_tests 'long and not protection' "$@" ;;
+test-protections) build test guest && run_tests protection "$@" ;;
 bench) build test bench && mount_tracefs && as_root /usr/bin/python3 -B tests/bench "$@" ;;
 -h | --help) usage ;;
 *) usage >&2 && exit 2 ;;
