@@ -2,6 +2,7 @@
 import os
 import re
 import time
+from math import expm1, log
 from statistics import mean, stdev
 
 from bench import workloads
@@ -12,6 +13,7 @@ from support.paths import SOURCE
 
 QUIET_SECONDS_A_SECOND_OF_WORK = 12
 QUIET_PAUSE = 6  # past every recorder's first flush, and too seldom to disturb an idle host
+BUSY_ROUNDS_A_RUN = 12
 DAY = 86400
 
 
@@ -48,25 +50,31 @@ def common_rows(measured):
 
 def quiet(home, options):
     command = f"sleep {options.seconds * QUIET_SECONDS_A_SECOND_OF_WORK}"
-    measured = [measure_default(command, home, pause=QUIET_PAUSE) for _ in range(options.runs)]
+    measured = [measure_default(command, home, settle=QUIET_PAUSE, look_every=QUIET_PAUSE)
+                for _ in range(options.runs)]
     print_table(["", "quiet"], common_rows(measured))
 
 
 def busy(home, options):
-    """The effect is about the size of the noise, so this takes eight times the runs, in pairs."""
+    """The effect is smaller than the noise, so this takes many rounds.
+
+    In each, the work runs alone, twice recorded and alone again, which cancels a steady drift.
+    """
     parts = [workloads.lasting(work, options.seconds * 0.55)
              for work in (workloads.compile_sources, workloads.messaging)]
     command = f"{parts[0]} & {parts[1]}; wait"
     alone, measured = [], []
-    for _ in range(8 * options.runs):
-        alone.append(workloads.run(command))
-        measured.append(measure_default(command, home))
-    slowed = [100 * (run.seconds / before - 1) for (run, _), before in zip(measured, alone)]
+    for _ in range(BUSY_ROUNDS_A_RUN * options.runs):
+        before = workloads.run(command)
+        measured.append(measure_default(f"{command}; {command}", home, look_every=options.seconds))
+        alone.append(before + workloads.run(command))
+    # A mean of plain ratios would turn noise into a slowdown.
+    logs = [log(run.seconds / seconds) for (run, _), seconds in zip(measured, alone)]
     print_table(["", "busy"], [
-        ["the work alone, s", alone],
-        ["slowed by, % of the run before", slowed],
-        ["its mean, and twice the standard error",
-         f"{mean(slowed):.1f} ± {2 * stdev(slowed) / len(slowed) ** 0.5:.1f}"],
+        ["the work alone, twice, s", alone],
+        ["slowed by, % in a round", [100 * expm1(each) for each in logs]],
+        ["its geometric mean, and twice the standard error",
+         f"{100 * expm1(mean(logs)):.1f} ± {200 * stdev(logs) / len(logs) ** 0.5:.1f}"],
         *common_rows(measured)])
 
 

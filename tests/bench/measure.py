@@ -27,12 +27,12 @@ def scratch(home):
     shutil.rmtree(home / "run")
 
 
-def measure(recorder, command, home, prefix=(), pause=SETTLING_SECONDS):
-    """`pause` is the time to settle, and also that between two looks at its memory."""
+def measure(recorder, command, home, prefix=(), settle=SETTLING_SECONDS, look_every=0.3):
+    """Each look at its memory takes some CPU from the work."""
     pid = recorder.start(home, prefix)
     try:
-        time.sleep(pause)
-        with usage.AnonymousPeak(pid, pause) as anonymous:
+        time.sleep(settle)
+        with usage.AnonymousPeak(pid, look_every) as anonymous:
             before = usage.cpu_nanoseconds(pid)
             seconds = workloads.run(command)
             recorder.drain()
