@@ -58,7 +58,7 @@ PROTECTIONS = [
     Protection("notice_a_failed_write", "daemon/store/feed_file.c",
                "io_write_all(feed->descriptor, blocks.data, blocks.size);",
                "0 * io_write_all(feed->descriptor, blocks.data, blocks.size);",
-               CALLS + "test_the_daemon[None-io]"),
+               CALLS + "test_the_daemon_counts_what_it_loses[None-io]"),
 
     # Power cuts
     Protection("sync_on_a_timer", "daemon/store/feed_file.c",

@@ -40,7 +40,8 @@ def taken_out(protection, copy):
     whole = file.read_text()
     file.write_text(whole.replace(protection.code, protection.without))
     try:
-        require("make", "-s", f"-j{os.cpu_count()}", "all", "unit-tests", cwd=copy / "build")
+        for target in ("all", "unit-tests"):  # together, two makes would write the same objects
+            require("make", "-s", f"-j{os.cpu_count()}", target, cwd=copy / "build")
         yield
     finally:
         file.write_text(whole)

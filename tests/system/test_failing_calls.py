@@ -5,6 +5,10 @@ The short forms take a seeded few; LeakSanitizer watches every run.
 """
 import shutil
 import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +56,8 @@ READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "
                     "export --format pprof -o out", "export --format trace-json -o out")
 TALKING_COMMANDS = ("status", "list", "fetch -o out", "trigger t --after 0 -o out", "info")
 ENOUGH_FAULTS = 3
+LOG = "faults"
+RUNS_AT_ONCE = 12  # a daemon's run is mostly waiting, for the kernel to close its events
 
 
 def forms(short):
@@ -81,29 +87,34 @@ class Subject:
     """
 
     def __init__(self, home, kind, command, result=None, template=None):
-        self.place, self.kind, self.command, self.template = home / "run", kind, command, template
+        self.home, self.kind, self.command, self.template = home, kind, command, template
         self.result = result or (lambda *_: None)
-        self.log = self.place / "faults"
         self.sanitizer = subprocess.check_output(["gcc", "-print-file-name=liblsan.so"],
                                                  text=True).strip()
 
-    def run(self, **settings):
-        shutil.rmtree(self.place, ignore_errors=True)
-        shutil.copytree(self.template, self.place) if self.template else self.place.mkdir()
-        environment = with_faults(self.sanitizer, kind=self.kind, log=self.log, **settings)
-        return subprocess.run(self.command, cwd=self.place, env=environment, capture_output=True,
+    @contextmanager
+    def fresh_place(self):
+        with tempfile.TemporaryDirectory(dir=self.home) as place:
+            if self.template:
+                shutil.copytree(self.template, place, dirs_exist_ok=True)
+            yield Path(place)
+
+    def run(self, place, **settings):
+        environment = with_faults(self.sanitizer, kind=self.kind, log=place / LOG, **settings)
+        return subprocess.run(self.command, cwd=place, env=environment, capture_output=True,
                               text=True, errors="replace", timeout=150)
 
     def sites(self):
-        done = self.run()
-        assert done.returncode == 0, done.stderr
-        self.usual_messages, self.usual_result = done.stderr, self.result(done, self.place)
-        return sorted({site for site, in logged(self.log, "site")})
+        with self.fresh_place() as place:
+            done = self.run(place)
+            assert done.returncode == 0, done.stderr
+            self.usual_messages, self.usual_result = done.stderr, self.result(done, place)
+            return sorted({site for site, in logged(place / LOG, "site")})
 
-    def judge(self, site, for_good):
+    def judge(self, place, site, for_good):
         """What went wrong, or None."""
         try:
-            done = self.run(site=site, for_good=for_good)
+            done = self.run(place, site=site, for_good=for_good)
         except subprocess.TimeoutExpired:
             return "it hung"
         if done.returncode not in (0, 1, 3) or "Sanitizer" in done.stderr:
@@ -111,9 +122,9 @@ class Subject:
         if done.returncode != 0 and len(done.stderr.split()) < 3:
             return "it failed without a message"
         is_silent = done.returncode == 0 and done.stderr == self.usual_messages
-        if is_silent and self.result(done, self.place) != self.usual_result:
+        if is_silent and self.result(done, place) != self.usual_result:
             return "it silently gave another result"
-        if files := [file for file in recordings(self.place / "data") if file.suffix != ".partial"]:
+        if files := [file for file in recordings(place / "data") if file.suffix != ".partial"]:
             checked = perftape("verify", *files, status=None)
             if checked.returncode != 0:
                 return f"damage: {checked.stdout}{checked.stderr}"
@@ -121,14 +132,20 @@ class Subject:
 
     def fail_in_turn(self, limit):
         cases = [(site, for_good) for site in self.sites() for for_good in (0, 1)]
-        faults, reached = [], 0
-        for site, for_good in seeded(self.kind).sample(cases, min(limit or len(cases), len(cases))):
-            if fault := self.judge(site, for_good):
-                faults.append(f"{site}, {'for good' if for_good else 'once'}: {fault[-1500:]}\n"
-                              f"{self.log.read_text()}")
-            reached += bool(logged(self.log, "failed"))
-            if len(faults) == ENOUGH_FAULTS:
-                break
+        chosen = seeded(self.kind).sample(cases, min(limit or len(cases), len(cases)))
+        faults = []
+
+        def is_reached(site, for_good):
+            if len(faults) >= ENOUGH_FAULTS:
+                return False
+            with self.fresh_place() as place:
+                if fault := self.judge(place, site, for_good):
+                    faults.append(f"{site}, {'for good' if for_good else 'once'}: {fault[-1500:]}\n"
+                                  f"{(place / LOG).read_text()}")
+                return bool(logged(place / LOG, "failed"))
+
+        with ThreadPoolExecutor(RUNS_AT_ONCE) as pool:
+            reached = sum(pool.map(is_reached, *zip(*chosen)))
         print(f"{reached} failures were injected, of {len(cases)} possible")
         assert reached > 0 and not faults, "\n".join(faults)
 
