@@ -71,7 +71,7 @@ PROTECTIONS = [
                "root_sync_name(feed->holding->path) == 0", "true", POWER + "[1-dropped]"),
     Protection("check_what_a_power_cut_left", "daemon/store/holding.c",
                "is_sealed ? SCAN_HEADERS : SCAN_PAYLOADS", "SCAN_HEADERS",
-               POWER + "[20-reordered]"),
+               CRASHES + "test_a_last_block_whose_header_alone_reached_the_disk_is_cut_off"),
 
     # A full, removed or stalled disk
     Protection("count_what_is_not_written", "daemon/store/feed.c",

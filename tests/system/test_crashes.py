@@ -1,4 +1,5 @@
 """kill -9 and power cuts."""
+import functools
 import signal
 import subprocess
 import time
@@ -22,12 +23,21 @@ def readable_marks(path):
                   if sample["event"] == NAME)
 
 
+def wait_for_the_flush(daemon, marks):
+    """It reads only what has grown: a run of readers would fill a batch with process records."""
+    @functools.cache
+    def holds_all(*sizes):
+        return readable_marks(daemon.directory) == marks.made()
+
+    wait_for(lambda: holds_all(*(file.stat().st_size for file in recordings(daemon.directory))),
+             "the flush", timeout=20)
+
+
 def test_kill_loses_only_the_last_flush_and_the_next_start_records_the_gap(start_daemon):
     marks = Marks()
     daemon = start_daemon(marks.recorder(keys="flush-every = 50ms", terms="time=0"))
     flushed = marks.make(1000)
-    # Nothing asks for these: the flush alone must bring them, well before any other timer.
-    wait_for(lambda: readable_marks(daemon.directory) == flushed, "the flush", timeout=20)
+    wait_for_the_flush(daemon, marks)
     with marks.flowing():
         wait_for(lambda: marks.count > 1100, "more calls")
         daemon.kill()
@@ -137,7 +147,7 @@ def test_a_power_cut_spares_all_that_was_synced(start_daemon, home, harm, rounds
         daemon.client("trigger", "incident", "--after", "0")
         daemon.client("rotate")
         marks.make(random.randint(1, 500))
-        wait_for(lambda: readable_marks(daemon.directory) == marks.made(), "the flush")
+        wait_for_the_flush(daemon, marks)
         safe, written = marks.made(), max(daemon.directory.glob("main/*")).stat()
         # Sooner than the default of sync-every would.
         wait_for(lambda: synced_sizes(log).get(written.st_ino, 0) >= written.st_size, "the sync",
@@ -159,3 +169,21 @@ def test_a_power_cut_spares_all_that_was_synced(start_daemon, home, harm, rounds
         daemon.stop()
         assert readable_marks(daemon.directory) == survivors + later
         assert gaps_in(daemon.directory, cause="daemon-down", status=None)
+
+
+def test_a_last_block_whose_header_alone_reached_the_disk_is_cut_off(start_daemon):
+    marks = Marks()
+    daemon = start_daemon(marks.recorder(keys="flush-every = 10ms"))
+    marks.make(100)
+    wait_for_the_flush(daemon, marks)
+    daemon.kill()
+    file, = recordings(daemon.directory)
+    file.write_bytes(file.read_bytes()[:-8] + b"\xa5" * 8)
+    perftape("verify", file, status=3)
+
+    survivors = readable_marks(file)
+    daemon.start()
+    daemon.stop()
+    perftape("verify", daemon.directory)
+    assert marks_in(daemon.directory) == survivors
+    assert gaps_in(daemon.directory, cause="daemon-down")
