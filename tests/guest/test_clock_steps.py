@@ -32,8 +32,10 @@ for round in $(seq {rounds}); do
     step -7200; mark $((round * 3 - 1))
     step 3600;  mark $((round * 3))
 done
-step -3600
-ask fetch --since -20min -o lately.ptape
+step 3600
+ask fetch --since -20min -o lately-forward.ptape
+step -7200
+ask fetch --since -20min -o lately-back.ptape
 ask fetch --since '2030-01-01 12:50' --until '2030-01-01 13:30' -o ahead.ptape
 step_unaided 3600
 mark 1000
@@ -89,7 +91,7 @@ def test_each_sample_has_the_time_that_the_clock_showed(boots):
 
 def test_a_relative_window_is_elapsed_time_and_an_absolute_one_is_what_the_clock_showed(boots):
     first, _, made = boots
-    assert marks_in(first / "lately.ptape") == made
+    assert marks_in(first / "lately-forward.ptape") == marks_in(first / "lately-back.ptape") == made
     assert marks_in(first / "ahead.ptape") == made[1::3]
 
 

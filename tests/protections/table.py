@@ -27,7 +27,6 @@ class Protection:
     code: str
     without: str
     test: str
-    says: str = ""  # in the failure, to show that it fails for this reason
 
 
 PROTECTIONS = [
@@ -108,7 +107,7 @@ PROTECTIONS = [
     # Steps of the clock, and reboots
     Protection("order_by_elapsed_time", "client/read/merge.c", "next->entry->boot_offset",
                "next->entry->extent.start.wall_offset",
-               CLOCK + "test_steps_disturb_neither_order_nor_retention[1]"),
+               CLOCK + "test_a_reboot_keeps_the_order_and_leaves_a_gap[1]"),
     Protection("expire_by_elapsed_time", "daemon/store/retention.c", "holding->era.age_offset",
                "holding->era.wall_offset - clock_wall_offset(0)",
                CLOCK + "test_steps_disturb_neither_order_nor_retention[1]"),

@@ -76,4 +76,3 @@ def test_its_test_fails_without(protection, copy):
         failure = failure_of(protection.test, copy)
     print(failure)
     assert failure, f"{protection.test} does not miss it"
-    assert protection.says in failure

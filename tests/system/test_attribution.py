@@ -70,10 +70,11 @@ def test_a_fork_storm(kernel, home):
 
 
 def test_a_process_with_60000_mappings(kernel, home):
-    paths = [home / "even", home / "odd"]
+    # With names this long and no flush, the records are more than one batch can hold.
+    paths = [home / name.ljust(100, "_") for name in ("even", "odd")]
     for path in paths:
         path.write_bytes(bytes.fromhex(STORE_AND_RETURN[os.uname().machine]))
-    data, done = record_churn(home, "mappings", 60000, *paths)
+    data, done = record_churn(home, "mappings", 60000, *paths, keys="flush-every = 1min")
     assert Counter(f"{sample['ip']} {sample['dso']}" for sample in faults(data)) == \
         Counter(done.stdout.splitlines() * 2)
     # The mappings that no sample used would take more than this.
