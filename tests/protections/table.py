@@ -47,7 +47,7 @@ PROTECTIONS = [
 
     # Failing allocations and I/O
     Protection("check_an_allocation", "lib/base/array.c", "if (!items)", "if (false)",
-               CALLS + "test_the_daemon[None-allocation]"),
+               "guest/test_failing_daemon.py::test_the_daemon[None-allocation]"),
     Protection("keep_memory_that_cannot_grow", "lib/base/array.c", "if (!items)",
                "if (!items && memset(address_of_items, 0, sizeof items) && !(*capacity = 0))",
                CALLS + "test_commands_that_read[None-allocation]"),

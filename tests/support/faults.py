@@ -14,11 +14,18 @@ def seeded(name):
     return random.Random(f"{SEED} {name}")
 
 
+def fault_library():
+    return program("faults", ("-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE"))
+
+
+def fault_variables(**settings):
+    return {f"FAULT_{name.upper()}": str(value) for name, value in settings.items() if value}
+
+
 def with_faults(*more_libraries, **settings):
     """An environment in which each setting is a FAULT_ variable."""
-    library = program("faults", ("-O1", "-shared", "-fPIC", "-U_FORTIFY_SOURCE"))
-    return {**os.environ, "LD_PRELOAD": " ".join(map(str, (library, *more_libraries))),
-            **{f"FAULT_{name.upper()}": str(value) for name, value in settings.items() if value}}
+    return {**os.environ, "LD_PRELOAD": " ".join(map(str, (fault_library(), *more_libraries))),
+            **fault_variables(**settings)}
 
 
 def logged(path, word):
