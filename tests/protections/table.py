@@ -164,8 +164,9 @@ PROTECTIONS = [
                SOAK + "[10000]"),
     Protection("close_finished_files", "daemon/store/feed_file.c",
                "close_descriptor(&feed->descriptor);", "", SOAK + "[100]"),
+    # Too small for the soak to see in resident memory; LeakSanitizer does.
     Protection("free_what_a_fetch_held", "daemon/store/snapshot.c",
-               "buffer_free(&snapshot->own);", "", SOAK + "[10000]"),
+               "buffer_free(&snapshot->own);", "", CALLS + "test_the_daemon[allocation]"),
 
     # Limits and text
     Protection("bound_a_readers_memory", "client/read/budget.h", "budget->used > budget->limit",
