@@ -1,7 +1,7 @@
 """Every site of a daemon in full use fails in turn, once and for good.
 
-This runs in guests: it starts a root daemon thousands of times, and a Firecracker host that ran it
-on its own kernel went down, for a cause that is not known.
+This runs in guests: it sends a root daemon down thousands of error paths, where a bug could harm
+the machine.
 """
 import pytest
 
