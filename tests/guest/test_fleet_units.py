@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.client import perftape
-from support.guest_debian import run
+from support.commands import run
 from support.guest_systemd import run_systemd_guest
 from support.paths import BUILD, SOURCE
 from support.servers import require

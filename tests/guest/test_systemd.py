@@ -8,7 +8,7 @@ import pytest
 
 from support.calls import OPTIMIZED, fib_shape, flow, shape
 from support.client import dump, info
-from support.guest_debian import run
+from support.commands import run
 from support.guest_systemd import run_systemd_guest
 from support.paths import SOURCE
 from support.programs import program

@@ -8,19 +8,15 @@ from contextlib import contextmanager
 import pytest
 
 from protections.table import PROTECTIONS
+from support.commands import run
 from support.paths import SOURCE
 
 EACH = pytest.mark.parametrize("protection", PROTECTIONS, ids=lambda each: each.name)
 
 
-def run(*command, **options):
+def attempt(*command, **options):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
                           errors="replace", **options)
-
-
-def require(*command, **options):
-    done = run(*command, **options)
-    assert done.returncode == 0, done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +25,7 @@ def copy(tmp_path_factory):
         return [name for name in names if name == ".git" or (SOURCE / name / "config.log").exists()]
 
     path = shutil.copytree(SOURCE, tmp_path_factory.mktemp("protections") / "source", ignore=builds)
-    require(path / "build-aux/build.sh", path / "build", "CFLAGS=-O1 -g -w")
+    run(path / "build-aux/build.sh", path / "build", "CFLAGS=-O1 -g -w")
     yield path
     shutil.rmtree(path)
 
@@ -41,7 +37,7 @@ def taken_out(protection, copy):
     file.write_text(whole.replace(protection.code, protection.without))
     try:
         for target in ("all", "unit-tests"):  # together, two makes would write the same objects
-            require("make", "-s", f"-j{os.cpu_count()}", target, cwd=copy / "build")
+            run("make", "-s", f"-j{os.cpu_count()}", target, cwd=copy / "build")
         yield
     finally:
         file.write_text(whole)
@@ -52,10 +48,11 @@ def failure_of(test, copy):
     file, name = test.split("::")
     if file.startswith("unit/"):
         suite = file.removeprefix("unit/test_").removesuffix(".c")
-        done = run("./unit-tests", cwd=copy / "build", env={**os.environ, "CK_RUN_SUITE": suite})
+        done = attempt("./unit-tests", cwd=copy / "build",
+                       env={**os.environ, "CK_RUN_SUITE": suite})
         return "".join(line for line in done.stdout.splitlines() if f":{name}:" in line)
-    done = run(sys.executable, "-B", "-m", "pytest", "-q", f"tests/{test}", cwd=copy,
-               env={**os.environ, "PERFTAPE_BUILD": copy / "build"})
+    done = attempt(sys.executable, "-B", "-m", "pytest", "-q", f"tests/{test}", cwd=copy,
+                   env={**os.environ, "PERFTAPE_BUILD": copy / "build"})
     if "SKIPPED" in done.stdout:
         pytest.skip(done.stdout.partition("SKIPPED")[2])
     return done.stdout if done.returncode == pytest.ExitCode.TESTS_FAILED else ""

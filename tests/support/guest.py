@@ -10,8 +10,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.commands import run
 from support.guest_build import cross_build
-from support.guest_debian import ARCHITECTURES, is_native, kernel, run, sysroot, tree
+from support.guest_debian import ARCHITECTURES, is_native, kernel, sysroot, tree
 from support.guest_root import Root
 
 MACHINES = {

@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 
-from support.guest_debian import ARCHITECTURES, is_native, locked, run, sysroot
+from support.commands import run
+from support.guest_debian import ARCHITECTURES, is_native, locked, sysroot
 from support.paths import BUILD, CACHE, SOURCE
 from support.programs import FRAME_POINTERS, program
 

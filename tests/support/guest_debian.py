@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.commands import run
 from support.paths import CACHE
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -38,14 +39,6 @@ ARCHITECTURES = {
 
 def is_native(arch):
     return ARCHITECTURES[arch].qemu == os.uname().machine
-
-
-def run(*command, **options):
-    """Runs a set-up command and returns its output. A failure shows all that it printed."""
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, errors="replace",
-                          **options)
-    assert done.returncode == 0, f"{command} failed:\n{done.stdout[-8000:]}{done.stderr[-8000:]}"
-    return done.stdout
 
 
 @contextlib.contextmanager

@@ -3,7 +3,8 @@ import re
 import stat
 from pathlib import Path, PurePosixPath
 
-from support.guest_debian import ARCHITECTURES, run
+from support.commands import run
+from support.guest_debian import ARCHITECTURES
 
 
 class Root:

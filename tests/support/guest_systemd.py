@@ -3,8 +3,9 @@ import shutil
 import stat
 from pathlib import Path
 
+from support.commands import run
 from support.guest import add_script, boot
-from support.guest_debian import cached, debian_sources, run
+from support.guest_debian import cached, debian_sources
 from support.guest_root import Root
 
 ARCH = "x86_64"

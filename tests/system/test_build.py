@@ -1,20 +1,14 @@
 """A build directory that is used again follows what has changed since it was configured."""
 import os
-import subprocess
 
 import pytest
 
+from support.commands import run
 from support.paths import SOURCE
 
 pytestmark = pytest.mark.unsanitized
 
 FAST = "CFLAGS=-O0"
-
-
-def run(*command, **variables):
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return done.stdout
 
 
 def test_new_packages_and_new_arguments_take_effect(tmp_path):
@@ -27,7 +21,7 @@ def test_new_packages_and_new_arguments_take_effect(tmp_path):
     def plan():
         return run("make", "-n", "-C", build, "unit-tests")
 
-    run(script, build, FAST, PATH=f"{tmp_path}:{os.environ['PATH']}")
+    run(script, build, FAST, env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
     assert "-lcheck" not in plan()
     built = (build / "perftaped").stat().st_mtime_ns
 
