@@ -19,7 +19,8 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 BUILT_SOURCES =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy .flake8 autogen.sh pytest.ini quickstart.sh build-aux docs tests
+EXTRA_DIST = .clang-format .clang-tidy .flake8 NEWS.md autogen.sh pytest.ini quickstart.sh \
+	build-aux docs tests
 
 common_libs = libcommon.a $(COMMON_LIBS) -lm
 client_libs = libclient.a $(common_libs) $(CLIENT_LIBS)
