@@ -60,7 +60,9 @@ static int find_source(struct segment_catalog *catalog, int descriptor, uint64_t
     if ((*source = sources_find(&catalog->sources, encoded)))
         return 0;
     struct stream *stream;
-    if ((result = stream_decode(encoded, &stream, NULL)) < 0)
+    if ((result = stream_decode(encoded, &stream, NULL)) == -EPROTONOSUPPORT)
+        result = stream_decode_origin(encoded, &stream);
+    if (result < 0)
         return result == -ENOMEM ? result : -EBADMSG;
 
     const struct text_list *wanted = &catalog->inputs->invocation->selection.recorders;
@@ -73,11 +75,24 @@ static int find_source(struct segment_catalog *catalog, int descriptor, uint64_t
     return *source ? 0 : -ENOMEM;
 }
 
+static int skip_newer_segment(struct segment_catalog *catalog, struct catalog_entry *entry)
+{
+    struct segment_extent *extent = &entry->extent;
+    entry->is_too_new = true;
+    entry->lost_after = (struct interval){extent->start.time, extent->ended};
+    extent->end = extent->offset;
+    extent->ended = extent->start.time;
+    extent->samples = 0;
+    return inputs_complain(
+        catalog->inputs, entry->file,
+        "it has segments that a newer perftape wrote: upgrade this one to read them");
+}
+
 static int add_segment(struct segment_catalog *catalog, struct input_file *file, int descriptor,
                        const struct segment_extent *extent)
 {
     struct catalog_entry entry = {.file = file, .extent = *extent};
-    const int result = find_source(catalog, descriptor, extent->offset, &entry.source);
+    int result = find_source(catalog, descriptor, extent->offset, &entry.source);
     if (result == -ENOMEM)
         return result;
     if (result < 0)
@@ -86,6 +101,9 @@ static int add_segment(struct segment_catalog *catalog, struct input_file *file,
                                " samples cannot be read: %s",
                                extent->offset, extent->samples,
                                result == -EBADMSG ? "it is malformed" : strerror(-result));
+    if (entry.source && !stream_is_readable(entry.source->stream) &&
+        (result = skip_newer_segment(catalog, &entry)) < 0)
+        return result;
     file->segments++;
     file->samples += extent->samples;
     if (entry.source && !ARRAY_PUSH(&catalog->entries, entry))
@@ -111,8 +129,9 @@ static int name_damage(struct segment_catalog *catalog, struct input_file *file,
     if (before) {
         const uint64_t from = before->extent.ended;
         const bool is_bounded = after && after->source->boot == before->source->boot;
+        const uint64_t least = MAX(from, before->lost_after.until);
         before->lost_after =
-            (struct interval){from, MAX(is_bounded ? after->extent.start.time : from, from)};
+            (struct interval){from, is_bounded ? MAX(after->extent.start.time, least) : least};
         buffer_printf(&text, " from %s", text_time(wall_of(&before->extent, from), 3, utc).text);
     }
     if (after) {
@@ -280,7 +299,7 @@ static int extend_losses(struct segment_catalog *catalog)
         const uint32_t last = map_get(&last_of_source, entry->source->index, 0);
         if (last != MAP_MISSING) {
             struct catalog_entry *before = &catalog->entries.items[last];
-            if (before->lost_after.until)
+            if (before->lost_after.until && !before->is_too_new)
                 before->lost_after.until = MAX(before->lost_after.from, entry->extent.start.time);
             else if (entry->lost_before.until)
                 entry->lost_before.from = MIN(entry->lost_before.until, before->extent.ended);

@@ -202,8 +202,8 @@ static int deliver_note(struct open_segment *open, struct note note)
 
 static int deliver_damage(struct open_segment *open, struct interval lost)
 {
-    const struct gap_note gap = {GAP_DAMAGED, lost.from, lost.until, NO_CPU,
-                                 NO_EVENT,    0,         GAP_UNKNOWN};
+    const char *cause = open->entry->is_too_new ? GAP_NEWER_FORMAT : GAP_DAMAGED;
+    const struct gap_note gap = {cause, lost.from, lost.until, NO_CPU, NO_EVENT, 0, GAP_UNKNOWN};
     return lost.until ? deliver_note(open, (struct note){.type = NOTE_GAP, .gap = gap}) : 0;
 }
 

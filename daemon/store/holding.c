@@ -165,7 +165,7 @@ int holding_read_origin(int descriptor, uint64_t offset, struct segment_start *s
                      : -EBADMSG;
     if (result == 0)
         result = segment_parse_start(buffer_bytes(&payload), start, &encoded);
-    if (result != 0 || (result = stream_decode(encoded, &stream, NULL)) < 0)
+    if (result != 0 || (result = stream_decode_origin(encoded, &stream)) < 0)
         return result;
     snprintf(era->boot_id, sizeof era->boot_id, "%s", stream->boot_id);
     era->wall_offset = start->wall_offset;

@@ -54,6 +54,7 @@ enum note_type {
 #define GAP_STACKS_CUT "stacks-cut"
 #define GAP_TRACE_LOST "trace-lost"
 #define GAP_DAMAGED "damaged"
+#define GAP_NEWER_FORMAT "newer-format" /* only a later perftape can read what is there */
 
 enum gap_certainty {
     GAP_EXACT,

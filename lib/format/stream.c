@@ -16,13 +16,26 @@ enum {
     MAX_VALUES = 1 << 17, /* of all events together */
 };
 
+/*
+ * Readers from before segments had features take this for a count of attributes that is impossible,
+ * so they refuse the segment too.
+ */
+#define INCOMPATIBLE_GUARD UINT32_MAX
+
 /* The order of each table is the format. New members go at the end. */
 static const struct member stream_members[] = {
-    MEMBER(struct stream, id),         MEMBER(struct stream, recorder),
-    MEMBER(struct stream, host_name),  MEMBER(struct stream, arch),
-    MEMBER(struct stream, kernel),     MEMBER(struct stream, boot_id),
-    MEMBER(struct stream, cpu_count),  MEMBER(struct stream, word_size),
-    MEMBER(struct stream, big_endian), {MEMBER_END, 0},
+    MEMBER(struct stream, id),
+    MEMBER(struct stream, recorder),
+    MEMBER(struct stream, host_name),
+    MEMBER(struct stream, arch),
+    MEMBER(struct stream, kernel),
+    MEMBER(struct stream, boot_id),
+    MEMBER(struct stream, cpu_count),
+    MEMBER(struct stream, word_size),
+    MEMBER(struct stream, big_endian),
+    MEMBER(struct stream, compatible_features),
+    MEMBER(struct stream, incompatible_features),
+    {MEMBER_END, 0},
 };
 
 static const struct member attribute_members[] = {
@@ -167,6 +180,8 @@ static void put_object(struct buffer *out, const struct member *member, const vo
 void stream_encode(const struct stream *stream, struct buffer *out)
 {
     put_object(out, stream_members, stream);
+    if (stream->incompatible_features)
+        buffer_put_varint(out, INCOMPATIBLE_GUARD);
     buffer_put_varint(out, stream->attributes.count);
     ARRAY_FOR_EACH(attribute, &stream->attributes)
         put_object(out, attribute_members, attribute);
@@ -179,17 +194,19 @@ void stream_encode(const struct stream *stream, struct buffer *out)
     }
 }
 
-/* The object owns its texts, even after a failure. */
+/* Members that an older writer lacked are 0 or "". The object owns its texts, even on failure. */
 static int get_object(struct cursor *in, const struct member *member, void *object)
 {
     struct cursor encoded = cursor_sized(in);
     for (; member->kind != MEMBER_END; member++) {
+        const bool is_present = encoded.left > 0;
         if (member->kind != MEMBER_TEXT)
-            member_set_number(member, object, cursor_varint(&encoded));
-        else if (!(*(char **)member_in(member, object) = strdup(cursor_string(&encoded))))
+            member_set_number(member, object, is_present ? cursor_varint(&encoded) : 0);
+        else if (!(*(char **)member_in(member, object) =
+                       strdup(is_present ? cursor_string(&encoded) : "")))
             return -ENOMEM;
     }
-    return encoded.failed ? -EBADMSG : 0;
+    return in->failed || encoded.failed ? -EBADMSG : 0;
 }
 
 static void forget_if_empty(char **text)
@@ -238,6 +255,10 @@ static int get_events(struct cursor *in, struct stream *stream)
 static int get_stream(struct cursor *in, struct stream *stream)
 {
     int result = get_object(in, stream_members, stream);
+    if (result == 0 && !stream_is_readable(stream))
+        return -EPROTONOSUPPORT;
+    if (result == 0 && stream->incompatible_features && cursor_varint(in) != INCOMPATIBLE_GUARD)
+        return -EBADMSG;
     const uint64_t attributes = cursor_varint(in);
     if (result == 0 && attributes > MAX_ATTRIBUTES)
         return -EBADMSG;
@@ -258,8 +279,21 @@ int stream_decode(struct bytes encoded, struct stream **stream, struct error *er
     const int result = decoded ? get_stream(&in, decoded) : -ENOMEM;
     if (result == -ENOMEM)
         return error_no_memory(error);
+    if (result == -EPROTONOSUPPORT)
+        return error_set(error, result,
+                         "it was written by a newer perftape: upgrade this one to read it");
     if (result < 0)
         return error_set(error, -EBADMSG, "the description of a stream is malformed");
     *stream = TAKE_POINTER(decoded);
     return 0;
+}
+
+int stream_decode_origin(struct bytes encoded, struct stream **stream)
+{
+    struct cursor in = cursor_over(encoded.data, encoded.size);
+    CLEANUP(stream_free_pointer) struct stream *decoded = calloc(1, sizeof *decoded);
+    const int result = decoded ? get_object(&in, stream_members, decoded) : -ENOMEM;
+    if (result == 0)
+        *stream = TAKE_POINTER(decoded);
+    return result;
 }

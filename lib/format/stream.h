@@ -10,6 +10,14 @@
 #define STREAM_MAX_EVENTS 8192
 #define STREAM_LABEL_PREFIX "label."
 
+/*
+ * A segment declares its features in its description of the stream, so they travel with it into
+ * fetches and pins. A reader ignores a compatible feature that it does not know. It refuses a
+ * segment with an incompatible one that it does not know, since it would misread that segment.
+ * Each feature is one bit; docs/format.md lists them.
+ */
+#define STREAM_KNOWN_INCOMPATIBLE_FEATURES 0U
+
 struct attribute {
     char *key;
     char *value;
@@ -25,6 +33,8 @@ struct stream {
     uint32_t cpu_count;  /* recorded when the stream began */
     uint32_t word_size;  /* 4 or 8 */
     uint32_t big_endian; /* the byte order of payloads */
+    uint32_t compatible_features;
+    uint32_t incompatible_features;
     ARRAY(struct event_description) events;
     ARRAY(struct attribute) attributes; /* labels, scope, formulas...: docs/format.md lists them */
 };
@@ -42,5 +52,13 @@ int stream_set_attribute(struct stream *stream, const char *key, const char *val
 /* NULL if it has none. */
 const char *stream_attribute(const struct stream *stream, const char *key);
 
+static inline bool stream_is_readable(const struct stream *stream)
+{
+    return !(stream->incompatible_features & ~STREAM_KNOWN_INCOMPATIBLE_FEATURES);
+}
+
 void stream_encode(const struct stream *stream, struct buffer *out);
+/* -EBADMSG if it is malformed, and -EPROTONOSUPPORT if only a newer reader can read the segment. */
 int stream_decode(struct bytes encoded, struct stream **stream, struct error *error);
+/* Decodes only the stream's own members, which any version can: no attributes and no events. */
+int stream_decode_origin(struct bytes encoded, struct stream **stream);

@@ -9,6 +9,7 @@ FILE_HEADER_SIZE = 24
 HEADER = struct.Struct("<4sBBHIIIIIQQI")
 HEADER_SIZE = HEADER.size + 4
 SEGMENT, SAMPLES = 1, 2
+INCOMPATIBLE_GUARD = (1 << 32) - 1
 
 Header = namedtuple("Header", "marker type is_compressed lane tag index stored_size size samples "
                               "time_min time_max checksum")
@@ -58,4 +59,28 @@ def as_host(data, name, later_by=0):
         stream = body[start:texts] + b"\0".join([recorder, name, rest])
         parts.append(framed(block.header, body[:24] + struct.pack("<q", wall_offset + later_by) +
                             varint(len(stream)) + stream + body[start + size:]))
+    return b"".join(parts)
+
+
+def with_features(data, compatible=0, incompatible=0):
+    """The same recording from a writer whose segments also declare these features."""
+    parts = [data[:FILE_HEADER_SIZE]]
+    for block in blocks(data):
+        if block.header.type != SEGMENT:
+            parts.append(data[block.offset:block.end])
+            continue
+        body = payload(data, block)
+        size, start = after_varint(body, 32)
+        _, at = after_varint(body, start)
+        for _ in range(5):
+            at = body.index(0, at) + 1
+        for _ in range(3):
+            _, at = after_varint(body, at)
+        had_compatible, end = after_varint(body, at)
+        had_incompatible, end = after_varint(body, end)
+        stream = body[start:at] + varint(compatible | had_compatible) + \
+            varint(incompatible | had_incompatible) + body[end:start + size]
+        guard = varint(INCOMPATIBLE_GUARD) if incompatible and not had_incompatible else b""
+        parts.append(framed(block.header, body[:32] + varint(len(stream)) + stream + guard +
+                            body[start + size:]))
     return b"".join(parts)

@@ -95,7 +95,8 @@ def lay_out(event):
 def read_events(payload):
     data = Column(payload[32:])
     data.sized()
-    for _ in range(data.varint()):
+    count = data.varint()
+    for _ in range(data.varint() if count == blocks.INCOMPATIBLE_GUARD else count):
         data.sized()
     for _ in range(data.varint()):
         event = data.object("$name $spelling flags type config sample_type period frequency "
