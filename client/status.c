@@ -84,6 +84,9 @@ static void print_trouble(const struct answer *answer, const json_t *recorder)
                          varlink_get_text(loss, "cause"));
     if (varlink_get_integer(recorder, "throttles") > 0)
         answer_print(answer, "  throttled  %s times", answer_count(recorder, "throttles").text);
+    if (varlink_get_number(recorder, "shed_seconds") > 0)
+        answer_print(answer, "  shed       for %s in all, to keep to max-rate",
+                     duration_of(recorder, "shed_seconds").text);
     if (json_object_get(recorder, "write_error"))
         answer_print(answer, "  ERROR      %s", varlink_get_text(recorder, "write_error"));
 }
@@ -101,6 +104,9 @@ static void print_recorder(const struct answer *answer, const json_t *recorder)
     answer_print(answer, "  rate       %s samples and %s a second",
                  quantity_count(rate_of(recorder, "sample_rate")).text,
                  quantity_size(rate_of(recorder, "byte_rate")).text);
+    if (varlink_get_integer(recorder, "max_rate") > 0)
+        answer_print(answer, "  max-rate   %s samples a second",
+                     answer_count(recorder, "max_rate").text);
     answer_print(answer, "  holds      %s of %s", answer_size(recorder, "bytes_held").text,
                  quota_of(recorder).text);
     if (json_object_get(recorder, "wall_oldest"))

@@ -13,6 +13,17 @@ groups:
           description: >-
             For ring-full, raise ring-size or set max-rate. For queue-full, the disk is too slow.
 
+      - alert: PerftapeShedding
+        expr: increase(perftape_shed_seconds_total[10m]) > 30
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Recorder {{ $labels.recorder }} on {{ $labels.instance }} is over its max-rate, so
+            events are paused or thinned.
+          description: >-
+            Nothing can be said of a paused event's time. Raise max-rate if the host can afford it.
+
       - alert: PerftapeRecorderStalled
         expr: perftape_drain_age_seconds > 120 and perftape_recorder_running == 1
         for: 2m

@@ -182,6 +182,14 @@ static int open_group(struct recorded_cpu *cpu, const struct planned_event *lead
     return result;
 }
 
+static int open_counter(struct recorded_cpu *cpu, const struct planned_event *planned,
+                        const struct event_target *target, struct error *error)
+{
+    struct open_event opened = {.planned = planned, .level = LEVEL_PAUSED};
+    const int result = plan_open_counter(planned, target, &opened.kernel, error);
+    return result < 0 ? result : keep(cpu, opened, NULL, error);
+}
+
 static unsigned levels_of(const struct planned_event *planned)
 {
     return planned->stand_in ? THINNING_LEVELS : 1;
@@ -197,6 +205,9 @@ static int open_events(struct recorder *recorder, struct recorded_cpu *cpu,
             continue;
         for (unsigned level = 0; level < levels_of(planned) && result == 0; level++)
             result = open_group(cpu, planned, level, target, error);
+        for (size_t i = 0; i < planned->members && result == 0; i++)
+            if (planned[i].has_counter)
+                result = open_counter(cpu, &planned[i], target, error);
     }
     ARRAY_FOR_EACH(use, &recorder->extensions)
         if (result == 0 && use->operations->attach)
@@ -295,9 +306,10 @@ void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu)
 {
     ARRAY_FOR_EACH(opened, &cpu->events) {
         const struct planned_event *planned = opened->planned;
-        if (planned && planned->members == 0 && planned->level == LEVEL_PAUSED)
+        const bool is_follower = planned && planned->members == 0 && opened->level == 0;
+        if (is_follower && planned->level == LEVEL_PAUSED)
             kernel_event_disable(opened->kernel);
-        const bool is_due = !planned || (planned->members > 0 && planned->level == opened->level);
+        const bool is_due = !planned || (!is_follower && planned->level == opened->level);
         if (is_due && !opened->is_tracker && !opened->starts_at_exec)
             kernel_event_enable(opened->kernel);
     }
@@ -318,6 +330,23 @@ void attach_set_level(struct recorder *recorder, struct planned_event *planned, 
                 kernel_event_disable(opened->kernel);
     }
     planned->level = level;
+}
+
+bool attach_count_hits(struct recorder *recorder, const struct planned_event *planned,
+                       uint64_t *hits)
+{
+    bool is_whole = true;
+    ARRAY_FOR_EACH(cpu, &recorder->cpus) {
+        ARRAY_FOR_EACH(opened, &cpu->events) {
+            if (opened->planned != planned || opened->level != LEVEL_PAUSED)
+                continue;
+            struct kernel_count count = {.value = opened->hits};
+            is_whole &= kernel_event_read(opened->kernel, &count) == 0;
+            *hits += count.value - opened->hits;
+            opened->hits = count.value;
+        }
+    }
+    return is_whole;
 }
 
 void attach_disable(struct recorded_cpu *cpu, bool keep_trackers)

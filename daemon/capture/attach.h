@@ -16,6 +16,10 @@ void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu);
 /* Moves an event to another level of thinning, on every CPU. */
 void attach_set_level(struct recorder *recorder, struct planned_event *planned, unsigned level);
 
+/* Adds what the event's counters have counted since the last call. False if one gave no count. */
+bool attach_count_hits(struct recorder *recorder, const struct planned_event *planned,
+                       uint64_t *hits);
+
 void attach_disable(struct recorded_cpu *cpu, bool keep_trackers);
 /* Disables the CPU's events, takes their last records, and retires them. Its ring stays. */
 void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool keep_trackers);

@@ -243,7 +243,7 @@ void lane_add_note(struct lane *lane, const struct note *note)
         return;
     }
     if (note->type == NOTE_GAP)
-        ledger_add(&drain->ledger, &note->gap);
+        ledger_update(&drain->ledger, &note->gap);
     else if (!batch_add_note(drain->batch, note))
         count_dropped_note(lane, note);
     if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->batch))

@@ -9,6 +9,7 @@
 void ledger_release(struct ledger *ledger)
 {
     ARRAY_FREE(&ledger->gaps);
+    ARRAY_FREE(&ledger->lasting);
     map_free(&ledger->latest);
 }
 
@@ -56,8 +57,44 @@ void ledger_add(struct ledger *ledger, const struct gap_note *gap)
         add_to_overflow(ledger, gap);
 }
 
+void ledger_update(struct ledger *ledger, const struct gap_note *gap)
+{
+    ARRAY_FOR_EACH(lasting, &ledger->lasting) {
+        if (lasting->until == TIME_NEVER && lasting->cpu == gap->cpu &&
+            lasting->event == gap->event && strcmp(lasting->cause, gap->cause) == 0) {
+            lasting->until = gap->until;
+            lasting->lost += gap->lost;
+            lasting->certainty = MAX(lasting->certainty, gap->certainty);
+            return;
+        }
+    }
+    if (gap->until == TIME_NEVER && ARRAY_PUSH(&ledger->lasting, *gap))
+        return;
+    struct gap_note so_far = *gap;
+    so_far.until = gap->until == TIME_NEVER ? clock_now() : gap->until;
+    ledger_add(ledger, &so_far);
+}
+
+/* The next segment began when this one ended, which was a little before now. */
+static void add_lasting_gaps(struct ledger *ledger, const struct batch *batch)
+{
+    const uint64_t now = clock_now(), next_from = batch->ends_segment ? batch->segment_end : now;
+    size_t kept = 0;
+    ARRAY_FOR_EACH(lasting, &ledger->lasting) {
+        struct gap_note so_far = *lasting;
+        so_far.until = MIN(lasting->until, now);
+        ledger_add(ledger, &so_far);
+        lasting->from = MAX(lasting->from, next_from);
+        lasting->lost = 0;
+        if (lasting->until > next_from)
+            ledger->lasting.items[kept++] = *lasting;
+    }
+    ledger->lasting.count = kept;
+}
+
 void ledger_move_to(struct ledger *ledger, struct batch *batch)
 {
+    add_lasting_gaps(ledger, batch);
     const size_t count = ledger->gaps.count + (ledger->overflow.cause != NULL);
     if (count == 0 || !ARRAY_RESERVE(&batch->notes.notes, count))
         return;

@@ -7,14 +7,21 @@
 /* A zeroed ledger is empty. */
 struct ledger {
     ARRAY(struct gap_note) gaps;
-    struct map latest;        /* by cause, CPU and event */
-    struct gap_note overflow; /* sums those that found no memory, once it has a cause */
+    ARRAY(struct gap_note) lasting; /* each from where the last batch left it */
+    struct map latest;              /* by cause, CPU and event */
+    struct gap_note overflow;       /* sums those that found no memory, once it has a cause */
 };
 
 void ledger_release(struct ledger *ledger);
 
 /* It cannot fail. The cause must be static text. */
 void ledger_add(struct ledger *ledger, const struct gap_note *gap);
+
+/*
+ * The same, for a gap that may last. One that runs until TIME_NEVER goes into every batch and
+ * segment, until a like gap gives its end. Like gaps that come meanwhile add their counts.
+ */
+void ledger_update(struct ledger *ledger, const struct gap_note *gap);
 
 /* Without memory the gaps stay, for the next batch. */
 void ledger_move_to(struct ledger *ledger, struct batch *batch);

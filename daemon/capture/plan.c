@@ -5,6 +5,7 @@
 
 #include "daemon/capture/attributes.h"
 #include "daemon/capture/batch.h"
+#include "daemon/capture/pairs.h"
 #include "daemon/log.h"
 #include "lib/base/cursor.h"
 #include "lib/format/tracepoint.h"
@@ -51,6 +52,20 @@ int plan_open_group(const struct planned_event *leader, unsigned level,
     for (size_t i = leader->members; result < 0 && i-- > 0;)
         kernel_event_close(events[i]);
     return result;
+}
+
+int plan_open_counter(const struct planned_event *planned, const struct event_target *target,
+                      struct kernel_event **counter, struct error *error)
+{
+    const struct perf_event_attr *sampling = &planned->attributes;
+    struct planned_event counting = *planned;
+    counting.members = 1;
+    counting.attributes = (struct perf_event_attr){.type = sampling->type,
+                                                   .config = sampling->config,
+                                                   .exclude_user = sampling->exclude_user,
+                                                   .exclude_kernel = sampling->exclude_kernel,
+                                                   .exclude_hv = sampling->exclude_hv};
+    return plan_open_group(&counting, LEVEL_PAUSED, target, counter, error);
 }
 
 static bool leave_out_kernel(struct planned_event *planned)
@@ -291,14 +306,51 @@ static int describe(const struct planned_event *planned, uint32_t more_flags, st
 static bool can_be_thinned(const struct planned_event *planned)
 {
     const struct perf_event_attr *attributes = &planned->attributes;
-    return planned->members == 1 && !planned->spec->is_reference &&
+    return planned->members == 1 && !planned->spec->is_reference && !planned->is_paired &&
            attributes->type != PERF_TYPE_BREAKPOINT && /* each would take a debug register */
            !(attributes->sample_type & PERF_SAMPLE_PERIOD) &&
            attributes->sample_period <= INT64_MAX / thinning_factor(THINNING_LEVELS);
 }
 
-int plan_describe(struct plan *plan, struct stream *stream, bool with_stand_ins,
-                  struct error *error)
+/* Counting must cost no hardware, and the count must tell how many samples there would be. */
+static bool can_be_counted(const struct planned_event *planned)
+{
+    const struct perf_event_attr *attributes = &planned->attributes;
+    return (attributes->type == PERF_TYPE_TRACEPOINT || attributes->type == PERF_TYPE_SOFTWARE) &&
+           attributes->sample_period > 0 && !(attributes->sample_type & PERF_SAMPLE_PERIOD);
+}
+
+static bool can_be_shed(const struct planned_event *planned)
+{
+    return !planned->spec->is_reference && !planned->spec->is_counted;
+}
+
+static void join_families(struct plan *plan, size_t one, size_t other)
+{
+    ARRAY_FOR_EACH(planned, &plan->events)
+        if (planned->family == MAX(one, other))
+            planned->family = MIN(one, other);
+}
+
+/* Pairs are paused together. So is a group, whose members stop with its leader. */
+static void find_families(struct plan *plan)
+{
+    struct planned_event *events = plan->events.items;
+    for (size_t i = 0; i < plan->events.count; i++)
+        events[i].family = i;
+    for (size_t i = 0; i < plan->events.count; i++) {
+        for (size_t j = 0; j <= i; j++) {
+            const bool is_pair = events_are_paired(events[i].spec, events[j].spec);
+            events[i].is_paired |= is_pair;
+            events[j].is_paired |= is_pair;
+            if ((is_pair || i - j == events[i].spec->leader_distance) && can_be_shed(&events[i]) &&
+                can_be_shed(&events[j]))
+                join_families(plan, events[i].family, events[j].family);
+        }
+    }
+}
+
+int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, struct error *error)
 {
     int result = 0;
     ARRAY_FOR_EACH(planned, &plan->events) {
@@ -306,8 +358,13 @@ int plan_describe(struct plan *plan, struct stream *stream, bool with_stand_ins,
         if (result == 0)
             result = describe(planned, 0, stream, error);
     }
+    if (!has_ceiling)
+        return result;
+    find_families(plan);
     ARRAY_FOR_EACH(planned, &plan->events) {
-        if (result < 0 || !with_stand_ins || !can_be_thinned(planned))
+        const bool is_thinned = can_be_thinned(planned);
+        planned->has_counter = !is_thinned && can_be_shed(planned) && can_be_counted(planned);
+        if (result < 0 || !is_thinned)
             continue;
         planned->stand_in = (uint32_t)stream->events.count;
         result = describe(planned, EVENT_IS_STAND_IN | EVENT_HAS_PERIOD, stream, error);

@@ -8,7 +8,8 @@
 #include "daemon/config/config.h"
 #include "lib/format/stream.h"
 
-/* Level N records one hit in 16 to the N, through a stand-in. Beyond the last, none. */
+/* Level N records one hit in 16 to the N, through a stand-in. When paused, hits are only counted.
+ */
 #define THINNING_LEVELS 4
 #define LEVEL_PAUSED THINNING_LEVELS
 
@@ -28,7 +29,10 @@ struct planned_event {
 
     uint32_t event;    /* in the stream */
     uint32_t stand_in; /* likewise; 0 if it cannot be thinned */
-    unsigned level;    /* as max-rate has set it */
+    size_t family;     /* the first of the planned events that max-rate pauses together */
+    bool is_paired;
+    bool has_counter; /* which counts its hits while it is paused */
+    unsigned level;   /* as max-rate has set it */
 };
 
 /* Zeroed when empty. It borrows the settings that it was made from. */
@@ -45,13 +49,16 @@ int plan_make(struct plan *plan, const struct recorder_config *settings,
 void plan_close_trials(struct plan *plan);
 void plan_release(struct plan *plan);
 
-/* Adds the events to the stream, and their stand-ins if asked. */
-int plan_describe(struct plan *plan, struct stream *stream, bool with_stand_ins,
-                  struct error *error);
+/* Adds the events to the stream, and under a ceiling decides how each is shed. */
+int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, struct error *error);
 
 /* Opens the group that `leader` leads, with its filters. Only a lone event has levels above 0. */
 int plan_open_group(const struct planned_event *leader, unsigned level,
                     const struct event_target *target, struct kernel_event **events,
                     struct error *error);
+
+/* Opens what counts the hits of an event that `has_counter`, and takes no samples. */
+int plan_open_counter(const struct planned_event *planned, const struct event_target *target,
+                      struct kernel_event **counter, struct error *error);
 
 bool plan_has_untimed_event(const struct plan *plan);

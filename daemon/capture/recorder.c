@@ -34,7 +34,7 @@ static void on_cut_wanted(evutil_socket_t descriptor, short what, void *context)
 static int configure_lanes(struct recorder *recorder, const struct recorder_config *settings)
 {
     const uint64_t busy_samples = recorder->shedder && settings->max_rate
-                                      ? shedder_set_ceiling(recorder->shedder, settings->max_rate)
+                                      ? shedder_configure(recorder->shedder, settings)
                                       : 0;
     int result = 0;
     ARRAY_FOR_EACH(lane, &recorder->lanes)
@@ -146,7 +146,6 @@ void recorder_stop(struct recorder *recorder)
         recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
         annotator_free(TAKE_POINTER(recorder->annotator));
     }
-    shedder_free(TAKE_POINTER(recorder->shedder));
     if (recorder->feed)
         feed_close(TAKE_POINTER(recorder->feed));
 }
@@ -156,6 +155,7 @@ void recorder_free(struct recorder *recorder)
     if (!recorder)
         return;
     recorder_stop(recorder);
+    shedder_free(recorder->shedder);
     loop_free_event(recorder->cut_wanted);
     assemble_release(recorder);
     free(recorder);
@@ -261,10 +261,8 @@ void recorder_read_statistics(struct recorder *recorder, struct recorder_statist
         const struct event_tally *tally = &recorder->tallies[i];
         totals->samples += tally->samples;
         if (events)
-            events[i] = (struct event_statistics){tally->samples, tally->lost, 1};
+            events[i] = (struct event_statistics){tally->samples, tally->lost, .thinning = 1};
     }
-    ARRAY_FOR_EACH(planned, &recorder->plan.events)
-        if (events)
-            events[planned->event].thinning =
-                planned->level == LEVEL_PAUSED ? 0 : thinning_factor(planned->level);
+    if (recorder->shedder)
+        shedder_read_statistics(recorder->shedder, totals, events);
 }

@@ -61,6 +61,7 @@ struct event_statistics {
     uint64_t samples;
     uint64_t lost;
     uint64_t thinning; /* 1 in this many is recorded now; 0 while max-rate pauses it */
+    uint64_t shed_time;
 };
 
 /* Totals since the start, as of the last drain. */
@@ -70,6 +71,8 @@ struct recorder_statistics {
     uint64_t lost_in_rings;
     uint64_t lost_in_queue;
     uint64_t throttles;
+    uint64_t shed_time; /* for which any event was thinned or paused */
+    uint64_t max_rate;  /* the ceiling for the present CPUs, or 0 */
     uint64_t stacks_cut;
     uint64_t ring_size; /* of each, after any shrinking */
     uint32_t cpus;      /* being recorded now */

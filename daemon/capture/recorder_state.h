@@ -10,6 +10,7 @@ struct open_event {
     struct kernel_event *kernel;
     const struct planned_event *planned; /* NULL for a tracker or an extension's source */
     unsigned level;
+    uint64_t hits; /* of a counter, when it was last read */
     bool is_tracker;
     bool starts_at_exec;
 };
@@ -65,6 +66,6 @@ struct recorder {
 /* Sums the lanes' counts into `tallies` and `losses`. A stand-in's go to its event. */
 void recorder_tally(struct recorder *recorder);
 
-/* A gap of unknown size. */
+/* A gap of unknown size. Until TIME_NEVER, it goes on until it is added again with its end. */
 void recorder_add_gap(struct recorder *recorder, const char *cause, uint64_t from, uint64_t until,
                       int32_t cpu, int32_t event);

@@ -1,6 +1,8 @@
 /*
- * Holds a recorder to its max-rate, by moving its noisiest events to thinner stand-ins or pausing
- * them. Up to a second's worth may come in a burst. The main thread owns it.
+ * Holds a recorder to its max-rate. Up to a second's worth of samples may come in a burst. Beyond
+ * that the noisiest events move to thinner stand-ins, or are paused with their whole family. A
+ * paused event is still counted in the kernel, which tells when it fits again. The main thread
+ * owns the shedder.
  */
 #pragma once
 
@@ -12,13 +14,16 @@ struct shedder;
 struct shedder *shedder_new(struct recorder *recorder);
 void shedder_free(struct shedder *shedder);
 
-/* Returns how many samples a lane may read before it calls shedder_wake. */
-uint64_t shedder_set_ceiling(struct shedder *shedder, uint64_t samples_a_second);
+/* Takes max-rate. Returns how many samples a lane may read before it calls shedder_wake. */
+uint64_t shedder_configure(struct shedder *shedder, const struct recorder_config *settings);
 /* Any thread may call it. */
 void shedder_wake(struct shedder *shedder);
 
-/* Tells the ledger of what has been shed up to now. */
+/* Brings the counts of the gaps that are going on up to date. */
 void shedder_note_gaps(struct shedder *shedder);
+/* Fills in the ceiling, and the time spent shed. `events` may be NULL. */
+void shedder_read_statistics(const struct shedder *shedder, struct recorder_statistics *totals,
+                             struct event_statistics *events);
 
 struct shed_choice {
     uint64_t hits; /* samples a second, were it not thinned */

@@ -76,6 +76,7 @@ struct recorder_config {
     uint64_t ring_size; /* of each CPU: a power of two, at least a page */
     uint64_t aux_size;  /* likewise, for a hardware trace */
     uint64_t max_rate;  /* samples a second; 0 for no ceiling */
+    bool max_rate_is_per_cpu;
 
     /* These change under a running stream. */
     uint64_t flush_every;

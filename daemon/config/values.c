@@ -1,4 +1,5 @@
 /* Numbers, switches and texts: how each is read, and printed so that it reads the same again. */
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/un.h>
@@ -139,19 +140,42 @@ static void print_duration(const struct key *key, const void *field, FILE *out)
 
 const struct value_type value_duration = {parse_duration, print_duration};
 
+/* Returns the length of "50k/cpu" without its "/cpu", around whose slash there may be spaces. */
+static size_t strip_per_cpu(const char *text)
+{
+    const char *slash = strchr(text, '/');
+    if (!slash || strcasecmp(slash + 1 + strspn(slash + 1, " \t"), "cpu") != 0)
+        return strlen(text);
+    while (slash > text && isblank((unsigned char)slash[-1]))
+        slash--;
+    return (size_t)(slash - text);
+}
+
 static int parse_rate(const struct assignment *assignment)
 {
-    *(uint64_t *)assignment->field = 0;
-    return means_no_limit(assignment->text)
+    struct recorder_config *recorder = assignment->section;
+    const size_t length = strip_per_cpu(assignment->text);
+    CLEANUP(free_pointer) char *count = strndup(assignment->text, length);
+    if (!count)
+        return error_no_memory(assignment->error);
+    if (strchr(count, '/'))
+        return error_set(assignment->error, -EINVAL,
+                         "'%.100s' is not a rate: write samples a second as 200k, or as 50k/cpu",
+                         assignment->text);
+    recorder->max_rate = 0;
+    recorder->max_rate_is_per_cpu = assignment->text[length] != '\0';
+    return means_no_limit(count)
                ? 0
-               : quantity_parse_count(assignment->text, assignment->field, assignment->error);
+               : quantity_parse_count(count, &recorder->max_rate, assignment->error);
 }
 
 static void print_rate(const struct key *key, const void *field, FILE *out)
 {
     static const struct scale scales[] = {{1000000, "M"}, {1000, "k"}, {1, ""}};
-    const uint64_t rate = *(const uint64_t *)field;
-    value_print_line(key->name, spell(rate ? rate : CONFIG_UNLIMITED, scales).text, out);
+    const struct recorder_config *recorder = (const void *)((const char *)field - key->offset);
+    const uint64_t rate = recorder->max_rate;
+    fprintf(out, "%s = %s%s\n", key->name, spell(rate ? rate : CONFIG_UNLIMITED, scales).text,
+            rate && recorder->max_rate_is_per_cpu ? "/cpu" : "");
 }
 
 const struct value_type value_rate = {parse_rate, print_rate};

@@ -17,6 +17,7 @@ static struct recorder_statistics totals_with(const struct meter *meter, struct 
     totals.lost += meter->ended.lost;
     totals.lost_in_rings += meter->ended.lost_in_rings;
     totals.lost_in_queue += meter->ended.lost_in_queue;
+    totals.shed_time += meter->ended.shed_time;
     totals.throttles += meter->ended.throttles;
     return totals;
 }
@@ -50,6 +51,7 @@ static void add_event(struct meter *meter, const char *name, const struct event_
             (struct event_statistics){.thinning = 1};
     meter->ended_events.items[number].samples += counts->samples;
     meter->ended_events.items[number].lost += counts->lost;
+    meter->ended_events.items[number].shed_time += counts->shed_time;
 }
 
 void meter_add_stream(struct meter *meter, struct recorder *stopped)
@@ -86,12 +88,14 @@ static bool append_event(json_t *list, const struct meter *meter, const char *na
     if (number != MAP_MISSING) {
         counts.samples += meter->ended_events.items[number].samples;
         counts.lost += meter->ended_events.items[number].lost;
+        counts.shed_time += meter->ended_events.items[number].shed_time;
     }
     json_auto_t *text = varlink_text(name);
-    return json_array_append_new(list, json_pack("{sO sI sI sI}", "name", text, "samples",
+    return json_array_append_new(list, json_pack("{sO sI sI sI sf}", "name", text, "samples",
                                                  (json_int_t)counts.samples, "lost",
                                                  (json_int_t)counts.lost, "thinning",
-                                                 (json_int_t)counts.thinning)) == 0;
+                                                 (json_int_t)counts.thinning, "shed_seconds",
+                                                 (double)counts.shed_time / SECOND)) == 0;
 }
 
 static json_t *list_events(const struct meter *meter, struct recorder *running)
@@ -144,9 +148,11 @@ json_t *meter_status(const struct meter *meter, struct recorder *running,
     const uint64_t lost = totals.lost + lost_by_store(store);
     json_auto_t *events = list_events(meter, running);
     json_auto_t *losses = list_losses(&totals, store);
-    return json_pack("{sI sI sf sf sO sO sI}", "samples", (json_int_t)totals.samples, "lost",
+    return json_pack("{sI sI sf sf sO sO sI sI sf}", "samples", (json_int_t)totals.samples, "lost",
                      (json_int_t)lost, "sample_rate",
                      (double)(totals.samples - oldest->samples) / seconds, "byte_rate",
                      (double)(store->bytes_written - oldest->bytes) / seconds, "events", events,
-                     "losses", losses, "throttles", (json_int_t)totals.throttles);
+                     "losses", losses, "throttles", (json_int_t)totals.throttles, "max_rate",
+                     (json_int_t)MIN(totals.max_rate, INT64_MAX), "shed_seconds",
+                     (double)totals.shed_time / SECOND);
 }

@@ -84,6 +84,7 @@ def test_promtool_accepts_the_metrics_of_one_daemon_or_two(daemon, start_daemon)
 HEALTHY = {
     "perftape_up": "1x20",
     "perftape_lost_samples_total": "7x20",
+    "perftape_shed_seconds_total": "90x20",
     "perftape_drain_age_seconds": "1x20",
     "perftape_recorder_running": "1x20",
     "perftape_write_failing": "0x20",
@@ -95,6 +96,7 @@ FAULTS = [
     (None, {}),
     (None, {"perftape_drain_age_seconds": "0+60x20", "perftape_recorder_running": "0x20"}),
     ("PerftapeLosingSamples", {"perftape_lost_samples_total": "7x15 8x4"}),
+    ("PerftapeShedding", {"perftape_shed_seconds_total": "90x15 150x4"}),
     ("PerftapeRecorderStalled", {"perftape_drain_age_seconds": "0+60x20"}),
     ("PerftapeDown", {"perftape_up": "1x5 0x14"}),
     ("PerftapeDiskFull", {"perftape_disk_free_bytes": "5000x5 1010x14"}),

@@ -2,6 +2,7 @@
 
 #include "daemon/capture/attributes.h"
 #include "daemon/capture/batch_pool.h"
+#include "daemon/capture/pairs.h"
 #include "daemon/capture/shedder.h"
 #include "lib/base/clock.h"
 #include "tests/unit/unit.h"
@@ -41,6 +42,40 @@ UNIT_TEST(the_daemon_is_left_out_only_of_what_its_own_work_fires)
     ck_assert(leaves_out_daemon("syscalls", "sys_exit_write"));
     ck_assert(leaves_out_daemon("block", "block_bio_queue"));
     ck_assert(!leaves_out_daemon("sched", "sched_switch"));
+}
+
+UNIT_TEST(pairs_are_known_by_their_names)
+{
+    static const struct {
+        const char *system, *one, *other;
+        bool is_pair;
+    } cases[] = {
+        {"sched", "sched_switch", "sched_switch", true},
+        {"sched", "sched_switch", "sched_wakeup_new", true},
+        {"sched", "sched_switch", "sched_process_exit", false},
+        {"raw_syscalls", "sys_enter", "sys_exit", true},
+        {"syscalls", "sys_enter_read", "sys_exit_read", true},
+        {"syscalls", "sys_enter_read", "sys_exit_readv", false},
+        {"syscalls", "sys_enter_read", "sys_enter_read", false},
+        {"irq", "softirq_entry", "softirq_exit", true},
+        {"irq", "softirq_entry", "irq_handler_exit", false},
+        {"lock", "contention_begin", "contention_end", true},
+        {"scsi", "scsi_dispatch_cmd_start", "scsi_dispatch_cmd_done", true},
+        {"block", "block_rq_issue", "block_rq_complete", true},
+        {"jbd2", "jbd2_start_commit", "jbd2_end_commit", true},
+        {"probe_libc", "read", "read__return", true},
+        {"kmem", "kmalloc", "kfree", true},
+        {"kmem", "kmalloc", "kmalloc", false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct event_spec one = {.tracepoint_system = (char *)cases[i].system,
+                                       .tracepoint_name = (char *)cases[i].one};
+        const struct event_spec other = {.tracepoint_system = (char *)cases[i].system,
+                                         .tracepoint_name = (char *)cases[i].other};
+        ck_assert_msg(events_are_paired(&one, &other) == cases[i].is_pair &&
+                          events_are_paired(&other, &one) == cases[i].is_pair,
+                      "%s and %s", cases[i].one, cases[i].other);
+    }
 }
 
 UNIT_TEST(shedding_fits_the_ceiling_and_spares_what_it_can)
