@@ -3,15 +3,20 @@
 # in which Debian ships it, and prints the directory to give to --with-libperf.
 #
 #   build-libperf.sh [TRIPLET]     a triplet such as aarch64-linux-gnu cross-compiles
+#
+# LINUX_VERSION=6.12 takes linux-source-6.12, in place of the distribution's default.
 set -eu
 
 triplet=${1:-}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/perftape
-sources=$cache/libperf-source
-prefix=$cache/libperf-${triplet:-native}
+suffix=${LINUX_VERSION:+-$LINUX_VERSION}
+sources=$cache/libperf-source$suffix
+prefix=$cache/libperf-${triplet:-native}$suffix
 
 unpack_sources() {
-    package=$(apt-cache depends linux-source | sed -n 's/.*Depends: \(linux-source-.*\)/\1/p')
+    package=linux-source$suffix
+    [ -n "$suffix" ] ||
+        package=$(apt-cache depends linux-source | sed -n 's/.*Depends: \(linux-source-.*\)/\1/p')
     if [ -z "$package" ]; then
         echo "apt knows no linux-source package: run 'apt-get update'" >&2
         exit 1

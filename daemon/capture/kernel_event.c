@@ -66,12 +66,12 @@ static int find_descriptor(uint64_t id, int likely)
 
 static int open_selector(struct kernel_event *event, const struct event_target *target, int *likely)
 {
-    char cpu[16];
+    char cpu[16] = ""; /* means any CPU; libperf's function for that has changed its name */
     pid_t thread = target->kind == TARGET_CPU ? -1 : target->id;
-    snprintf(cpu, sizeof cpu, "%d", target->cpu);
+    if (target->cpu >= 0)
+        snprintf(cpu, sizeof cpu, "%d", target->cpu);
     CLEANUP(perf_cpu_map__put_pointer)
-    struct perf_cpu_map *cpus =
-        target->cpu < 0 ? perf_cpu_map__dummy_new() : perf_cpu_map__new(cpu);
+    struct perf_cpu_map *cpus = perf_cpu_map__new(cpu);
     CLEANUP(perf_thread_map__put_pointer)
     struct perf_thread_map *threads = perf_thread_map__new_array(1, &thread);
     if (!cpus || !threads)
