@@ -1,13 +1,17 @@
 #include "daemon/control/arguments.h"
 #include "daemon/control/daemon.h"
 #include "daemon/log.h"
+#include "daemon/own_work.h"
 #include "daemon/symbols/symbolizer.h"
+#include "lib/base/clock.h"
 
 #define EXIT_USAGE 2
 
 int main(int argc, char **argv)
 {
     symbolizer_run_child_if_asked(argc, argv);
+    clock_find_namespace_offset();
+    own_work_begin_thread(NULL);
     log_open();
 
     struct error error;

@@ -53,7 +53,7 @@ static bool wait_until(struct queue *queue, pthread_cond_t *condition, uint64_t 
         return false;
     if (deadline == TIME_NEVER)
         return pthread_cond_wait(condition, &queue->lock) == 0;
-    const struct timespec until = clock_timespec(deadline);
+    const struct timespec until = clock_deadline(deadline);
     return pthread_cond_timedwait(condition, &queue->lock, &until) == 0;
 }
 

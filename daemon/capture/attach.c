@@ -154,6 +154,7 @@ static int keep_member(struct recorded_cpu *cpu, struct open_event opened, bool 
     struct source source = {
         .is_batched = planned->is_batched,
         .is_inherited = is_inherited,
+        .omits_own_work = planned->omits_own_work,
         .event = opened.level ? planned->stand_in : planned->event,
         .weight = planned->attributes.sample_period * thinning_factor(opened.level),
         .level = (uint8_t)opened.level,

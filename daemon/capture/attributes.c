@@ -10,14 +10,6 @@
 /* The kernel fires a clock no more often than this, whatever its period. */
 #define SHORTEST_CLOCK_PERIOD (10 * MICROSECOND)
 
-/*
- * By name, since a filter is set only once: a list of thread ids would miss the threads of later
- * recorders, and would hide whoever got the ids of those that have ended. The flags are
- * those of hard, soft and non-maskable interrupts, which are not the work of the task that they
- * hit.
- */
-#define NOT_THE_DAEMON "(!(COMM ~ \"perftaped*\") || common_flags & 0x58)"
-
 static const char *const fed_systems[] = {
     "raw_syscalls", "syscalls", "block", "filemap", "iomap", "writeback",
     "btrfs",        "ext4",     "f2fs",  "xfs",     "sock",
@@ -112,23 +104,10 @@ bool attributes_allow_batching(const struct perf_event_attr *attributes)
            attributes->type != PERF_TYPE_TRACEPOINT && attributes->type != PERF_TYPE_BREAKPOINT;
 }
 
-static bool is_fed_by_daemon(const struct event_spec *spec)
+bool attributes_is_fed_by_daemon(const struct event_spec *spec)
 {
     for (size_t i = 0; spec->tracepoint_system && i < COUNT_OF(fed_systems); i++)
         if (strcmp(spec->tracepoint_system, fed_systems[i]) == 0)
             return true;
     return false;
-}
-
-int attributes_filter(const struct event_spec *spec, bool excludes_daemon, char **filter)
-{
-    *filter = NULL;
-    excludes_daemon = excludes_daemon && is_fed_by_daemon(spec);
-    if (!spec->filter && !excludes_daemon)
-        return 0;
-    if (!spec->filter || !excludes_daemon)
-        *filter = strdup(spec->filter ? spec->filter : NOT_THE_DAEMON);
-    else if (asprintf(filter, "(%s) && " NOT_THE_DAEMON, spec->filter) < 0)
-        *filter = NULL;
-    return *filter ? 0 : -ENOMEM;
 }

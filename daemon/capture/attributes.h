@@ -21,5 +21,5 @@ bool attributes_limit_rate(struct perf_event_attr *attributes, uint64_t limit);
 /* Whether the CPU may hold its samples back and write many at once, as Intel's PEBS does. */
 bool attributes_allow_batching(const struct perf_event_attr *attributes);
 
-/* The user's filter, and what keeps the daemon's own work out. `*filter` is NULL with neither. */
-int attributes_filter(const struct event_spec *spec, bool excludes_daemon, char **filter);
+/* Whether the daemon's own work fires the tracepoint, so that recording it would make more work. */
+bool attributes_is_fed_by_daemon(const struct event_spec *spec);

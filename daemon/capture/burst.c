@@ -2,6 +2,8 @@
 
 #include <limits.h>
 
+#include "daemon/own_work.h"
+
 #define PAYLOAD_OFFSET (SAMPLE_MIN_SIZE + sizeof(uint32_t))
 
 _Static_assert(BARE_SOURCES <= sizeof(uint64_t) && ENCODER_MAX_BURST <= UINT8_MAX,
@@ -35,8 +37,10 @@ void burst_read(struct burst *burst, const struct bare_sources *known, struct by
             (uint32_t)native_int32(next + SAMPLE_MIN_SIZE) != bare->payload_size)
             break;
         const uint8_t *payload = next + PAYLOAD_OFFSET;
-        burst->samples[count] = (struct bare_sample){payload, bare->payload_size, bare->event,
-                                                     native_int32(payload + PAYLOAD_THREAD_OFFSET)};
+        const int32_t tid = native_int32(payload + PAYLOAD_THREAD_OFFSET);
+        if (own_work_may_include(tid))
+            break;
+        burst->samples[count] = (struct bare_sample){payload, bare->payload_size, bare->event, tid};
         counts += UINT64_C(1) << (id % BARE_SOURCES * CHAR_BIT);
         __builtin_prefetch(next + PREFETCH_DISTANCE);
         __builtin_prefetch(next + PREFETCH_DISTANCE + 64);

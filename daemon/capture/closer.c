@@ -2,11 +2,14 @@
 
 #include <pthread.h>
 
+#include "daemon/own_work.h"
+
 #define MAX_CLOSED_IN_PLACE 64
 
 /* The list ends with NULL. */
 static void *close_all(void *list)
 {
+    own_work_begin_thread("perftaped-close");
     for (struct kernel_event **event = list; *event; event++)
         kernel_event_close(*event);
     free(list);

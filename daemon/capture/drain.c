@@ -4,6 +4,7 @@
 #include "daemon/capture/burst.h"
 #include "daemon/capture/loss.h"
 #include "daemon/capture/tracker.h"
+#include "daemon/own_work.h"
 #include "lib/base/clock.h"
 
 /* With less room than this, a record of ordinary size may have been refused. */
@@ -89,6 +90,8 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
     const struct sample_layout *layout = &source->layout;
     if (source->level > 0 && sample->period == 0)
         return false;
+    if (source->may_repeat && cpu_ring_is_repeat(pass->ring, source, sample->tid))
+        return false;
     if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;
     if (source->extension && source->extension->translate) {
@@ -135,6 +138,9 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
         sample->period = source_weigh(source);
     if (source->layout.time)
         pass->last_time = sample->time;
+    if (source->omits_own_work && own_work_may_include(sample->tid) &&
+        sample_is_own_work(sample, pass->last_time))
+        return NULL;
     if (!source->is_plain && !complete_sample(pass, source, sample, &extras))
         return NULL;
 

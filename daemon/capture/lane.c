@@ -9,6 +9,7 @@
 #include "daemon/capture/lane_flush.h"
 #include "daemon/capture/loss.h"
 #include "daemon/loop.h"
+#include "daemon/own_work.h"
 #include "lib/base/clock.h"
 
 static void on_flush(evutil_socket_t descriptor, short what, void *context)
@@ -134,7 +135,7 @@ int lane_configure(struct lane *lane, uint64_t flush_every, uint64_t busy_sample
 static void *run(void *context)
 {
     struct lane *lane = context;
-    pthread_setname_np(pthread_self(), "perftaped-lane");
+    own_work_begin_thread("perftaped-lane");
     /* The loop breaks at the end of the stream. It fails only without memory, which may return. */
     while (event_base_loop(lane->base, EVLOOP_NO_EXIT_ON_EMPTY) < 0)
         nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);

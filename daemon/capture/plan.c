@@ -14,10 +14,10 @@ static int apply_filter(const struct planned_event *planned, struct kernel_event
                         struct error *error)
 {
     const struct event_spec *spec = planned->spec;
-    const int result = planned->filter ? kernel_event_set_filter(event, planned->filter) : 0;
+    const int result = spec->filter ? kernel_event_set_filter(event, spec->filter) : 0;
     if (result == 0)
         return 0;
-    if (result == -ENOMEM || !spec->filter || !spec->tracepoint_system)
+    if (result == -ENOMEM || !spec->tracepoint_system)
         return error_set_errno(error, result, "%s: cannot set the filter of %s", spec->origin,
                                spec->name);
     return error_set(error, -EBADMSG,
@@ -158,6 +158,7 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
     const struct planned_event empty = {
         .spec = spec,
         .attributes = attributes_for(spec, &needs),
+        .omits_own_work = target->kind < TARGET_THREAD && attributes_is_fed_by_daemon(spec),
         .members = spec->leader_distance ? 0 : spec->followers + 1,
     };
     if (!ARRAY_PUSH(&plan->events, empty))
@@ -168,8 +169,7 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
     if (attributes_limit_rate(&planned->attributes, (uint64_t)limit))
         log_warning("%s is sampled only %ld times a second, the limit in kernel." MAX_SAMPLE_RATE,
                     spec->name, limit);
-    if (attributes_filter(spec, target->kind < TARGET_THREAD, &planned->filter) < 0 ||
-        (spec->pmu_cpus && cpu_list_parse(spec->pmu_cpus, &planned->cpus) < 0))
+    if (spec->pmu_cpus && cpu_list_parse(spec->pmu_cpus, &planned->cpus) < 0)
         return error_no_memory(error);
     return 0;
 }
@@ -178,7 +178,6 @@ static void drop_events_from(struct plan *plan, size_t first)
 {
     for (; plan->events.count > first; plan->events.count--) {
         struct planned_event *last = &plan->events.items[plan->events.count - 1];
-        free(last->filter);
         ARRAY_FREE(&last->cpus);
     }
 }

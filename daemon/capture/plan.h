@@ -21,11 +21,11 @@ static inline uint64_t thinning_factor(unsigned level)
 struct planned_event {
     const struct event_spec *spec;
     struct perf_event_attr attributes;
-    char *filter;     /* or NULL */
     cpu_list cpus;    /* empty for all */
     uint32_t members; /* of the group that it leads, with itself; 0 for a follower */
     bool without_children;
     bool is_batched;
+    bool omits_own_work;
 
     uint32_t event;    /* in the stream */
     uint32_t stand_in; /* likewise; 0 if it cannot be thinned */

@@ -21,10 +21,12 @@ struct source {
     bool is_batched;
     bool is_inherited;
     bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
-    uint8_t level;       /* of thinning. An event's levels are added one after another */
-    uint32_t event;      /* in the stream */
-    uint32_t counted;    /* members of its group that follow it and are read */
-    uint64_t weight;     /* of each sample, unless it has a period of its own */
+    bool omits_own_work;
+    bool may_repeat;  /* a thread may have this event twice: inherited, and opened for itself */
+    uint8_t level;    /* of thinning. An event's levels are added one after another */
+    uint32_t event;   /* in the stream */
+    uint32_t counted; /* members of its group that follow it and are read */
+    uint64_t weight;  /* of each sample, unless it has a period of its own */
 
     const struct extension *extension; /* which translates its samples, or NULL */
     void *extension_state;
@@ -54,6 +56,7 @@ struct cpu_ring {
 
     ARRAY(struct source) sources;
     struct map sources_by_id;
+    struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
 };
@@ -91,6 +94,12 @@ static inline uint64_t source_weigh(struct source *source)
     source->weighed = original->weighed;
     return weight;
 }
+
+/* Whether the daemon caused the sample, which was taken at `time` or later. */
+bool sample_is_own_work(const struct stored_sample *sample, uint64_t time);
+
+/* Whether another source of the same event has already given this sample of the thread. */
+bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid);
 
 /* Sets what the leader's `counted` followers counted since its last sample. False on failure. */
 bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,

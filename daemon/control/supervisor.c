@@ -62,7 +62,8 @@ void supervisor_free(struct supervisor *supervisor)
 
 void supervisor_begin_reload(void)
 {
-    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
+               clock_read(CLOCK_MONOTONIC) / MICROSECOND);
 }
 
 void supervisor_end_reload(struct supervisor *supervisor)

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "daemon/log.h"
+#include "daemon/own_work.h"
 #include "lib/base/quantity.h"
 
 #define CHUNK_SIZE (64 * KIB)
@@ -53,6 +54,7 @@ static int send_recording(struct transfer *transfer, struct error *error)
 static void *run(void *context)
 {
     struct transfer *transfer = context;
+    own_work_begin_thread("perftaped-send");
     struct error error;
     if (send_recording(transfer, &error) < 0)
         log_warning("a fetch was broken off: %s", error.message);

@@ -1,5 +1,6 @@
 #include "daemon/process/annotator.h"
 
+#include "daemon/own_work.h"
 #include "daemon/process/framer.h"
 #include "daemon/process/inbox.h"
 #include "daemon/process/process_scan.h"
@@ -308,7 +309,7 @@ static bool update_table(struct annotator *annotator, uint64_t watermark)
 static void *run(void *context)
 {
     struct annotator *annotator = context;
-    pthread_setname_np(pthread_self(), "perftaped-notes");
+    own_work_begin_thread("perftaped-notes");
     naming_start(&annotator->naming, annotator->options.stream);
     naming_ask(&annotator->naming, true);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;

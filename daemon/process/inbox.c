@@ -54,7 +54,7 @@ void inbox_close(struct inbox *inbox)
 
 struct mail inbox_take(struct inbox *inbox, uint64_t deadline)
 {
-    const struct timespec until = clock_timespec(MIN(deadline, clock_now() + HOUR));
+    const struct timespec until = clock_deadline(MIN(deadline, clock_now() + HOUR));
     pthread_mutex_lock(&inbox->lock);
     inbox->awaits_names = deadline != TIME_NEVER;
     const bool has_mail =

@@ -4,6 +4,7 @@
 #include <event2/event.h>
 
 #include "daemon/loop.h"
+#include "daemon/own_work.h"
 #include "lib/base/clock.h"
 
 /* How long a request waits for a recorder, before it makes do without its newest samples. */
@@ -118,7 +119,7 @@ static uint64_t serve_waiting(struct desk *desk, bool is_ending)
 static void *run_desk(void *context)
 {
     struct desk *desk = context;
-    pthread_setname_np(pthread_self(), "perftaped-desk");
+    own_work_begin_thread("perftaped-desk");
     uint64_t deadline = TIME_NEVER;
     for (bool is_ending = false; !is_ending; deadline = serve_waiting(desk, is_ending)) {
         struct request **link = &desk->waiting;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "daemon/own_work.h"
 #include "daemon/store/desk.h"
 #include "daemon/store/state.h"
 #include "lib/base/clock.h"
@@ -110,7 +111,7 @@ static void take_delivery(struct delivery *delivery)
 static void *run_writer(void *context)
 {
     struct storage *storage = context;
-    pthread_setname_np(pthread_self(), "perftaped-write");
+    own_work_begin_thread("perftaped-write");
     for (uint64_t deadline = 0;; deadline = tend(storage)) {
         struct queue_item *item = queue_pop(storage->deliveries, deadline);
         if (item)

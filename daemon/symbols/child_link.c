@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "daemon/log.h"
+#include "daemon/own_work.h"
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/file_source.h"
 #include "daemon/symbols/wire.h"
@@ -58,6 +59,7 @@ int child_link_start(struct child_link *link)
     const int result = spawn(theirs, &pid);
     if (result < 0)
         return result;
+    own_work_add(pid);
     link->pid = pid;
     link->socket = take_descriptor(&ours);
     link->is_ready = false;
@@ -71,6 +73,7 @@ void child_link_stop(struct child_link *link)
     kill(link->pid, SIGKILL);
     close_descriptor(&link->socket);
     TEMP_FAILURE_RETRY(waitpid(link->pid, NULL, 0));
+    own_work_end(link->pid);
     link->pid = 0;
 }
 

@@ -30,7 +30,7 @@ static struct symbol_job *ask(struct symbolizer *symbolizer, struct symbol_job *
     job->client = &waiter;
     job->deliver = deliver;
     symbolizer_submit(symbolizer, job);
-    const struct timespec deadline = clock_timespec(clock_now() + WAIT_FOR_LIST);
+    const struct timespec deadline = clock_deadline(clock_now() + WAIT_FOR_LIST);
     TEMP_FAILURE_RETRY(sem_clockwait(&waiter.answered, CLOCK_MONOTONIC, &deadline));
     symbolizer_cancel(symbolizer, &waiter);
     sem_destroy(&waiter.answered);

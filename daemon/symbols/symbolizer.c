@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "daemon/own_work.h"
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/child_link.h"
 #include "daemon/symbols/kernel_symbols.h"
@@ -47,7 +48,7 @@ static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
 static void *run(void *context)
 {
     struct symbolizer *symbolizer = context;
-    pthread_setname_np(pthread_self(), "perftaped-names");
+    own_work_begin_thread("perftaped-names");
     pthread_mutex_lock(&symbolizer->lock);
     while (!symbolizer->is_closing) {
         struct symbol_job *job = symbolizer->first;

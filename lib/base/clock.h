@@ -1,4 +1,7 @@
-/* Time in nanoseconds. Unless a name says "wall", it is CLOCK_MONOTONIC. */
+/*
+ * Time in nanoseconds. Unless a name says "wall", it is the host's CLOCK_MONOTONIC, by which the
+ * kernel dates its records whatever the time namespace.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -27,9 +30,15 @@ static inline uint64_t clock_read(clockid_t clock)
     return clock_nanoseconds(now);
 }
 
+/* How far this time namespace's clock is ahead of the host's, modulo 2 to the 64. */
+extern uint64_t clock_namespace_offset;
+
+/* A program that compares clock_now with the kernel's records calls this before it has threads. */
+void clock_find_namespace_offset(void);
+
 static inline uint64_t clock_now(void)
 {
-    return clock_read(CLOCK_MONOTONIC);
+    return clock_read(CLOCK_MONOTONIC) - clock_namespace_offset;
 }
 
 static inline struct timeval clock_timeval(uint64_t duration)
@@ -41,6 +50,12 @@ static inline struct timeval clock_timeval(uint64_t duration)
 static inline struct timespec clock_timespec(uint64_t time)
 {
     return (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND)};
+}
+
+/* A time of clock_now, for a call that waits on CLOCK_MONOTONIC. */
+static inline struct timespec clock_deadline(uint64_t time)
+{
+    return clock_timespec(time + clock_namespace_offset);
 }
 
 static inline uint64_t time_subtract(uint64_t time, uint64_t duration)

@@ -147,8 +147,8 @@ PROTECTIONS = [
                "return NULL;", PROCESSES + "test_a_pid_that_is_used_again"),
 
     # Feedback
-    Protection("filter_out_the_daemon", "daemon/capture/attributes.c",
-               "excludes_daemon && is_fed_by_daemon(spec)", "false",
+    Protection("filter_out_the_daemon", "daemon/capture/plan.c",
+               "attributes_is_fed_by_daemon(spec)", "false",
                "system/test_recording.py::test_the_daemon_does_not_feed_its_own_tracepoints"),
 
     # Many CPUs

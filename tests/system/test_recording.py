@@ -1,5 +1,6 @@
 """Every hit is stored once or is counted as lost, and the kernel is asked for the least."""
 import os
+import shutil
 import re
 import shutil
 import signal
@@ -195,3 +196,17 @@ def test_in_a_pid_namespace_samples_carry_its_ids(kernel, home):
     pid = int(done.stdout)
     assert [(sample["pid"], sample["tid"], sample["comm"])
             for sample in dump(data, "--event", NAME)] == [(pid, pid, "numbered")] * 5
+
+
+@pytest.mark.parametrize("prefix", [(), ("unshare", "--pid", "--fork", "--mount-proc")],
+                         ids=["host", "pid-namespace"])
+def test_the_daemon_is_known_by_its_ids_and_not_by_its_name(kernel, home, prefix):
+    marks = Marks()
+    impostor = shutil.copy(program("numbered"), home / "perftaped-lane")
+    keys = "scope = system\nflush-every = 10ms\nevent = syscalls:sys_enter_epoll_wait"
+    data, done = record_command(
+        home, marks.recorder(keys=keys, terms="time=0"), "sh", "-c",
+        f"{impostor} {marks.descriptor} 0 500; sleep 0.1; ls /proc/$PPID/task", prefix=prefix)
+    assert marks_in(data) == list(range(500))
+    waiters = {sample["tid"] for sample in dump(data, "--event", "syscalls:sys_enter_epoll_wait")}
+    assert done.stdout and not waiters & set(map(int, done.stdout.split()))

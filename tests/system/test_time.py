@@ -3,6 +3,8 @@ import os
 import signal
 import statistics
 import subprocess
+import time
+from datetime import datetime
 
 import pytest
 
@@ -10,6 +12,7 @@ from support.client import dump
 from support.daemon import record_command
 from support.faults import gaps_in, recordings
 from support.marks import NAME, Marks
+from support.paths import PERFTAPE
 from support.programs import program
 
 MILLISECOND = 1000000
@@ -138,3 +141,28 @@ def test_rounded_times(start_daemon, time, resolution):
     samples = bounded(truth, daemon.directory)
     assert [sample["exact"] for sample in samples] == [False] * 1000
     assert 0 < max(widths(samples)) <= resolution
+
+
+def in_time_namespace(offset):
+    """A prefix that keeps the process's id, so that signals reach it."""
+    prefix = ["unshare", "--time", f"--monotonic={offset}", f"--boottime={3 * abs(offset)}"]
+    seen = subprocess.run([*prefix, "readlink", "/proc/self/ns/time"], capture_output=True)
+    if seen.returncode != 0 or seen.stdout.decode().strip() == os.readlink("/proc/self/ns/time"):
+        pytest.skip("this kernel does not enter a time namespace at exec")
+    return prefix
+
+
+@pytest.mark.parametrize("offset, client_offset", [(86400, 7), (-20, 86400)])
+def test_time_namespaces_do_not_move_samples(start_daemon, home, offset, client_offset):
+    marks = Marks()
+    daemon = start_daemon(recorder(marks, SILENT, time=1), prefix=in_time_namespace(offset))
+    began = time.time()
+    truth = make_clocked(marks, 5, 100)
+    ended = time.time()
+    subprocess.run([*in_time_namespace(client_offset), PERFTAPE, "-s", daemon.socket, "fetch",
+                    "--since", "-15s", "-o", home / "fetched"], check=True)
+    samples = bounded(truth, home / "fetched")
+    assert len(samples) == 5
+    for sample in samples:
+        assert began - 0.01 < datetime.fromisoformat(sample["wall"]).timestamp() < ended + 0.01
+        assert sample["comm"] == "clocked"

@@ -31,9 +31,7 @@ static bool leaves_out_daemon(const char *system, const char *name)
 {
     const struct event_spec spec = {.tracepoint_system = (char *)system,
                                     .tracepoint_name = (char *)name};
-    CLEANUP(free_pointer) char *filter = NULL;
-    ck_assert_int_eq(attributes_filter(&spec, true, &filter), 0);
-    return filter != NULL;
+    return attributes_is_fed_by_daemon(&spec);
 }
 
 UNIT_TEST(the_daemon_is_left_out_only_of_what_its_own_work_fires)
