@@ -91,11 +91,11 @@ static bool append_event(json_t *list, const struct meter *meter, const char *na
         counts.shed_time += meter->ended_events.items[number].shed_time;
     }
     json_auto_t *text = varlink_text(name);
-    return json_array_append_new(list, json_pack("{sO sI sI sI sf}", "name", text, "samples",
-                                                 (json_int_t)counts.samples, "lost",
-                                                 (json_int_t)counts.lost, "thinning",
-                                                 (json_int_t)counts.thinning, "shed_seconds",
-                                                 (double)counts.shed_time / SECOND)) == 0;
+    json_auto_t *shed = counts.shed_time ? json_real((double)counts.shed_time / SECOND) : NULL;
+    return json_array_append_new(
+               list, json_pack("{sO sI sI sI sO*}", "name", text, "samples",
+                               (json_int_t)counts.samples, "lost", (json_int_t)counts.lost,
+                               "thinning", (json_int_t)counts.thinning, "shed_seconds", shed)) == 0;
 }
 
 static json_t *list_events(const struct meter *meter, struct recorder *running)

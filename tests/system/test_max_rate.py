@@ -155,7 +155,7 @@ def test_pairs_pause_together_and_stay_paused_until_the_load_falls(start_daemon)
     assert marks.count <= len(stored) + sum(gap["lost"] for gap in own) < marks.count + 30000
     length = (max(gap["until"] for gap in own) - min(gap["from"] for gap in own)) / 1e9
     assert status["shed_seconds"] == pytest.approx(length)
-    assert [event["shed_seconds"] for event in status["events"]] == \
+    assert [event.get("shed_seconds", 0) for event in status["events"]] == \
         pytest.approx([0, length, length])
     assert float(re.search(r'^perftape_shed_seconds_total{recorder="main"} (.*)', metrics,
                            re.MULTILINE)[1]) == pytest.approx(length)
