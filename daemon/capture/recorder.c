@@ -10,7 +10,7 @@
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/process/annotator.h"
-#include "daemon/store/store.h"
+#include "daemon/store/writer.h"
 #include "lib/base/clock.h"
 
 static void request_cut(void *context)
@@ -46,12 +46,12 @@ static int configure_lanes(struct recorder *recorder, const struct recorder_conf
 static int connect_to_store(struct recorder *recorder, const struct recorder_options *options,
                             struct error *error)
 {
-    recorder->feed = feed_open(options->store, request_cut, recorder);
-    if (!recorder->feed)
+    recorder->output = writer_input_open(options->store, request_cut, recorder);
+    if (!recorder->output)
         return error_no_memory(error);
     const struct annotator_options annotating = {
         .stream = recorder->stream,
-        .feed = recorder->feed,
+        .output = recorder->output,
         .symbolizer = options->symbolizer,
         .lane_count = (uint16_t)recorder->lanes.count,
         .wants_symbols = recorder->settings->symbols,
@@ -146,8 +146,8 @@ void recorder_stop(struct recorder *recorder)
         recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
         annotator_free(TAKE_POINTER(recorder->annotator));
     }
-    if (recorder->feed)
-        feed_close(TAKE_POINTER(recorder->feed));
+    if (recorder->output)
+        writer_input_close(TAKE_POINTER(recorder->output));
 }
 
 void recorder_free(struct recorder *recorder)

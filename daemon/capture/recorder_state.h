@@ -47,7 +47,7 @@ struct recorder {
 
     ARRAY(struct lane *) lanes;
     struct cuts cuts;
-    struct feed *feed;
+    struct writer_input *output;
     struct annotator *annotator;
     struct follower *follower;
     struct shedder *shedder;

@@ -35,7 +35,7 @@ struct connection {
     void (*on_hangup)(void *context);
     void *hangup_context;
 
-    struct snapshot *snapshot;
+    struct extract *extract;
     struct transfer *transfer;
 };
 
@@ -106,32 +106,32 @@ void connection_fail(struct connection *connection, int code, const struct error
     connection_refuse(connection, name, "message", error->message);
 }
 
-static int start_transfer(struct connection *connection, struct snapshot *snapshot,
+static int start_transfer(struct connection *connection, struct extract *extract,
                           struct error *error)
 {
-    const struct snapshot_summary *summary = snapshot_summary(snapshot);
+    const struct extract_summary *summary = extract_summary(extract);
     json_auto_t *window = window_to_json(summary->from_wall, summary->until_wall);
     json_auto_t *reply = json_pack("{s{sI sO sb}}", "transfer", "size", (json_int_t)summary->bytes,
                                    "window", window, "is_incomplete", summary->is_incomplete);
     varlink_put_reply(&connection->output, reply);
     if (connection->output.failed)
         return error_no_memory(error);
-    return transfer_start(connection->socket, buffer_bytes(&connection->output), snapshot,
+    return transfer_start(connection->socket, buffer_bytes(&connection->output), extract,
                           connection->writable, &connection->transfer, error);
 }
 
-void connection_send_snapshot(void *context, struct outcome *outcome)
+void connection_send_extract(void *context, struct outcome *outcome)
 {
     struct connection *connection = context;
     struct error error = outcome->error;
     const int result =
-        outcome->code < 0 ? outcome->code : start_transfer(connection, outcome->snapshot, &error);
+        outcome->code < 0 ? outcome->code : start_transfer(connection, outcome->extract, &error);
     if (result < 0) {
         buffer_clear(&connection->output);
         connection_fail(connection, result, &error);
         return;
     }
-    connection->snapshot = TAKE_POINTER(outcome->snapshot);
+    connection->extract = TAKE_POINTER(outcome->extract);
     connection->state = CONNECTION_TRANSFERRING;
     event_del(connection->readable);
 }
@@ -277,8 +277,8 @@ struct connection *connection_new(struct event_base *base, int socket, const str
 void connection_free(struct connection *connection)
 {
     transfer_free(connection->transfer);
-    if (connection->snapshot)
-        snapshot_free(connection->snapshot);
+    if (connection->extract)
+        extract_free(connection->extract);
     free_events(connection);
     close(connection->socket);
     peer_release(&connection->peer);

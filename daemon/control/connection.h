@@ -44,5 +44,5 @@ void connection_reply(struct connection *connection, json_t *parameters);
 void connection_fail(struct connection *connection, int code, const struct error *error);
 void connection_refuse(struct connection *connection, const char *name, const char *key,
                        const char *text);
-/* A request_callback for a connection: answers with the outcome's snapshot, or its failure. */
-void connection_send_snapshot(void *context, struct outcome *outcome);
+/* A request_callback for a connection: answers with the outcome's extract, or its failure. */
+void connection_send_extract(void *context, struct outcome *outcome);

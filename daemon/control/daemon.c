@@ -88,7 +88,7 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
         result = error_no_memory(error);
     /* The storage comes last: a lower quota deletes files, which cannot be undone. */
     if (result < 0 || (result = set_groups(daemon, *config, error)) < 0 ||
-        (result = storage_configure(daemon->shared.storage, *config, error)) < 0) {
+        (result = store_set_configure(daemon->shared.stores, *config, error)) < 0) {
         roster_abandon(&daemon->roster, &change);
         set_groups(daemon, daemon->config, NULL);
         return result;
@@ -237,7 +237,8 @@ static int start(struct daemon *daemon, struct error *error)
     if ((result = take_signals(daemon, error)) < 0 ||
         (result = make_loop(&shared->base, error)) < 0 ||
         (result = add_events(daemon, error)) < 0 ||
-        (result = storage_open(config, shared->base, &shared->storage, error)) < 0 ||
+        (result = store_set_new(config, &shared->stores, error)) < 0 ||
+        (result = request_worker_new(shared->stores, shared->base, &shared->requests, error)) < 0 ||
         (result = listen_on_sockets(daemon, error)) < 0 ||
         (result = symbolizer_new(config->directory, &shared->symbolizer, error)) < 0 ||
         (result = apply(daemon, &config, &changes, error)) < 0)
@@ -266,7 +267,9 @@ static int finish_recording(struct daemon *daemon, bool has_run)
     temporaries_dismiss(&daemon->temporaries);
     if (daemon->triggers)
         triggers_dismiss_clients(daemon->triggers);
-    return daemon->shared.storage ? storage_finish(daemon->shared.storage) : 0;
+    const int stored = daemon->shared.stores ? store_set_finish(daemon->shared.stores) : 0;
+    request_worker_finish(daemon->shared.requests);
+    return stored;
 }
 
 static void release(struct daemon *daemon)
@@ -278,8 +281,8 @@ static void release(struct daemon *daemon)
     roster_release(&daemon->roster);
     if (daemon->shared.symbolizer)
         symbolizer_free(daemon->shared.symbolizer);
-    if (daemon->shared.storage)
-        storage_free(daemon->shared.storage);
+    request_worker_free(daemon->shared.requests);
+    store_set_free(daemon->shared.stores);
     loop_free_event(daemon->tick);
     loop_free_event(daemon->signalled);
     event_base_free_pointer(&daemon->shared.base);

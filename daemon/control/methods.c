@@ -70,11 +70,11 @@ static int serve_files(struct daemon *daemon, struct connection *client, const s
     const int result = selection_of(call, TIME_NEVER, &selection, error);
     if (result < 0)
         return result;
-    struct storage *storage = daemon->shared.storage;
-    const struct request *request = call->method == METHOD_LIST
-                                        ? request_list(storage, &selection, send_listing, client)
-                                        : request_rotate(storage, &selection, send_listing, client);
-    return request ? 0 : error_no_memory(error);
+    struct request_worker *requests = daemon->shared.requests;
+    const bool is_asked = call->method == METHOD_LIST
+                              ? request_list(requests, &selection, send_listing, client)
+                              : request_rotate(requests, &selection, send_listing, client);
+    return is_asked ? 0 : error_no_memory(error);
 }
 
 static int serve_fetch(struct daemon *daemon, struct connection *client, const struct call *call,
@@ -86,7 +86,7 @@ static int serve_fetch(struct daemon *daemon, struct connection *client, const s
     const int result = selection_of(call, DEFAULT_FETCH, &selection, error);
     if (result < 0)
         return result;
-    return request_fetch(daemon->shared.storage, &selection, connection_send_snapshot, client)
+    return request_fetch(daemon->shared.requests, &selection, connection_send_extract, client)
                ? 0
                : error_no_memory(error);
 }
@@ -138,7 +138,7 @@ static int serve_trigger(struct daemon *daemon, struct connection *client, const
 static int serve_unpin(struct daemon *daemon, struct connection *client, const struct call *call,
                        struct error *error)
 {
-    return request_unpin(daemon->shared.storage, call->id, send_listing, client)
+    return request_unpin(daemon->shared.requests, call->id, send_listing, client)
                ? 0
                : error_no_memory(error);
 }

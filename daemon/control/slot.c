@@ -60,8 +60,8 @@ int slot_new(const struct slot_context *context, struct recorder_config *setting
         .timer = evtimer_new(context->base, on_time_up, made),
         .stops_at = TIME_NEVER,
     };
-    const int result = made->timer ? store_open(context->storage, settings->name, &settings->store,
-                                                &made->store, error)
+    const int result = made->timer ? store_set_open(context->stores, settings->name,
+                                                    &settings->store, &made->store, error)
                                    : error_no_memory(error);
     if (result < 0) {
         slot_free(made);

@@ -8,12 +8,13 @@
 
 #include "daemon/capture/recorder.h"
 #include "daemon/counters/tally.h"
-#include "daemon/store/store.h"
+#include "daemon/store/request.h"
 
 /* What all slots share. It outlives them. */
 struct slot_context {
     struct event_base *base;
-    struct storage *storage;
+    struct store_set *stores;
+    struct request_worker *requests;
     struct symbolizer *symbolizer;
     const struct config *config; /* the one in force */
     pid_t command_pid;           /* while the command is held; otherwise 0 */

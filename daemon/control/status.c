@@ -66,8 +66,8 @@ static json_t *describe_process(const struct daemon *daemon)
 
 json_t *status_of_daemon(const struct daemon *daemon)
 {
-    struct storage_status storage;
-    storage_get_status(daemon->shared.storage, &storage);
+    struct store_set_status storage;
+    store_set_get_status(daemon->shared.stores, &storage);
     json_auto_t *recorders = list_recorders(daemon);
     json_auto_t *triggers = triggers_status(daemon->triggers);
     json_auto_t *work = json_pack(

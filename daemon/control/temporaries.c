@@ -16,7 +16,7 @@ static void discard(struct temporary *temporary)
 static void on_collected(void *context, struct outcome *outcome)
 {
     struct temporary *temporary = context;
-    connection_send_snapshot(temporary->client, outcome);
+    connection_send_extract(temporary->client, outcome);
     discard(temporary);
 }
 
@@ -30,7 +30,7 @@ static void collect(void *context)
 
     const char *name = slot_settings(temporary->slot)->name;
     const struct selection everything = {MOMENT_FIRST, MOMENT_LAST, &name, 1};
-    if (request_fetch(temporary->context->storage, &everything, on_collected, temporary))
+    if (request_fetch(temporary->context->requests, &everything, on_collected, temporary))
         return;
     struct error error;
     connection_fail(temporary->client, error_no_memory(&error), &error);

@@ -16,7 +16,7 @@ struct transfer {
     pthread_t thread;
     int socket;
     struct bytes reply;
-    struct snapshot *snapshot;
+    struct extract *extract;
     struct event *done;
     uint8_t chunk[CHUNK_SIZE];
 };
@@ -43,7 +43,7 @@ static int send_recording(struct transfer *transfer, struct error *error)
 {
     int result = send_all(transfer->socket, transfer->reply, error);
     while (result == 0) {
-        const ssize_t size = snapshot_read(transfer->snapshot, transfer->chunk, CHUNK_SIZE, error);
+        const ssize_t size = extract_read(transfer->extract, transfer->chunk, CHUNK_SIZE, error);
         if (size <= 0)
             return (int)size;
         result = send_all(transfer->socket, (struct bytes){transfer->chunk, (size_t)size}, error);
@@ -62,7 +62,7 @@ static void *run(void *context)
     return NULL;
 }
 
-int transfer_start(int socket, struct bytes reply, struct snapshot *snapshot, struct event *done,
+int transfer_start(int socket, struct bytes reply, struct extract *extract, struct event *done,
                    struct transfer **transfer, struct error *error)
 {
     struct transfer *made = malloc(sizeof *made);
@@ -70,7 +70,7 @@ int transfer_start(int socket, struct bytes reply, struct snapshot *snapshot, st
         return error_no_memory(error);
     made->socket = socket;
     made->reply = reply;
-    made->snapshot = snapshot;
+    made->extract = extract;
     made->done = done;
 
     const int result = -pthread_create(&made->thread, NULL, run, made);

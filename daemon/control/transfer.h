@@ -1,4 +1,4 @@
-/* Sends one snapshot to one client, on a thread of its own: the disk or the client may be slow. */
+/* Sends one extract to one client, on a thread of its own: the disk or the client may be slow. */
 #pragma once
 
 #include <event2/event.h>
@@ -10,10 +10,10 @@
 struct transfer;
 
 /*
- * Sends `reply` and then the snapshot, and makes `done` active. All of them and the socket, which
+ * Sends `reply` and then the extract, and makes `done` active. All of them and the socket, which
  * must not block, are borrowed until transfer_free.
  */
-int transfer_start(int socket, struct bytes reply, struct snapshot *snapshot, struct event *done,
+int transfer_start(int socket, struct bytes reply, struct extract *extract, struct event *done,
                    struct transfer **transfer, struct error *error);
 
 /* Breaks it off if it has not ended. Takes NULL. */

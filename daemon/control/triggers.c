@@ -85,7 +85,7 @@ static void reply(struct connection *client, const char *name, const char *id, c
 static int send_pin(const struct triggers *triggers, struct connection *client, const char *pin,
                     struct error *error)
 {
-    return request_fetch_pin(triggers->context->storage, pin, connection_send_snapshot, client)
+    return request_fetch_pin(triggers->context->requests, pin, connection_send_extract, client)
                ? 0
                : error_no_memory(error);
 }
@@ -226,7 +226,7 @@ static int ask_for_pin(struct triggers *triggers, const struct firing *firing,
                                 .client = firing->left == 0 ? client : NULL};
     snprintf(pending->name, sizeof pending->name, "%s", firing->label.name);
     snprintf(pending->id, sizeof pending->id, "%s", firing->label.id);
-    if (!request_pin(triggers->context->storage, &firing->selection, &firing->label, on_pinned,
+    if (!request_pin(triggers->context->requests, &firing->selection, &firing->label, on_pinned,
                      pending))
         return error_no_memory(error);
     triggers->pending.items[triggers->pending.count++] = TAKE_POINTER(pending);

@@ -10,7 +10,7 @@ struct triggers;
 struct triggers *triggers_new(const struct slot_context *context, const struct roster *roster);
 /* Refuses the clients that wait for pins, since the daemon is ending. The pins are still saved. */
 void triggers_dismiss_clients(struct triggers *triggers);
-/* After storage_finish. Takes NULL. */
+/* After request_worker_finish. Takes NULL. */
 void triggers_free(struct triggers *triggers);
 
 /* Fires one for a client. Unless it fails, it answers, now or later. */

@@ -366,7 +366,7 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
                                         .outlet = {submit_job, annotator},
                                         .wants_symbols = options->wants_symbols};
     annotator->unwinding.naming = &annotator->naming;
-    if (framer_init(&annotator->framer, options->stream, options->feed) < 0 ||
+    if (framer_init(&annotator->framer, options->stream, options->output) < 0 ||
         (options->scope_cgroup &&
          !(annotator->survey.scope_cgroup = strdup(options->scope_cgroup))))
         return error_no_memory(error);

@@ -7,13 +7,13 @@
 #include "daemon/capture/batch.h"
 
 struct annotator;
-struct feed;
+struct writer_input;
 struct symbolizer;
 
-/* The stream, feed and symbolizer must outlive the annotator. */
+/* The stream, output and symbolizer must outlive the annotator. */
 struct annotator_options {
     const struct stream *stream;
-    struct feed *feed;
+    struct writer_input *output;
     struct symbolizer *symbolizer;
     uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
     bool wants_symbols;

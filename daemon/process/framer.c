@@ -3,13 +3,13 @@
 #include <errno.h>
 
 #include "daemon/log.h"
-#include "daemon/store/store.h"
+#include "daemon/store/writer.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 
-int framer_init(struct framer *framer, const struct stream *stream, struct feed *feed)
+int framer_init(struct framer *framer, const struct stream *stream, struct writer_input *output)
 {
-    *framer = (struct framer){.stream = stream, .feed = feed};
+    *framer = (struct framer){.stream = stream, .output = output};
     framer->unstored.samples_by_event = calloc(stream->events.count + 1, sizeof(uint64_t));
     return framer->unstored.samples_by_event ? 0 : -ENOMEM;
 }
@@ -57,7 +57,7 @@ static void finish_notes(struct framer *framer, struct open_segment *segment)
 {
     if (segment->notes.count == 0 || append_notes(segment, &segment->notes) == 0)
         return;
-    lose_notes(framer, segment->writer.started);
+    lose_notes(framer, segment->writer.part.started);
     segment->wants_cut = true; /* the next segment describes everything anew */
 }
 
@@ -159,7 +159,7 @@ void framer_flush(struct framer *framer)
     finish_notes(framer, segment);
     write_losses(framer, segment);
     if (segment->blocks.size > 0)
-        feed_put(framer->feed, &segment->blocks);
+        writer_input_put(framer->output, &segment->blocks, segment_take_part(&segment->writer));
 }
 
 void framer_close(struct framer *framer)
@@ -170,7 +170,7 @@ void framer_close(struct framer *framer)
     /* Without its end, a segment reads like one that a crash cut short. */
     (void)segment_end(&segment->writer, &segment->blocks, segment->end);
     if (segment->blocks.size > 0)
-        feed_put(framer->feed, &segment->blocks);
+        writer_input_put(framer->output, &segment->blocks, segment_take_part(&segment->writer));
     framer->oldest = segment->next;
     buffer_free(&segment->blocks);
     free(segment);

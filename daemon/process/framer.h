@@ -7,7 +7,7 @@
 
 #include "daemon/capture/batch.h"
 
-struct feed;
+struct writer_input;
 struct uses;
 
 struct open_segment {
@@ -36,13 +36,13 @@ struct unstored {
 
 struct framer {
     const struct stream *stream;
-    struct feed *feed;
+    struct writer_input *output;
     struct open_segment *oldest;
     struct unstored unstored;
     uint64_t unopened_below; /* a segment with a lower number has lost blocks */
 };
 
-int framer_init(struct framer *framer, const struct stream *stream, struct feed *feed);
+int framer_init(struct framer *framer, const struct stream *stream, struct writer_input *output);
 /* Every segment must have been closed. */
 void framer_release(struct framer *framer);
 

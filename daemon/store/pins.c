@@ -21,7 +21,7 @@ enum {
 
 static void pin_release(struct pin *pin)
 {
-    holding_drop(pin->holding);
+    stored_file_drop(pin->file);
     text_list_release(&pin->label);
 }
 
@@ -61,7 +61,7 @@ static int take_mark(void *context, const struct note *note)
 /* The mark is in the second block of the first segment. */
 static int read_pin(struct pin *pin)
 {
-    CLEANUP(close_descriptor) int descriptor = holding_open(pin->holding);
+    CLEANUP(close_descriptor) int descriptor = stored_file_open(pin->file);
     CLEANUP(recording_index_release) struct recording_index index = {0};
     CLEANUP(buffer_free) struct buffer payload = {0};
     struct block_header header;
@@ -76,15 +76,14 @@ static int read_pin(struct pin *pin)
     if (header.summary.type == BLOCK_NOTES)
         result = note_block_visit(buffer_bytes(&payload), take_mark, pin);
     ARRAY_FOR_EACH(segment, &index.segments)
-        snapshot_summarise(&pin->summary, segment);
+        extract_summarise(&pin->summary, segment);
     pin->summary.bytes = index.size;
     return result < 0 ? result : pin->label.count ? 0 : -EMEDIUMTYPE;
 }
 
 static bool keep_pin(struct pins *pins, struct pin *pin)
 {
-    pin->holding->contents =
-        (struct holding_contents){.state = HOLDING_SEALED, .size = pin->summary.bytes};
+    pin->file->contents = (struct file_contents){.state = FILE_SEALED, .size = pin->summary.bytes};
     if (!ARRAY_PUSH(&pins->all, *pin))
         return false;
     *pin = (struct pin){0};
@@ -94,7 +93,7 @@ static bool keep_pin(struct pins *pins, struct pin *pin)
 static int load_pin(struct pins *pins, const char *folder, const char *name)
 {
     uint64_t number;
-    const char *suffix = holding_parse_name(name, &number) ? strchr(name, '.') : NULL;
+    const char *suffix = stored_path_parse_name(name, &number) ? strchr(name, '.') : NULL;
     char path[PATH_MAX + NAME_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     if (text_equal(suffix, RECORDING_SUFFIX PARTIAL_SUFFIX))
@@ -102,8 +101,8 @@ static int load_pin(struct pins *pins, const char *folder, const char *name)
     if (!text_equal(suffix, RECORDING_SUFFIX))
         return 0;
     pins->next_number = MAX(pins->next_number, number + 1);
-    CLEANUP(pin_release) struct pin pin = {.holding = holding_new(pins->root, PLACE_FILE, path)};
-    const int result = pin.holding ? read_pin(&pin) : -ENOMEM;
+    CLEANUP(pin_release) struct pin pin = {.file = stored_file_new(pins->root, PLACE_FILE, path)};
+    const int result = pin.file ? read_pin(&pin) : -ENOMEM;
     if (result < 0 && result != -ENOMEM) {
         log_warning("%s cannot be read as a pin (%s): leaving it alone", path, strerror(-result));
         return 0;
@@ -135,13 +134,13 @@ static void forget(struct pins *pins, size_t index)
 void pins_refresh(struct pins *pins)
 {
     for (size_t i = pins->all.count; i-- > 0;)
-        if (holding_is_missing(pins->all.items[i].holding, HOLDING_SEALED))
+        if (stored_file_is_missing(pins->all.items[i].file, FILE_SEALED))
             forget(pins, i);
 }
 
 int pins_delete(struct pins *pins, size_t index, struct error *error)
 {
-    const int result = holding_delete(pins->all.items[index].holding, error);
+    const int result = stored_file_delete(pins->all.items[index].file, error);
     if (result == 0)
         forget(pins, index);
     return result;
@@ -176,7 +175,7 @@ static void evict(struct pins *pins, uint64_t quota)
         const struct pin pin = pins->all.items[i];
         struct error error;
         if (pin.is_automatic)
-            log_info("pin-size is reached: evicting %s", pin.holding->path);
+            log_info("pin-size is reached: evicting %s", pin.file->path);
         const int result = pin.is_automatic ? pins_delete(pins, i, &error) : 1;
         if (result < 0)
             log_warning("%s", error.message);
@@ -196,12 +195,12 @@ static char *append_name_part(char *end, const char *text)
     return end;
 }
 
-static int copy_snapshot(struct snapshot *snapshot, int descriptor, const char *path,
-                         struct error *error)
+static int copy_extract(struct extract *extract, int descriptor, const char *path,
+                        struct error *error)
 {
     CLEANUP(free_pointer) uint8_t *data = malloc(COPY_SIZE);
     int result = data ? 0 : -ENOMEM;
-    for (ssize_t size; result == 0 && (size = snapshot_read(snapshot, data, COPY_SIZE, error));) {
+    for (ssize_t size; result == 0 && (size = extract_read(extract, data, COPY_SIZE, error));) {
         if (size < 0)
             return (int)size;
         result = io_write_all(descriptor, data, (size_t)size);
@@ -211,7 +210,7 @@ static int copy_snapshot(struct snapshot *snapshot, int descriptor, const char *
     return result < 0 ? error_set_errno(error, result, "cannot write %s", path) : 0;
 }
 
-static int save(struct root *root, struct snapshot *snapshot, const char *path, struct error *error)
+static int save(struct root *root, struct extract *extract, const char *path, struct error *error)
 {
     char partial[PATH_MAX + sizeof PARTIAL_SUFFIX];
     snprintf(partial, sizeof partial, "%s" PARTIAL_SUFFIX, path);
@@ -220,7 +219,7 @@ static int save(struct root *root, struct snapshot *snapshot, const char *path, 
     int descriptor = result < 0 ? result : root_create_file(root, partial, error);
     if (descriptor < 0)
         return descriptor;
-    result = copy_snapshot(snapshot, descriptor, path, error);
+    result = copy_extract(extract, descriptor, path, error);
     if (result == 0 && rename(partial, path) < 0)
         result = error_set_errno(error, -errno, "cannot rename %s", partial);
     if (result < 0)
@@ -230,22 +229,22 @@ static int save(struct root *root, struct snapshot *snapshot, const char *path, 
     return result;
 }
 
-int pins_add(struct pins *pins, struct snapshot *snapshot, const struct pin_label *label,
+int pins_add(struct pins *pins, struct extract *extract, const struct pin_label *label,
              uint64_t quota, struct error *error)
 {
-    int result = check_quota(pins, snapshot->summary.bytes, quota, error);
+    int result = check_quota(pins, extract->summary.bytes, quota, error);
     if (result < 0)
         return result;
     char detail[2 * (MAX_NAME_PART + 1) + 1];
     append_name_part(append_name_part(detail, label->name), label->id);
-    const struct holding_path path =
-        holding_make_path(pins->root, PIN_DIRECTORY, pins->next_number++,
-                          (int64_t)clock_read(CLOCK_REALTIME), detail);
+    const struct stored_path path = stored_path_make(pins->root, PIN_DIRECTORY, pins->next_number++,
+                                                     (int64_t)clock_read(CLOCK_REALTIME), detail);
     CLEANUP(pin_release)
-    struct pin pin = {holding_new(pins->root, PLACE_FILE, path.text), .summary = snapshot->summary};
-    if (!pin.holding || set_label(&pin, label) < 0 || !ARRAY_RESERVE(&pins->all, 1))
+    struct pin pin = {stored_file_new(pins->root, PLACE_FILE, path.text),
+                      .summary = extract->summary};
+    if (!pin.file || set_label(&pin, label) < 0 || !ARRAY_RESERVE(&pins->all, 1))
         return error_no_memory(error);
-    if ((result = save(pins->root, snapshot, path.text, error)) < 0)
+    if ((result = save(pins->root, extract, path.text, error)) < 0)
         return result;
     keep_pin(pins, &pin);
     evict(pins, quota);
@@ -255,14 +254,14 @@ int pins_add(struct pins *pins, struct snapshot *snapshot, const struct pin_labe
 bool pin_matches(const struct pin *pin, const char *text)
 {
     return *text && (text_equal(text, pin_get_label(pin).id) ||
-                     text_equal(basename(text), basename(pin->holding->path)));
+                     text_equal(basename(text), basename(pin->file->path)));
 }
 
-struct snapshot *pin_make_snapshot(const struct pin *pin)
+struct extract *pin_make_extract(const struct pin *pin)
 {
-    CLEANUP(snapshot_free_pointer) struct snapshot *snapshot = snapshot_new();
-    if (!snapshot || snapshot_add(snapshot, pin->holding, 0, pin->summary.bytes) < 0)
+    CLEANUP(extract_free_pointer) struct extract *extract = extract_new();
+    if (!extract || extract_add(extract, pin->file, 0, pin->summary.bytes) < 0)
         return NULL;
-    snapshot->summary = pin->summary;
-    return TAKE_POINTER(snapshot);
+    extract->summary = pin->summary;
+    return TAKE_POINTER(extract);
 }

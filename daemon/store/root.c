@@ -8,7 +8,8 @@
 #include <sys/stat.h>
 
 #include "daemon/config/config.h"
-#include "lib/base/cleanup.h"
+#include "daemon/lock.h"
+#include "lib/base/io.h"
 
 int root_sync_name(const char *path)
 {
@@ -91,8 +92,12 @@ int root_open(struct root *root, const char *path, gid_t group, struct error *er
     memcpy(root->path, path, length);
     root->path[length] = '\0';
 
+    static const char boot_id_path[] = "/proc/sys/kernel/random/boot_id";
+    int result = io_read_line(boot_id_path, root->boot_id, sizeof root->boot_id);
+    if (result < 0)
+        return error_set_errno(error, result, "cannot read %s", boot_id_path);
     struct error cause;
-    const int result = lock_directory(root, &cause);
+    result = lock_directory(root, &cause);
     return result < 0 ? error_set(error, result, "%s%s choose another directory with -d",
                                   cause.message, result == -EBUSY ? " or" : ";")
                       : 0;
@@ -108,12 +113,9 @@ int root_prepare(struct root *root, const char *folder, struct error *error)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", root->path, folder);
-    pthread_mutex_lock(&root->mutex);
-    int result = lock_directory(root, error);
-    if (result == 0)
-        result = make_directory(root, path, error);
-    pthread_mutex_unlock(&root->mutex);
-    return result;
+    LOCK_SCOPE(&root->mutex);
+    const int result = lock_directory(root, error);
+    return result < 0 ? result : make_directory(root, path, error);
 }
 
 int root_create_file(struct root *root, const char *path, struct error *error)

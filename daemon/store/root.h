@@ -1,4 +1,7 @@
-/* The daemon's directory: locked, and made again if it is removed. Any thread may use it. */
+/*
+ * The root is the daemon's directory. It is locked against other daemons, and is made again if
+ * someone removes it. Any thread may use it.
+ */
 #pragma once
 
 #include <limits.h>
@@ -11,10 +14,12 @@
 
 /* Leaves room for a recorder's name and a file's. */
 #define ROOT_MAX_PATH (PATH_MAX - 2 * NAME_MAX)
+#define BOOT_ID_SIZE 40
 
 struct root {
     char path[ROOT_MAX_PATH];
-    _Atomic gid_t group; /* of what is made in it, or NO_GROUP */
+    char boot_id[BOOT_ID_SIZE]; /* of the running kernel, to tell its files from older ones */
+    _Atomic gid_t group;        /* of what is made in it, or NO_GROUP */
     /* Of files that are deleted but still being read: space that will soon be free. */
     atomic_uint_least64_t lingering_bytes;
 

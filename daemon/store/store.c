@@ -1,61 +1,67 @@
-/* One recorder's holdings: finding those of earlier runs, and accounting for them. */
+#include "daemon/store/store.h"
+
 #include <errno.h>
 #include <stdio.h>
 
 #include "daemon/directory.h"
+#include "daemon/lock.h"
 #include "daemon/log.h"
-#include "daemon/store/state.h"
+#include "daemon/queue.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
+#define REMOVAL_CHECK_INTERVAL MINUTE
+
+struct store {
+    struct root *root;
+    struct writer *writer;
+    struct queue *wakeups;
+    uint64_t opened_at;
+
+    pthread_mutex_t lock; /* for the next four */
+    struct store_config config;
+    bool is_closed;
+    struct store_contents contents;
+    struct store_status totals;
+
+    uint64_t next_number;
+    struct loss pause; /* `gap.from` is where recording last ended */
+    uint64_t next_repair;
+    uint64_t next_removal_check;
+};
+
 DEFINE_CLEANUP(struct store *, store_free)
 
-void store_free(struct store *store)
-{
-    for (enum loss_kind kind = LOSS_REMOVED; kind < LOSS_KINDS; kind++) {
-        const struct gap_note *gap = &store->losses[kind].gap;
-        store->storage->has_untold_loss |= gap->lost > 0;
-        if (gap->lost > 0)
-            log_error("%s: %s samples were lost (%s), and no recording could be told so",
-                      store->name, quantity_count(gap->lost).text, gap->cause);
-    }
-    ARRAY_FOR_EACH(holding, &store->holdings)
-        holding_drop(*holding);
-    ARRAY_FREE(&store->holdings);
-    free(store);
-}
-
-struct store_config store_settings(struct store *store)
-{
-    LOCK_STORAGE(store->storage);
-    return store->config;
-}
-
-void store_set_problem(struct store *store, const struct error *problem)
+void store_report_problem(struct store *store, const struct error *problem)
 {
     char *text = store->totals.problem;
     if (!*text == !problem)
         return;
     if (problem)
-        log_error("%s: %s; what is lost is counted, and writing resumes by itself", store->name,
-                  problem->message);
+        log_error("%s: %s; what is lost is counted, and writing resumes by itself",
+                  store->contents.name, problem->message);
     else
-        log_info("%s: writing again", store->name);
-    LOCK_STORAGE(store->storage);
+        log_info("%s: writing again", store->contents.name);
+    LOCK_SCOPE(&store->lock);
     snprintf(text, sizeof store->totals.problem, "%.255s", problem ? problem->message : "");
 }
 
-void store_add_loss(struct store *store, enum loss_kind kind, const struct era *era,
+bool store_has_problem(const struct store *store)
+{
+    return store->totals.problem[0];
+}
+
+void store_add_loss(struct store *store, enum loss_kind kind, const struct timebase *timebase,
                     struct gap_note gap)
 {
     static const char *const causes[LOSS_KINDS] = {[LOSS_REMOVED] = GAP_REMOVED,
                                                    [LOSS_DISK_FULL] = GAP_DISK_FULL,
                                                    [LOSS_WRITE_FAILED] = GAP_WRITE_FAILED,
                                                    [LOSS_NO_MEMORY] = GAP_NO_MEMORY};
-    LOCK_STORAGE(store->storage);
-    struct loss *loss = &store->losses[kind];
+    LOCK_SCOPE(&store->lock);
+    struct loss *loss = &store->contents.losses[kind];
     if (!loss->gap.cause) {
-        loss->era = *era;
+        loss->timebase = *timebase;
         loss->gap = (struct gap_note){.cause = gap.cause ? gap.cause : causes[kind],
                                       .from = gap.from,
                                       .until = gap.from,
@@ -72,123 +78,274 @@ void store_add_loss(struct store *store, enum loss_kind kind, const struct era *
                                : &store->totals.lost_write_failed) += gap.lost;
 }
 
-void store_take_holding(struct store *store, const struct holding *holding)
+void store_settle_loss(struct store *store, enum loss_kind kind, uint64_t lost)
 {
-    LOCK_STORAGE(store->storage);
-    size_t kept = 0;
-    ARRAY_FOR_EACH(held, &store->holdings)
-        if (*held != holding)
-            store->holdings.items[kept++] = *held;
-    store->holdings.count = kept;
+    LOCK_SCOPE(&store->lock);
+    struct gap_note *left = &store->contents.losses[kind].gap;
+    left->lost -= lost;
+    left->cause = left->lost ? left->cause : NULL;
 }
 
-void store_forget_missing(struct store *store, bool is_loss)
+bool store_has_lost_samples(const struct store *store)
 {
-    for (size_t i = store->holdings.count; i-- > 0;) {
-        struct holding *holding = store->holdings.items[i];
-        const struct holding_contents *contents = &holding->contents;
-        if (contents->state == HOLDING_OPEN || !holding_is_missing(holding, contents->state))
+    for (enum loss_kind kind = 0; kind < LOSS_KINDS; kind++)
+        if (store->contents.losses[kind].gap.lost > 0)
+            return true;
+    return false;
+}
+
+void store_note_segment_end(struct store *store, const struct timebase *timebase, uint64_t time)
+{
+    if (!timebase_is_this_boot(&store->pause.timebase, store->root) || time > store->pause.gap.from)
+        store->pause = (struct loss){{.cause = GAP_STOPPED, .from = time}, *timebase};
+}
+
+/* A pause across a reboot is given on the earlier boot's clock, since this one's began after it. */
+void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t time)
+{
+    struct loss pause = store->pause;
+    if (!pause.gap.cause || !store_settings(store).is_always_on)
+        return;
+    pause.gap.certainty = GAP_UNKNOWN;
+    if (timebase_is_this_boot(&pause.timebase, store->root)) {
+        pause.timebase = *timebase;
+        pause.gap.until = time;
+    } else {
+        const int64_t by_wall = (int64_t)time + timebase->wall_offset - pause.timebase.wall_offset;
+        pause.gap.until = (uint64_t)MAX(by_wall, (int64_t)(pause.gap.from + time));
+    }
+    if (pause.gap.until > pause.gap.from)
+        store_add_loss(store, LOSS_PAUSE, &pause.timebase, pause.gap);
+}
+
+/* The store's reference passes to the caller. */
+static void take_file(struct store *store, const struct stored_file *file)
+{
+    LOCK_SCOPE(&store->lock);
+    size_t kept = 0;
+    ARRAY_FOR_EACH(held, &store->contents.files)
+        if (*held != file)
+            store->contents.files.items[kept++] = *held;
+    store->contents.files.count = kept;
+}
+
+/* Forgets the files that someone else has removed, and perhaps counts them as lost. */
+static void forget_missing(struct store *store, bool is_loss)
+{
+    for (size_t i = store->contents.files.count; i-- > 0;) {
+        struct stored_file *file = store->contents.files.items[i];
+        const struct file_contents *contents = &file->contents;
+        if (contents->state == FILE_OPEN || !stored_file_is_missing(file, contents->state))
             continue;
         if (is_loss) {
-            const struct era era = storage_era_now(store->storage);
+            const struct timebase timebase = timebase_now(store->root);
             store_add_loss(
-                store, LOSS_REMOVED, &era,
+                store, LOSS_REMOVED, &timebase,
                 (struct gap_note){
-                    .from = (uint64_t)MAX((int64_t)contents->reach + holding->era.age_offset, 0),
-                    .until = (uint64_t)MAX((int64_t)contents->until + holding->era.age_offset, 0),
+                    .from = (uint64_t)MAX((int64_t)contents->reach + file->timebase.age_offset, 0),
+                    .until = (uint64_t)MAX((int64_t)contents->until + file->timebase.age_offset, 0),
                     .lost = contents->samples});
         }
-        store_take_holding(store, holding);
-        holding_drop(holding);
+        take_file(store, file);
+        stored_file_drop(file);
     }
 }
 
-static void set_state(struct store *store, struct holding *holding, enum holding_state state)
+static void set_state(struct store *store, struct stored_file *file, enum file_state state)
 {
-    LOCK_STORAGE(store->storage);
-    holding->contents.state = state;
-    if (state == HOLDING_SEALED && holding->path) {
-        holding->contents.size += BLOCK_HEADER_SIZE;
-        holding->contents.sealed_at = clock_now();
+    LOCK_SCOPE(&store->lock);
+    file->contents.state = state;
+    if (state == FILE_SEALED && file->path) {
+        file->contents.size += BLOCK_HEADER_SIZE;
+        file->contents.sealed_at = clock_now();
     }
 }
 
-void store_seal(struct store *store, struct holding *holding)
+static void seal(struct store *store, struct stored_file *file)
 {
     struct error error;
-    const bool is_first_try = holding->contents.state == HOLDING_OPEN;
-    const int result = holding->path ? holding_seal(holding, &error) : 0;
-    set_state(store, holding, result == 0 ? HOLDING_SEALED : HOLDING_UNSEALED);
+    const bool is_first_try = file->contents.state == FILE_OPEN;
+    const int result = file->path ? stored_file_seal(file, &error) : 0;
+    set_state(store, file, result == 0 ? FILE_SEALED : FILE_UNSEALED);
     if (result == -ENOENT)
-        store_forget_missing(store, true);
+        forget_missing(store, true);
     else if (result < 0 && is_first_try && !store->totals.problem[0])
-        log_warning("%s: %s; it can be read, and will be finished later", store->name,
+        log_warning("%s: %s; it can be read, and will be finished later", store->contents.name,
                     error.message);
 }
 
+static bool add_file(struct store *store, struct stored_file *file)
+{
+    LOCK_SCOPE(&store->lock);
+    return ARRAY_PUSH(&store->contents.files, file);
+}
+
+int store_begin_file(struct store *store, const struct timebase *timebase, uint64_t time,
+                     struct stored_file **begun, struct error *error)
+{
+    const struct store_config config = store_settings(store);
+    const enum file_place place = config.mode == MODE_FLIGHT ? PLACE_MEMORY
+                                  : config.is_temporary      ? PLACE_TEMPORARY
+                                                             : PLACE_FILE;
+    const char *folder = place == PLACE_FILE ? store->contents.name : ".";
+    const int prepared = place == PLACE_MEMORY ? 0 : root_prepare(store->root, folder, error);
+    if (prepared < 0)
+        return prepared;
+    if (prepared > 0)
+        forget_missing(store, true);
+
+    const struct stored_path path = stored_path_make(store->root, folder, store->next_number,
+                                                     (int64_t)time + timebase->wall_offset, "");
+    CLEANUP(stored_file_drop_pointer)
+    struct stored_file *file =
+        stored_file_new(store->root, place, place == PLACE_FILE ? path.text : NULL);
+    if (!file)
+        return error_no_memory(error);
+    file->number = store->next_number;
+    file->timebase = *timebase;
+    file->contents = (struct file_contents){
+        .size = RECORDING_HEADER_SIZE, .from = time, .reach = time, .until = time};
+    CLEANUP(close_descriptor) int descriptor = stored_file_create(file, error);
+    store->next_number += descriptor == -EEXIST;
+    if (descriptor < 0)
+        return descriptor;
+    if (!add_file(store, file)) {
+        stored_file_delete(file, NULL);
+        return error_no_memory(error);
+    }
+    store->next_number++;
+    *begun = TAKE_POINTER(file);
+    return take_descriptor(&descriptor);
+}
+
+void store_count_written(struct store *store, struct stored_file *file, size_t size,
+                         const struct segment_part *part)
+{
+    LOCK_SCOPE(&store->lock);
+    file->contents.size += size;
+    file->contents.samples += part->samples;
+    file->contents.reach = MIN(file->contents.reach, part->time_min);
+    file->contents.until = MAX(file->contents.until, part->time_max);
+    store->totals.bytes_written += size;
+    store->totals.samples_written += part->samples;
+}
+
+void store_finish_file(struct store *store, struct stored_file *file, bool is_rotation)
+{
+    is_rotation &= file->place == PLACE_FILE;
+    if (file->contents.size > RECORDING_HEADER_SIZE) {
+        seal(store, file);
+    } else {
+        take_file(store, file);
+        stored_file_delete(file, NULL);
+        stored_file_drop(file);
+    }
+    LOCK_SCOPE(&store->lock);
+    store->totals.rotations += is_rotation;
+}
+
+void store_expire_file(struct store *store, struct stored_file *file)
+{
+    take_file(store, file);
+    {
+        LOCK_SCOPE(&store->lock);
+        if (!store->contents.has_expired && timebase_is_this_boot(&file->timebase, store->root))
+            store->contents.expired_from = file->contents.from;
+        store->contents.has_expired = true;
+    }
+    struct error error;
+    if (stored_file_delete(file, &error) < 0)
+        log_warning("%s: %s; it no longer counts against the quota", store->contents.name,
+                    error.message);
+    stored_file_drop(file);
+}
+
+static struct stored_file *find_unsealed(const struct store *store)
+{
+    ARRAY_FOR_EACH(held, &store->contents.files)
+        if ((*held)->contents.state == FILE_UNSEALED)
+            return *held;
+    return NULL;
+}
+
+uint64_t store_check_files(struct store *store, uint64_t now)
+{
+    if (now >= store->next_removal_check) {
+        forget_missing(store, false);
+        store->next_removal_check = now + REMOVAL_CHECK_INTERVAL;
+    }
+    struct stored_file *tried = NULL, *file;
+    while ((file = find_unsealed(store)) && file != tried && now >= store->next_repair)
+        seal(store, tried = file);
+    if (tried)
+        store->next_repair = now + SECOND;
+    return file ? store->next_repair : TIME_NEVER;
+}
+
 /*
- * Another boot is dated once, by the wall clock as it stood at that boot's end, so that steps
- * within it do not matter. It ended before this one began.
+ * Gives the files of each earlier boot an age. All of one boot are dated by the wall clock as it
+ * stood in that boot's last file, so steps of the clock within the boot do not reorder them.
+ * Whatever the wall clock says, they ended before this boot began.
  */
 static void date_other_boots(struct store *store)
 {
-    const struct era *later = NULL;
-    for (size_t i = store->holdings.count; i-- > 0;) {
-        struct holding *holding = store->holdings.items[i];
-        struct era *era = &holding->era;
-        if (later && strcmp(later->boot_id, era->boot_id) == 0)
-            era->age_offset = later->age_offset;
-        else if (!era_is_this_boot(era, store->storage))
-            era->age_offset =
-                MIN(era->wall_offset - clock_wall_offset(0), -(int64_t)holding->contents.until);
+    const struct timebase *later = NULL;
+    for (size_t i = store->contents.files.count; i-- > 0;) {
+        struct stored_file *file = store->contents.files.items[i];
+        struct timebase *timebase = &file->timebase;
+        if (later && strcmp(later->boot_id, timebase->boot_id) == 0)
+            timebase->age_offset = later->age_offset;
+        else if (!timebase_is_this_boot(timebase, store->root))
+            timebase->age_offset =
+                MIN(timebase->wall_offset - clock_wall_offset(0), -(int64_t)file->contents.until);
         if (!later)
-            store->pause.era = *era;
-        later = era;
+            store->pause.timebase = *timebase;
+        later = timebase;
     }
 }
 
-static void note_end_of_recording(struct store *store, const struct holding *holding,
+static void note_end_of_recording(struct store *store, const struct stored_file *file,
                                   uint64_t complete_until)
 {
     struct loss *pause = &store->pause;
-    if (strcmp(pause->era.boot_id, holding->era.boot_id) == 0)
+    if (strcmp(pause->timebase.boot_id, file->timebase.boot_id) == 0)
         complete_until = MAX(complete_until, pause->gap.from);
-    *pause = (struct loss){{.cause = GAP_DAEMON_DOWN, .from = complete_until}, holding->era};
+    *pause = (struct loss){{.cause = GAP_DAEMON_DOWN, .from = complete_until}, file->timebase};
 }
 
 static int adopt_file(struct store *store, const char *folder, const char *name,
                       struct error *error)
 {
     uint64_t number, complete_until = 0;
-    const char *suffix = holding_parse_name(name, &number);
+    const char *suffix = stored_path_parse_name(name, &number);
     const bool is_sealed = text_equal(suffix, RECORDING_SUFFIX);
     if (!is_sealed && !text_equal(suffix, RECORDING_OPEN_SUFFIX))
         return 0;
     store->next_number = MAX(store->next_number, number + 1);
     char path[PATH_MAX + NAME_MAX];
     snprintf(path, sizeof path, "%s/%.*s" RECORDING_SUFFIX, folder, (int)(suffix - name), name);
-    CLEANUP(holding_drop_pointer)
-    struct holding *holding = holding_new(&store->storage->root, PLACE_FILE, path);
-    if (!holding || !ARRAY_RESERVE(&store->holdings, 1))
+    CLEANUP(stored_file_drop_pointer)
+    struct stored_file *file = stored_file_new(store->root, PLACE_FILE, path);
+    if (!file || !ARRAY_RESERVE(&store->contents.files, 1))
         return error_no_memory(error);
-    holding->number = number;
-    holding->contents.state = is_sealed ? HOLDING_SEALED : HOLDING_UNSEALED;
+    file->number = number;
+    file->contents.state = is_sealed ? FILE_SEALED : FILE_UNSEALED;
 
     struct error cause;
-    int result = holding_inspect(holding, store->name, &complete_until, &cause);
+    int result = stored_file_inspect(file, store->contents.name, &complete_until, &cause);
     if (result == -ENOMEM)
         return error_no_memory(error);
-    if (result == -ENODATA && !is_sealed && (result = holding_delete(holding, &cause)) == 0)
+    if (result == -ENODATA && !is_sealed && (result = stored_file_delete(file, &cause)) == 0)
         return 0;
     if (result < 0) {
-        log_warning("%s: %s; leaving it alone", store->name, cause.message);
+        log_warning("%s: %s; leaving it alone", store->contents.name, cause.message);
         return 0;
     }
-    note_end_of_recording(store, holding, complete_until);
-    store->holdings.items[store->holdings.count++] = holding_hold(holding);
+    note_end_of_recording(store, file, complete_until);
+    store->contents.files.items[store->contents.files.count++] = stored_file_hold(file);
     if (!is_sealed) {
-        log_info("%s: adopting %s, which an earlier run left open", store->name, name);
-        store_seal(store, holding);
+        log_info("%s: adopting %s, which an earlier run left open", store->contents.name, name);
+        seal(store, file);
     }
     return 0;
 }
@@ -196,7 +353,7 @@ static int adopt_file(struct store *store, const char *folder, const char *name,
 static int adopt_files(struct store *store, struct error *error)
 {
     char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/%s", store->storage->root.path, store->name);
+    snprintf(folder, sizeof folder, "%s/%s", store->root->path, store->contents.name);
     CLEANUP(text_list_release) text_list names = {0};
     int result = directory_list(folder, "*", &names);
     if (result < 0)
@@ -204,76 +361,112 @@ static int adopt_files(struct store *store, struct error *error)
     for (size_t i = 0; result == 0 && i < names.count; i++)
         result = adopt_file(store, folder, names.items[i], error);
     date_other_boots(store);
-    store->has_expired = store->holdings.count > 0 && store->holdings.items[0]->number > 1;
+    store->contents.has_expired =
+        store->contents.files.count > 0 && store->contents.files.items[0]->number > 1;
     return result;
 }
 
-static struct store *reopen(struct storage *storage, const char *name)
+int store_new(struct root *root, struct writer *writer, struct queue *wakeups, const char *name,
+              const struct store_config *config, struct store **made, struct error *error)
 {
-    LOCK_STORAGE(storage);
-    struct store *store = storage_find_store(storage, name);
-    if (store)
-        store->is_closed = false;
-    return store;
-}
-
-int store_open(struct storage *storage, const char *name, const struct store_config *config,
-               struct store **opened, struct error *error)
-{
-    struct store *known = reopen(storage, name);
-    if (known) {
-        store_configure(known, config);
-        *opened = known;
-        return 0;
-    }
     CLEANUP(store_free_pointer) struct store *store = malloc(sizeof *store);
     if (!store)
         return error_no_memory(error);
-    *store = (struct store){
-        .storage = storage, .config = *config, .opened_at = clock_now(), .next_number = 1};
-    snprintf(store->name, sizeof store->name, "%s", name);
+    *store = (struct store){.root = root,
+                            .writer = writer,
+                            .wakeups = wakeups,
+                            .opened_at = clock_now(),
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .config = *config,
+                            .next_number = 1};
+    snprintf(store->contents.name, sizeof store->contents.name, "%s", name);
     const int result = config->is_temporary ? 0 : adopt_files(store, error);
-    if (result < 0)
-        return result;
+    if (result == 0)
+        *made = TAKE_POINTER(store);
+    return result;
+}
 
-    LOCK_STORAGE(storage);
-    struct store **link = &storage->stores;
-    while (*link)
-        link = &(*link)->next;
-    *opened = *link = TAKE_POINTER(store);
-    queue_wake(storage->deliveries);
-    return 0;
+void store_free(struct store *store)
+{
+    for (enum loss_kind kind = LOSS_REMOVED; kind < LOSS_KINDS; kind++) {
+        const struct gap_note *gap = &store->contents.losses[kind].gap;
+        if (gap->lost > 0)
+            log_error("%s: %s samples were lost (%s), and no recording could be told so",
+                      store->contents.name, quantity_count(gap->lost).text, gap->cause);
+    }
+    ARRAY_FOR_EACH(file, &store->contents.files)
+        stored_file_drop(*file);
+    ARRAY_FREE(&store->contents.files);
+    free(store);
+}
+
+struct writer *store_writer(const struct store *store)
+{
+    return store->writer;
+}
+
+const struct store_contents *store_contents(const struct store *store)
+{
+    return &store->contents;
+}
+
+struct store_config store_settings(struct store *store)
+{
+    LOCK_SCOPE(&store->lock);
+    return store->config;
 }
 
 void store_configure(struct store *store, const struct store_config *config)
 {
-    LOCK_STORAGE(store->storage);
+    LOCK_SCOPE(&store->lock);
     store->config = *config;
-    queue_wake(store->storage->deliveries);
+    store->is_closed = false;
+    queue_wake(store->wakeups);
 }
 
 void store_close(struct store *store)
 {
     if (!store)
         return;
-    LOCK_STORAGE(store->storage);
+    LOCK_SCOPE(&store->lock);
     store->is_closed = true;
-    queue_wake(store->storage->deliveries);
+    queue_wake(store->wakeups);
+}
+
+bool store_is_closed(struct store *store)
+{
+    LOCK_SCOPE(&store->lock);
+    return store->is_closed;
+}
+
+bool store_is_selected(struct store *store, const text_list *recorders)
+{
+    ARRAY_FOR_EACH(name, recorders)
+        if (text_equal(*name, store->contents.name))
+            return true;
+    LOCK_SCOPE(&store->lock);
+    return recorders->count == 0 && !store->config.is_temporary && !store->is_closed;
+}
+
+int store_visit(struct store *store, store_visitor *visit, void *context)
+{
+    LOCK_SCOPE(&store->lock);
+    return visit(context, &store->contents);
 }
 
 void store_get_status(struct store *store, struct store_status *status)
 {
-    LOCK_STORAGE(store->storage);
+    LOCK_SCOPE(&store->lock);
     *status = store->totals;
     status->mode = store->config.mode;
     status->quota =
         status->mode == MODE_FLIGHT ? store->config.flight_size : store->config.keep_size;
-    ARRAY_FOR_EACH(held, &store->holdings) {
-        const struct holding *holding = *held;
-        status->files += holding->place != PLACE_MEMORY;
-        status->bytes_held += holding->contents.size;
+    ARRAY_FOR_EACH(held, &store->contents.files) {
+        const struct stored_file *file = *held;
+        status->files += file->place != PLACE_MEMORY;
+        status->bytes_held += file->contents.size;
         if (!status->oldest_wall)
-            status->oldest_wall = (int64_t)holding->contents.from + holding->era.wall_offset;
+            status->oldest_wall = (int64_t)file->contents.from + file->timebase.wall_offset;
     }
     const double lasts = (double)status->quota / (double)MAX(status->bytes_written, 1) *
                          (double)(clock_now() - store->opened_at);

@@ -1,67 +1,43 @@
 /*
- * Where recordings are kept. The *storage* is the daemon's directory, with its lock, its pins and
- * two threads: one writes, and one gathers snapshots. A *store* holds what was recorded under one
- * recorder's name, in files or in memory, and outlives the streams that fill it through *feeds*.
+ * A store keeps what was recorded under one recorder's name, in files or in memory. It outlives the
+ * streams that fill it. It also remembers each loss until the writer has put it in a file as a gap.
  *
- * Unless it says otherwise, a function is for the main thread and does not wait for the disk. The
- * storage logs its own write failures, counts what they lose, and recovers unaided.
+ * Only the writer's thread changes a store's files. A lock lets other threads look, and is never
+ * held during I/O.
  */
 #pragma once
 
 #include "daemon/config/config.h"
+#include "daemon/store/stored_file.h"
+#include "lib/format/note.h"
 
-struct event_base;
-struct storage;
+struct queue;
 struct store;
-struct feed;
+struct writer;
 
-/*
- * Creates and locks the directory, and starts both threads; no others are made later. Callbacks
- * come from `base`'s loop. Nothing of `config` is kept.
- */
-int storage_open(const struct config *config, struct event_base *base, struct storage **opened,
-                 struct error *error);
-/* Takes the new keep-free, pin-size, group and labels. */
-int storage_configure(struct storage *storage, const struct config *config, struct error *error);
-/*
- * After every feed is closed: saves the pins that were waiting, calls the callbacks that are due,
- * and waits until all is written and synced. Negative if samples were lost, and not even a gap
- * could be stored for them.
- */
-int storage_finish(struct storage *storage);
-/* Finishes if need be, and frees the stores too. Free every snapshot first. */
-void storage_free(struct storage *storage);
+enum loss_kind {
+    LOSS_PAUSE, /* nothing was recording */
+    LOSS_REMOVED,
+    LOSS_DISK_FULL,
+    LOSS_WRITE_FAILED,
+    LOSS_NO_MEMORY,
+    LOSS_KINDS,
+};
 
-/*
- * The store of that name. A new one reads its directory and adopts leftover open files, which does
- * wait for the disk; one that exists takes the new settings.
- */
-int store_open(struct storage *storage, const char *name, const struct store_config *config,
-               struct store **opened, struct error *error);
-void store_configure(struct store *store, const struct store_config *config);
-/* For a recorder that is no longer configured. Feeds and snapshots may still be open. */
-void store_close(struct store *store);
+/* A gap that is not in a recording yet. There is none if `gap.cause` is NULL. */
+struct loss {
+    struct gap_note gap;
+    struct timebase timebase;
+};
 
-/*
- * Asks for the stream's segment to end soon, at a time no earlier than the call. It is called on
- * any thread, with a lock held: it must only wake someone.
- */
-typedef void feed_cut_request(void *context);
-
-/*
- * Each stream has a feed and files of its own, so two may overlap. The store asks for a cut when
- * the segment is large or old enough for its settings, and records the time since the last feed
- * closed as a gap (daemon-down or stopped). NULL without memory.
- */
-struct feed *feed_open(struct store *store, feed_cut_request *request_cut, void *context);
-/*
- * For the annotator's thread. Takes whole framed blocks, in order, and leaves `blocks` empty. It
- * waits while the writer's queue is full. What cannot be stored becomes a gap.
- */
-void feed_put(struct feed *feed, struct buffer *blocks);
-/* On any thread, after the last feed_put. Finishes the file. No cut is requested once it returns.
- */
-void feed_close(struct feed *feed);
+/* What a store has, and what it knows to be missing. */
+struct store_contents {
+    char name[CONFIG_MAX_NAME + 1];
+    ARRAY(struct stored_file *) files; /* by number */
+    struct loss losses[LOSS_KINDS];
+    bool has_expired;      /* retention has deleted something older than the first file */
+    uint64_t expired_from; /* when the deleted time began; 0 if that was in an earlier run */
+};
 
 /* Wall times are nanoseconds since the epoch; 0 if nothing is held. */
 struct store_status {
@@ -80,13 +56,54 @@ struct store_status {
     char problem[256]; /* why it cannot write now, or "" */
 };
 
-struct storage_status {
-    uint64_t free_bytes; /* of the file system, when it was last looked at */
-    uint64_t keep_free;
-    uint64_t pins;
-    uint64_t pin_bytes;
-    uint64_t pin_quota;
-};
+typedef int store_visitor(void *context, const struct store_contents *contents);
 
+/*
+ * Adopts the files that earlier runs left, which waits for the disk. `wakeups` is the writer's
+ * queue, which is woken when the settings change. Recorders get their stores from store_set_open.
+ */
+int store_new(struct root *root, struct writer *writer, struct queue *wakeups, const char *name,
+              const struct store_config *config, struct store **made, struct error *error);
+/* Logs the losses that no recording was told of. */
+void store_free(struct store *store);
+
+/* Any thread may call the following. */
+
+struct writer *store_writer(const struct store *store);
+struct store_config store_settings(struct store *store);
+/* This also opens a closed store again. */
+void store_configure(struct store *store, const struct store_config *config);
+/* For a recorder that is no longer configured. Its streams may still be ending. Takes NULL. */
+void store_close(struct store *store);
+bool store_is_closed(struct store *store);
+/* Whether a request for these recorders is for this store. No names mean all but temporary ones. */
+bool store_is_selected(struct store *store, const text_list *recorders);
+/* Calls `visit` with the lock held, and returns its result. */
+int store_visit(struct store *store, store_visitor *visit, void *context);
 void store_get_status(struct store *store, struct store_status *status);
-void storage_get_status(struct storage *storage, struct storage_status *status);
+
+/* The rest is for the writer's thread, which needs no lock to read the contents. */
+
+const struct store_contents *store_contents(const struct store *store);
+/* Adds an open file that has its header. Returns a descriptor to append to it, or an error. */
+int store_begin_file(struct store *store, const struct timebase *timebase, uint64_t time,
+                     struct stored_file **begun, struct error *error);
+void store_count_written(struct store *store, struct stored_file *file, size_t size,
+                         const struct segment_part *part);
+/* Seals the file, or deletes it if it is empty. If sealing fails, store_check_files tries again. */
+void store_finish_file(struct store *store, struct stored_file *file, bool is_rotation);
+void store_expire_file(struct store *store, struct stored_file *file);
+/* Seals unsealed files, and forgets those that were removed. Returns when it is next due. */
+uint64_t store_check_files(struct store *store, uint64_t now);
+
+/* Logs a problem, unless the store already has one. NULL says that writing works again. */
+void store_report_problem(struct store *store, const struct error *problem);
+bool store_has_problem(const struct store *store);
+void store_add_loss(struct store *store, enum loss_kind kind, const struct timebase *timebase,
+                    struct gap_note gap);
+/* Says that a gap for this many lost samples is now in a file. */
+void store_settle_loss(struct store *store, enum loss_kind kind, uint64_t lost);
+bool store_has_lost_samples(const struct store *store);
+/* The time from the latest end of a segment until recording resumes becomes a gap. */
+void store_note_segment_end(struct store *store, const struct timebase *timebase, uint64_t time);
+void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t time);

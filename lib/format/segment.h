@@ -18,11 +18,23 @@ struct segment_start {
     int64_t wall_offset; /* wall less monotonic time; a step of the clock begins a new segment */
 };
 
+/* Sums up consecutive blocks of a segment, so that whoever stores them need not parse them. */
+struct segment_part {
+    uint64_t started; /* of the segment, as is the offset */
+    int64_t wall_offset;
+    bool is_first;  /* it holds the BLOCK_SEGMENT */
+    bool is_last;   /* it holds the BLOCK_SEGMENT_END, */
+    uint64_t ended; /* which gives this time */
+    uint64_t samples;
+    uint64_t time_min; /* TIME_NEVER and 0 if no block has a time */
+    uint64_t time_max;
+};
+
 /* Numbers the blocks of the segment being written. */
 struct segment_writer {
     uint32_t tag;
     uint32_t next_index;
-    uint64_t started;
+    struct segment_part part; /* the blocks since the last segment_take_part */
 };
 
 /* Each appends one block, or leaves `out` and the writer as they were. `stream_id` is not read. */
@@ -31,6 +43,7 @@ int segment_begin(struct segment_writer *writer, struct buffer *out, const struc
 int segment_append(struct segment_writer *writer, struct buffer *out,
                    const struct block_summary *summary, struct bytes payload);
 int segment_end(struct segment_writer *writer, struct buffer *out, uint64_t time);
+struct segment_part segment_take_part(struct segment_writer *writer);
 
 /* Parses the payload of a BLOCK_SEGMENT. `encoded_stream` points into it, for stream_decode. */
 int segment_parse_start(struct bytes payload, struct segment_start *start,

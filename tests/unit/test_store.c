@@ -21,9 +21,10 @@
 #define EVERYTHING ((struct selection){MOMENT_FIRST, MOMENT_LAST, NULL, 0})
 
 static struct event_base *base;
-static struct storage *storage;
+static struct store_set *stores;
+static struct request_worker *worker;
 static struct store *store;
-static struct feed *feed;
+static struct writer_input *output;
 static struct stream *stream;
 static uint64_t segment_number;
 static struct config config = {.group.id = NO_GROUP, .pin_size = GIB};
@@ -46,22 +47,25 @@ static void start(void)
     config.directory = (char *)scratch_path("data");
     evthread_use_pthreads();
     base = event_base_new();
-    ck_assert_msg(storage_open(&config, base, &storage, &error) == 0 &&
-                      store_open(storage, "r", &settings, &store, &error) == 0 &&
+    ck_assert_msg(store_set_new(&config, &stores, &error) == 0 &&
+                      request_worker_new(stores, base, &worker, &error) == 0 &&
+                      store_set_open(stores, "r", &settings, &store, &error) == 0 &&
                       stream_new_local("r", &stream, &error) == 0,
                   "%s", error.message);
 }
 
 static void stop(void)
 {
-    ck_assert_int_eq(storage_finish(storage), 0);
-    storage_free(storage);
+    ck_assert_int_eq(store_set_finish(stores), 0);
+    request_worker_free(worker);
+    store_set_free(stores);
     stream_free(stream);
     event_base_free(base);
 }
 
 /* One sample that does not compress. The store never looks into it. */
-static void make_segment(struct buffer *out, uint64_t from, uint64_t until, int64_t wall_offset)
+static struct segment_part make_segment(struct buffer *out, uint64_t from, uint64_t until,
+                                        int64_t wall_offset)
 {
     uint8_t noise[SEGMENT_BYTES];
     for (size_t i = 0; i < sizeof noise; i++)
@@ -72,20 +76,22 @@ static void make_segment(struct buffer *out, uint64_t from, uint64_t until, int6
     UNIT_REQUIRE(segment_begin(&writer, out, stream, &begun) == 0 &&
                  segment_append(&writer, out, &summary, (struct bytes){noise, sizeof noise}) == 0 &&
                  segment_end(&writer, out, until) == 0);
+    return segment_take_part(&writer);
 }
 
 /* A stream of segments that last a millisecond each, and have just ended. */
 static void record_stepped(size_t count, int64_t clock_step)
 {
-    feed = feed_open(store, ignore_cut, NULL);
+    output = writer_input_open(store, ignore_cut, NULL);
     for (size_t i = 0; i < count; i++) {
         struct buffer blocks = {0};
         const uint64_t from = clock_now();
         usleep(1000);
-        make_segment(&blocks, from, clock_now(), clock_wall_offset(0) + clock_step);
-        feed_put(feed, &blocks);
+        const struct segment_part part =
+            make_segment(&blocks, from, clock_now(), clock_wall_offset(0) + clock_step);
+        writer_input_put(output, &blocks, part);
     }
-    feed_close(feed);
+    writer_input_close(output);
 }
 
 static void record(size_t count)
@@ -101,26 +107,26 @@ static void take_answer(void *context, struct outcome *outcome)
 {
     (void)context;
     answer = *outcome;
-    outcome->snapshot = NULL;
+    outcome->extract = NULL;
     text_list_release(&listed);
     for (size_t i = 0; i < outcome->recording_count; i++)
         text_list_add(&listed, "%s", outcome->recordings[i].path);
     is_answered = true;
 }
 
-static int await(const struct request *request)
+static int await(bool is_asked)
 {
-    ck_assert_ptr_nonnull(request);
+    ck_assert(is_asked);
     for (is_answered = false; !is_answered;)
         event_base_loop(base, EVLOOP_ONCE | EVLOOP_NO_EXIT_ON_EMPTY);
     return answer.code;
 }
 
-static struct snapshot *fetch(struct selection selection)
+static struct extract *fetch(struct selection selection)
 {
-    ck_assert_msg(await(request_fetch(storage, &selection, take_answer, NULL)) == 0, "%s",
+    ck_assert_msg(await(request_fetch(worker, &selection, take_answer, NULL)) == 0, "%s",
                   answer.error.message);
-    return answer.snapshot;
+    return answer.extract;
 }
 
 static struct findings {
@@ -140,18 +146,18 @@ static int find_gap(void *context, const struct note *note)
     return 0;
 }
 
-/* Frees the snapshot, which must be a whole recording, and returns how many samples it held. */
-static uint64_t examine(struct snapshot *snapshot)
+/* Frees the extract, which must be a whole recording, and returns how many samples it held. */
+static uint64_t examine(struct extract *extract)
 {
     CLEANUP(close_descriptor) int file = open(scratch_write("fetched", ""), O_RDWR | O_CLOEXEC);
     uint8_t data[1000];
-    for (ssize_t size; (size = snapshot_read(snapshot, data, sizeof data, NULL));)
+    for (ssize_t size; (size = extract_read(extract, data, sizeof data, NULL));)
         UNIT_REQUIRE(size > 0 && io_write_all(file, data, (size_t)size) == 0);
     CLEANUP(recording_index_release) struct recording_index index = {0};
     ck_assert_int_eq(recording_scan(file, SCAN_PAYLOADS, &index, NULL), 0);
     ck_assert(index.is_finished && index.damages.count == 0);
-    ck_assert_uint_eq(index.size, snapshot_summary(snapshot)->bytes);
-    snapshot_free(snapshot);
+    ck_assert_uint_eq(index.size, extract_summary(extract)->bytes);
+    extract_free(extract);
 
     found = (struct findings){0};
     CLEANUP(buffer_free) struct buffer payload = {0};
@@ -189,20 +195,20 @@ static void wait_for_files(size_t count)
 static int pin(const char *id, bool is_automatic)
 {
     const struct pin_label label = {"../a\nname", id, "note", is_automatic};
-    await(request_pin(storage, &EVERYTHING, &label, take_answer, NULL));
-    snapshot_free(answer.snapshot);
+    await(request_pin(worker, &EVERYTHING, &label, take_answer, NULL));
+    extract_free(answer.extract);
     return answer.code;
 }
 
-UNIT_TEST(a_snapshot_outlives_the_files_that_retention_deletes)
+UNIT_TEST(an_extract_outlives_the_files_that_retention_deletes)
 {
     start();
     record(10);
-    struct snapshot *snapshot = fetch(EVERYTHING);
+    struct extract *extract = fetch(EVERYTHING);
     settings.keep_size = 8 * KIB;
     store_configure(store, &settings);
     wait_for_files(2);
-    ck_assert_uint_eq(examine(snapshot), 10);
+    ck_assert_uint_eq(examine(extract), 10);
     ck_assert_uint_eq(examine(fetch(last(HOUR))), 2);
     ck_assert_str_eq(found.gaps, "expired ");
     stop();
@@ -228,11 +234,12 @@ UNIT_TEST(a_pending_pin_keeps_what_flight_mode_lets_go)
     examine(fetch(EVERYTHING));
     struct selection selection = EVERYTHING;
     selection.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) + HOUR);
-    request_pin(storage, &selection, &(struct pin_label){"n", "i", "", false}, take_answer, NULL);
-    await(request_list(storage, &EVERYTHING, take_answer, NULL));
+    request_pin(worker, &selection, &(struct pin_label){"n", "i", "", false}, take_answer, NULL);
+    await(request_list(worker, &EVERYTHING, take_answer, NULL));
     store_close(store);
-    ck_assert_int_eq(storage_finish(storage), 0);
-    ck_assert_uint_eq(examine(answer.snapshot), 3);
+    ck_assert_int_eq(store_set_finish(stores), 0);
+    request_worker_finish(worker);
+    ck_assert_uint_eq(examine(answer.extract), 3);
     stop();
 }
 
@@ -247,11 +254,11 @@ UNIT_TEST(a_full_quota_evicts_only_automatic_pins_also_after_a_restart)
     ck_assert(pin("c", true) == 0 && pin("second", false) == 0 && pin("third", false) == 0);
     ck_assert_int_eq(pin("d", true), -EDQUOT);
     ck_assert_uint_eq(count_files("data/pinned"), 3);
-    ck_assert_int_eq(await(request_unpin(storage, "c", take_answer, NULL)), -ENOENT);
-    ck_assert_int_eq(await(request_fetch_pin(storage, "incident", take_answer, NULL)), 0);
+    ck_assert_int_eq(await(request_unpin(worker, "c", take_answer, NULL)), -ENOENT);
+    ck_assert_int_eq(await(request_fetch_pin(worker, "incident", take_answer, NULL)), 0);
     ck_assert_ptr_nonnull(strstr(listed.items[0], "Z-___a_name-incident.ptape"));
-    ck_assert_uint_eq(examine(answer.snapshot), 1);
-    ck_assert_int_eq(await(request_unpin(storage, "second", take_answer, NULL)), 0);
+    ck_assert_uint_eq(examine(answer.extract), 1);
+    ck_assert_int_eq(await(request_unpin(worker, "second", take_answer, NULL)), 0);
     ck_assert_uint_eq(count_files("data/pinned"), 2);
     stop();
 }
@@ -267,7 +274,7 @@ UNIT_TEST(files_sort_and_windows_hold_across_a_step_of_the_clock)
     struct selection as_the_clock_showed = last(MINUTE);
     as_the_clock_showed.since.is_relative = false;
     ck_assert_uint_eq(examine(fetch(as_the_clock_showed)), 2);
-    ck_assert_int_eq(await(request_list(storage, &EVERYTHING, take_answer, NULL)), 0);
+    ck_assert_int_eq(await(request_list(worker, &EVERYTHING, take_answer, NULL)), 0);
     ck_assert_uint_eq(listed.count, 2);
     ck_assert_str_lt(listed.items[0], listed.items[1]);
     stop();
@@ -312,12 +319,12 @@ UNIT_TEST(files_of_another_boot_are_adopted_and_age_and_strangers_stay)
 UNIT_TEST(an_empty_window_says_what_is_held)
 {
     start();
-    ck_assert_int_eq(await(request_fetch(storage, &EVERYTHING, take_answer, NULL)), -ENODATA);
+    ck_assert_int_eq(await(request_fetch(worker, &EVERYTHING, take_answer, NULL)), -ENODATA);
     record(1);
     examine(fetch(EVERYTHING));
     struct selection selection = EVERYTHING;
     selection.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) - HOUR);
-    ck_assert_int_eq(await(request_fetch(storage, &selection, take_answer, NULL)), -ENODATA);
+    ck_assert_int_eq(await(request_fetch(worker, &selection, take_answer, NULL)), -ENODATA);
     ck_assert_ptr_nonnull(strstr(answer.error.message, "there is from 2"));
     stop();
 }
