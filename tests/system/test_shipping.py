@@ -1,4 +1,4 @@
-"""perftape-ship against a real `rclone serve`, which is stopped and started again."""
+"""perftape-ship against a real `rclone serve`, which is stopped and started again, and S3."""
 import os
 import signal
 import subprocess
@@ -9,6 +9,7 @@ import pytest
 from support.client import perftape
 from support.daemon import wait_for
 from support.paths import SOURCE
+from support.s3 import serving_s3
 from support.servers import free_ports, require, serving
 
 pytestmark = pytest.mark.server
@@ -23,7 +24,8 @@ class Remote:
             f"[store]\ntype = webdav\nurl = http://127.0.0.1:{self.port}\n")
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(home),
                             "RCLONE_CONFIG": str(home / "rclone.conf"),
-                            "RCLONE_LOW_LEVEL_RETRIES": "1", "PERFTAPE_HOST": "web1"}
+                            "RCLONE_LOW_LEVEL_RETRIES": "1", "PERFTAPE_HOST": "web1",
+                            "AWS_EC2_METADATA_DISABLED": "true"}
 
     def up(self):
         return serving(["rclone", "serve", "webdav", "--addr", f"127.0.0.1:{self.port}", self.root],
@@ -100,3 +102,18 @@ def test_a_partial_upload_never_looks_whole(home, victim):
     (directory / "cpu/a [b]*.ptape").unlink()
     remote.ship(directory)
     assert len(remote.files()) == 1 and not list(home.glob(".local/state/perftape-ship/*/*"))
+
+
+@pytest.mark.parametrize("has_bucket, may_create", [(True, False), (False, True), (False, False)])
+def test_an_s3_key_need_not_create_buckets(home, has_bucket, may_create):
+    remote, directory = Remote(home), home / "data"
+    (directory / "cpu").mkdir(parents=True)
+    for name in "ab":
+        (directory / f"cpu/{name}.ptape").write_bytes(os.urandom(1000))
+    with serving_s3({"tapes"} if has_bucket else set(), may_create) as s3:
+        (home / "rclone.conf").write_text(s3.rclone_section("store"))
+        can_ship = has_bucket or may_create
+        log = remote.ship(directory, status=0 if can_ship else 1)
+    assert s3.objects == (as_shipped(directory) if can_ship else {})
+    assert s3.creations == (0 if has_bucket else 1)
+    assert can_ship or "NoSuchBucket" in log
