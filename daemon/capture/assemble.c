@@ -61,7 +61,7 @@ static uint64_t count_descriptors(const struct recorder *recorder, size_t cpus)
     const uint64_t each = 1 + settings->events.count * levels + settings->counters.count;
     return host_open_descriptors() + settings->events.count + SPARE_DESCRIPTORS +
            count_lanes(cpus) * DESCRIPTORS_PER_LANE +
-           cpus * (1 + each * MAX(recorder->scope.targets.count, 1U));
+           cpus * (2 + each * MAX(recorder->scope.targets.count, 1U));
 }
 
 static int make_room_for_descriptors(const struct recorder *recorder, size_t cpus,

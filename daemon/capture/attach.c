@@ -147,6 +147,23 @@ static int open_tracker(const struct recorder *recorder, struct recorded_cpu *cp
     return keep(cpu, opened, &(struct source){.is_tracker = true}, error);
 }
 
+/* A scope of tasks runs BPF programs that others load. Without the right to see that, it does
+ * without. */
+static int open_host_tracker(const struct recorder *recorder, struct recorded_cpu *cpu,
+                             const struct event_target *whole, struct error *error)
+{
+    const struct perf_event_attr attributes = tracker_host_attributes(&recorder->plan.features);
+    struct open_event opened = {.is_tracker = true};
+    const int result =
+        takes_samples(recorder) ? kernel_event_open(&attributes, whole, &opened.kernel) : -EPERM;
+    if (result == -EPERM || result == -EACCES || result == -ENODEV)
+        return 0;
+    if (result < 0)
+        return kernel_event_explain(error, result, "the event that follows kernel code",
+                                    &attributes, whole);
+    return keep(cpu, opened, &(struct source){.is_tracker = true}, error);
+}
+
 static int keep_member(struct recorded_cpu *cpu, struct open_event opened, bool is_inherited,
                        struct error *error)
 {
@@ -243,8 +260,10 @@ int attach_cpu(struct recorder *recorder, struct recorded_cpu *cpu, struct error
 
     /* For a cgroup too it sees all processes, since any may be moved in after it has begun. */
     const struct event_target whole = {.kind = TARGET_CPU, .cpu = cpu->number};
-    if (!scope_is_of_tasks(&recorder->scope) && cpu->events.count == 0)
-        result = open_tracker(recorder, cpu, &whole, error);
+    if (cpu->events.count == 0)
+        result = scope_is_of_tasks(&recorder->scope)
+                     ? open_host_tracker(recorder, cpu, &whole, error)
+                     : open_tracker(recorder, cpu, &whole, error);
     ARRAY_FOR_EACH(target, &recorder->scope.targets)
         if (result == 0)
             result = open_target(recorder, cpu, *target, error);

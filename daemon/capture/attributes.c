@@ -77,6 +77,9 @@ struct perf_event_attr attributes_for(const struct event_spec *spec,
         attributes.sample_type |= PERF_SAMPLE_PERIOD;
     if (spec->call_graph != CALL_GRAPH_NO)
         ask_for_stacks(spec, &attributes);
+    /* An untimed tracepoint keeps its short record, and takes the cgroup that others show. */
+    if (needs->gives_cgroups && attributes.sample_type & (PERF_SAMPLE_IP | PERF_SAMPLE_TIME))
+        attributes.sample_type |= PERF_SAMPLE_CGROUP;
     if (spec->reads_group && spec->followers > 0) {
         attributes.sample_type |= PERF_SAMPLE_READ | (needs->is_inherited ? PERF_SAMPLE_TID : 0);
         attributes.read_format |= PERF_FORMAT_GROUP;

@@ -6,6 +6,7 @@
 
 struct attribute_needs {
     bool counts_lost;
+    bool gives_cgroups;
     bool is_inherited;
     bool payload_has_thread; /* false outside the initial PID namespace */
 };

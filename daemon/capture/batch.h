@@ -21,6 +21,7 @@ enum process_record_type {
     PROCESS_MMAP,
     PROCESS_KSYMBOL,
     PROCESS_CGROUP,       /* a cgroup was made */
+    PROCESS_IN_CGROUP,    /* a sample showed which cgroup a thread was in */
     PROCESS_RECORDS_LOST, /* some before `time` may be missing: read /proc again */
 };
 
@@ -48,8 +49,6 @@ struct process_record {
             uint32_t minor;
             uint64_t inode;
             uint64_t inode_generation;
-            uint8_t build_id_size; /* if not 0, the four above are unknown */
-            uint8_t build_id[BUILD_ID_MAX_SIZE];
         } mmap;
         struct {
             uint64_t address;
@@ -59,6 +58,7 @@ struct process_record {
         } ksymbol;
         struct {
             uint64_t id;
+            uint64_t earliest; /* the sample was taken between this and `time` */
         } cgroup;
     };
 };

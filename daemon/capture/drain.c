@@ -10,6 +10,14 @@
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
 
+/*
+ * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
+ * it ran on other CPUs. Tracepoints hit far more threads in that time than clocks do.
+ */
+#define CGROUP_REPEAT_BITS 25
+#define CGROUP_REPEAT_BITS_TRACED 30
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+
 /* One look at one ring. It makes one run, or several if blocks fill on the way. */
 struct pass {
     struct drain *drain;
@@ -21,6 +29,7 @@ struct pass {
     bool is_encoding;
     bool must_pause; /* for make_room */
     bool was_full;
+    uint64_t last_told; /* see tell_cgroup */
     uint64_t counts[EVENT_MAX_COUNTS];
     _Alignas(8) uint8_t translation[EXTENSION_SCRATCH_SIZE];
 };
@@ -122,9 +131,48 @@ static inline struct source *find_source(const struct cpu_ring *ring,
                : cpu_ring_find_source(ring, record_word(record, sizeof *record));
 }
 
-/* Returns its source if it was stored. */
+static uint64_t find_next_anchor(const struct pass *pass, uint64_t position);
+
+static __attribute__((noinline)) void add_cgroup_record(struct pass *pass, bool is_timed,
+                                                        const struct stored_sample *sample,
+                                                        uint64_t id, uint64_t position)
+{
+    struct drain *drain = pass->drain;
+    const uint32_t hash = (uint32_t)(pass->last_told >> 33);
+    const uint32_t place = 2 * (uint32_t)pass->ring->cpu + is_timed;
+    if (sample->tid <= 0 || map_get(&drain->cgroups_told, (uint32_t)sample->tid, place) == hash)
+        return;
+    struct process_record record = {.type = PROCESS_IN_CGROUP,
+                                    .time = pass->last_time,
+                                    .tid = sample->tid,
+                                    .cgroup = {id, pass->last_time}};
+    if (!is_timed) {
+        const uint64_t anchor = find_next_anchor(pass, position);
+        record.time = MAX(record.time, (anchor ? anchor : pass->until) - 1);
+    }
+    if (batch_add_record(drain->batch, &record, ""))
+        map_put(&drain->cgroups_told, (uint32_t)sample->tid, place, hash);
+    pause_if_heavy(pass);
+}
+
+/* Cgroups are stored with processes, so a sample's is passed on only when it may be news. */
+static inline void tell_cgroup(struct pass *pass, const struct sample_layout *layout,
+                               const struct stored_sample *sample, uint64_t id, uint64_t position)
+{
+    const unsigned bits = layout->has_payload ? CGROUP_REPEAT_BITS_TRACED : CGROUP_REPEAT_BITS;
+    const uint64_t when = (pass->last_time >> bits) + ((uint64_t)pass->ring->execs << 40);
+    const uint64_t told =
+        ((id * HASH_FACTOR + when) * HASH_FACTOR + 2 * (uint64_t)sample->tid + !layout->time) *
+        HASH_FACTOR;
+    if (told == pass->last_told)
+        return;
+    pass->last_told = told;
+    add_cgroup_record(pass, layout->time, sample, id, position);
+}
+
+/* Returns its source if it was stored. It may overwrite a record that is in the scratch space. */
 static inline struct source *read_sample(struct pass *pass, const struct perf_event_header *record,
-                                         struct stored_sample *sample)
+                                         uint64_t end, struct stored_sample *sample)
 {
     struct drain *drain = pass->drain;
     struct source *source = find_source(pass->ring, record);
@@ -152,6 +200,8 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     drain->events[sample->event].samples++;
     if (encoder_add_sample(drain->encoder, sample))
         drain->is_full = pass->must_pause = true;
+    if (source->layout.has_cgroup)
+        tell_cgroup(pass, &source->layout, sample, record_word(record, record->size - 8U), end);
     return source;
 }
 
@@ -172,8 +222,10 @@ static void read_tracker_record(struct pass *pass, const struct perf_event_heade
     pass->last_time = record.time;
     if (pass->is_encoding)
         encoder_add_anchor(drain->encoder, record.time);
-    *cpu_ring_recent_slot(pass->ring, record.running_pid) =
-        header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
+    if (header->type != PERF_RECORD_KSYMBOL && header->type != PERF_RECORD_CGROUP)
+        *cpu_ring_recent_slot(pass->ring, record.running_pid) =
+            header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
+    pass->ring->execs += header->type == PERF_RECORD_COMM;
     if (!record.is_about_process)
         return;
     tracker_hint(&record, drain->encoder);
@@ -234,11 +286,12 @@ static uint64_t read_records(struct pass *pass)
         }
         ring_prefetch(&ring, position + PREFETCH_DISTANCE);
         ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
+        const uint64_t end = position + record->size;
         if (record->type != PERF_RECORD_SAMPLE)
             read_other_record(pass, record, position);
         else
-            burst_learn(&bare, read_sample(pass, record, &sample), record, &sample);
-        position += record->size;
+            burst_learn(&bare, read_sample(pass, record, end, &sample), record, &sample);
+        position = end;
     }
     return position;
 }
@@ -358,5 +411,6 @@ void drain_close_batch(struct drain *drain)
                                         .time = drain->records_lost_at};
     if (lost.time && batch_add_record(drain->batch, &lost, ""))
         drain->records_lost_at = 0;
+    map_clear(&drain->cgroups_told);
     ledger_move_to(&drain->ledger, drain->batch);
 }

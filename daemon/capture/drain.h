@@ -33,6 +33,7 @@ struct drain {
     void *context;
 
     struct ledger ledger;
+    struct map cgroups_told;  /* for each thread and CPU, a hash of what the batch last said */
     uint64_t records_lost_at; /* process records were lost, and no batch says so yet; or 0 */
     uint64_t samples;
     struct event_tally *events;

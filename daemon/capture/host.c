@@ -2,11 +2,14 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <time.h>
 
+#include "daemon/capture/cgroup_path.h"
 #include "lib/base/io.h"
 
 #define INITIAL_PID_NAMESPACE_INODE 0xEFFFFFFCU
@@ -86,6 +89,14 @@ static int try_dummy(const struct perf_event_attr *attributes, struct error *err
     return kernel_event_explain(error, result, "any event", attributes, &self);
 }
 
+static bool follows_unified_hierarchy(void)
+{
+    CLEANUP(free_pointer) char *root = NULL;
+    struct statfs system;
+    return cgroup_path_root(&root, NULL) == 0 && statfs(root, &system) == 0 &&
+           system.f_type == CGROUP2_SUPER_MAGIC;
+}
+
 int host_probe_features(struct host_features *features, struct error *error)
 {
     struct perf_event_attr attributes = host_dummy_event();
@@ -95,10 +106,10 @@ int host_probe_features(struct host_features *features, struct error *error)
         return counts_lost;
 
     attributes = host_dummy_event();
-    attributes.build_id = 1;
-    const int gives_build_ids = try_dummy(&attributes, error);
-    if (gives_build_ids < 0)
-        return gives_build_ids;
-    *features = (struct host_features){counts_lost, gives_build_ids};
+    attributes.sample_type = PERF_SAMPLE_CGROUP;
+    const int gives_cgroups = try_dummy(&attributes, error);
+    if (gives_cgroups < 0)
+        return gives_cgroups;
+    *features = (struct host_features){counts_lost, gives_cgroups && follows_unified_hierarchy()};
     return 0;
 }

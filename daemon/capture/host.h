@@ -23,8 +23,8 @@ size_t host_open_descriptors(void);
 struct perf_event_attr host_dummy_event(void);
 
 struct host_features {
-    bool counts_lost;     /* PERF_FORMAT_LOST, since Linux 6.0 */
-    bool gives_build_ids; /* in mapping records, since Linux 5.12 */
+    bool counts_lost;   /* PERF_FORMAT_LOST, since Linux 6.0 */
+    bool gives_cgroups; /* samples can say which cgroup of the unified hierarchy they were in */
 };
 
 /* Fails if no event can be opened at all. */

@@ -117,6 +117,7 @@ void lane_free(struct lane *lane)
     ledger_release(&lane->drain.ledger);
     free(lane->drain.events);
     free(lane->drain.scratch);
+    map_free(&lane->drain.cgroups_told);
     pthread_mutex_destroy(&lane->lock);
     free(lane);
 }

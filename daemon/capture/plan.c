@@ -152,6 +152,7 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
                          spec->origin);
     const struct attribute_needs needs = {
         .counts_lost = plan->features.counts_lost,
+        .gives_cgroups = plan->features.gives_cgroups,
         .is_inherited = target->kind >= TARGET_FAMILY,
         .payload_has_thread = host_in_initial_pid_namespace(),
     };

@@ -55,7 +55,6 @@ static int connect_to_store(struct recorder *recorder, const struct recorder_opt
         .symbolizer = options->symbolizer,
         .lane_count = (uint16_t)recorder->lanes.count,
         .wants_symbols = recorder->settings->symbols,
-        .has_build_ids = recorder->plan.features.gives_build_ids,
         .scope_pid = recorder->scope.pid,
         .scope_cgroup = recorder->scope.cgroup,
         .request_cut = request_cut,

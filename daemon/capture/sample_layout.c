@@ -5,7 +5,7 @@
 #define KNOWN_PARTS                                                                                \
     (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |                \
      PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN |            \
-     PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+     PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_CGROUP)
 
 static uint8_t place_word(struct sample_layout *layout, bool is_present)
 {
@@ -35,6 +35,7 @@ int sample_layout_init(struct sample_layout *layout, const struct perf_event_att
         layout->register_count = (uint8_t)__builtin_popcountll(attributes->sample_regs_user);
     layout->has_callchain = parts & PERF_SAMPLE_CALLCHAIN;
     layout->has_payload = parts & PERF_SAMPLE_RAW;
+    layout->has_cgroup = parts & PERF_SAMPLE_CGROUP;
     layout->has_stack_dump = parts & PERF_SAMPLE_STACK_USER;
     layout->has_extras = layout->member_words || layout->register_count || layout->has_callchain ||
                          layout->has_stack_dump;

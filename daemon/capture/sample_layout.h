@@ -20,6 +20,7 @@ struct sample_layout {
     uint8_t fixed_size; /* the parts that vary in size follow */
 
     bool has_payload;
+    bool has_cgroup;      /* as the record's last word */
     bool has_extras;      /* any of those below */
     uint8_t member_words; /* of each member of a group that is read; 0 without PERF_SAMPLE_READ */
     uint8_t register_count;
@@ -70,7 +71,6 @@ static inline bool sample_parse(const struct sample_layout *layout,
     if (record->size < layout->fixed_size)
         return false;
     const uint8_t *data = (const uint8_t *)record;
-    sample->in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
     sample->ip = record_word(record, layout->ip);
     sample->time = record_word(record, layout->time);
     sample->address = record_word(record, layout->address);
@@ -88,6 +88,7 @@ static inline bool sample_parse(const struct sample_layout *layout,
     }
     if (rest.failed)
         return false;
+    sample_set_mode(sample, record->misc);
 
     if (layout->thread) {
         sample->pid = native_int32(data + layout->thread);

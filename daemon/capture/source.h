@@ -58,6 +58,7 @@ struct cpu_ring {
     struct map sources_by_id;
     struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
+    uint32_t execs;                             /* that it has recorded */
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
 };
 

@@ -6,20 +6,29 @@
 
 #define TRAILER_SIZE 16 /* pid, tid and time */
 
-struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches)
+struct perf_event_attr tracker_host_attributes(const struct host_features *features)
 {
     struct perf_event_attr attributes = host_dummy_event();
     attributes.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     attributes.sample_id_all = 1;
     attributes.read_format = features->counts_lost ? PERF_FORMAT_LOST : 0;
+    attributes.ksymbol = 1;
+    attributes.cgroup = 1;
+    return attributes;
+}
+
+/*
+ * It never asks for build ids. Different programs can share one, and many kernels then mark the
+ * records of every later listener as holding one too, which crashes perf record.
+ */
+struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches)
+{
+    struct perf_event_attr attributes = tracker_host_attributes(features);
     attributes.mmap = 1;
     attributes.mmap2 = 1;
-    attributes.build_id = features->gives_build_ids;
     attributes.comm = 1;
     attributes.comm_exec = 1;
     attributes.task = 1;
-    attributes.ksymbol = 1;
-    attributes.cgroup = 1;
     attributes.context_switch = with_switches;
     return attributes;
 }
@@ -38,26 +47,17 @@ static void parse_thread(struct cursor *body, struct process_record *process)
     process->tid = (int32_t)cursor_u32(body);
 }
 
-static void parse_mapping(struct cursor *body, bool has_build_id, struct process_record *process)
+/* The flag that announces a build id is ignored: it can be left over from another listener. */
+static void parse_mapping(struct cursor *body, struct process_record *process)
 {
     parse_thread(body, process);
     process->mmap.start = cursor_u64(body);
     process->mmap.size = cursor_u64(body);
     process->mmap.offset = cursor_u64(body);
-    if (has_build_id) {
-        const uint8_t size = cursor_u8(body);
-        cursor_take(body, 3);
-        const uint8_t *build_id = cursor_take(body, BUILD_ID_MAX_SIZE);
-        if (build_id && size <= BUILD_ID_MAX_SIZE) {
-            process->mmap.build_id_size = size;
-            memcpy(process->mmap.build_id, build_id, size);
-        }
-    } else {
-        process->mmap.major = cursor_u32(body);
-        process->mmap.minor = cursor_u32(body);
-        process->mmap.inode = cursor_u64(body);
-        process->mmap.inode_generation = cursor_u64(body);
-    }
+    process->mmap.major = cursor_u32(body);
+    process->mmap.minor = cursor_u32(body);
+    process->mmap.inode = cursor_u64(body);
+    process->mmap.inode_generation = cursor_u64(body);
     process->mmap.protection = cursor_u32(body);
     process->mmap.flags = cursor_u32(body);
 }
@@ -100,7 +100,7 @@ bool tracker_parse(const struct perf_event_header *header, struct tracker_record
         break;
     case PERF_RECORD_MMAP2:
         process->type = PROCESS_MMAP;
-        parse_mapping(&body, header->misc & PERF_RECORD_MISC_MMAP_BUILD_ID, process);
+        parse_mapping(&body, process);
         break;
     case PERF_RECORD_KSYMBOL:
         process->type = PROCESS_KSYMBOL;

@@ -5,6 +5,8 @@
 #include "daemon/capture/host.h"
 
 struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches);
+/* Reports only what concerns every task, whoever causes it: new kernel code and new cgroups. */
+struct perf_event_attr tracker_host_attributes(const struct host_features *features);
 
 struct tracker_record {
     uint64_t time;

@@ -283,6 +283,7 @@ static void tidy(struct annotator *annotator, uint64_t now)
 {
     if (now >= annotator->next_sweep) {
         process_scan_sweep(&annotator->table);
+        cgroup_table_prune(&annotator->table.cgroups);
         annotator->next_sweep = now + SWEEP_EVERY;
     }
     if (now >= annotator->next_prune) {
@@ -306,12 +307,22 @@ static bool update_table(struct annotator *annotator, uint64_t watermark)
     return !survey_is_running(survey);
 }
 
+static bool samples_cgroups(const struct stream *stream)
+{
+    ARRAY_FOR_EACH(event, &stream->events)
+        if (event->sample_type & PERF_SAMPLE_CGROUP)
+            return true;
+    return false;
+}
+
 static void *run(void *context)
 {
     struct annotator *annotator = context;
     own_work_begin_thread("perftaped-notes");
     naming_start(&annotator->naming, annotator->options.stream);
     naming_ask(&annotator->naming, true);
+    if (samples_cgroups(annotator->options.stream))
+        cgroup_table_scan(&annotator->table.cgroups);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;
     for (uint64_t deadline = TIME_NEVER;;) {
         const bool is_closing = take_mail(annotator, deadline);
@@ -359,7 +370,6 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     annotator->survey.scope_pid = options->scope_pid;
     annotator->notes =
         (struct segment_notes){.serial = 1, .write = write_note, .context = annotator};
-    annotator->table.has_build_ids = options->has_build_ids;
     annotator->table.listener = segment_notes_listener(&annotator->notes);
     annotator->naming = (struct naming){.table = &annotator->table,
                                         .notes = &annotator->notes,

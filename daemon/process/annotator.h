@@ -17,7 +17,6 @@ struct annotator_options {
     struct symbolizer *symbolizer;
     uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
     bool wants_symbols;
-    bool has_build_ids; /* mapping records give them, for the files that have one */
 
     /* Whose state is read from /proc at the start; with neither, everyone's. */
     int32_t scope_pid;        /* the command, or the process of a pid scope */

@@ -60,12 +60,12 @@ static bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* A memfd that holds no program holds a JIT's code. */
-static bool is_anonymous(const char *path, bool is_program)
+/* A JIT shares a memfd with the mapping that it writes through. A program in one is private. */
+static bool is_anonymous(const char *path, bool is_shared)
 {
     return path[0] != '/' || starts_with(path, ANONYMOUS_PATH) || starts_with(path, "/dev/zero") ||
            starts_with(path, "/anon_hugepage") || starts_with(path, "/SYSV") ||
-           (starts_with(path, "/memfd:") && !is_program);
+           (starts_with(path, "/memfd:") && is_shared);
 }
 
 struct module *module_get_mapped(struct module_table *table, const struct maps_line *line,
@@ -75,7 +75,7 @@ struct module *module_get_mapped(struct module_table *table, const struct maps_l
     /* A 32-bit process has a vDSO of its own kind. */
     if (strcmp(path, "[vdso]") == 0)
         return module_get(table, MODULE_VDSO, path, NULL, line->start <= UINT32_MAX);
-    if (is_anonymous(path, line->is_program))
+    if (is_anonymous(path, line->is_shared))
         return module_get(table, MODULE_ANONYMOUS, ANONYMOUS_PATH, NULL, 0);
 
     char plain[PATH_MAX];

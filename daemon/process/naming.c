@@ -62,6 +62,11 @@ void naming_start(struct naming *naming, const struct stream *stream)
     const uint64_t start = kernel_symbols_text_start();
     naming->kernel_mapping =
         (struct mapping){start, UINT64_MAX - start, start, 0, TIME_NEVER, naming->kernel};
+    struct module *guest = module_get(&naming->table->modules, MODULE_GUEST, GUEST_PATH, NULL, 0);
+    naming->guest_mapping = (struct mapping){GUEST_ADDRESS, 1, 0, 0, TIME_NEVER, guest};
+    if (guest)
+        symbol_cache_put(&guest->cache,
+                         &(struct found_symbol){.size = 1, .name = GUEST_PATH, .owner = ""}, 0);
     /* Reading all its symbols takes a while, which is better spent now than at the first cut. */
     if (naming->kernel && naming->wants_symbols && samples_kernel_code(stream))
         list_module(naming, naming->kernel, NULL, NULL);
@@ -117,8 +122,9 @@ void naming_use(struct naming *naming, struct module *module, uint64_t offset, u
 {
     if (!naming->wants_symbols)
         return;
-    const bool is_from_record =
-        module->file.kind == MODULE_BPF || module->file.kind == MODULE_KERNEL_MODULE;
+    const bool is_from_record = module->file.kind == MODULE_GUEST ||
+                                module->file.kind == MODULE_BPF ||
+                                module->file.kind == MODULE_KERNEL_MODULE;
     /* It may be a return address, whose call is just before it. */
     for (uint64_t place = offset - (offset > 0); place - 1 != offset; place++) {
         struct cached_symbol *symbol = symbol_cache_find(&module->cache, place);
@@ -233,4 +239,5 @@ void naming_release(struct naming *naming)
 {
     naming_end_segment(naming);
     module_drop(TAKE_POINTER(naming->kernel));
+    module_drop(TAKE_POINTER(naming->guest_mapping.module));
 }

@@ -20,6 +20,7 @@ struct naming {
 
     struct module *kernel;
     struct mapping kernel_mapping;
+    struct mapping guest_mapping;
     ARRAY(struct module *) listed; /* held; they have something to ask */
     size_t unanswered;             /* jobs of this segment */
     size_t code_copied;            /* bytes, into this segment */

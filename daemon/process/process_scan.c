@@ -1,17 +1,16 @@
 #include "daemon/process/process_scan.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <xxhash.h>
 
 #include "lib/base/clock.h"
-
-#define CGROUP_MAX_AGE (10 * SECOND)
-
-enum {
-    MAX_ANCESTORS = 16
-};
 
 DEFINE_CLEANUP(FILE *, fclose)
 
@@ -81,16 +80,16 @@ static void read_mappings(struct process_table *table, struct process *process,
         struct maps_line line;
         if (!procfs_parse_code_mapping(text, &line))
             continue;
-        /* A record's build id is worth more than the inode that is listed here. */
+        /* A record says more of the file than is listed here. */
         struct comparison comparison = {.line = &line};
         address_space_find(process->space, line.start, TIME_NEVER - 1, TIME_NEVER, compare_mapping,
                            &comparison);
         if (comparison.is_known)
             continue;
-        line.is_program = strcmp(line.path, executable) == 0;
         CLEANUP(module_drop_pointer)
         struct module *module = process_table_map(table, process, &line, time, 0);
-        if (line.is_program && !process->executable && module && module->file.kind == MODULE_FILE)
+        if (!process->executable && module && module->file.kind == MODULE_FILE &&
+            strcmp(line.path, executable) == 0)
             process->executable = module_hold(module);
     }
 }
@@ -118,10 +117,8 @@ static void read_process(struct process_table *table, const struct task_status *
     process->threads = threads;
     read_mappings(table, process, executable, MAX(time, process->version.from));
     process->changed = clock_now();
-    if (is_new) {
+    if (is_new)
         process->version.seen = process->changed;
-        procfs_read_cgroup(status->pid, &process->cgroup);
-    }
 }
 
 void process_scan_read(struct process_table *table, int32_t pid, uint64_t time)
@@ -160,46 +157,67 @@ void process_scan_sweep(struct process_table *table)
             process_table_end_process(table, (struct process *)*newest, now);
 }
 
-/* NULL if it cannot be read, or the process has ended. An exec does not end it. */
-static char *read_cgroup(const struct process_table *table, const struct process *process)
+void process_scan_cgroup(struct process_table *table, struct process *process, uint64_t now)
 {
-    const struct process *newest = process_table_process(table, process->version.id);
-    char *path = NULL;
-    if (is_alive(&newest->version) && newest->forked == process->forked)
-        procfs_read_cgroup(process->version.id, &path);
-    return path;
-}
-
-static char *guess_cgroup(const struct process_table *table, const struct process *process,
-                          uint64_t now)
-{
-    const struct process *origin = process;
-    for (int i = 0; i < MAX_ANCESTORS && origin->forked && !origin->cgroup_expires; i++) {
-        const struct process *parent = process_table_parent(table, origin);
-        if (!parent)
-            break;
-        origin = parent;
-        char *path = origin->cgroup_expires <= now ? read_cgroup(table, origin) : NULL;
-        if (path)
-            return path;
-    }
-    return origin->cgroup ? strdup(origin->cgroup) : NULL;
-}
-
-char *process_scan_new_cgroup(struct process_table *table, struct process *process, uint64_t now)
-{
-    if (now < process->cgroup_expires)
-        return NULL;
-    char *path = read_cgroup(table, process);
-    if (!path && process->cgroup_expires == 0) {
-        path = guess_cgroup(table, process, now);
-        /* What a service manager starts, it moves first. */
-        if (path && process->began_by_exec && strcmp(basename(path), "init.scope") == 0)
-            *path = '\0';
-    }
+    if (now < process->cgroup_expires || !is_alive(&process->version))
+        return;
     /* Most moves come early in a process's life. */
     process->cgroup_expires = now + MIN(time_subtract(now, process->version.from), CGROUP_MAX_AGE);
-    if (path && process->cgroup && strcmp(path, process->cgroup) == 0)
-        free(TAKE_POINTER(path));
-    return path;
+    CLEANUP(free_pointer) char *path = NULL;
+    const int is_old = procfs_read_cgroup(process->version.id, &path);
+    if (is_old < 0)
+        return;
+    const size_t count = process->stays.count;
+    struct cgroup_stay *last = count > 0 ? &process->stays.items[count - 1] : NULL;
+    if (last && is_old && !process->is_in_old_hierarchy && strcmp(last->path, "/") == 0) {
+        free(last->path);
+        last->path = TAKE_POINTER(path);
+        table->listener.process_changed(table->listener.context, process, count - 1);
+    } else {
+        if (last && strcmp(last->path, path) != 0) /* nothing says when it moved */
+            process_table_see_cgroup(table, process, "", last->last_seen + 1);
+        process_table_see_cgroup(table, process, path, now);
+    }
+    process->is_in_old_hierarchy = is_old;
+}
+
+/* Only the kernel's caches are asked, so that a file system that hangs cannot hold this up. */
+static bool read_ctime(int32_t pid, const struct maps_line *line, struct timespec *ctime)
+{
+    CLEANUP(close_descriptor)
+    int root = open(pid > 0 ? procfs_path(pid, "root").text : "/", O_PATH | O_CLOEXEC);
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_CACHED};
+    CLEANUP(close_descriptor)
+    int file = root < 0 ? -1 : (int)syscall(SYS_openat2, root, line->path, &how, sizeof how);
+    struct statx status;
+    if (file < 0 ||
+        statx(file, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO | STATX_CTIME, &status) < 0 ||
+        status.stx_ino != line->identity.inode)
+        return false;
+    *ctime = (struct timespec){(time_t)status.stx_ctime.tv_sec, (long)status.stx_ctime.tv_nsec};
+    return true;
+}
+
+uint64_t process_scan_file_version(struct process_table *table, const struct process *process,
+                                   const struct maps_line *line, uint64_t time)
+{
+    if (line->identity.inode == 0)
+        return 0;
+    const uint64_t key = XXH3_64bits_withSeed(line->path, strlen(line->path), line->identity.inode);
+    const uint32_t index = map_get(&table->ctime_by_file, key, (uint32_t)line->identity.device);
+    struct timespec ctime = {0};
+    if (index != MAP_MISSING) {
+        ctime = table->ctimes.items[index];
+    } else {
+        if (!read_ctime(process->version.id, line, &ctime) &&
+            !read_ctime(process_table_user(table, process, NULL).ancestor, line, &ctime))
+            read_ctime(0, line, &ctime);
+        if (ARRAY_PUSH(&table->ctimes, ctime))
+            map_put(&table->ctime_by_file, key, (uint32_t)line->identity.device,
+                    (uint32_t)table->ctimes.count - 1);
+    }
+    const uint64_t changed = clock_nanoseconds(ctime);
+    const uint64_t mapped = time + (clock_read(CLOCK_REALTIME) - clock_now());
+    return changed != 0 && changed <= mapped ? changed : table->round;
 }

@@ -11,9 +11,12 @@ void process_scan_read_thread(struct process_table *table, int32_t tid);
 /* Ends the threads and processes that are gone though no record said so. */
 void process_scan_sweep(struct process_table *table);
 
+/* Reads the cgroup of a living process, unless its samples have shown that lately. */
+void process_scan_cgroup(struct process_table *table, struct process *process, uint64_t now);
+
 /*
- * No record tells of a move between cgroups, so it is read when due. A process that ended before
- * that is taken to have been in its parent's. Returns a path that the caller frees, or NULL if
- * nothing has changed.
+ * An inode can be overwritten. This number is equal for mappings of it, made at `time`, only if its
+ * contents were: it is the file's ctime or, where that proves nothing, the round.
  */
-char *process_scan_new_cgroup(struct process_table *table, struct process *process, uint64_t now);
+uint64_t process_scan_file_version(struct process_table *table, const struct process *process,
+                                   const struct maps_line *line, uint64_t time);

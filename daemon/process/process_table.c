@@ -2,6 +2,7 @@
 
 #include <linux/perf_event.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/sysmacros.h>
 
 #include "daemon/process/process_scan.h"
@@ -22,7 +23,9 @@ static void destroy_process(struct version *version)
     module_drop(process->executable);
     module_drop(process->generated);
     address_space_drop(process->space);
-    free(process->cgroup);
+    ARRAY_FOR_EACH(stay, &process->stays)
+        free(stay->path);
+    ARRAY_FREE(&process->stays);
     free(process);
 }
 
@@ -47,7 +50,8 @@ void process_table_end_process(struct process_table *table, struct process *proc
     if (process->version.until != TIME_NEVER)
         return;
     process->version.until = MAX(time, process->version.from);
-    table->listener.process_changed(table->listener.context, process);
+    table->listener.process_changed(table->listener.context, process,
+                                    MAX(process->stays.count, 1U) - 1);
 }
 
 struct thread *process_table_begin_thread(struct process_table *table, int32_t tid, int32_t pid,
@@ -91,7 +95,7 @@ struct process *process_table_begin_process(struct process_table *table, int32_t
                                 .threads = 1,
                                 .replaced = TIME_NEVER,
                                 .changed = time,
-                                .cgroup_from = time};
+                                .stays_from = time};
     if (history_add(&table->processes, &process->version))
         return process;
     free(process);
@@ -120,12 +124,6 @@ static struct process *find_or_read(struct process_table *table, int32_t pid)
     return process_table_process(table, pid);
 }
 
-static void inherit_cgroup(struct process *process, const struct process *origin)
-{
-    if (origin && origin->cgroup)
-        process->cgroup = strdup(origin->cgroup);
-}
-
 static void apply_fork(struct process_table *table, const struct process_record *record)
 {
     struct process *parent = find_or_read(table, record->task.parent_pid);
@@ -144,7 +142,6 @@ static void apply_fork(struct process_table *table, const struct process_record 
     if (!child)
         return;
     child->forked = record->time;
-    inherit_cgroup(child, parent);
     if (parent) {
         child->executable = module_hold(parent->executable);
         child->space = address_space_share(parent->space);
@@ -180,7 +177,6 @@ static void apply_comm(struct process_table *table, const struct process_record 
         return;
     process->began_by_exec = true;
     process->forked = old ? old->forked : 0;
-    inherit_cgroup(process, old);
 }
 
 static void apply_mmap(struct process_table *table, const struct process_record *record,
@@ -189,32 +185,22 @@ static void apply_mmap(struct process_table *table, const struct process_record 
     struct process *process = find_or_read(table, record->pid);
     if (!process && !(process = process_table_begin_process(table, record->pid, 0, 0)))
         return;
-    struct maps_line line = {.start = record->mmap.start,
-                             .size = record->mmap.size,
-                             .offset = record->mmap.offset,
-                             .path = path};
-    if (record->mmap.build_id_size > 0) {
-        line.identity.build_id =
-            build_id_from((struct bytes){record->mmap.build_id, record->mmap.build_id_size});
-    } else {
-        line.identity =
-            (struct file_identity){.device = makedev(record->mmap.major, record->mmap.minor),
-                                   .inode = record->mmap.inode,
-                                   .generation = record->mmap.inode_generation};
-    }
-    /*
-     * A file that is known only by its inode may have been overwritten since its names were found,
-     * so where such files are the exception, it is looked at anew.
-     */
-    const bool is_inode = record->mmap.build_id_size == 0;
-    const uint64_t instance = is_inode && table->has_build_ids ? table->round : 0;
+    const struct maps_line line = {
+        .start = record->mmap.start,
+        .size = record->mmap.size,
+        .offset = record->mmap.offset,
+        .identity = {.device = makedev(record->mmap.major, record->mmap.minor),
+                     .inode = record->mmap.inode,
+                     .generation = record->mmap.inode_generation},
+        .path = path,
+        .is_shared = record->mmap.flags & MAP_SHARED};
+    const uint64_t instance = process_scan_file_version(table, process, &line, record->time);
     const bool is_executable = process->began_by_exec && !process->executable; /* it comes first */
-    line.is_program = is_executable || !is_inode;
     CLEANUP(module_drop_pointer)
     struct module *module = process_table_map(table, process, &line, record->time, instance);
     if (is_executable && module && module->file.kind == MODULE_FILE) {
         process->executable = module_hold(module);
-        table->listener.process_changed(table->listener.context, process);
+        table->listener.process_changed(table->listener.context, process, 0);
     }
 }
 
@@ -234,11 +220,88 @@ static void apply_ksymbol(struct process_table *table, const struct process_reco
     table->kernel_changed = record->time;
 }
 
+static void insert_stay(struct process *process, size_t index, const char *path, uint64_t time)
+{
+    char *copy = strdup(path);
+    if (!copy || !ARRAY_RESERVE(&process->stays, 1)) {
+        free(copy);
+        return;
+    }
+    struct cgroup_stay *stay = &process->stays.items[index];
+    memmove(stay + 1, stay, (process->stays.count++ - index) * sizeof *stay);
+    *stay = (struct cgroup_stay){time, time, copy};
+}
+
+/* A ring that is drained late can tell of a time before what is already known. */
+void process_table_see_cgroup(struct process_table *table, struct process *process,
+                              const char *path, uint64_t time)
+{
+    size_t next = process->stays.count;
+    while (next > 0 && process->stays.items[next - 1].first_seen > time)
+        next--;
+    const size_t index = MAX(next, 1U) - 1;
+    if (process->stays.count > 0) {
+        struct cgroup_stay *stay = &process->stays.items[index];
+        const uint64_t last_seen = stay->last_seen;
+        if (strcmp(stay->path, path) == 0) {
+            stay->first_seen = MIN(stay->first_seen, time);
+            stay->last_seen = MAX(last_seen, time);
+            return;
+        }
+        if (time == stay->first_seen || time < process->stays_from)
+            return;
+        if (next > 0 && last_seen > time) {
+            stay->last_seen = stay->first_seen;
+            insert_stay(process, next, stay->path, last_seen);
+        }
+    }
+    insert_stay(process, next, path, time);
+    table->listener.process_changed(table->listener.context, process, index);
+}
+
+static void apply_cgroup(struct process_table *table, const struct process_record *record)
+{
+    if (!process_table_thread(table, record->tid))
+        process_scan_read_thread(table, record->tid);
+    const struct thread *thread =
+        (struct thread *)version_at(history_newest(&table->threads, record->tid), record->time);
+    struct process *process =
+        thread ? (struct process *)version_at(history_newest(&table->processes, thread->pid),
+                                              record->time)
+               : NULL;
+    if (!process)
+        return;
+    /* An untimed sample may be from before an exec, and must not overrule a timed one. */
+    const uint64_t earliest = record->cgroup.earliest;
+    if (earliest < record->time &&
+        ((process->began_by_exec && process->version.from > earliest) ||
+         (process->stays.count > 0 &&
+          process->stays.items[process->stays.count - 1].last_seen >= earliest)))
+        return;
+    const char *path = cgroup_table_path(&table->cgroups, record->cgroup.id);
+    if (strlen(path) > 1)
+        process->cgroup_expires = record->time + CGROUP_MAX_AGE;
+    else if (process->is_in_old_hierarchy)
+        return;
+    process_table_see_cgroup(table, process, path, MAX(earliest, process->version.from));
+}
+
+void process_table_begin_round(struct process_table *table)
+{
+    table->round++;
+    map_free(&table->ctime_by_file);
+    ARRAY_FREE(&table->ctimes);
+}
+
 void process_table_apply(struct process_table *table, const struct process_record *record,
                          const char *text)
 {
     if (record->type == PROCESS_KSYMBOL)
         apply_ksymbol(table, record, text);
+    else if (record->type == PROCESS_CGROUP)
+        cgroup_table_add(&table->cgroups, record->cgroup.id, text);
+    else if (record->type == PROCESS_IN_CGROUP)
+        apply_cgroup(table, record);
     else if (record->pid <= 0 || record->tid <= 0)
         return; /* outside the daemon's PID namespace */
     else if (record->type == PROCESS_FORK)
@@ -277,12 +340,23 @@ struct file_user process_table_user(const struct process_table *table,
     return user;
 }
 
+static void prune_process(struct process *process, uint64_t horizon)
+{
+    address_space_prune(process->space, horizon);
+    struct cgroup_stay *stays = process->stays.items;
+    while (process->stays.count > 1 && stays[1].first_seen < horizon) {
+        free(stays->path);
+        memmove(stays, stays + 1, --process->stays.count * sizeof *stays);
+        process->stays_from = stays->first_seen;
+    }
+}
+
 void process_table_prune(struct process_table *table, uint64_t horizon)
 {
     history_prune(&table->threads, horizon, destroy_thread);
     history_prune(&table->processes, horizon, destroy_process);
     ARRAY_FOR_EACH(newest, &table->processes.newest)
-        address_space_prune(((struct process *)*newest)->space, horizon);
+        prune_process((struct process *)*newest, horizon);
     address_space_prune(table->kernel, horizon);
 }
 
@@ -292,4 +366,7 @@ void process_table_release(struct process_table *table)
     history_free(&table->processes, destroy_process);
     address_space_drop(TAKE_POINTER(table->kernel));
     module_table_free(&table->modules);
+    cgroup_table_release(&table->cgroups);
+    map_free(&table->ctime_by_file);
+    ARRAY_FREE(&table->ctimes);
 }

@@ -5,8 +5,11 @@
 #pragma once
 
 #include "daemon/process/address_space.h"
+#include "daemon/process/cgroup_table.h"
 #include "daemon/process/history.h"
 #include "daemon/process/procfs.h"
+
+#define CGROUP_MAX_AGE (10 * SECOND)
 
 /* A thread under one name. */
 struct thread {
@@ -15,6 +18,13 @@ struct thread {
     uint8_t began_by; /* enum life_change */
     uint8_t ended_by;
     char comm[COMM_SIZE];
+};
+
+/* A process's time in one cgroup. It is taken to last until the next one is first seen. */
+struct cgroup_stay {
+    uint64_t first_seen;
+    uint64_t last_seen;
+    char *path; /* "" if it is not known */
 };
 
 /* A process running one executable. */
@@ -30,15 +40,17 @@ struct process {
     struct module *generated; /* stands for its anonymous code; made when first needed */
     struct address_space *space;
 
-    char *cgroup;
-    uint64_t cgroup_from;
-    uint64_t cgroup_expires; /* 0 while it is only inherited */
+    /* Never inherited: a process can be moved, or born elsewhere, without any record. */
+    ARRAY(struct cgroup_stay) stays; /* by time */
+    uint64_t stays_from;             /* when the first of them began */
+    uint64_t cgroup_expires;         /* until then, there is no need to ask /proc */
+    bool is_in_old_hierarchy;        /* only cgroup v1 places it, of which samples know nothing */
 };
 
 /* Told of changes that notes already written must follow. */
 struct process_listener {
     void (*thread_ended)(void *context, const struct thread *thread);
-    void (*process_changed)(void *context, const struct process *process);
+    void (*process_changed)(void *context, const struct process *process, size_t first_stay);
     void (*pid_replaced)(void *context, int32_t pid, uint64_t time);
     void *context;
 };
@@ -51,10 +63,14 @@ struct process_table {
     struct module_table modules;
     struct address_space *kernel; /* the code that it made while recording: BPF, trampolines */
     uint64_t kernel_changed;
-    bool has_build_ids; /* this kernel puts them in its records */
-    uint64_t round;     /* rises when records follow a look at the table */
+    struct cgroup_table cgroups;
+    uint64_t round;                /* rises when records follow a look at the table */
+    struct map ctime_by_file;      /* of the files that were mapped in this round */
+    ARRAY(struct timespec) ctimes; /* zero where a file was out of reach */
 };
 
+/* Call it before applying records that were all written by now. */
+void process_table_begin_round(struct process_table *table);
 /* Records must come in order of time. */
 void process_table_apply(struct process_table *table, const struct process_record *record,
                          const char *text);
@@ -70,6 +86,8 @@ struct process *process_table_begin_process(struct process_table *table, int32_t
 void process_table_end_thread(struct process_table *table, struct thread *thread, uint64_t time,
                               enum life_change cause);
 void process_table_end_process(struct process_table *table, struct process *process, uint64_t time);
+void process_table_see_cgroup(struct process_table *table, struct process *process,
+                              const char *path, uint64_t time);
 /* `instance` is as for module_get. Returns a reference to the module, or NULL. */
 struct module *process_table_map(struct process_table *table, struct process *process,
                                  const struct maps_line *line, uint64_t time, uint64_t instance);

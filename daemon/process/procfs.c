@@ -68,17 +68,20 @@ int procfs_read_cgroup(int32_t pid, char **path)
     if (result < 0)
         return result;
     const char *best = "";
+    bool is_old = false;
     for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n"));) {
         const char *id = strsep(&line, ":"), *controllers = strsep(&line, ":");
         if (line && (strcmp(id, "0") == 0 || strcmp(controllers, "name=systemd") == 0) &&
-            (strlen(best) <= 1 || (strcmp(id, "0") == 0 && strlen(line) > 1)))
+            (strlen(best) <= 1 || (strcmp(id, "0") == 0 && strlen(line) > 1))) {
             best = line;
+            is_old = strcmp(id, "0") != 0 && strlen(line) > 1;
+        }
     }
     char *copy = strdup(best);
     if (!copy)
         return -ENOMEM;
     *path = copy;
-    return 0;
+    return is_old;
 }
 
 uint64_t procfs_start_time(int32_t pid)
@@ -162,6 +165,7 @@ bool procfs_parse_code_mapping(char *text, struct maps_line *line)
                                .size = end - start,
                                .offset = offset,
                                .identity = {.device = makedev(major, minor), .inode = inode},
-                               .path = text + strspn(text, " ")};
+                               .path = text + strspn(text, " "),
+                               .is_shared = permissions[3] == 's'};
     return true;
 }

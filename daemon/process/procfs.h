@@ -25,7 +25,8 @@ struct task_status {
 
 int procfs_read_status(int32_t tid, struct task_status *status);
 int procfs_read_comm(int32_t tid, char comm[COMM_SIZE]);
-/* The path in the unified hierarchy, or else in systemd's. The caller frees it. */
+/* The path in the unified hierarchy, or else in systemd's, and then it returns 1. The caller frees
+ * it. */
 int procfs_read_cgroup(int32_t pid, char **path);
 
 /* When the process began, as a monotonic time to the clock tick; 0 if that is unknown. */
@@ -41,7 +42,7 @@ struct maps_line {
     uint64_t offset;
     struct file_identity identity;
     const char *path; /* within the text; "" for anonymous memory */
-    bool is_program;  /* it was executed or has a build id; for the caller to set */
+    bool is_shared;
 };
 
 /* False unless it is a well-formed line of /proc/PID/maps for executable memory. */

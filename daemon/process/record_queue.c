@@ -10,7 +10,7 @@ void record_queue_add(struct record_queue *queue, const struct batch *batch)
 {
     ARRAY_FOR_EACH(record, &batch->records) {
         const bool has_text = record->type == PROCESS_COMM || record->type == PROCESS_MMAP ||
-                              record->type == PROCESS_KSYMBOL;
+                              record->type == PROCESS_KSYMBOL || record->type == PROCESS_CGROUP;
         const struct queued_record queued = {*record, queue->arrivals++,
                                              has_text ? strdup(batch_text(batch, record)) : NULL};
         if ((has_text && !queued.text) || !ARRAY_PUSH(&queue->records, queued)) {
@@ -29,7 +29,7 @@ static int compare_times(const void *left_pointer, const void *right_pointer)
 
 void record_queue_apply(struct record_queue *queue, uint64_t until, struct process_table *table)
 {
-    table->round++;
+    process_table_begin_round(table);
     ARRAY_SORT(&queue->records, compare_times);
     size_t kept = 0;
     ARRAY_FOR_EACH(queued, &queue->records) {

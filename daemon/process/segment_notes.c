@@ -17,23 +17,26 @@ static void write_thread(void *context, const struct thread *thread)
                                       thread->began_by, thread->ended_by, thread->comm}});
 }
 
-static void write_process_until(struct segment_notes *notes, const struct process *process,
-                                uint64_t until)
-{
-    const uint32_t executable =
-        process->executable ? segment_notes_add_module(notes, process->executable) : 0;
-    segment_notes_write(
-        notes,
-        &(struct note){.type = NOTE_PROCESS,
-                       .process = {process->version.id, process->parent, process->cgroup_from,
-                                   MAX(until, process->cgroup_from), executable, process->cgroup}});
-}
-
-static void write_process(void *context, const struct process *process)
+/* Each stay in a cgroup is a note. A process without any has one all the same. */
+static void write_process(void *context, const struct process *process, size_t first_stay)
 {
     struct segment_notes *notes = context;
-    if (process->version.noted_in == notes->serial)
-        write_process_until(notes, process, process->version.until);
+    if (process->version.noted_in != notes->serial)
+        return;
+    const uint32_t executable =
+        process->executable ? segment_notes_add_module(notes, process->executable) : 0;
+    const struct cgroup_stay *stays = process->stays.items;
+    const size_t count = process->stays.count;
+    for (size_t i = first_stay; i < MAX(count, 1U); i++) {
+        const uint64_t from = i > 0 ? stays[i].first_seen : process->stays_from;
+        const uint64_t until = i + 1 < count ? stays[i + 1].first_seen : process->version.until;
+        if (i == 0 || from < process->replaced)
+            segment_notes_write(notes,
+                                &(struct note){.type = NOTE_PROCESS,
+                                               .process = {process->version.id, process->parent,
+                                                           from, MAX(until, from), executable,
+                                                           count > 0 ? stays[i].path : ""}});
+    }
 }
 
 /* An exit leaves mappings open, since the task still runs; they end when its pid is used anew. */
@@ -68,20 +71,7 @@ void segment_notes_add_process(struct segment_notes *notes, struct process *proc
     if (process->version.noted_in == notes->serial)
         return;
     process->version.noted_in = notes->serial;
-    process->cgroup_from = process->version.from;
-    write_process(notes, process);
-}
-
-void segment_notes_move_process(struct segment_notes *notes, struct process *process, char *cgroup,
-                                uint64_t time)
-{
-    if (process->version.noted_in == notes->serial && time > process->cgroup_from) {
-        write_process_until(notes, process, time);
-        process->cgroup_from = time;
-    }
-    free(process->cgroup);
-    process->cgroup = cgroup;
-    write_process(notes, process);
+    write_process(notes, process, 0);
 }
 
 void segment_notes_update_module(struct segment_notes *notes, const struct module *module)

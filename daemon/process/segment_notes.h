@@ -32,9 +32,6 @@ static inline void segment_notes_write(struct segment_notes *notes, const struct
 
 void segment_notes_add_thread(struct segment_notes *notes, struct thread *thread);
 void segment_notes_add_process(struct segment_notes *notes, struct process *process);
-/* Takes the path. If the segment has described the process, it moved at `time`. */
-void segment_notes_move_process(struct segment_notes *notes, struct process *process, char *cgroup,
-                                uint64_t time);
 /* Returns its id, or 0 without memory. */
 uint32_t segment_notes_add_module(struct segment_notes *notes, struct module *module);
 /* Describes it again, now that more is known. */

@@ -69,9 +69,7 @@ static void describe_process(const struct search *search, int32_t pid, uint64_t 
     struct naming *naming = search->naming;
     HISTORY_FOR_EACH_DURING(version, &naming->table->processes, pid, search->from, search->until) {
         struct process *process = (struct process *)version;
-        char *cgroup = process_scan_new_cgroup(naming->table, process, now);
-        if (cgroup)
-            segment_notes_move_process(naming->notes, process, cgroup, search->from);
+        process_scan_cgroup(naming->table, process, now);
         if (process->executable)
             naming_identify(naming, process->executable, process, NULL);
         segment_notes_add_process(naming->notes, process);
@@ -122,7 +120,7 @@ static void describe_mapping(void *context, const struct mapping *mapping)
     const struct process *process = search->process;
     struct naming *naming = search->naming;
     struct module *module = mapping->module;
-    if (module && module->file.kind == MODULE_ANONYMOUS)
+    if (process && module && module->file.kind == MODULE_ANONYMOUS)
         module = generated_code(search);
     if (!module)
         return;
@@ -148,9 +146,11 @@ static void describe_kernel_address(struct search *search)
 {
     struct naming *naming = search->naming;
     search->process = NULL;
-    if (naming->table->kernel_changed >= search->changed_since &&
-        address_space_find(naming->table->kernel, search->address, search->from, search->until,
-                           describe_mapping, search) == 0)
+    if (search->address == GUEST_ADDRESS)
+        describe_mapping(search, &naming->guest_mapping);
+    else if (naming->table->kernel_changed >= search->changed_since &&
+             address_space_find(naming->table->kernel, search->address, search->from, search->until,
+                                describe_mapping, search) == 0)
         describe_mapping(search, &naming->kernel_mapping);
 }
 

@@ -112,8 +112,7 @@ static int open_mapped(const struct code_file *file, enum place place)
 {
     struct stat status;
     CLEANUP(close_descriptor) int found = find(&file->user, place, file->path);
-    if (!is_regular(found, &status) ||
-        (file->identity.build_id.size == 0 && !is_same_inode(file, place, found, &status)))
+    if (!is_regular(found, &status) || !is_same_inode(file, place, found, &status))
         return -1;
     CLEANUP(close_descriptor) int descriptor = open_found(found);
     return descriptor >= 0 && is_same_generation(file, descriptor) ? take_descriptor(&descriptor)

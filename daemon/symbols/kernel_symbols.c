@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/bpf.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <xxhash.h>
 
 #include "daemon/log.h"
@@ -21,6 +23,7 @@
 #define MAX_FUNCTION_SIZE (256 * KIB)
 #define MIN_FREE_SPACE (64 * MIB)
 #define MAX_PADDING 64
+#define MAX_BPF_FUNCTIONS 256
 #define PAGE (4 * KIB)
 #define FRESH_FOR (2 * SECOND)
 #define RETRY_AFTER MINUTE
@@ -30,7 +33,8 @@
 struct entry {
     uint64_t address;
     uint32_t text; /* where its name and then its owner are in the file; or NOT_CODE */
-    uint32_t is_global;
+    uint32_t is_global : 1;
+    uint32_t bpf_size : 31; /* of a BPF function, or 0 if that is unknown */
 };
 
 /* The file holds the texts, and then the entries by address. */
@@ -109,7 +113,7 @@ static ssize_t copy_kallsyms(FILE *out, entry_list *entries)
         if ((is_code || follows_code || *line.owner) &&
             !ARRAY_PUSH(entries,
                         (struct entry){line.address, is_code ? (uint32_t)written : NOT_CODE,
-                                       line.is_global}))
+                                       line.is_global, 0}))
             return -ENOMEM;
         if (is_code)
             written += fwrite(line.name, 1, strlen(line.name) + 1, out) +
@@ -119,6 +123,39 @@ static ssize_t copy_kallsyms(FILE *out, entry_list *entries)
     for (; written % sizeof(struct entry) != 0; written++)
         fputc(0, out);
     return !feof(in) ? -EIO : entries->count == 0 ? -EPERM : (ssize_t)written;
+}
+
+/* Kallsyms gives no sizes, and code without a name lies between BPF programs. It takes root. */
+static void measure_bpf_programs(entry_list *entries)
+{
+    union bpf_attr attributes = {0};
+    for (uint32_t id = 0; entries->count > 0;) {
+        memset(&attributes, 0, sizeof attributes);
+        attributes.start_id = id;
+        if (syscall(SYS_bpf, BPF_PROG_GET_NEXT_ID, &attributes, sizeof attributes) < 0)
+            return;
+        attributes.prog_id = id = attributes.next_id;
+        attributes.next_id = 0;
+        CLEANUP(close_descriptor)
+        int program = (int)syscall(SYS_bpf, BPF_PROG_GET_FD_BY_ID, &attributes, sizeof attributes);
+        uint64_t addresses[MAX_BPF_FUNCTIONS] = {0};
+        uint32_t sizes[MAX_BPF_FUNCTIONS] = {0};
+        struct bpf_prog_info info = {.nr_jited_ksyms = MAX_BPF_FUNCTIONS,
+                                     .nr_jited_func_lens = MAX_BPF_FUNCTIONS,
+                                     .jited_ksyms = (uintptr_t)addresses,
+                                     .jited_func_lens = (uintptr_t)sizes};
+        attributes.info.bpf_fd = (uint32_t)program;
+        attributes.info.info_len = sizeof info;
+        attributes.info.info = (uintptr_t)&info;
+        if (syscall(SYS_bpf, BPF_OBJ_GET_INFO_BY_FD, &attributes, sizeof attributes) < 0)
+            continue;
+        for (size_t i = 0; i < MAX_BPF_FUNCTIONS && addresses[i]; i++) {
+            struct entry *entry = bsearch(&(struct entry){.address = addresses[i]}, entries->items,
+                                          entries->count, sizeof *entry, compare_entries);
+            if (entry)
+                entry->bpf_size = sizes[i] & INT32_MAX;
+        }
+    }
 }
 
 /* Takes the descriptor, which is negative if it could not be opened. */
@@ -134,6 +171,7 @@ static int load_into(struct kernel_symbols *symbols, int descriptor)
     const size_t count = entries.count;
     if (texts >= 0) {
         ARRAY_SORT(&entries, compare_entries);
+        measure_bpf_programs(&entries);
         fwrite(entries.items, sizeof *entries.items, count, out);
     }
     ARRAY_FREE(&entries);
@@ -204,6 +242,7 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
         return unknown;
     const uint64_t start = entries[after - 1].address;
     uint64_t size = after < symbols->count ? entries[after].address - start : UINT64_MAX;
+    const uint32_t bpf_size = entries[after - 1].bpf_size;
     struct elf_function best = {0};
     while (after-- > 0 && entries[after].address == start) {
         if (entries[after].text == NOT_CODE)
@@ -215,10 +254,11 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
     if (!best.name)
         return size <= MAX_PADDING ? (struct found_symbol){start, size, "", ""} : unknown;
 
-    /* The last function of its memory has no known end. Only a BPF program is likely to be long. */
     const char *owner = best.name + strlen(best.name) + 1;
-    if (size > MAX_FUNCTION_SIZE)
-        size = strcmp(owner, KALLSYMS_BPF) == 0 ? MAX_FUNCTION_SIZE : PAGE - start % PAGE;
+    if (strcmp(owner, KALLSYMS_BPF) == 0)
+        size = bpf_size;
+    else if (size > MAX_FUNCTION_SIZE) /* the last function of its memory has no known end */
+        size = PAGE - start % PAGE;
     return address - start < size && start + size > start
                ? (struct found_symbol){start, size, best.name, owner}
                : unknown;

@@ -110,6 +110,7 @@ enum module_kind {
     MODULE_VDSO,
     MODULE_JIT,
     MODULE_ANONYMOUS,
+    MODULE_GUEST,
 };
 
 /* Something that holds code. A later note with the same id replaces this one. */

@@ -9,7 +9,7 @@
 #define OFFERED_PARTS                                                                              \
     (PERF_SAMPLE_IP | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_PERIOD |                   \
      PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_TID |                \
-     PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+     PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER | PERF_SAMPLE_CGROUP)
 
 static void stay_full(void *context)
 {
@@ -54,6 +54,7 @@ static void drain_once(struct cpu_ring *ring)
         tally.samples != encoder_pending(drain.encoder))
         abort();
     ledger_release(&drain.ledger);
+    map_free(&drain.cgroups_told);
     encoder_free(drain.encoder);
     batch_pool_free(pool);
     stream_free(stream);

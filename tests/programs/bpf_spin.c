@@ -1,14 +1,39 @@
-/* Loads a BPF program under the given name, and runs it. After each it says so and awaits input. */
+/*
+ * bpf_spin NAME loads a BPF program, and runs it. After each it says so and awaits input.
+ * bpf_spin borrow PID runs the one that PID has loaded. bpf_spin classic runs a socket filter of
+ * the old kind, which the kernel compiles and gives no name.
+ */
 #include <linux/bpf.h>
+#include <linux/filter.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define LENGTH 2000
 
+static int run_classic(void)
+{
+    static struct sock_filter code[LENGTH];
+    for (int i = 0; i < LENGTH; i++)
+        code[i] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_MUL | BPF_K, 3);
+    code[LENGTH - 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
+    const struct sock_fprog filter = {LENGTH / 2, code + LENGTH / 2};
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) < 0 ||
+        setsockopt(ends[0], SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) < 0)
+        return perror("cannot attach a filter"), 1;
+    for (int i = 0; i < 100000; i++)
+        send(ends[1], "x", 1, 0);
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
+    if (strcmp(argv[1], "classic") == 0)
+        return run_classic();
     static struct bpf_insn code[LENGTH];
     for (int i = 0; i < LENGTH; i++)
         code[i] = (struct bpf_insn){.code = BPF_ALU64 | BPF_MUL | BPF_K, .imm = 3};
@@ -20,7 +45,9 @@ int main(int argc, char **argv)
     load.insn_cnt = LENGTH;
     load.license = (unsigned long)"GPL";
     strncpy(load.prog_name, argv[argc - 1], sizeof load.prog_name - 1);
-    const long program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
+    const long program =
+        argc > 2 ? syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, atoi(argv[2]), 0), 3, 0)
+                 : syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
     if (program < 0)
         return perror("cannot load BPF"), 1;
     puts("loaded");

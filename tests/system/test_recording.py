@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from support.cgroups import unified_hierarchy
 from support.client import dump, info
 from support.daemon import perftaped, record_command, wait_for
 from support.faults import gaps_in, make_quickly, recorder_status, recordings
@@ -126,7 +127,9 @@ def test_the_kernel_is_asked_for_the_least(kernel, home):
               prefix=("strace", "-v", "-e", "trace=perf_event_open", "-o", home / "calls"))
     asked = [set(re.findall(r"PERF_SAMPLE_(\w+)", line))
              for line in (home / "calls").read_text().splitlines() if "SAMPLE_IDENTIFIER" in line]
-    expected = [parts | {"IDENTIFIER"} for parts in events.values()]
+    cgroup = {"CGROUP"} if unified_hierarchy() else set()
+    expected = [parts | {"IDENTIFIER"} | (cgroup if "IP" in parts else set())
+                for parts in events.values()]
     assert asked == expected * (len(asked) // len(events)) != []
     assert [set(event["sample_type"]) for event in info(home / "data")["events"]] == expected
 

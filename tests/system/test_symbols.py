@@ -120,9 +120,7 @@ def test_no_name_is_better_than_a_wrong_one(stage, start_daemon, home, flags, ho
     daemon.client("rotate")
     stage.run(f"{binary} touch")
     names = [sample.get("symbol") for sample in faults(finish(daemon, home))]
-    # Nothing tells the first two apart if they have one inode and no build id.
-    second = None if flags and how == "in place" else "new_work"
-    assert names == [None] * FAULTS + [second] * FAULTS + ["new_work"] * FAULTS
+    assert names == [None] * FAULTS + ["new_work"] * 2 * FAULTS
 
 
 @by_identity

@@ -1,0 +1,206 @@
+"""Samples go to the cgroup, program and kernel code that really used the time."""
+import os
+import re
+import subprocess
+from collections import Counter
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.cgroups import unified_hierarchy
+from support.client import dump, perftape_json
+from support.programs import program
+from support.puppet import FAULTS, LIBRARY, Stage, faults, install, places, recorder
+
+SLOW_FLUSH = "flush-every = 1min"
+ONE_BUILD_ID = ("-Wl,--build-id=0x0123456789abcdef0123456789abcdef01234567",)
+BURN = "i=0; while [ $i -lt 40000 ]; do i=$((i+1)); done"
+
+
+@pytest.fixture
+def stage(kernel):
+    with closing(Stage()) as made:
+        yield made
+
+
+@pytest.fixture
+def cgroups(kernel, home):
+    """A directory in the unified hierarchy, which is removed with all below it."""
+    if not (root := unified_hierarchy()):
+        pytest.skip("samples do not carry cgroups of the unified hierarchy here")
+    (root / home.name).mkdir()
+    yield root / home.name
+    for directory, _, _ in os.walk(root / home.name, topdown=False):
+        os.rmdir(directory)
+
+
+def make(cgroups, *names):
+    for name in names:
+        (cgroups / name).mkdir()
+    return [cgroups / name for name in names]
+
+
+def join(cgroup):
+    return f"echo 0 >{cgroup}/cgroup.procs"
+
+
+def used_seconds(cgroup):
+    return int(re.search(r"usage_usec (\d+)", (cgroup / "cpu.stat").read_text())[1]) / 1e6
+
+
+def seconds_by_unit(data):
+    [event] = perftape_json("report", data, "--event", "cpu-clock", "--sort", "unit")["events"]
+    return {row.get("unit"): row["self"] / 1e9 for row in event["rows"]}
+
+
+def clock_recorder(cgroups, events=""):
+    return f"[recorder r]\nreference = cpu-clock/freq=999/\nscope = cgroup:{cgroups}\n" \
+           f"{SLOW_FLUSH}\n{events}\n"
+
+
+@pytest.mark.parametrize("made", ["before", "after"])
+def test_short_jobs_are_charged_to_their_own_unit(cgroups, start_daemon, made):
+    if made == "after":
+        daemon = start_daemon(clock_recorder(cgroups))
+    launcher, job = make(cgroups, "launcher.service", "job.service")
+    if made == "before":
+        daemon = start_daemon(clock_recorder(cgroups))
+    subprocess.run(f"{join(launcher)}; for n in 1 2 3 4 5 6; do sh -c '{join(job)}; {BURN}'; done",
+                   shell=True, check=True)
+    truth = {cgroup.name: used_seconds(cgroup) for cgroup in (launcher, job)}
+    job.rmdir()
+    daemon.stop()
+    found = seconds_by_unit(daemon.directory)
+    assert found["job.service"] == pytest.approx(truth["job.service"], rel=0.15)
+    assert found.get("launcher.service", 0) <= truth["launcher.service"] + 0.02
+
+
+def test_a_process_that_moves_between_units_and_cpus(cgroups, start_daemon):
+    first, second = make(cgroups, "first.service", "second.service")
+    cpus = sorted(os.sched_getaffinity(0))
+    daemon = start_daemon(clock_recorder(cgroups))
+    subprocess.run(f"for n in 1 2 3; do {join(first)}; taskset -pc {cpus[0]} $$; {BURN}; {BURN};"
+                   f" {join(second)}; taskset -pc {cpus[-1]} $$; {BURN}; done >/dev/null",
+                   shell=True, check=True)
+    daemon.stop()
+    found = seconds_by_unit(daemon.directory)
+    for cgroup in (first, second):
+        assert found[cgroup.name] == pytest.approx(used_seconds(cgroup), rel=0.15)
+
+
+@pytest.mark.parametrize("event", ["sched:sched_process_exit/time=1/", "page-faults/period=1/",
+                                   "sched:sched_process_exit"])
+def test_a_cgroup_is_right_or_unknown_but_never_inherited(cgroups, start_daemon, event):
+    launcher, job = make(cgroups, "launcher.service", "job.service")
+    daemon = start_daemon(clock_recorder(cgroups, f"event = {event}"))
+    subprocess.run(f"{join(launcher)}; {BURN}; for n in $(seq 20); do ({join(job)}; exec uname);"
+                   " done >/dev/null", shell=True, check=True)
+    daemon.stop()
+    found = Counter(Path(sample.get("cgroup", "unknown")).name
+                    for sample in dump(daemon.directory, "--comm", "uname",
+                                       "--event", event.split("/")[0])
+                    if not sample.get("ambiguous"))
+    assert found.total() >= 20
+    assert set(found) <= ({"job.service"} if "/" in event else {"job.service", "unknown"})
+
+
+def test_threads_of_a_threaded_cgroup_belong_to_its_domain(cgroups, start_daemon):
+    domain, threads = make(cgroups, "machine.scope", "machine.scope/vcpu0")
+    (threads / "cgroup.type").write_text("threaded")
+    daemon = start_daemon(clock_recorder(cgroups))
+    subprocess.run(f"{join(domain)}; echo 0 >{threads}/cgroup.threads; {BURN}", shell=True,
+                   check=True)
+    daemon.stop()
+    assert {Path(sample["cgroup"]).name for sample in dump(daemon.directory)} == {domain.name}
+
+
+def test_a_unit_that_only_cgroup_v1_knows(stage, start_daemon, home):
+    cgroup = Path("/sys/fs/cgroup/systemd") / f"{home.name}.service"
+    if not cgroup.parent.is_dir() or "0::/\n" not in Path("/proc/self/cgroup").read_text():
+        pytest.skip("it needs systemd's cgroup v1 hierarchy, beside an unused v2")
+    daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+    cgroup.mkdir()
+    try:
+        stage.start(f"sh -c '{join(cgroup)}; exec {install(home / 'bin/server', 'mark')}'")
+        for _ in range(2):
+            stage.say("touch")
+            daemon.client("rotate")
+        daemon.stop()
+    finally:
+        stage.finish()
+        cgroup.rmdir()
+    assert len(faults(daemon.directory, "--where", f"unit={cgroup.name}")) == 2 * FAULTS
+
+
+@pytest.mark.parametrize("mount", ["-t tmpfs none", "-t overlay -o lowerdir={0}:{1} none"],
+                         ids=["tmpfs", "overlay"])
+def test_two_containers_with_one_path_and_one_build_id(stage, start_daemon, home, mount):
+    (home / "app").mkdir()
+    (home / "empty").mkdir()
+    daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+    for name in ("billing", "search"):
+        binary = install(home / name / "server", f"{name}_work", ONE_BUILD_ID)
+        stage.start(f"unshare -m sh -c 'mount {mount.format(binary.parent, home / 'empty')}"
+                    f" {home}/app; cp -n {binary} {home}/app; exec {home}/app/server'")
+        stage.say("touch")
+        daemon.client("rotate")
+        stage.finish()
+    daemon.stop()
+    assert [sample.get("symbol") for sample in faults(daemon.directory)] == \
+        ["billing_work"] * FAULTS + ["search_work"] * FAULTS
+
+
+@pytest.mark.parametrize("copy", ["cp", "cp -p", "cp --remove-destination"])
+def test_a_program_is_replaced_by_one_with_its_build_id(stage, start_daemon, home, copy):
+    old, new = (install(home / name, f"{name}_work", ONE_BUILD_ID) for name in ("old", "new"))
+    daemon = start_daemon(recorder(stage.scope, keys="flush-every = 20ms"))
+    stage.run(f"{old} touch")
+    daemon.client("rotate")
+    stage.run(f"sleep 0.03; {copy} {new} {old}; {old} touch")
+    daemon.stop()
+    assert [sample.get("symbol") for sample in faults(daemon.directory, "--where",
+                                                      "build-id=0123456789*")] == \
+        ["old_work"] * FAULTS + ["new_work"] * FAULTS
+
+
+def test_a_library_in_a_memfd_is_a_file(stage, start_daemon, home):
+    descriptor = os.memfd_create("plugin")
+    os.write(descriptor, install(home / "plugin.so", "plugin_work", LIBRARY).read_bytes())
+    daemon = start_daemon(recorder(stage.scope, keys=SLOW_FLUSH))
+    library = f"/proc/{os.getpid()}/fd/{descriptor}"
+    stage.start(f"LD_PRELOAD={library} {install(home / 'server', 'mark')}")
+    stage.say(f"load={library}")
+    daemon.stop()
+    os.close(descriptor)
+    assert places(daemon.directory) == {("/memfd:plugin", "plugin_work"): FAULTS}
+
+
+@contextmanager
+def bpf_program(name):
+    """Gives a process that has loaded one, and runs it when it is sent a line."""
+    with subprocess.Popen([program("bpf_spin"), name], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+        if process.stdout.readline() != "loaded\n":
+            pytest.skip("this kernel does not load BPF programs")
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_bpf_programs_that_others_load_have_their_own_names(stage, start_daemon, home):
+    with bpf_program("neighbour"):
+        daemon = start_daemon(f"[recorder r]\nreference = cpu-clock/freq=999/\n"
+                              f"scope = {stage.scope}\n{SLOW_FLUSH}\n")
+        for name in ("first", "second"):
+            with bpf_program(name) as loader:
+                stage.run(f"{program('bpf_spin')} borrow {loader.pid} </dev/null")
+        stage.run(f"{program('bpf_spin')} classic </dev/null")
+        daemon.stop()
+    names = Counter(sample["symbol"].split("_")[-1] for sample in dump(daemon.directory)
+                    if sample.get("symbol", "").startswith("bpf_prog_") and
+                    re.match("bpf_prog_[0-9a-f]{16}_", sample["symbol"]))
+    if not names and not Path("/proc/sys/net/core/bpf_jit_enable").exists():
+        pytest.skip("this kernel does not compile BPF programs")
+    assert set(names) == {"first", "second"}
