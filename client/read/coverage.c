@@ -39,10 +39,10 @@ static int find_spans(struct reader *reader)
             struct bounds part;
             if (!pipeline_selected_part(reader, entry, i, &part))
                 continue;
-            const struct span span = {entry->source, extent->start.wall_offset,
-                                      MAX(part.min, extent->start.time),
-                                      MIN(part.max, extent->ended)};
-            if (span.from <= span.until && add_span(&reader->coverage, &last_of_source, span) < 0)
+            part = (struct bounds){MAX(part.min, extent->start.time), MIN(part.max, extent->ended)};
+            const struct bounds own = overlap_trim(overlaps_of(reader->overlaps, entry), part);
+            const struct span span = {entry->source, extent->start.wall_offset, own.min, own.max};
+            if (part.min <= part.max && add_span(&reader->coverage, &last_of_source, span) < 0)
                 return -ENOMEM;
         }
     }

@@ -133,6 +133,7 @@ int delivery_sample(struct run_position *position)
     struct sample sample;
     const struct entry *entry = take_sample(position, &sample);
     if (!sample.event->is_selected ||
+        (open->overlap && overlap_repeats_sample(open->overlap, &sample)) ||
         (!open->is_all_selected &&
          !pipeline_selects_time(reader, open->entry, (struct bounds){sample.time, sample.time})))
         return 0;
@@ -190,6 +191,9 @@ static int deliver_note(struct open_segment *open, struct note note)
         if (note.type == NOTE_GAP)
             note.gap.event = NO_EVENT;
     }
+    if (note.type == NOTE_READING && open->overlap &&
+        !overlap_trim_reading(open->overlap, &note.reading))
+        return 0;
     if (!pipeline_selects_time(reader, open->entry, place.times) ||
         (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
          !filter_accepts_cpu(&reader->filter, place.cpu)))

@@ -23,7 +23,7 @@ static void print_cause(const struct cause_total *total, bool utc, FILE *out)
     const struct gap *first = total->first;
     char lost[96] = "";
     if (strcmp(first->note.cause, GAP_OVERLAP) == 0)
-        snprintf(lost, sizeof lost, "; recorded twice, and nothing lost");
+        snprintf(lost, sizeof lost, "; recorded twice, and counted once");
     else if (total->lost > 0)
         snprintf(lost, sizeof lost, "; %s%s %s%s", total->has_upper_bound ? "at most " : "",
                  quantity_count(total->lost).text,

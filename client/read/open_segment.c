@@ -77,8 +77,11 @@ static void find_selection(struct open_segment *open)
         if (pipeline_selected_part(open->reader, entry, i, &part))
             hull = (struct bounds){MIN(hull.min, part.min), part.max};
     open->is_all_selected = entry->part_count == 1 && hull.min == 0 && hull.max == TIME_NEVER;
-    open->segment.from = MAX(hull.min, entry->extent.start.time);
-    open->segment.until = MAX(MIN(hull.max, entry->extent.ended), open->segment.from);
+    const struct bounds own =
+        overlap_trim(open->overlap, (struct bounds){MAX(hull.min, entry->extent.start.time),
+                                                    MIN(hull.max, entry->extent.ended)});
+    open->segment.from = own.min;
+    open->segment.until = MAX(own.max, own.min);
     ARRAY_FOR_EACH(lane, &open->lanes) {
         find_low_waters(lane);
         while (lane->blocks.count > 0 &&
@@ -100,6 +103,7 @@ int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
                                      .state = &open->state};
     open->reader = reader;
     open->entry = entry;
+    open->overlap = overlaps_of(reader->overlaps, entry);
     open->state.names = &reader->names;
     open->state.symbol_files = &reader->symbol_files;
     open->state.budget = &reader->budget;

@@ -38,6 +38,7 @@ struct open_segment {
     struct segment segment;
     struct reader *reader;
     const struct catalog_entry *entry;
+    const struct overlap *overlap; /* or NULL */
     bool is_all_selected;
     bool is_cut_short;
     uint64_t last_notes; /* the offset of that block */

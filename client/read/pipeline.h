@@ -3,6 +3,7 @@
 
 #include "client/read/catalog.h"
 #include "client/read/filter.h"
+#include "client/read/overlaps.h"
 #include "client/read/reader.h"
 
 struct reader {
@@ -12,6 +13,7 @@ struct reader {
     struct names names;
     struct symbol_files symbol_files;
     struct segment_catalog catalog;
+    struct overlaps *overlaps;
     uint64_t charged;     /* for names and coverage */
     uint64_t stack_bytes; /* in the caches of all open segments */
 

@@ -11,6 +11,7 @@ void reader_free(struct reader *reader)
         return;
     coverage_release(&reader->coverage);
     filter_release(&reader->filter);
+    overlaps_free(reader->overlaps);
     segment_catalog_release(&reader->catalog);
     symbol_files_release(&reader->symbol_files);
     names_release(&reader->names);
@@ -65,6 +66,42 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
     return error_set(error, -ENOENT, "no host matches; 'perftape info' lists hosts and labels");
 }
 
+static int read_segment(struct reader *reader, const struct catalog_entry *entry,
+                        struct placed_block *block)
+{
+    struct open_segment *segment;
+    int result = open_segment_load(reader, entry, &segment);
+    if (result == 0)
+        result = delivery_begin_segment(segment);
+    if (result == 0)
+        result = delivery_all_samples(segment, block);
+    if (result == 0)
+        result = delivery_end_segment(segment);
+    open_segment_free(segment);
+    return result;
+}
+
+static int read_for_overlaps(struct reader *reader, const struct catalog_entry *entry,
+                             const struct consumer *consumer)
+{
+    struct placed_block block = {0};
+    reader->consumer = consumer;
+    const int result = read_segment(reader, entry, &block);
+    placed_block_release(&block, &reader->budget);
+    return result;
+}
+
+/* What repeats must not depend on what is selected, so this comes before any selection. */
+static int find_overlaps(struct reader *reader, struct window window, struct error *error)
+{
+    static const struct selection everything;
+    const int result = reader_select(reader, &everything, error);
+    reader->error = error;
+    return result < 0 ? result
+                      : overlaps_find(reader, &reader->catalog, window, read_for_overlaps,
+                                      &reader->overlaps);
+}
+
 int reader_open(struct invocation *invocation, struct reader **reader, struct error *error)
 {
     CLEANUP(reader_free_pointer) struct reader *new = calloc(1, sizeof *new);
@@ -79,26 +116,13 @@ int reader_open(struct invocation *invocation, struct reader **reader, struct er
     if (result < 0 || (result = inputs_find(&new->inputs, error)) < 0)
         return result;
     error->message[0] = '\0';
-    if ((result = segment_catalog_build(&new->catalog, find_window(new, selection), error)) < 0 ||
+    const struct window window = find_window(new, selection);
+    if ((result = segment_catalog_build(&new->catalog, window, error)) < 0 ||
+        (result = find_overlaps(new, window, error)) < 0 ||
         (result = reader_select(new, selection, error)) < 0)
         return explain(new, result, error);
     *reader = TAKE_POINTER(new);
     return 0;
-}
-
-static int read_segment(struct reader *reader, const struct catalog_entry *entry,
-                        struct placed_block *block)
-{
-    struct open_segment *segment;
-    int result = open_segment_load(reader, entry, &segment);
-    if (result == 0)
-        result = delivery_begin_segment(segment);
-    if (result == 0)
-        result = delivery_all_samples(segment, block);
-    if (result == 0)
-        result = delivery_end_segment(segment);
-    open_segment_free(segment);
-    return result;
 }
 
 static int read_unordered(struct reader *reader)

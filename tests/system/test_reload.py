@@ -1,13 +1,12 @@
 """Changing the configuration while a counted workload runs."""
 import os
 import signal
-from collections import Counter
 
 import pytest
 
-from support.client import dump, info
+from support.client import info
 from support.daemon import wait_for
-from support.marks import NAME, Marks, marks_in
+from support.marks import Marks, marks_in
 from support.varlink import Connection
 
 
@@ -58,14 +57,8 @@ def test_100_changes_of_events_lose_nothing(start_daemon):
     wait_for(lambda: len(perf_descriptors(daemon)) == count, "the old descriptors to be closed")
     daemon.stop()
 
-    samples = [each for each in dump(daemon.directory) if each["event"] == NAME]
-    copies = Counter(each["fields"]["offset"] for each in samples)
-    assert sorted(set(marks_in(daemon.directory))) == marks.made()
-    gaps = info(daemon.directory)["gaps"]
-    assert [gap["cause"] for gap in gaps] == ["overlap"] * 100
-    overlapped = {each["fields"]["offset"] for each in samples
-                  if any(gap["from"] <= each["time"] <= gap["until"] for gap in gaps)}
-    assert {number for number, times in copies.items() if times > 1} <= overlapped
+    assert marks_in(daemon.directory) == marks.made()
+    assert [gap["cause"] for gap in info(daemon.directory)["gaps"]] == ["overlap"] * 100
 
 
 @pytest.mark.parametrize("addition, message", [
