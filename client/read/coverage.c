@@ -124,6 +124,34 @@ static int compare_gaps(const void *left, const void *right)
     return strcmp(first->note.cause, second->note.cause);
 }
 
+/* A pause or an offline CPU is stored in touching pieces, so that each segment has its share. */
+static int join_gaps(struct coverage *coverage)
+{
+    CLEANUP(map_free) struct map last_alike = {0};
+    uint32_t kept = 0;
+    ARRAY_FOR_EACH(gap, &coverage->gaps) {
+        const struct gap_note *note = &gap->note;
+        const bool is_shed = strcmp(note->cause, GAP_SHED) == 0;
+        if (is_shed || strcmp(note->cause, GAP_CPU_OFFLINE) == 0) {
+            const uint64_t key = (uint64_t)gap->source->index << 32 | (uint32_t)note->cpu;
+            const uint32_t subkey = (uint32_t)note->event << 1 | is_shed;
+            const uint32_t index = map_get(&last_alike, key, subkey);
+            struct gap *last = index == MAP_MISSING ? NULL : &coverage->gaps.items[index];
+            if (last && last->note.until == note->from && last->wall_offset == gap->wall_offset) {
+                last->note.until = note->until;
+                last->note.lost += note->lost;
+                last->note.certainty = MAX(last->note.certainty, note->certainty);
+                continue;
+            }
+            if (!map_put(&last_alike, key, subkey, kept))
+                return -ENOMEM;
+        }
+        coverage->gaps.items[kept++] = *gap;
+    }
+    coverage->gaps.count = kept;
+    return 0;
+}
+
 static int compare_marks(const void *left, const void *right)
 {
     const struct mark *first = left, *second = right;
@@ -163,6 +191,8 @@ int coverage_finish(struct reader *reader, struct error *error)
 {
     struct coverage *coverage = &reader->coverage;
     ARRAY_SORT(&coverage->gaps, compare_gaps);
+    if (join_gaps(coverage) < 0)
+        return -ENOMEM;
     ARRAY_SORT(&coverage->marks, compare_marks);
     const bool has_window = reader->selection->since.is_set || reader->selection->until.is_set;
     bool holds_any = coverage->spans.count > 0;

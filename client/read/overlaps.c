@@ -16,8 +16,8 @@ enum side {
 
 /* Where the later stream takes over, for one event on one CPU. */
 struct handover {
-    uint64_t first_new; /* the sequence number of its first sample that is no copy */
-    bool is_matched;    /* else time decides */
+    uint64_t first_new;  /* the sequence number of its first sample that is no copy */
+    bool is_matched;     /* else time decides */
     uint64_t read_until; /* the end of the earlier stream's last reading, or 0 */
 };
 
@@ -333,9 +333,10 @@ static int compare_streams(struct reader *reader, segment_reader *read, struct o
     const bool repeats = comparison.is_reload || record_the_same(&comparison.overlap);
     for (struct overlap *same = first; same < end; same++)
         if (memcmp(same->sources, comparison.overlap.sources, sizeof same->sources) == 0)
-            *same = repeats ? (struct overlap){overlaps, {same->sources[0], same->sources[1]},
-                                               same->times}
-                            : (struct overlap){0};
+            *same =
+                repeats
+                    ? (struct overlap){overlaps, {same->sources[0], same->sources[1]}, same->times}
+                    : (struct overlap){0};
     return result;
 }
 
@@ -450,7 +451,8 @@ bool overlap_trim_reading(const struct overlap *overlap, struct reading_note *re
     const double share = (double)(kept.max - kept.min) / (double)(reading->until - reading->from);
     uint64_t *const amounts[] = {&reading->value, &reading->enabled, &reading->running};
     for (size_t i = 0; i < COUNT_OF(amounts); i++)
-        *amounts[i] -= MIN((uint64_t)MIN((double)*amounts[i] * (1 - share) + 0.5, 0x1p63), *amounts[i]);
+        *amounts[i] -=
+            MIN((uint64_t)MIN((double)*amounts[i] * (1 - share) + 0.5, 0x1p63), *amounts[i]);
     reading->from = kept.min;
     reading->until = kept.max;
     return true;

@@ -1,12 +1,14 @@
 """Changing the configuration while a counted workload runs."""
 import os
 import signal
+from itertools import pairwise
 
 import pytest
 
 from support.client import info
+from support.counted import stat_totals
 from support.daemon import wait_for
-from support.marks import Marks, marks_in
+from support.marks import NAME, Marks, marks_in
 from support.varlink import Connection
 
 
@@ -59,6 +61,34 @@ def test_100_changes_of_events_lose_nothing(start_daemon):
 
     assert marks_in(daemon.directory) == marks.made()
     assert [gap["cause"] for gap in info(daemon.directory)["gaps"]] == ["overlap"] * 100
+
+
+@pytest.mark.parametrize("terms", ["time=0", "time=1", "time=10us"])
+def test_a_change_of_labels_counts_each_call_once(start_daemon, terms):
+    marks = Marks()
+    recorder = marks.recorder(terms=terms, keys="ring-size = 8M")
+    daemon = start_daemon(recorder)
+    configs = (f"[daemon]\nlabel.round = {i}\n{recorder}" for i in range(10))
+    reload_often(daemon, marks, configs, "restarted")
+    daemon.stop()
+    assert marks_in(daemon.directory) == marks.made()
+    found = info(daemon.directory)
+    assert [each["samples"] for each in found["events"] if each["name"] == NAME] == [marks.count]
+    assert all(one["until"] <= other["from"] for one, other in pairwise(found["spans"]))
+    assert stat_totals(daemon.directory, "--event", NAME)["counts"] == {NAME: marks.count}
+
+
+def test_two_daemons_that_record_the_same_count_it_once(start_daemon):
+    marks = Marks()
+    first = start_daemon(marks.recorder())
+    marks.make(100)
+    second = start_daemon(marks.recorder())
+    marks.make(100)
+    first.stop()
+    marks.make(100)
+    second.stop()
+    assert marks_in(first.directory, second.directory) == marks.made()
+    assert marks_in(second.directory) == marks.made()[100:]
 
 
 @pytest.mark.parametrize("addition, message", [
