@@ -114,8 +114,11 @@ static void print_recorder(const struct answer *answer, const json_t *recorder)
                      answer_time(answer, recorder, "wall_oldest", 0).text,
                      duration_of(recorder, "held_seconds").text);
     if (json_object_get(recorder, "quota_seconds"))
-        answer_print(answer, "  quota      lasts %s at this rate",
-                     duration_of(recorder, "quota_seconds").text);
+        answer_print(answer, "  history    lasts %s%s", duration_of(recorder, "quota_seconds").text,
+                     json_equal(json_object_get(recorder, "quota_seconds"),
+                                json_object_get(recorder, "keep_for_seconds"))
+                         ? ", the limit of keep-for"
+                         : " at this rate, until the quota is full");
     print_events(answer, recorder);
 }
 

@@ -12,6 +12,7 @@ groups:
             {{ $labels.cause }}.
           description: >-
             For ring-full, raise ring-size or set max-rate. For queue-full, the disk is too slow.
+            For missed and hardware-lost, sample less often.
 
       - alert: PerftapeShedding
         expr: increase(perftape_shed_seconds_total[10m]) > 30

@@ -210,6 +210,7 @@ int assemble_recorder(struct recorder *recorder, const struct recorder_options *
 {
     recorder->settings = recorder_config_hold((struct recorder_config *)options->settings);
     recorder->base = options->base;
+    recorder->background = options->background;
     recorder->scope_ended = options->scope_ended;
     recorder->context = options->context;
 
@@ -235,7 +236,7 @@ int assemble_recorder(struct recorder *recorder, const struct recorder_options *
     return result;
 }
 
-void assemble_release(struct recorder *recorder)
+void assemble_close_events(struct recorder *recorder)
 {
     ARRAY_FOR_EACH(cpu, &recorder->cpus)
         attach_retire(recorder, cpu, false);
@@ -243,6 +244,12 @@ void assemble_release(struct recorder *recorder)
         if (use->operations->destroy)
             use->operations->destroy(use->state);
     ARRAY_FREE(&recorder->extensions);
+    attach_close_retired(recorder);
+}
+
+void assemble_release(struct recorder *recorder)
+{
+    assemble_close_events(recorder);
     ARRAY_FOR_EACH(lane, &recorder->lanes)
         lane_free(*lane);
     ARRAY_FREE(&recorder->lanes);

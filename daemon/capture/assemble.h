@@ -8,3 +8,5 @@ int assemble_recorder(struct recorder *recorder, const struct recorder_options *
                       struct error *error);
 /* Its lanes must have ended, or never have started. */
 void assemble_release(struct recorder *recorder);
+/* The first part of that, which leaves the lanes and their rings. */
+void assemble_close_events(struct recorder *recorder);

@@ -50,12 +50,13 @@ uint64_t cuts_request(struct cuts *cuts)
     return number;
 }
 
-void cuts_end_stream(struct cuts *cuts)
+uint64_t cuts_end_stream(struct cuts *cuts)
 {
     pthread_mutex_lock(&cuts->lock);
-    cuts->stream_end = clock_now();
+    const uint64_t end = cuts->stream_end = clock_now();
     pthread_mutex_unlock(&cuts->lock);
     cuts->wake_lanes(cuts->context);
+    return end;
 }
 
 enum cut_step cuts_next(struct cuts *cuts, uint64_t number, struct segment_start *next)

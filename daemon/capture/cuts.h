@@ -32,8 +32,8 @@ struct segment_start cuts_latest(struct cuts *cuts);
 
 /* Returns the number of the segment that will end. */
 uint64_t cuts_request(struct cuts *cuts);
-/* The latest segment is the last. */
-void cuts_end_stream(struct cuts *cuts);
+/* The latest segment is the last. Returns the time of its end. */
+uint64_t cuts_end_stream(struct cuts *cuts);
 
 enum cut_step {
     CUT_STEP_NONE,

@@ -114,7 +114,8 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
     if (source->counted) {
         sample->counts = pass->counts;
         if (!source_take_counts(source, sample->tid, extras, pass->counts)) {
-            lose_sample(pass, GAP_NO_MEMORY, (int32_t)sample->event, &pass->drain->losses.other);
+            lose_sample(pass, GAP_NO_MEMORY, (int32_t)sample->event,
+                        &pass->drain->losses.no_memory);
             return false;
         }
     }
@@ -178,7 +179,7 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     struct source *source = find_source(pass->ring, record);
     struct sample_extras extras;
     if (!source || !sample_parse(&source->layout, record, sample, &extras)) {
-        lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.other);
+        lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.damaged);
         return NULL;
     }
     sample->event = source->event;

@@ -13,7 +13,10 @@ struct event_tally {
 struct loss_tally {
     uint64_t in_rings;
     uint64_t in_queue;
-    uint64_t other;
+    uint64_t missed;
+    uint64_t in_hardware;
+    uint64_t damaged;
+    uint64_t no_memory;
     uint64_t throttles;
     uint64_t stacks_cut;
 };

@@ -280,7 +280,10 @@ void lane_add_tallies(struct lane *lane, struct loss_tally *losses, struct event
     pthread_mutex_lock(&lane->lock);
     losses->in_rings += drain->losses.in_rings;
     losses->in_queue += drain->losses.in_queue;
-    losses->other += drain->losses.other;
+    losses->missed += drain->losses.missed;
+    losses->in_hardware += drain->losses.in_hardware;
+    losses->damaged += drain->losses.damaged;
+    losses->no_memory += drain->losses.no_memory;
     losses->throttles += drain->losses.throttles;
     losses->stacks_cut += drain->losses.stacks_cut;
     for (size_t i = 0; i < lane->options.stream->events.count; i++) {

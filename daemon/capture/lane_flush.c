@@ -14,7 +14,7 @@
 static void count_unstored_block(struct lane *lane, const struct block_summary *summary)
 {
     const struct loss_span span = {NO_CPU, summary->time_min, summary->time_max};
-    lane->drain.losses.other += summary->samples;
+    lane->drain.losses.no_memory += summary->samples;
     loss_of_samples(&lane->drain, GAP_NO_MEMORY, span, NO_EVENT, summary->samples);
 }
 

@@ -48,7 +48,7 @@ static void lose_from_source(struct drain *drain, struct cpu_ring *ring,
         drain->losses.in_rings += count;
         loss_of_samples(drain, GAP_RING_FULL, span, (int32_t)source->event, count);
     } else {
-        drain->losses.other += count;
+        drain->losses.missed += count;
         loss_of_samples(drain, GAP_MISSED, span, (int32_t)source->event, count);
     }
 }
@@ -119,7 +119,7 @@ void loss_read_record(struct drain *drain, struct cpu_ring *ring,
         read_lost(drain, ring, &body, span);
     } else if (record->type == PERF_RECORD_LOST_SAMPLES) {
         const uint64_t count = cursor_u64(&body);
-        drain->losses.other += count;
+        drain->losses.in_hardware += count;
         loss_of_samples(drain, GAP_HARDWARE, span, NO_EVENT, count);
     } else {
         read_throttle(drain, ring, &body, record->type == PERF_RECORD_THROTTLE);

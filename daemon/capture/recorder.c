@@ -138,26 +138,51 @@ void recorder_stop(struct recorder *recorder)
         recorder->is_recording = false;
     }
     follower_free(TAKE_POINTER(recorder->follower));
-    if (recorder->annotator) {
-        cuts_end_stream(&recorder->cuts);
-        ARRAY_FOR_EACH(lane, &recorder->lanes)
-            lane_join(*lane);
-        recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
-        annotator_free(TAKE_POINTER(recorder->annotator));
-    }
+    if (recorder->annotator && !recorder->has_ended)
+        writer_input_end(recorder->output, cuts_end_stream(&recorder->cuts));
+    recorder->has_ended = true;
+}
+
+/* In the background, since the annotator may wait for the disk, and the lanes for the annotator. */
+static void join_threads(void *context)
+{
+    const struct recorder *recorder = context;
+    ARRAY_FOR_EACH(lane, &recorder->lanes)
+        lane_join(*lane);
+    annotator_free(recorder->annotator);
+}
+
+static void destroy(void *context)
+{
+    CLEANUP(free_pointer) struct recorder *recorder = context;
     if (recorder->output)
-        writer_input_close(TAKE_POINTER(recorder->output));
+        writer_input_close(recorder->output);
+    shedder_free(recorder->shedder);
+    loop_free_event(recorder->cut_wanted);
+    assemble_release(recorder);
+    if (recorder->finished)
+        recorder->finished(recorder->finished_context);
+}
+
+void recorder_finish(struct recorder *recorder, void (*done)(void *context), void *context)
+{
+    recorder_stop(recorder);
+    assemble_close_events(recorder);
+    recorder->finished = done;
+    recorder->finished_context = context;
+    if (!recorder->annotator) {
+        destroy(recorder);
+        return;
+    }
+    recorder->finishing =
+        (struct background_task){.work = join_threads, .done = destroy, .context = recorder};
+    background_run(recorder->background, &recorder->finishing);
 }
 
 void recorder_free(struct recorder *recorder)
 {
-    if (!recorder)
-        return;
-    recorder_stop(recorder);
-    shedder_free(recorder->shedder);
-    loop_free_event(recorder->cut_wanted);
-    assemble_release(recorder);
-    free(recorder);
+    if (recorder)
+        recorder_finish(recorder, NULL, NULL);
 }
 
 uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason)
@@ -241,14 +266,14 @@ void recorder_read_statistics(struct recorder *recorder, struct recorder_statist
 {
     const struct loss_tally *losses = &recorder->losses;
     recorder_tally(recorder);
-    if (recorder->annotator)
-        recorder->stacks_cut = annotator_stacks_cut(recorder->annotator);
     *totals = (struct recorder_statistics){
-        .lost = losses->in_rings + losses->in_queue + losses->other,
-        .lost_in_rings = losses->in_rings,
-        .lost_in_queue = losses->in_queue,
+        .lost = {[LOST_RING_FULL] = losses->in_rings,
+                 [LOST_QUEUE_FULL] = losses->in_queue,
+                 [LOST_MISSED] = losses->missed,
+                 [LOST_HARDWARE] = losses->in_hardware,
+                 [LOST_DAMAGED] = losses->damaged,
+                 [LOST_NO_MEMORY] = losses->no_memory},
         .throttles = losses->throttles,
-        .stacks_cut = losses->stacks_cut + recorder->stacks_cut,
         .ring_size = recorder->ring_size,
         .lanes = (uint32_t)recorder->lanes.count,
     };

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/background.h"
 #include "daemon/capture/extension.h"
 #include "lib/base/cleanup.h"
 
@@ -13,6 +14,7 @@ struct symbolizer;
 
 struct recorder_options {
     struct event_base *base;                /* made after evthread_use_pthreads */
+    struct background *background;          /* outlives the recorder */
     const struct config *config;            /* for the labels; not kept */
     const struct recorder_config *settings; /* not kept */
     struct store *store;                    /* outlives the recorder */
@@ -31,11 +33,16 @@ int recorder_start(const struct recorder_options *options, struct recorder **rec
 int recorder_check(const struct recorder_options *options, struct error *error);
 
 /*
- * Disables the events, and returns once the store has been given the last segment. Afterwards only
+ * Disables the events and takes their last samples, without waiting for the disk. Afterwards only
  * the stream, the statistics and extensions' states may be asked for.
  */
 void recorder_stop(struct recorder *recorder);
-/* Stops it if need be, and closes its descriptors. Takes NULL. */
+/*
+ * Stops it if need be, and gives it up. In the background it hands the store its last segment and
+ * is freed, and then the loop calls `done`, unless that is NULL.
+ */
+void recorder_finish(struct recorder *recorder, void (*done)(void *context), void *context);
+/* The same, without a callback. Takes NULL. */
 void recorder_free(struct recorder *recorder);
 DEFINE_CLEANUP(struct recorder *, recorder_free)
 
@@ -64,16 +71,26 @@ struct event_statistics {
     uint64_t shed_time;
 };
 
+/* All that loses samples, but for max-rate. The store keeps its own counts of the last three. */
+enum lost_cause {
+    LOST_RING_FULL,
+    LOST_QUEUE_FULL,
+    LOST_MISSED,
+    LOST_HARDWARE,
+    LOST_DAMAGED,
+    LOST_NO_MEMORY,
+    LOST_DISK_FULL,
+    LOST_WRITE_FAILED,
+    LOST_CAUSES,
+};
+
 /* Totals since the start, as of the last drain. */
 struct recorder_statistics {
     uint64_t samples;
-    uint64_t lost; /* all but `shed`, including loss that no event is known for */
-    uint64_t lost_in_rings;
-    uint64_t lost_in_queue;
+    uint64_t lost[LOST_CAUSES]; /* including loss that no event is known for */
     uint64_t throttles;
     uint64_t shed_time; /* for which any event was thinned or paused */
     uint64_t max_rate;  /* the ceiling for the present CPUs, or 0 */
-    uint64_t stacks_cut;
     uint64_t ring_size; /* of each, after any shrinking */
     uint32_t cpus;      /* being recorded now */
     uint32_t lanes;

@@ -54,13 +54,18 @@ struct recorder {
     struct event *cut_wanted;
 
     bool is_recording;
+    bool has_ended; /* its stream, which a recorder that failed to start may have begun too */
     uint64_t started;
-    uint64_t stacks_cut; /* by the annotator, as last asked */
     struct event_tally *tallies;
     struct loss_tally losses;
 
     void (*scope_ended)(void *context);
     void *context;
+
+    struct background *background;
+    struct background_task finishing;
+    void (*finished)(void *context);
+    void *finished_context;
 };
 
 /* Sums the lanes' counts into `tallies` and `losses`. A stand-in's go to its event. */

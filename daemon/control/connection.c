@@ -35,7 +35,6 @@ struct connection {
     void (*on_hangup)(void *context);
     void *hangup_context;
 
-    struct extract *extract;
     struct transfer *transfer;
 };
 
@@ -131,7 +130,7 @@ void connection_send_extract(void *context, struct outcome *outcome)
         connection_fail(connection, result, &error);
         return;
     }
-    connection->extract = TAKE_POINTER(outcome->extract);
+    outcome->extract = NULL;
     connection->state = CONNECTION_TRANSFERRING;
     event_del(connection->readable);
 }
@@ -277,8 +276,6 @@ struct connection *connection_new(struct event_base *base, int socket, const str
 void connection_free(struct connection *connection)
 {
     transfer_free(connection->transfer);
-    if (connection->extract)
-        extract_free(connection->extract);
     free_events(connection);
     close(connection->socket);
     peer_release(&connection->peer);

@@ -17,6 +17,17 @@ DEFINE_CLEANUP(struct config *, config_free)
 DEFINE_CLEANUP(struct sensors *, sensors_free)
 DEFINE_CLEANUP(struct event_base *, event_base_free)
 
+/* The files are read in the background, for one reload at a time. */
+struct reload {
+    struct background_task task;
+    struct reload *next;
+    struct daemon *daemon;
+    struct connection *client; /* or NULL */
+    struct config *config;
+    int result;
+    struct error error;
+};
+
 static void on_sensed(void *context, const struct trigger_config *trigger, const char *cause,
                       uint64_t time)
 {
@@ -104,30 +115,70 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
     return 0;
 }
 
-static int reload(struct daemon *daemon, json_t **changes, struct error *error)
+static void read_config(void *context)
 {
-    CLEANUP(config_free_pointer) struct config *next = NULL;
-    const struct config *now = daemon->config;
-    int result;
-    if ((result = load_config(daemon->arguments, &next, error)) < 0 ||
-        (result = require_same("directory", now->directory, next->directory, error)) < 0 ||
-        (result = require_same("socket", now->socket, next->socket, error)) < 0 ||
-        (result =
-             require_same("trigger-socket", now->trigger_socket, next->trigger_socket, error)) < 0)
-        return result;
-    return apply(daemon, &next, changes, error);
+    struct reload *reload = context;
+    reload->result = load_config(reload->daemon->arguments, &reload->config, &reload->error);
 }
 
-int daemon_reload(struct daemon *daemon, json_t **changes, struct error *error)
+static int apply_reload(struct reload *reload, json_t **changes)
 {
+    struct daemon *daemon = reload->daemon;
+    struct error *error = &reload->error;
+    const struct config *now = daemon->config, *next = reload->config;
+    if (!daemon->supervisor)
+        return error_set(error, -ESHUTDOWN, "the daemon is stopping");
     supervisor_begin_reload();
-    const int result = reload(daemon, changes, error);
+    int result = reload->result;
+    if (result == 0 &&
+        (result = require_same("directory", now->directory, next->directory, error)) == 0 &&
+        (result = require_same("socket", now->socket, next->socket, error)) == 0 &&
+        (result =
+             require_same("trigger-socket", now->trigger_socket, next->trigger_socket, error)) == 0)
+        result = apply(daemon, &reload->config, changes, error);
     supervisor_end_reload(daemon->supervisor);
-    if (result < 0)
-        log_error("the reload changed nothing: %s", error->message);
-    else
-        log_info("reloaded the configuration");
     return result;
+}
+
+static void finish_reload(void *context)
+{
+    CLEANUP(free_pointer) struct reload *reload = context;
+    struct daemon *daemon = reload->daemon;
+    json_auto_t *changes = NULL;
+    const int result = apply_reload(reload, &changes);
+    config_free(reload->config);
+    if (result < 0) {
+        error_prefix(&reload->error, result, "the reload changed nothing");
+        log_error("%s", reload->error.message);
+    } else {
+        log_info("reloaded the configuration");
+    }
+    if (reload->client && result < 0)
+        connection_fail(reload->client, result, &reload->error);
+    else if (reload->client)
+        connection_reply(reload->client, json_incref(changes));
+    if ((daemon->reloads = reload->next))
+        background_run(daemon->shared.background, &daemon->reloads->task);
+}
+
+int daemon_reload(struct daemon *daemon, struct connection *client, struct error *error)
+{
+    struct reload **end = &daemon->reloads;
+    for (; *end; end = &(*end)->next)
+        if (!client && *end != daemon->reloads)
+            return 0; /* that one has yet to read the files */
+    struct reload *reload = *end = malloc(sizeof *reload);
+    if (!reload)
+        return error_no_memory(error);
+    *reload = (struct reload){
+        .task = {.work = read_config, .done = finish_reload, .context = reload},
+        .daemon = daemon,
+        .client = client,
+    };
+    if (reload == daemon->reloads)
+        background_run(daemon->shared.background, &reload->task);
+    background_wait(daemon->shared.background, DAEMON_PATIENCE);
+    return 0;
 }
 
 /* A command gets one chance to end by itself. A terminal has signalled it already. */
@@ -156,8 +207,8 @@ static void on_signal(evutil_socket_t signals, short what, void *context)
             event_base_loopbreak(daemon->shared.base);
     } else if (signal.ssi_signo == SIGHUP && (arguments->config.file || !arguments->command)) {
         struct error error;
-        json_auto_t *changes = NULL;
-        daemon_reload(daemon, &changes, &error);
+        if (daemon_reload(daemon, NULL, &error) < 0)
+            log_error("the reload changed nothing: %s", error.message);
     } else {
         stop_on_signal(daemon, &signal);
     }
@@ -199,7 +250,8 @@ static int add_events(struct daemon *daemon, struct error *error)
     daemon->signalled = event_new(base, daemon->signals, EV_READ | EV_PERSIST, on_signal, daemon);
     daemon->tick = event_new(base, -1, EV_PERSIST, on_tick, daemon);
     daemon->triggers = triggers_new(&daemon->shared, &daemon->roster);
-    if (!daemon->signalled || !daemon->tick || !daemon->triggers ||
+    daemon->shared.background = background_new(base);
+    if (!daemon->signalled || !daemon->tick || !daemon->shared.background || !daemon->triggers ||
         event_add(daemon->signalled, NULL) < 0 || loop_set_timer(daemon->tick, METER_INTERVAL) < 0)
         return error_no_memory(error);
     return 0;
@@ -234,8 +286,10 @@ static int start(struct daemon *daemon, struct error *error)
     shared->config = config;
     shared->command_pid = daemon->child.pid;
     json_auto_t *changes = NULL;
-    if ((result = take_signals(daemon, error)) < 0 ||
-        (result = make_loop(&shared->base, error)) < 0 ||
+    if ((result = take_signals(daemon, error)) < 0)
+        return result;
+    log_start_thread();
+    if ((result = make_loop(&shared->base, error)) < 0 ||
         (result = add_events(daemon, error)) < 0 ||
         (result = store_set_new(config, &shared->stores, error)) < 0 ||
         (result = request_worker_new(shared->stores, shared->base, &shared->requests, error)) < 0 ||
@@ -265,6 +319,7 @@ static int finish_recording(struct daemon *daemon, bool has_run)
     }
     sensors_free(TAKE_POINTER(daemon->sensors));
     temporaries_dismiss(&daemon->temporaries);
+    background_wait(daemon->shared.background, TIME_NEVER);
     if (daemon->triggers)
         triggers_dismiss_clients(daemon->triggers);
     const int stored = daemon->shared.stores ? store_set_finish(daemon->shared.stores) : 0;
@@ -283,12 +338,14 @@ static void release(struct daemon *daemon)
         symbolizer_free(daemon->shared.symbolizer);
     request_worker_free(daemon->shared.requests);
     store_set_free(daemon->shared.stores);
+    background_free(daemon->shared.background);
     loop_free_event(daemon->tick);
     loop_free_event(daemon->signalled);
     event_base_free_pointer(&daemon->shared.base);
     close_descriptor(&daemon->signals);
     child_release(&daemon->child);
     config_free_pointer(&daemon->config);
+    log_stop_thread();
 }
 
 int daemon_run(const struct arguments *arguments, struct error *error)

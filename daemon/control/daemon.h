@@ -7,6 +7,9 @@
 #include "daemon/control/server.h"
 #include "daemon/control/temporaries.h"
 
+/* How long a stop or a reload waits for its part in the background, before it leaves that. */
+#define DAEMON_PATIENCE SECOND
+
 struct daemon {
     const struct arguments *arguments;
     struct config *config;
@@ -19,6 +22,7 @@ struct daemon {
     struct server *server;
     struct supervisor *supervisor;
     struct child child;
+    struct reload *reloads; /* the first is under way */
 
     int signals;
     struct event *signalled;
@@ -31,5 +35,5 @@ struct daemon {
 int daemon_run(const struct arguments *arguments, struct error *error);
 int daemon_check(const struct arguments *arguments, struct error *error);
 
-/* Changes everything or nothing, and logs which. `changes` gets the reply to Reload. */
-int daemon_reload(struct daemon *daemon, json_t **changes, struct error *error);
+/* Changes everything or nothing, and logs which. Unless it fails, it answers `client`, if any. */
+int daemon_reload(struct daemon *daemon, struct connection *client, struct error *error);

@@ -14,9 +14,8 @@ static struct recorder_statistics totals_with(const struct meter *meter, struct 
     if (recorder)
         recorder_read_statistics(recorder, &totals, NULL);
     totals.samples += meter->ended.samples;
-    totals.lost += meter->ended.lost;
-    totals.lost_in_rings += meter->ended.lost_in_rings;
-    totals.lost_in_queue += meter->ended.lost_in_queue;
+    for (size_t cause = 0; cause < LOST_CAUSES; cause++)
+        totals.lost[cause] += meter->ended.lost[cause];
     totals.shed_time += meter->ended.shed_time;
     totals.throttles += meter->ended.throttles;
     return totals;
@@ -70,15 +69,24 @@ void meter_measure(struct meter *meter, struct recorder *running, const struct s
         clock_now(), totals_with(meter, running).samples, store->bytes_written};
 }
 
-static uint64_t lost_by_store(const struct store_status *store)
+/* Adds the store's losses, and returns the sum of all. */
+static uint64_t complete_losses(struct recorder_statistics *totals,
+                                const struct store_status *store)
 {
-    return store->lost_disk_full + store->lost_write_failed + store->lost_no_memory;
+    totals->lost[LOST_NO_MEMORY] += store->lost_no_memory;
+    totals->lost[LOST_DISK_FULL] += store->lost_disk_full;
+    totals->lost[LOST_WRITE_FAILED] += store->lost_write_failed;
+    uint64_t sum = 0;
+    for (size_t cause = 0; cause < LOST_CAUSES; cause++)
+        sum += totals->lost[cause];
+    return sum;
 }
 
 uint64_t meter_lost(const struct meter *meter, struct recorder *running,
                     const struct store_status *store)
 {
-    return totals_with(meter, running).lost + lost_by_store(store);
+    struct recorder_statistics totals = totals_with(meter, running);
+    return complete_losses(&totals, store);
 }
 
 static bool append_event(json_t *list, const struct meter *meter, const char *name,
@@ -118,21 +126,18 @@ static json_t *list_events(const struct meter *meter, struct recorder *running)
     return json_incref(list);
 }
 
-static json_t *list_losses(const struct recorder_statistics *totals,
-                           const struct store_status *store)
+static json_t *list_losses(const struct recorder_statistics *totals)
 {
-    const struct {
-        const char *cause;
-        uint64_t lost;
-    } losses[] = {
-        {GAP_RING_FULL, totals->lost_in_rings}, {GAP_QUEUE_FULL, totals->lost_in_queue},
-        {GAP_DISK_FULL, store->lost_disk_full}, {GAP_WRITE_FAILED, store->lost_write_failed},
-        {GAP_NO_MEMORY, store->lost_no_memory},
+    static const char *const causes[LOST_CAUSES] = {
+        [LOST_RING_FULL] = GAP_RING_FULL, [LOST_QUEUE_FULL] = GAP_QUEUE_FULL,
+        [LOST_MISSED] = GAP_MISSED,       [LOST_HARDWARE] = GAP_HARDWARE,
+        [LOST_DAMAGED] = GAP_DAMAGED,     [LOST_NO_MEMORY] = GAP_NO_MEMORY,
+        [LOST_DISK_FULL] = GAP_DISK_FULL, [LOST_WRITE_FAILED] = GAP_WRITE_FAILED,
     };
     json_auto_t *list = json_array();
-    for (size_t i = 0; i < COUNT_OF(losses); i++)
-        if (json_array_append_new(list, json_pack("{ss sI}", "cause", losses[i].cause, "lost",
-                                                  (json_int_t)losses[i].lost)) < 0)
+    for (size_t i = 0; i < LOST_CAUSES; i++)
+        if (json_array_append_new(list, json_pack("{ss sI}", "cause", causes[i], "lost",
+                                                  (json_int_t)totals->lost[i])) < 0)
             return NULL;
     return json_incref(list);
 }
@@ -140,14 +145,14 @@ static json_t *list_losses(const struct recorder_statistics *totals,
 json_t *meter_status(const struct meter *meter, struct recorder *running,
                      const struct store_status *store)
 {
-    const struct recorder_statistics totals = totals_with(meter, running);
+    struct recorder_statistics totals = totals_with(meter, running);
     const struct meter_point *oldest =
         &meter->history[meter->measurements < METER_HISTORY ? 0
                                                             : meter->measurements % METER_HISTORY];
     const double seconds = (double)MAX(clock_now() - oldest->time, MILLISECOND) / SECOND;
-    const uint64_t lost = totals.lost + lost_by_store(store);
+    const uint64_t lost = complete_losses(&totals, store);
     json_auto_t *events = list_events(meter, running);
-    json_auto_t *losses = list_losses(&totals, store);
+    json_auto_t *losses = list_losses(&totals);
     return json_pack("{sI sI sf sf sO sO sI sI sf}", "samples", (json_int_t)totals.samples, "lost",
                      (json_int_t)lost, "sample_rate",
                      (double)(totals.samples - oldest->samples) / seconds, "byte_rate",

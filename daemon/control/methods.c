@@ -103,8 +103,9 @@ static int serve_switch(struct daemon *daemon, struct connection *client, const 
         slot_stop(slot);
     else if ((result = slot_start(slot, call->duration, error)) < 0)
         return result;
-    connection_reply(client, json_pack("{ss sb}", "name", call->name, "changed",
-                                       was_running != slot_is_running(slot)));
+    const bool has_changed = was_running != slot_is_running(slot);
+    background_wait(daemon->shared.background, DAEMON_PATIENCE);
+    connection_reply(client, json_pack("{ss sb}", "name", call->name, "changed", has_changed));
     return 0;
 }
 
@@ -112,12 +113,7 @@ static int serve_reload(struct daemon *daemon, struct connection *client, const 
                         struct error *error)
 {
     (void)call;
-    json_t *changes = NULL;
-    const int result = daemon_reload(daemon, &changes, error);
-    if (result < 0)
-        return error_prefix(error, result, "the reload changed nothing");
-    connection_reply(client, changes);
-    return 0;
+    return daemon_reload(daemon, client, error);
 }
 
 static int serve_record(struct daemon *daemon, struct connection *client, const struct call *call,

@@ -7,9 +7,13 @@
 #include "daemon/counters/counters.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "daemon/store/writer.h"
 #include "lib/base/quantity.h"
 #include "lib/protocol/instant.h"
 #include "lib/protocol/varlink.h"
+
+/* Each may hold its rings, its batches and three threads. */
+#define MAX_UNSTORED_RUNS 16
 
 struct slot {
     const struct slot_context *context;
@@ -31,8 +35,6 @@ static void on_time_up(evutil_socket_t unused, short what, void *context)
     struct slot *slot = context;
     slot_stop(slot);
     log_info("recorder %s has ended", slot->settings->name);
-    if (slot->on_end)
-        slot->on_end(slot->end_context);
 }
 
 /* The recorder cannot be freed from within its own callback. */
@@ -129,8 +131,14 @@ int slot_prepare(struct slot *slot, const struct config *config,
                          "recorder %s follows the command from its start, so it cannot start "
                          "later: give it another scope",
                          settings->name);
+    if (writer_count_inputs(store_writer(slot->store), slot->store) >= MAX_UNSTORED_RUNS)
+        return error_set(error, -EBUSY,
+                         "recorder %s cannot start, since %d of its earlier runs still wait for "
+                         "the disk: try again when that works",
+                         settings->name, MAX_UNSTORED_RUNS);
     const struct recorder_options options = {
         .base = context->base,
+        .background = context->background,
         .config = config,
         .settings = settings,
         .store = slot->store,
@@ -226,7 +234,7 @@ void slot_stop(struct slot *slot)
 {
     if (!slot->running)
         return;
-    recorder_free(end_stream(slot));
+    recorder_finish(end_stream(slot), slot->on_end, slot->end_context);
     cancel_deadline(slot);
     slot->context->on_change(slot->context->listener);
 }
@@ -285,7 +293,7 @@ static bool put_seconds(json_t *status, const char *key, uint64_t duration)
            json_object_set_new(status, key, json_real((double)duration / SECOND)) == 0;
 }
 
-static bool put_holdings(json_t *status, const struct store_status *store)
+static bool put_holdings(json_t *status, const struct store_status *store, uint64_t keep_for)
 {
     json_auto_t *counts =
         json_pack("{sI sI sI sI sI}", "rotations", (json_int_t)store->rotations, "bytes_written",
@@ -294,7 +302,9 @@ static bool put_holdings(json_t *status, const struct store_status *store)
                   (json_int_t)(store->quota == CONFIG_UNLIMITED ? 0 : store->quota));
     const uint64_t held = time_subtract(clock_read(CLOCK_REALTIME), (uint64_t)store->oldest_wall);
     return json_object_update(status, counts) == 0 &&
-           put_seconds(status, "quota_seconds", store->quota_lasts) &&
+           put_seconds(status, "keep_for_seconds", keep_for) &&
+           (store->quota_lasts == TIME_NEVER ||
+            put_seconds(status, "quota_seconds", MIN(store->quota_lasts, keep_for))) &&
            (store->oldest_wall == 0 ||
             (json_object_set_new(status, "wall_oldest", wall_to_json(store->oldest_wall)) == 0 &&
              put_seconds(status, "held_seconds", held))) &&
@@ -319,7 +329,8 @@ json_t *slot_status(struct slot *slot)
     json_auto_t *status =
         json_pack("{sO ss ss}", "name", name, "state", slot->running ? "running" : "stopped",
                   "mode", store.mode == MODE_FLIGHT ? "flight" : "continuous");
-    const bool is_whole = json_object_update(status, counts) == 0 && put_holdings(status, &store) &&
+    const bool is_whole = json_object_update(status, counts) == 0 &&
+                          put_holdings(status, &store, slot->settings->store.keep_for) &&
                           (!slot->running || put_stream(status, slot));
     return is_whole ? json_incref(status) : NULL;
 }

@@ -13,6 +13,7 @@
 /* What all slots share. It outlives them. */
 struct slot_context {
     struct event_base *base;
+    struct background *background;
     struct store_set *stores;
     struct request_worker *requests;
     struct symbolizer *symbolizer;
@@ -44,8 +45,9 @@ void slot_snapshot_trace(struct slot *slot);
 
 /* Runs it for at least `duration`, which may be TIME_NEVER. A longer run is not cut short. */
 int slot_start(struct slot *slot, uint64_t duration, struct error *error);
+/* The events stop at once. What they recorded is finished in the background. */
 void slot_stop(struct slot *slot);
-/* Called when it has stopped by itself: its time is up, or its process has ended. */
+/* Called from the loop after each stop, once the store has been given the last segment. */
 void slot_watch_end(struct slot *slot, void (*on_end)(void *context), void *context);
 
 /*

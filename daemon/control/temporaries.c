@@ -8,6 +8,7 @@
 
 static void discard(struct temporary *temporary)
 {
+    slot_watch_end(temporary->slot, NULL, NULL);
     slot_close_store(temporary->slot);
     slot_free(temporary->slot);
     *temporary = (struct temporary){0};
@@ -23,11 +24,6 @@ static void on_collected(void *context, struct outcome *outcome)
 static void collect(void *context)
 {
     struct temporary *temporary = context;
-    if (temporary->is_collected)
-        return;
-    temporary->is_collected = true;
-    slot_stop(temporary->slot);
-
     const char *name = slot_settings(temporary->slot)->name;
     const struct selection everything = {MOMENT_FIRST, MOMENT_LAST, &name, 1};
     if (request_fetch(temporary->context->requests, &everything, on_collected, temporary))
@@ -35,6 +31,12 @@ static void collect(void *context)
     struct error error;
     connection_fail(temporary->client, error_no_memory(&error), &error);
     discard(temporary);
+}
+
+static void stop_early(void *context)
+{
+    const struct temporary *temporary = context;
+    slot_stop(temporary->slot);
 }
 
 static int open_slot(const struct slot_context *context, const struct call *call,
@@ -76,7 +78,7 @@ int temporaries_start(struct temporaries *temporaries, const struct slot_context
         return result;
     }
     slot_watch_end(slot, collect, temporary);
-    connection_watch_hangup(client, collect, temporary);
+    connection_watch_hangup(client, stop_early, temporary);
     return 0;
 }
 
@@ -86,7 +88,7 @@ void temporaries_dismiss(struct temporaries *temporaries)
     error_set(&error, 0, "the daemon is stopping");
     for (size_t i = 0; i < TEMPORARIES_MAX; i++) {
         struct temporary *temporary = &temporaries->all[i];
-        if (temporary->slot && !temporary->is_collected) {
+        if (temporary->slot && slot_is_running(temporary->slot)) {
             connection_fail(temporary->client, -ESHUTDOWN, &error);
             discard(temporary);
         }

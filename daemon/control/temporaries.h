@@ -12,7 +12,6 @@ struct temporaries {
         const struct slot_context *context;
         struct slot *slot; /* NULL if this one is free */
         struct connection *client;
-        bool is_collected; /* it has stopped, and its recording has been asked for */
     } all[TEMPORARIES_MAX];
 };
 

@@ -58,6 +58,8 @@ static void *run(void *context)
     struct error error;
     if (send_recording(transfer, &error) < 0)
         log_warning("a fetch was broken off: %s", error.message);
+    /* Closing a file that was deleted meanwhile waits for the disk. */
+    extract_free(transfer->extract);
     event_active(transfer->done, EV_WRITE, 0);
     return NULL;
 }

@@ -10,8 +10,8 @@
 struct transfer;
 
 /*
- * Sends `reply` and then the extract, and makes `done` active. All of them and the socket, which
- * must not block, are borrowed until transfer_free.
+ * Sends `reply` and then the extract, and makes `done` active. Unless it fails, it takes the
+ * extract. The rest and the socket, which must not block, are borrowed until transfer_free.
  */
 int transfer_start(int socket, struct bytes reply, struct extract *extract, struct event *done,
                    struct transfer **transfer, struct error *error);

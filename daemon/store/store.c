@@ -101,9 +101,12 @@ void store_note_segment_end(struct store *store, const struct timebase *timebase
 }
 
 /* A pause across a reboot is given on the earlier boot's clock, since this one's began after it. */
-void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t time)
+void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t paused_at,
+                           uint64_t time)
 {
-    struct loss pause = store->pause;
+    struct loss pause = paused_at
+                            ? (struct loss){{.cause = GAP_STOPPED, .from = paused_at}, *timebase}
+                            : store->pause;
     if (!pause.gap.cause || !store_settings(store).is_always_on)
         return;
     pause.gap.certainty = GAP_UNKNOWN;

@@ -106,4 +106,6 @@ void store_settle_loss(struct store *store, enum loss_kind kind, uint64_t lost);
 bool store_has_lost_samples(const struct store *store);
 /* The time from the latest end of a segment until recording resumes becomes a gap. */
 void store_note_segment_end(struct store *store, const struct timebase *timebase, uint64_t time);
-void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t time);
+/* `paused_at` is 0, unless that end is of a segment that has not been written yet. */
+void store_note_resumption(struct store *store, const struct timebase *timebase, uint64_t paused_at,
+                           uint64_t time);

@@ -67,7 +67,7 @@ static void list_for_upkeep(struct store_set *set)
     LOCK_SCOPE(&set->lock);
     size_t kept = set->in_upkeep.count = 0;
     ARRAY_FOR_EACH(store, &set->stores) {
-        if (store_is_closed(*store) && !writer_has_input(set->writer, *store)) {
+        if (store_is_closed(*store) && writer_count_inputs(set->writer, *store) == 0) {
             set->has_untold_loss |= store_has_lost_samples(*store);
             store_free(*store);
         } else {

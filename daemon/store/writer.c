@@ -35,14 +35,16 @@ struct writer_input {
 
     /* Under the writer's lock. */
     struct writer_input *next;
-    writer_cut_request *request_cut; /* NULL once it is closed */
+    writer_cut_request *request_cut; /* NULL once its stream has ended */
     void *context;
+    uint64_t stream_end;   /* or 0 */
     uint64_t rotate_after; /* the first segment to end after this ends the file; or TIME_NEVER */
     uint64_t ended_until;  /* all segments up to this time are stored, or counted as lost */
 
     /* Only the writer's thread uses the rest. A file is made when there is something to put in it.
      */
     bool follows_pause;
+    uint64_t paused_at; /* the end of an earlier stream that was not all stored yet, or 0 */
     struct stored_file *file;
     int descriptor;
     uint64_t file_began;
@@ -200,7 +202,7 @@ static void begin_segment(struct writer_input *input, const struct segment_part 
     input->segment_size = input->segment_samples = 0;
     input->is_dropping = false;
     if (input->follows_pause)
-        store_note_resumption(input->store, &input->timebase, part->started);
+        store_note_resumption(input->store, &input->timebase, input->paused_at, part->started);
     input->follows_pause = false;
     write_losses(input);
 }
@@ -426,13 +428,13 @@ struct queue *writer_queue(const struct writer *writer)
     return writer->queue;
 }
 
-bool writer_has_input(struct writer *writer, const struct store *store)
+size_t writer_count_inputs(struct writer *writer, const struct store *store)
 {
     LOCK_SCOPE(&writer->lock);
-    const struct writer_input *input = writer->inputs;
-    while (input && input->store != store)
-        input = input->next;
-    return input;
+    size_t count = 0;
+    for (const struct writer_input *input = writer->inputs; input; input = input->next)
+        count += input->store == store;
+    return count;
 }
 
 void writer_watch(struct writer *writer, struct queue *queue)
@@ -484,8 +486,12 @@ struct writer_input *writer_input_open(struct store *store, writer_cut_request *
                                    .stored_until = now};
     sem_init(&input->spare_returned, 0, 0);
     LOCK_SCOPE(&writer->lock);
-    for (const struct writer_input *other = writer->inputs; other; other = other->next)
-        input->follows_pause &= other->store != store || !other->request_cut;
+    for (const struct writer_input *other = writer->inputs; other; other = other->next) {
+        if (other->store != store)
+            continue;
+        input->follows_pause &= !other->request_cut;
+        input->paused_at = MAX(input->paused_at, other->stream_end);
+    }
     input->next = writer->inputs;
     writer->inputs = input;
     queue_wake(writer->queue);
@@ -504,6 +510,13 @@ void writer_input_put(struct writer_input *input, struct buffer *blocks, struct 
     queue_push(queue, &message->item, sizeof *message + message->blocks.capacity);
     if (!made)
         TEMP_FAILURE_RETRY(sem_wait(&input->spare_returned));
+}
+
+void writer_input_end(struct writer_input *input, uint64_t time)
+{
+    LOCK_SCOPE(&input->writer->lock);
+    input->request_cut = NULL;
+    input->stream_end = time;
 }
 
 void writer_input_close(struct writer_input *input)

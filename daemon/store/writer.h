@@ -24,7 +24,7 @@ void writer_free(struct writer *writer);
 
 /* Waking this queue makes the upkeep run. */
 struct queue *writer_queue(const struct writer *writer);
-bool writer_has_input(struct writer *writer, const struct store *store);
+size_t writer_count_inputs(struct writer *writer, const struct store *store);
 /* Has `queue` woken whenever a segment ends or an input goes. NULL stops that. */
 void writer_watch(struct writer *writer, struct queue *queue);
 
@@ -45,7 +45,7 @@ bool writer_has_reached(struct writer *writer, const text_list *recorders, uint6
  */
 typedef void writer_cut_request(void *context);
 
-/* The time since the store's last input closed becomes a gap. NULL without memory. */
+/* The time since the store's last stream ended becomes a gap. NULL without memory. */
 struct writer_input *writer_input_open(struct store *store, writer_cut_request *request_cut,
                                        void *context);
 /*
@@ -53,6 +53,8 @@ struct writer_input *writer_input_open(struct store *store, writer_cut_request *
  * waits while the writer's queue is full.
  */
 void writer_input_put(struct writer_input *input, struct buffer *blocks, struct segment_part part);
+/* Says when the stream ended, though its last blocks may still be to come. */
+void writer_input_end(struct writer_input *input, uint64_t time);
 /* After the last put. The writer finishes the file and frees the input. No more cuts are requested.
  */
 void writer_input_close(struct writer_input *input);

@@ -11,6 +11,7 @@ from support.client import dump, info, perftape
 from support.daemon import wait_for
 from support.marks import NAME, Marks, marks_in
 from support.paths import PERFTAPE
+from support.programs import program
 
 
 def recorder_status(daemon, name="main"):
@@ -239,3 +240,28 @@ def test_temporary_recorders_are_limited_and_end_with_their_clients(start_daemon
 ])
 def test_wrong_usage(home, arguments, message):
     assert message in perftape("-s", "absent", *arguments, status=2, cwd=home).stderr
+
+
+def test_the_causes_in_status_add_up_to_all_that_was_lost(start_daemon):
+    with subprocess.Popen(["sh", "-c", f"read go; exec {program('clocked')} 99999 0 100 4000"],
+                          stdin=subprocess.PIPE) as late:
+        daemon = start_daemon("[recorder main]\nreference = cpu-clock/period=10000/\n"
+                              f"scope = pid:{late.pid}\nring-size = 16M\n")
+    wait_for(lambda: recorder_status(daemon)["state"] == "stopped", "the recorder to end")
+    status = recorder_status(daemon)
+    losses = {loss["cause"]: loss["lost"] for loss in status["losses"]}
+    assert losses.keys() >= {"missed", "hardware-lost", "damaged", "out-of-memory"}
+    assert sum(losses.values()) == status["lost"]
+    daemon.stop()
+    assert losses["missed"] == sum(gap["lost"] for gap in info(daemon.directory)["gaps"]
+                                   if gap["cause"] == "missed")
+
+
+def test_status_promises_no_more_history_than_keep_for(start_daemon):
+    daemon = start_daemon(Marks().recorder("aged", "keep-size = 100G\nkeep-for = 2h") +
+                          Marks().recorder("sized", "keep-size = 1M\nkeep-for = 1000d"))
+    daemon.client("rotate")
+    aged, sized = daemon.json("status")["recorders"]
+    assert aged["quota_seconds"] == 7200 and sized["quota_seconds"] < sized["keep_for_seconds"]
+    text = daemon.client("status").stdout
+    assert text.index("lasts 2 h, the limit of keep-for") < text.index("until the quota is full")
