@@ -50,6 +50,7 @@ include lib/base/module.am
 include lib/format/module.am
 include lib/protocol/module.am
 include lib/formula/module.am
+include lib/elf/module.am
 include client/read/module.am
 include client/report/module.am
 include client/flame/module.am

@@ -29,7 +29,7 @@ AC_ARG_WITH([systemdsystemunitdir],
     [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
 AC_SUBST([systemdsystemunitdir], [$with_systemdsystemunitdir])
 
-PKG_CHECK_MODULES([COMMON], [liblz4 libxxhash jansson libelf])
+PKG_CHECK_MODULES([COMMON], [liblz4 libxxhash jansson libelf libdw liblzma])
 PKG_CHECK_MODULES([CLIENT], [libevent_core zlib libzstd libprotobuf-c])
 AC_CHECK_PROG([PROTOC_C], [protoc-c], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is missing: install protobuf-c-compiler])])
@@ -45,7 +45,7 @@ AS_IF([test "$with_libipt" != no],
 AM_CONDITIONAL([LIBIPT], [test "$with_libipt" = yes])
 
 AS_IF([test "$enable_daemon" = yes], [
-    PKG_CHECK_MODULES([DAEMON], [libevent_core libevent_pthreads libsystemd inih libdw libseccomp])
+    PKG_CHECK_MODULES([DAEMON], [libevent_core libevent_pthreads libsystemd inih libseccomp])
     AS_IF([test -n "$with_libperf"],
         [AS_IF([test -f "$with_libperf/lib/libperf.a"], [],
             [AC_MSG_ERROR([$with_libperf/lib/libperf.a does not exist])])

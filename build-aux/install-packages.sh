@@ -9,12 +9,13 @@ packages_of() {
     build)
         echo autoconf automake gcc make pkg-config xz-utils protobuf-c-compiler
         echo libc6-dev libdw-dev libelf-dev libevent-dev libiberty-dev libinih-dev libipt-dev
-        echo libjansson-dev liblz4-dev libprotobuf-c-dev libseccomp-dev libsystemd-dev
-        echo libxxhash-dev libzstd-dev zlib1g-dev
+        echo libjansson-dev liblz4-dev liblzma-dev libprotobuf-c-dev libseccomp-dev
+        echo libdebuginfod-dev libsystemd-dev libxxhash-dev libzstd-dev zlib1g-dev
         ;;
     test)
         echo check g++ linux-perf libtraceevent-dev strace mandoc bash-completion
         echo python3-pytest python3-lz4 python3-xxhash
+        echo debuginfod dwz golang-go lld
         ;;
     guest)
         echo qemu-system-x86 qemu-system-arm qemu-system-misc qemu-user-static
@@ -26,7 +27,7 @@ packages_of() {
         echo build-essential debhelper
         ;;
     server)
-        echo chromium chromium-driver python3-selenium golang-go
+        echo chromium chromium-driver python3-selenium
         echo openssh-server openssh-client rclone prometheus clickhouse-server clickhouse-client
         ;;
     bench)

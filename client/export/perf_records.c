@@ -5,6 +5,7 @@
 
 #include "client/import/perf_abi.h"
 #include "lib/base/cursor.h"
+#include "lib/elf/elf_file.h"
 #include "lib/elf/kallsyms.h"
 
 enum {
@@ -155,7 +156,9 @@ static void write_mapping(struct buffer *out, const struct trailer *who, const s
     const struct module_note *module = frame->module;
     const struct mapping_note *mapping = frame->mapping;
     const bool in_kernel = mapping->pid == KERNEL_PID;
-    const size_t id_size = MIN(module->build_id.size, PERF_BUILD_ID_SIZE);
+    /* perf would refuse a file that lacks the id. */
+    const size_t id_size =
+        build_id_is_derived(module->build_id) ? 0 : MIN(module->build_id.size, PERF_BUILD_ID_SIZE);
     const size_t start =
         begin_record(out, PERF_RECORD_MMAP2,
                      (in_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER) |

@@ -96,12 +96,14 @@ static int write_module(struct annotation *annotation, uint32_t id)
 static int write_symbol(struct annotation *annotation, uint32_t module,
                         const struct elf_function *function)
 {
-    const int result = function ? is_new(&annotation->written, function->offset, module) : 0;
+    const int result =
+        function && *function->name ? is_new(&annotation->written, function->offset, module) : 0;
     if (result <= 0)
         return result;
-    return write_note(annotation,
-                      (struct note){NOTE_SYMBOL, .symbol = {module, function->offset,
-                                                            function->size, 0, function->name}});
+    char name[ELF_MAX_NAME + 1];
+    return write_note(
+        annotation, (struct note){NOTE_SYMBOL, .symbol = {module, function->offset, function->size,
+                                                          0, elf_function_name(function, name)}});
 }
 
 static int write_symbols(struct annotation *annotation, const struct mapping_note *mapping,

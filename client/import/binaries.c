@@ -1,7 +1,6 @@
 #include "client/import/binaries.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -9,6 +8,7 @@
 
 #include "lib/base/cleanup.h"
 #include "lib/base/io.h"
+#include "lib/elf/debug_link.h"
 #include "lib/elf/kallsyms.h"
 
 enum {
@@ -69,11 +69,9 @@ static bool is_this_host(const struct perf_header *header)
 
 static int open_elf(const char *path, struct bytes id, struct elf_file **file)
 {
-    struct stat status;
-    if (*file || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+    if (*file)
         return 0;
-    CLEANUP(close_descriptor) int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    const int result = descriptor < 0 ? 0 : elf_file_open(descriptor, file, NULL);
+    const int result = elf_file_open_path(path, file);
     if (*file && id.size > 0 && !is_same_id(id, elf_file_build_id(*file)))
         elf_file_free(TAKE_POINTER(*file));
     return result == -ENOMEM ? result : 0;
@@ -99,10 +97,10 @@ static int find_file(const struct binaries *binaries, const struct history_modul
         result = open_elf(in_cache(id, is_file ? "/elf" : "/vdso").text, id, &binary->file);
     if (result < 0 || !binary->file)
         return result;
-    id = elf_file_build_id(binary->file);
-    result = open_elf(by_build_id("/usr/lib", "debug", id, ".debug").text, id, &binary->debug);
-    if (result == 0)
-        result = elf_function_table_load(&binary->functions, binary->file, binary->debug);
+    struct debug_link link;
+    if (debug_link_is_needed(binary->file) && debug_link_of(binary->file, &link))
+        binary->debug = debug_link_open(&link, module->note.path);
+    result = elf_function_table_load(&binary->functions, binary->file, binary->debug);
     return result == -ENOMEM ? result : 0;
 }
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "client/import/history.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 
 struct binary {
     bool is_sought;

@@ -109,7 +109,7 @@ static int name_in_module(struct segment_state *state, const struct known_module
         frame->symbol_offset = range->start;
         frame->symbol_size = range->last - range->start + 1;
     } else if (module->local_functions &&
-               (local = elf_function_table_find(module->local_functions, offset))) {
+               (local = elf_function_table_find(module->local_functions, offset)) && *local->name) {
         frame->function = names_function(state->names, local->name, unnamed->dso, false);
         frame->raw_name = local->name;
         frame->symbol_offset = local->offset;

@@ -3,7 +3,7 @@
 
 #include "client/command.h"
 #include "lib/base/dictionary.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 
 /* Zeroed, it has none. */
 struct symbol_files {

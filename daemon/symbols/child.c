@@ -58,7 +58,7 @@ static int unwind_dumps(struct task *task)
 static int match_glob(void *context, const struct elf_function *function)
 {
     struct task *task = context;
-    if (function->is_stub || fnmatch(task->job->glob, function->name, 0) != 0)
+    if (function->is_stub || function->is_label || fnmatch(task->job->glob, function->name, 0) != 0)
         return 0;
     /* Each may be visited twice. */
     if (task->matches.count / 2 > task->job->limit)

@@ -132,13 +132,13 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
     exchange->last_need = *need;
 
     const struct code_file *file = &job->files.items[need->value];
-    const struct build_id id = build_id_from(buffer_bytes(&job->reply));
+    const struct debug_link debug = wire_parse_debug_link(buffer_bytes(&job->reply));
     const uint64_t began = clock_now();
     CLEANUP(close_descriptor) int descriptor = -1;
     if (!is_shunned(link, file))
         descriptor = need->type == WIRE_NEED_FILE
                          ? file_source_open(file, &exchange->attempt)
-                         : file_source_open_debug(file, &id, &exchange->attempt);
+                         : file_source_open_debug(file, &debug, &exchange->attempt);
     /* A file system that hangs is as bad as a file that makes the child hang. */
     const bool has_hung = clock_now() - began > JOB_TIME_LIMIT;
     if (descriptor >= 0 || has_hung)

@@ -38,11 +38,13 @@ int code_copy_answer(const struct elf_file *file, const struct elf_file *debug, 
     ARRAY_FOR_EACH(function, &functions) {
         if (reply->size > end)
             break;
+        if (!*function->name)
+            continue;
+        char name[ELF_MAX_NAME + 1];
+        elf_function_name(function, name);
         buffer_put_varint(reply, function->offset);
         buffer_put_varint(reply, function->size);
-        buffer_printf(reply, "%.*s%s", SYMBOL_MAX_NAME, function->name,
-                      function->is_stub ? "@plt" : "");
-        buffer_put_byte(reply, 0);
+        buffer_put(reply, name, strlen(name) + 1);
     }
     ARRAY_FREE(&functions);
     return result;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/symbols/job.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 
 /* In the child. It copies at most `limit` bytes of code. `debug` may be NULL. */
 int code_copy_answer(const struct elf_file *file, const struct elf_file *debug, uint64_t limit,

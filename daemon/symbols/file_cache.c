@@ -20,13 +20,12 @@ static int ask(const struct file_cache *cache, enum wire_type type, uint32_t ind
     return descriptor;
 }
 
-/* The first candidate that is an ELF file with that build id, if one is given. `kept` may be NULL.
- */
-static struct elf_file *ask_for_elf(const struct file_cache *cache, enum wire_type type,
-                                    uint32_t index, struct bytes id, int *kept)
+/* The first candidate that is an ELF file with that build id, if one is given. */
+static struct elf_file *ask_for_elf(const struct file_cache *cache, uint32_t index, struct bytes id,
+                                    int *kept)
 {
     for (;;) {
-        CLEANUP(close_descriptor) int descriptor = ask(cache, type, index, id);
+        CLEANUP(close_descriptor) int descriptor = ask(cache, WIRE_NEED_FILE, index, id);
         struct elf_file *file;
         if (descriptor < 0)
             return NULL;
@@ -34,8 +33,7 @@ static struct elf_file *ask_for_elf(const struct file_cache *cache, enum wire_ty
             continue;
         const struct bytes own = elf_file_build_id(file);
         if (id.size == 0 || (own.size == id.size && memcmp(own.data, id.data, id.size) == 0)) {
-            if (kept)
-                *kept = take_descriptor(&descriptor);
+            *kept = take_descriptor(&descriptor);
             return file;
         }
         elf_file_free(file);
@@ -96,8 +94,8 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
     if (file->elf || wanted->kind == MODULE_ANONYMOUS)
         return file;
     if (wanted->kind != MODULE_JIT) {
-        file->elf = ask_for_elf(cache, WIRE_NEED_FILE, index,
-                                build_id_bytes(&wanted->identity.build_id), &file->descriptor);
+        file->elf = ask_for_elf(cache, index, build_id_bytes(&wanted->identity.build_id),
+                                &file->descriptor);
         file->written = time_written(file);
         return file;
     }
@@ -110,14 +108,30 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
     return file;
 }
 
+/* The first candidate that the link means, or NULL. */
+static struct elf_file *ask_for_linked(const struct file_cache *cache, enum wire_type type,
+                                       uint32_t index, const struct debug_link *link)
+{
+    CLEANUP(buffer_free) struct buffer question = {0};
+    wire_put_debug_link(&question, link);
+    for (;;) {
+        CLEANUP(close_descriptor) int descriptor = ask(cache, type, index, buffer_bytes(&question));
+        CLEANUP(elf_file_free_pointer) struct elf_file *file = NULL;
+        if (descriptor < 0)
+            return NULL;
+        if (elf_file_open(descriptor, &file, NULL) == 0 && debug_link_matches(link, file))
+            return TAKE_POINTER(file);
+    }
+}
+
 void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, uint32_t index)
 {
     if (!file->elf || file->has_sought_debug)
         return;
     file->has_sought_debug = true;
-    const struct bytes id = elf_file_build_id(file->elf);
-    if (id.size > 0 && !elf_file_has_section(file->elf, ".symtab"))
-        file->debug = ask_for_elf(cache, WIRE_NEED_DEBUG, index, id, NULL);
+    struct debug_link link;
+    if (debug_link_is_needed(file->elf) && debug_link_of(file->elf, &link))
+        file->debug = ask_for_linked(cache, WIRE_NEED_DEBUG, index, &link);
 }
 
 uint64_t file_cache_expire(struct file_cache *cache)

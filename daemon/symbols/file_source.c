@@ -18,7 +18,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 
-#define DEBUG_DIRECTORY "/usr/lib/debug/.build-id/"
 #define FILE_TIME_SLACK (20 * MILLISECOND) /* files are stamped by a coarse clock */
 
 /* Where a file is looked for, in order. */
@@ -181,21 +180,28 @@ int file_source_open(const struct code_file *file, unsigned *attempt)
                                        : -1;
 }
 
-int file_source_open_debug(const struct code_file *file, const struct build_id *id,
+/* The child chooses the name, so it must not get a secret that lies beside some program. */
+static bool is_elf(int descriptor)
+{
+    char magic[SELFMAG];
+    return io_read_at(descriptor, magic, sizeof magic, 0) == 0 &&
+           memcmp(magic, ELFMAG, sizeof magic) == 0;
+}
+
+int file_source_open_debug(const struct code_file *file, const struct debug_link *link,
                            unsigned *attempt)
 {
-    CLEANUP(buffer_free) struct buffer path = {0};
-    buffer_printf(&path, DEBUG_DIRECTORY);
-    for (uint8_t i = 0; i < id->size; i++)
-        buffer_printf(&path, "%02x%s", id->data[i], i == 0 ? "/" : "");
-    buffer_printf(&path, ".debug");
-    for (*attempt = MAX(*attempt, IN_OWN_ROOT); !path.failed && *attempt < PLACE_COUNT;) {
+    char path[PATH_MAX];
+    while (*attempt < (PLACE_COUNT - IN_OWN_ROOT) * DEBUG_LINK_PLACES) {
+        const enum place root = IN_OWN_ROOT + *attempt / DEBUG_LINK_PLACES;
+        if (!debug_link_path(link, file->path, (*attempt)++ % DEBUG_LINK_PLACES, path))
+            continue;
         struct stat status;
+        CLEANUP(close_descriptor) int found = find(&file->user, root, path);
         CLEANUP(close_descriptor)
-        int found = find(&file->user, (enum place)(*attempt)++, (const char *)path.data);
-        const int descriptor = is_regular(found, &status) ? open_found(found) : -1;
-        if (descriptor >= 0)
-            return descriptor;
+        int descriptor = is_regular(found, &status) ? open_found(found) : -1;
+        if (descriptor >= 0 && is_elf(descriptor))
+            return take_descriptor(&descriptor);
     }
     return -1;
 }

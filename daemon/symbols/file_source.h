@@ -5,11 +5,12 @@
 #pragma once
 
 #include "daemon/symbols/job.h"
+#include "lib/elf/debug_link.h"
 
 /*
  * Each returns a descriptor of the next candidate, or -1 when none is left. `attempt` is 0 at
  * first. An inode has been checked; a build id is for the parser to check.
  */
 int file_source_open(const struct code_file *file, unsigned *attempt);
-int file_source_open_debug(const struct code_file *file, const struct build_id *id,
+int file_source_open_debug(const struct code_file *file, const struct debug_link *link,
                            unsigned *attempt);

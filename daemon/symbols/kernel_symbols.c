@@ -16,7 +16,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 #include "lib/base/quantity.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 #include "lib/elf/kallsyms.h"
 
 #define KALLSYMS "/proc/kallsyms"

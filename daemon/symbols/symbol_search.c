@@ -71,13 +71,9 @@ static void put_match(const struct match *match, struct buffer *reply)
     const struct elf_function *function = &match->function;
     struct found_symbol symbol = {match->clear_from, match->clear_until - match->clear_from, "",
                                   ""};
-    char name[SYMBOL_MAX_NAME + 1];
+    char name[ELF_MAX_NAME + 1];
     if (function->name) {
-        /* The same function should have the same name with and without its version. */
-        const size_t length = MIN(strcspn(function->name + 1, "@") + 1, sizeof name);
-        snprintf(name, sizeof name, "%.*s%s", (int)length, function->name,
-                 function->is_stub ? "@plt" : "");
-        symbol.name = name;
+        symbol.name = elf_function_name(function, name);
         symbol.size = MIN(match->clear_until, function->offset + function->size) - symbol.offset;
     }
     if (symbol.size > 0)

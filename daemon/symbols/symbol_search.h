@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/symbols/job.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 
 /*
  * `debug` may be NULL. With `follows_jumps`, unnamed code takes the name of a function that only

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "lib/base/error.h"
-#include "lib/elf/elf_file.h"
+#include "lib/elf/elf_functions.h"
 
 struct symbol_job;
 struct symbolizer;

@@ -100,6 +100,20 @@ int wire_receive(int socket, struct wire_header *header, struct buffer *payload,
     return result;
 }
 
+void wire_put_debug_link(struct buffer *out, const struct debug_link *link)
+{
+    buffer_put_sized(out, link->build_id.data, link->build_id.size);
+    buffer_put(out, link->name, strnlen(link->name, PATH_MAX));
+    buffer_put_byte(out, 0);
+}
+
+struct debug_link wire_parse_debug_link(struct bytes payload)
+{
+    struct cursor in = cursor_over(payload.data, payload.size);
+    const struct cursor id = cursor_sized(&in);
+    return (struct debug_link){{id.next, id.left}, .name = cursor_string(&in)};
+}
+
 #define PUT_ARRAY(out, array)                                                                      \
     buffer_put_sized(out, (array)->items, (array)->count * sizeof *(array)->items)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/symbols/job.h"
+#include "lib/elf/debug_link.h"
 
 #define WIRE_MAX_SIZE (256U << 20)
 
@@ -10,7 +11,7 @@ enum wire_type {
     WIRE_READY,      /* from the child, once it is confined; `value` is 0 or a negative errno */
     WIRE_JOB,        /* `value` is its kind */
     WIRE_NEED_FILE,  /* `value` is its index in the job. Asking again gives the next candidate */
-    WIRE_NEED_DEBUG, /* likewise for its debug file, with the build id as the payload */
+    WIRE_NEED_DEBUG, /* likewise for its debug file, with the link to it as the payload */
     WIRE_FILE,       /* with a descriptor, unless no candidate is left */
     WIRE_REPLY,      /* `value` is 0 or a negative errno */
 };
@@ -29,6 +30,10 @@ int wire_receive(int socket, struct wire_header *header, struct buffer *payload,
                  uint64_t deadline);
 /* Waits until something can be received. */
 int wire_wait(int socket, uint64_t deadline);
+
+/* Without its checksum. What is parsed points into the payload. */
+void wire_put_debug_link(struct buffer *out, const struct debug_link *link);
+struct debug_link wire_parse_debug_link(struct bytes payload);
 
 /* The question alone, without the files' paths. */
 void wire_put_job(struct buffer *out, const struct symbol_job *job);

@@ -1,14 +1,20 @@
 #include "lib/elf/elf_file.h"
 
 #include <errno.h>
-#include <gelf.h>
+#include <fcntl.h>
+#include <lzma.h>
+#include <sys/stat.h>
+#include <xxhash.h>
 
 #include "lib/base/cleanup.h"
-#include "lib/base/cursor.h"
+#include "lib/base/quantity.h"
+
+#define MAX_EMBEDDED_SIZE (64 * MIB)
+#define GO_ID_PREFIX "Go\0" /* four bytes, and then a hash */
 
 enum {
     MAX_CODE_SEGMENTS = 16,
-    PLT_ENTRY_SIZE = 16,
+    MAX_SEGMENTS = 64,
 };
 
 struct code_segment {
@@ -17,18 +23,21 @@ struct code_segment {
     uint64_t size;
 };
 
+/* What is unpacked only when it is first asked for. */
+struct embedded {
+    bool was_sought;
+    struct buffer image;
+    struct elf_file *file;
+};
+
 struct elf_file {
     Elf *elf;
     GElf_Ehdr header;
     struct bytes build_id;
     struct code_segment segments[MAX_CODE_SEGMENTS];
     size_t segment_count;
-};
-
-struct walk {
-    const struct elf_file *layout;
-    elf_function_visitor *visit;
-    void *context;
+    uint8_t go_id[sizeof GO_ID_PREFIX + sizeof(XXH128_canonical_t)];
+    struct embedded *embedded;
 };
 
 /*
@@ -89,30 +98,90 @@ static void read_build_id(struct elf_file *file)
             return;
 }
 
-DEFINE_CLEANUP(struct elf_file *, elf_file_free)
+/*
+ * Go's own build id ends in a hash of the program, after a slash. Some build systems blank it, and
+ * then only the table of functions tells two programs apart.
+ */
+static void derive_go_id(struct elf_file *file)
+{
+    struct cursor unique = elf_file_section(file, ".note.go.buildid").contents;
+    if (unique.left == 0 || !memchr(unique.next, '/', unique.left))
+        unique = elf_file_section(file, ".gopclntab").contents;
+    if (unique.left == 0)
+        return;
+    XXH128_canonical_t hash;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits(unique.next, unique.left));
+    memcpy(mempcpy(file->go_id, GO_ID_PREFIX, sizeof GO_ID_PREFIX), &hash, sizeof hash);
+    file->build_id = (struct bytes){file->go_id, sizeof file->go_id};
+}
 
-int elf_file_open(int descriptor, struct elf_file **result, struct error *error)
+bool build_id_is_derived(struct bytes id)
+{
+    return id.size == sizeof GO_ID_PREFIX + sizeof(XXH128_canonical_t) &&
+           memcmp(id.data, GO_ID_PREFIX, sizeof GO_ID_PREFIX) == 0;
+}
+
+/* Takes the handle, which may be NULL. */
+static int adopt(Elf *elf, struct elf_file **result, struct error *error)
 {
     CLEANUP(elf_file_free_pointer) struct elf_file *file = calloc(1, sizeof *file);
-    if (!file)
+    if (!file) {
+        elf_end(elf);
         return error_no_memory(error);
-    elf_version(EV_CURRENT);
-    file->elf = elf_begin(descriptor, ELF_C_READ_MMAP, NULL);
-    elf_cntl(file->elf, ELF_C_FDDONE);
-    if (!file->elf || elf_kind(file->elf) != ELF_K_ELF || !gelf_getehdr(file->elf, &file->header))
+    }
+    file->elf = elf;
+    if (!(file->embedded = calloc(1, sizeof *file->embedded)))
+        return error_no_memory(error);
+    if (!elf || elf_kind(elf) != ELF_K_ELF || !gelf_getehdr(elf, &file->header))
         return error_set(error, -ENOEXEC, "not an ELF file");
     read_segments(file);
     read_build_id(file);
+    if (file->build_id.size == 0)
+        derive_go_id(file);
     *result = TAKE_POINTER(file);
     return 0;
 }
 
-void elf_file_free(struct elf_file *file)
+int elf_file_open(int descriptor, struct elf_file **result, struct error *error)
+{
+    elf_version(EV_CURRENT);
+    Elf *elf = elf_begin(descriptor, ELF_C_READ_MMAP, NULL);
+    elf_cntl(elf, ELF_C_FDDONE);
+    return adopt(elf, result, error);
+}
+
+int elf_file_open_path(const char *path, struct elf_file **result)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return -ENOEXEC;
+    CLEANUP(close_descriptor) int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return descriptor < 0 ? -errno : elf_file_open(descriptor, result, NULL);
+}
+
+static void free_without_embedded(struct elf_file *file)
 {
     if (!file)
         return;
     elf_end(file->elf);
+    free(file->embedded);
     free(file);
+}
+
+void elf_file_free(struct elf_file *file)
+{
+    if (file && file->embedded) {
+        free_without_embedded(file->embedded->file);
+        buffer_free(&file->embedded->image);
+    }
+    free_without_embedded(file);
+}
+
+const GElf_Ehdr *elf_file_header(const struct elf_file *file)
+{
+    return &file->header;
 }
 
 struct bytes elf_file_build_id(const struct elf_file *file)
@@ -157,7 +226,7 @@ bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *ad
     return false;
 }
 
-static bool find_offset(const struct elf_file *file, uint64_t address, uint64_t *offset)
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset)
 {
     for (size_t i = 0; i < file->segment_count; i++) {
         const struct code_segment *segment = &file->segments[i];
@@ -172,209 +241,91 @@ static bool find_offset(const struct elf_file *file, uint64_t address, uint64_t 
 uint64_t elf_file_entry_offset(const struct elf_file *file)
 {
     uint64_t offset;
-    return find_offset(file, file->header.e_entry, &offset) ? offset : 0;
+    return elf_file_offset(file, file->header.e_entry, &offset) ? offset : 0;
 }
 
-static int visit_symbols(const struct walk *walk, Elf *elf, Elf_Scn *section, size_t names)
+struct cursor elf_file_read(const struct elf_file *file, uint64_t offset, uint64_t size)
 {
-    Elf_Data *symbols = elf_getdata(section, NULL);
-    const uint64_t mode_bit = walk->layout->header.e_machine == EM_ARM; /* marks Thumb code */
-    int result = 0;
-    GElf_Sym symbol;
-    for (int i = 0; result >= 0 && symbols && gelf_getsym(symbols, i, &symbol); i++) {
-        const unsigned type = GELF_ST_TYPE(symbol.st_info);
-        struct elf_function function = {.size = symbol.st_size,
-                                        .binding = GELF_ST_BIND(symbol.st_info),
-                                        .is_indirect = type == STT_GNU_IFUNC};
-        const bool is_sized_label = type == STT_NOTYPE && symbol.st_size > 0;
-        if ((type != STT_FUNC && !function.is_indirect && !is_sized_label) ||
-            symbol.st_shndx == SHN_UNDEF ||
-            !find_offset(walk->layout, symbol.st_value & ~mode_bit, &function.offset))
-            continue;
-        function.name = elf_strptr(elf, names, symbol.st_name);
-        if (function.name && *function.name)
-            result = walk->visit(walk->context, &function);
-    }
-    return result;
+    size_t file_size = 0;
+    const char *contents = elf_rawfile(file->elf, &file_size);
+    struct cursor image = cursor_over(contents, contents ? file_size : 0);
+    image.big_endian = file->header.e_ident[EI_DATA] == ELFDATA2MSB;
+    cursor_take(&image, offset);
+    return cursor_slice(&image, size);
 }
 
-/* -ENOENT if the file has no table of that type. */
-static int visit_table(const struct walk *walk, const struct elf_file *file, uint32_t type)
+struct elf_section elf_file_section(const struct elf_file *file, const char *name)
 {
     GElf_Shdr header;
-    for (Elf_Scn *section = NULL; file && (section = elf_nextscn(file->elf, section));)
-        if (gelf_getshdr(section, &header) && header.sh_type == type)
-            return visit_symbols(walk, file->elf, section, header.sh_link);
-    return -ENOENT;
+    if (!find_section(file, name, &header) || header.sh_type == SHT_NOBITS)
+        return (struct elf_section){0};
+    return (struct elf_section){header.sh_addr,
+                                elf_file_read(file, header.sh_offset, header.sh_size)};
 }
 
-/* Where the PLT's entries are, if they have the usual size and are one for each relocation. */
-static bool find_stubs(const struct elf_file *file, uint64_t count, uint64_t *offset)
+struct cursor elf_file_read_at_address(const struct elf_file *file, uint64_t address)
 {
-    const bool is_arm64 = file->header.e_machine == EM_AARCH64;
-    if (!is_arm64 && file->header.e_machine != EM_X86_64)
-        return false;
-    GElf_Shdr header;
-    uint64_t preamble = 0;
-    if (!find_section(file, ".plt.sec", &header)) {
-        if (!find_section(file, ".plt", &header))
-            return false;
-        preamble = (is_arm64 ? 2 : 1) * PLT_ENTRY_SIZE;
+    GElf_Phdr segment;
+    for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(file->elf, i, &segment); i++) {
+        const uint64_t within = address - segment.p_vaddr;
+        if (segment.p_type == PT_LOAD && within < segment.p_filesz)
+            return elf_file_read(file, segment.p_offset + within, segment.p_filesz - within);
     }
-    return header.sh_size == preamble + count * PLT_ENTRY_SIZE &&
-           find_offset(file, header.sh_addr + preamble, offset);
+    return (struct cursor){.failed = true};
 }
 
-static int visit_stubs(const struct walk *walk, const struct elf_file *file)
+static bool unpack_xz(struct cursor packed, struct buffer *image)
 {
-    GElf_Shdr header = {0}, symbols_header;
-    Elf_Data *relocations = elf_getdata(find_section(file, ".rela.plt", &header), NULL);
-    if (!relocations || !relocations->d_buf)
-        return 0;
-    Elf_Scn *symbols_section = elf_getscn(file->elf, header.sh_link);
-    Elf_Data *symbols = elf_getdata(symbols_section, NULL);
-    const uint64_t count = header.sh_size / sizeof(Elf64_Rela);
-    uint64_t first_stub, first_slot = UINT64_MAX;
-    if (!symbols || !gelf_getshdr(symbols_section, &symbols_header) ||
-        !find_stubs(file, count, &first_stub))
-        return 0;
+    lzma_stream stream = LZMA_STREAM_INIT;
+    lzma_ret state = lzma_stream_decoder(&stream, 2 * MAX_EMBEDDED_SIZE, 0);
+    stream.next_in = packed.next;
+    stream.avail_in = packed.left;
+    while (state == LZMA_OK && image->size < MAX_EMBEDDED_SIZE && buffer_reserve(image, 64 * KIB)) {
+        stream.next_out = image->data + image->size;
+        stream.avail_out = image->capacity - image->size;
+        state = lzma_code(&stream, LZMA_FINISH);
+        image->size = (size_t)stream.total_out;
+    }
+    lzma_end(&stream);
+    return state == LZMA_STREAM_END;
+}
 
-    /* Entries are in the order of their slots in the GOT, which the relocations need not be. */
-    GElf_Rela relocation;
-    for (int i = 0; gelf_getrela(relocations, i, &relocation); i++)
-        first_slot = MIN(first_slot, relocation.r_offset);
+const struct elf_file *elf_file_mini_debug_info(const struct elf_file *file)
+{
+    struct embedded *embedded = file->embedded;
+    if (embedded->was_sought)
+        return embedded->file;
+    embedded->was_sought = true;
+    const struct cursor packed = elf_file_section(file, ".gnu_debugdata").contents;
+    if (packed.left > 0 && (!unpack_xz(packed, &embedded->image) ||
+                            adopt(elf_memory((char *)embedded->image.data, embedded->image.size),
+                                  &embedded->file, NULL) < 0))
+        buffer_free(&embedded->image);
+    return embedded->file;
+}
+
+int elf_file_visit_relocations(const struct elf_file *file, elf_relocation_visitor *visit,
+                               void *context)
+{
     int result = 0;
-    for (int i = 0; result >= 0 && gelf_getrela(relocations, i, &relocation); i++) {
-        const uint64_t place = (relocation.r_offset - first_slot) / sizeof(uint64_t);
-        GElf_Sym symbol;
-        if (place >= count || !gelf_getsym(symbols, (int)GELF_R_SYM(relocation.r_info), &symbol))
+    GElf_Shdr header;
+    for (Elf_Scn *section = NULL; result == 0 && (section = elf_nextscn(file->elf, section));) {
+        if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_ALLOC) ||
+            (header.sh_type != SHT_RELA && header.sh_type != SHT_REL))
             continue;
-        const struct elf_function stub = {
-            .offset = first_stub + place * PLT_ENTRY_SIZE,
-            .size = PLT_ENTRY_SIZE,
-            .name = elf_strptr(file->elf, symbols_header.sh_link, symbol.st_name),
-            .is_stub = true};
-        if (stub.name && *stub.name)
-            result = walk->visit(walk->context, &stub);
+        Elf_Data *data = elf_getdata(section, NULL);
+        for (int i = 0; result == 0 && data; i++) {
+            GElf_Rela entry;
+            GElf_Rel plain;
+            if (header.sh_type == SHT_REL && gelf_getrel(data, i, &plain))
+                entry = (GElf_Rela){plain.r_offset, plain.r_info, 0};
+            else if (!gelf_getrela(data, i, &entry))
+                break;
+            result =
+                visit(context,
+                      &(struct elf_relocation){entry.r_offset, (uint64_t)entry.r_addend,
+                                               (uint32_t)GELF_R_SYM(entry.r_info), header.sh_link});
+        }
     }
     return result;
-}
-
-int elf_file_visit_functions(const struct elf_file *file, const struct elf_file *debug,
-                             elf_function_visitor *visit, void *context)
-{
-    const struct walk walk = {file, visit, context};
-    int result = visit_table(&walk, debug, SHT_SYMTAB);
-    if (result == -ENOENT)
-        result = visit_table(&walk, file, SHT_SYMTAB);
-    /* Exported names are visited too, since the full table may have them only with versions. */
-    if (result >= 0 || result == -ENOENT)
-        result = visit_table(&walk, file, SHT_DYNSYM);
-    return result >= 0 || result == -ENOENT ? visit_stubs(&walk, file) : result;
-}
-
-/* By the sorted table in .eh_frame_hdr, which lists unnamed functions too. 0 if none begins there.
- */
-static uint64_t size_of_function_at(const struct elf_file *file, uint64_t address)
-{
-    static const uint8_t usual_encodings[] = {1, 0x1b, 0x03, 0x3b};
-    GElf_Shdr header = {0};
-    const Elf_Data *data = elf_getdata(find_section(file, ".eh_frame_hdr", &header), NULL);
-    if (!data || !data->d_buf)
-        return 0;
-    struct cursor table = cursor_over(data->d_buf, data->d_size);
-    const uint8_t *encodings = cursor_take(&table, 12);
-    if (!encodings || memcmp(encodings, usual_encodings, sizeof usual_encodings) != 0)
-        return 0;
-    for (bool is_found = false; table.left > 0;) {
-        const uint64_t start = header.sh_addr + sign_extend(cursor_u64(&table), 4);
-        if (is_found)
-            return start - address;
-        is_found = start == address;
-    }
-    return 0;
-}
-
-bool elf_file_follow_jump(const struct elf_file *file, struct elf_function *function)
-{
-    static const uint32_t endbr64 = 0xfa1e0ff3;
-    size_t size = 0;
-    const char *contents = elf_rawfile(file->elf, &size);
-    struct cursor image = cursor_over(contents, size);
-    cursor_take(&image, function->offset);
-    struct cursor code = cursor_slice(&image, function->size);
-    if (file->header.e_machine != EM_X86_64 || (code.left > 5 && cursor_u32(&code) != endbr64))
-        return false;
-    const uint8_t opcode = cursor_u8(&code);
-    const size_t width = opcode == 0xe9 ? 4 : 1;
-    const uint64_t target =
-        function->offset + function->size + sign_extend(cursor_fixed(&code, width), width);
-    uint64_t address;
-    if ((opcode != 0xe9 && opcode != 0xeb) || code.failed ||
-        !elf_file_address(file, target, &address))
-        return false;
-    function->offset = target;
-    function->size = size_of_function_at(file, address);
-    return function->size > 0;
-}
-
-bool elf_function_is_preferred(const struct elf_function *candidate,
-                               const struct elf_function *other)
-{
-    int order = COMPARE(candidate->size == 0, other->size == 0);
-    if (!order)
-        order = COMPARE(strchr(candidate->name, '@') != NULL, strchr(other->name, '@') != NULL);
-    if (!order)
-        order = COMPARE(strspn(candidate->name, "_"), strspn(other->name, "_"));
-    if (!order)
-        order = COMPARE(candidate->binding == STB_LOCAL, other->binding == STB_LOCAL);
-    if (!order)
-        order = COMPARE(strlen(candidate->name), strlen(other->name));
-    return (order ? order : strcmp(candidate->name, other->name)) < 0;
-}
-
-static int add_function(void *context, const struct elf_function *function)
-{
-    elf_function_table *table = context;
-    return function->size == 0 || ARRAY_PUSH(table, *function) ? 0 : -ENOMEM;
-}
-
-int elf_function_compare(const void *left_pointer, const void *right_pointer)
-{
-    const struct elf_function *left = left_pointer, *right = right_pointer;
-    if (left->offset != right->offset)
-        return COMPARE(left->offset, right->offset);
-    return elf_function_is_preferred(right, left) - elf_function_is_preferred(left, right);
-}
-
-int elf_function_table_load(elf_function_table *table, const struct elf_file *file,
-                            const struct elf_file *debug)
-{
-    table->count = 0;
-    const int result = elf_file_visit_functions(file, debug, add_function, table);
-    if (result < 0) {
-        table->count = 0;
-        return result;
-    }
-    ARRAY_SORT(table, elf_function_compare);
-    size_t kept = 0;
-    ARRAY_FOR_EACH(function, table)
-        if (kept == 0 || table->items[kept - 1].offset != function->offset)
-            table->items[kept++] = *function;
-    table->count = kept;
-    return 0;
-}
-
-const struct elf_function *elf_function_table_find(const elf_function_table *table, uint64_t offset)
-{
-    size_t low = 0;
-    for (size_t high = table->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (table->items[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const struct elf_function *function = low > 0 ? &table->items[low - 1] : NULL;
-    return function && offset - function->offset < function->size ? function : NULL;
 }

@@ -1,63 +1,68 @@
 /*
- * The functions and build id of an ELF file of any class and byte order. Places are offsets in the
- * file that was mapped, as in recordings and uprobes. The daemon calls this only in its sandbox.
+ * An ELF file of any class and byte order: its build id, sections and segments. An "offset" is a
+ * place in the file that was mapped, as in recordings and uprobes; an "address" is what the file's
+ * own tables use. The daemon calls all of lib/elf only in its sandbox. One thread owns a file.
  */
 #pragma once
 
-#include <libelf.h>
+#include <gelf.h>
 
 #include "lib/base/array.h"
-#include "lib/base/buffer.h"
+#include "lib/base/cleanup.h"
+#include "lib/base/cursor.h"
 #include "lib/base/error.h"
 
 struct elf_file;
 
 /* Maps the file, so the descriptor may be closed afterwards. -ENOEXEC if it is no ELF file. */
 int elf_file_open(int descriptor, struct elf_file **result, struct error *error);
+/* Leaves anything but a regular file unopened. */
+int elf_file_open_path(const char *path, struct elf_file **result);
 void elf_file_free(struct elf_file *file);
+DEFINE_CLEANUP(struct elf_file *, elf_file_free)
 
-/* Empty if it has none. Like every name below, it lasts as long as the file. */
+/*
+ * Empty if it has none. A Go program without a GNU build id gets one that is derived from Go's own.
+ * Like all that is returned below, it lasts as long as the file.
+ */
 struct bytes elf_file_build_id(const struct elf_file *file);
-bool elf_file_has_section(const struct elf_file *file, const char *name);
+/* Whether it is such an id, which other tools would not find in the file. */
+bool build_id_is_derived(struct bytes id);
+
 Elf *elf_file_handle(const struct elf_file *file);
-/* The address that the file's own tables use for an offset. False outside its code. */
+const GElf_Ehdr *elf_file_header(const struct elf_file *file);
+
+/* Each is false outside the file's code. */
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
+bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset);
 /* 0 if it has no entry point. */
 uint64_t elf_file_entry_offset(const struct elf_file *file);
 
-struct elf_function {
-    uint64_t offset;
-    uint64_t size;
-    const char *name; /* as in the file, so mangled */
-    uint8_t binding;  /* STB_GLOBAL, STB_WEAK or STB_LOCAL */
-    bool is_indirect; /* an IFUNC: the code here only chooses the implementation */
-    bool is_stub;     /* the PLT entry that leads to `name` */
+/* Cursors have the file's byte order. The second runs to the end of the address's segment. */
+struct cursor elf_file_read(const struct elf_file *file, uint64_t offset, uint64_t size);
+struct cursor elf_file_read_at_address(const struct elf_file *file, uint64_t address);
+
+struct elf_section {
+    uint64_t address;
+    struct cursor contents; /* as stored; empty if the section is missing, or left out */
 };
 
-/* A negative result ends the walk and is returned. */
-typedef int elf_function_visitor(void *context, const struct elf_function *function);
+struct elf_section elf_file_section(const struct elf_file *file, const char *name);
+bool elf_file_has_section(const struct elf_file *file, const char *name);
 
-/*
- * Visits every function, in no order and maybe twice, and aliases each by itself. `debug` is NULL
- * or the separate debug file. `file` may itself be a debug file, when the binary is not at hand.
- */
-int elf_file_visit_functions(const struct elf_file *file, const struct elf_file *debug,
-                             elf_function_visitor *visit, void *context);
+/* The small ELF file of symbols that is packed into .gnu_debugdata; or NULL. */
+const struct elf_file *elf_file_mini_debug_info(const struct elf_file *file);
 
-/* If all that an x86-64 function does is jump, moves it to the function that it jumps to. */
-bool elf_file_follow_jump(const struct elf_file *file, struct elf_function *function);
+/* A word that the loader fills in. */
+struct elf_relocation {
+    uint64_t address;
+    uint64_t addend;       /* 0 where the word itself holds it */
+    uint32_t symbol;       /* or 0 */
+    uint32_t symbol_table; /* the index of its section */
+};
 
-/* Of two names for one place, whether `candidate` is the one that people know. */
-bool elf_function_is_preferred(const struct elf_function *candidate,
-                               const struct elf_function *other);
-/* For qsort: by offset, and the preferred name first. */
-int elf_function_compare(const void *left, const void *right);
+/* A result other than 0 ends the walk and is returned. */
+typedef int elf_relocation_visitor(void *context, const struct elf_relocation *relocation);
 
-/* Sorted by offset, with one name for each place. Its owner calls ARRAY_FREE. */
-typedef ARRAY(struct elf_function) elf_function_table;
-
-int elf_function_table_load(elf_function_table *table, const struct elf_file *file,
-                            const struct elf_file *debug);
-/* NULL if no function holds the offset. */
-const struct elf_function *elf_function_table_find(const elf_function_table *table,
-                                                   uint64_t offset);
+int elf_file_visit_relocations(const struct elf_file *file, elf_relocation_visitor *visit,
+                               void *context);

@@ -17,8 +17,9 @@ from support.paths import CACHE
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 LISTS_LAST_SECONDS = 24 * 3600
 READER_LIBRARIES = ("liblz4-dev", "libxxhash-dev", "libjansson-dev", "libelf-dev", "libevent-dev",
-                    "zlib1g-dev", "libzstd-dev", "libprotobuf-c-dev", "libiberty-dev")
-DAEMON_LIBRARIES = ("libsystemd-dev", "libinih-dev", "libdw-dev", "libseccomp-dev")
+                    "zlib1g-dev", "libzstd-dev", "libprotobuf-c-dev", "libiberty-dev",
+                    "libdw-dev", "liblzma-dev", "libdebuginfod-dev")
+DAEMON_LIBRARIES = ("libsystemd-dev", "libinih-dev", "libseccomp-dev")
 
 
 @dataclass(frozen=True)
