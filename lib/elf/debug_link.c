@@ -24,20 +24,15 @@ bool debug_link_shared_by(const struct elf_file *debug, struct debug_link *link)
     return in.left > 0;
 }
 
-static bool has_dwarf(const struct elf_file *file)
-{
-    return elf_file_has_section(file, ".debug_info") || elf_file_has_section(file, ".zdebug_info");
-}
-
 bool debug_link_is_needed(const struct elf_file *file)
 {
-    return !elf_file_has_section(file, ".symtab") || !has_dwarf(file);
+    return !elf_file_has_section(file, ".symtab") || !elf_file_has_dwarf(file);
 }
 
 bool debug_link_matches(const struct debug_link *link, const struct elf_file *candidate)
 {
     /* A link often has the binary's own name, which then is a candidate too. */
-    if (elf_file_has_section(candidate, ".gnu_debuglink") && !has_dwarf(candidate))
+    if (elf_file_has_section(candidate, ".gnu_debuglink") && !elf_file_has_dwarf(candidate))
         return false;
     const struct bytes id = elf_file_build_id(candidate);
     if (link->build_id.size > 0)

@@ -214,6 +214,11 @@ bool elf_file_has_section(const struct elf_file *file, const char *name)
     return find_section(file, name, &header) != NULL;
 }
 
+bool elf_file_has_dwarf(const struct elf_file *file)
+{
+    return elf_file_has_section(file, ".debug_info") || elf_file_has_section(file, ".zdebug_info");
+}
+
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address)
 {
     for (size_t i = 0; i < file->segment_count; i++) {

@@ -49,6 +49,7 @@ struct elf_section {
 
 struct elf_section elf_file_section(const struct elf_file *file, const char *name);
 bool elf_file_has_section(const struct elf_file *file, const char *name);
+bool elf_file_has_dwarf(const struct elf_file *file);
 
 /* The small ELF file of symbols that is packed into .gnu_debugdata; or NULL. */
 const struct elf_file *elf_file_mini_debug_info(const struct elf_file *file);
