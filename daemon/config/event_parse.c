@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 #include "daemon/config/event_kinds.h"
-#include "daemon/config/suggestion.h"
 #include "lib/base/cleanup.h"
+#include "lib/base/suggestion.h"
 
 #define BLANKS " \t"
 #define NAME_ENDS ":/,{}" BLANKS

@@ -3,10 +3,10 @@
 #include <errno.h>
 
 #include "daemon/config/event_kinds.h"
-#include "daemon/config/suggestion.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
+#include "lib/base/suggestion.h"
 
 enum {
     MAX_STACK_DUMP = 65528, /* the kernel's limit */

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "daemon/config/suggestion.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
+#include "lib/base/suggestion.h"
 
 #define DAEMON(member) .offset = offsetof(struct config, member)
 #define RECORDER(member) .offset = offsetof(struct recorder_config, member)

@@ -1,4 +1,4 @@
-#include "daemon/config/suggestion.h"
+#include "lib/base/suggestion.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -10,8 +10,9 @@ enum {
     MAX_DISTANCE = 2,
 };
 
-static size_t edit_distance(const char *word, size_t length, const char *candidate)
+size_t suggestion_distance(const char *word, const char *candidate)
 {
+    const size_t length = strnlen(word, MAX_WORD);
     size_t row[MAX_WORD + 1];
     for (size_t i = 0; i <= length; i++)
         row[i] = i;
@@ -32,7 +33,7 @@ void suggestion_consider(struct suggestion *suggestion, const char *candidate)
     const size_t length = strlen(suggestion->word);
     if (length > MAX_WORD || strlen(candidate) > MAX_WORD)
         return;
-    const size_t distance = edit_distance(suggestion->word, length, candidate);
+    const size_t distance = suggestion_distance(suggestion->word, candidate);
     if (distance > MIN((size_t)MAX_DISTANCE, length / 2) ||
         (suggestion->text[0] && distance >= suggestion->distance))
         return;
