@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "daemon/lock.h"
 #include "lib/base/clock.h"
 
 struct queue {
@@ -66,19 +67,17 @@ bool queue_wait_for_room(struct queue *queue, uint64_t deadline)
 {
     if (queue_has_room(queue))
         return true;
-    pthread_mutex_lock(&queue->lock);
+    LOCK_SCOPE(&queue->lock);
     while (!queue_has_room(queue) && !queue->is_closed &&
            wait_until(queue, &queue->emptied, deadline))
         continue;
-    const bool has_room = queue_has_room(queue);
-    pthread_mutex_unlock(&queue->lock);
-    return has_room;
+    return queue_has_room(queue);
 }
 
 void queue_push(struct queue *queue, struct queue_item *item, size_t weight)
 {
     *item = (struct queue_item){.weight = weight};
-    pthread_mutex_lock(&queue->lock);
+    LOCK_SCOPE(&queue->lock);
     if (queue->first)
         queue->last->next = item;
     else
@@ -86,48 +85,60 @@ void queue_push(struct queue *queue, struct queue_item *item, size_t weight)
     queue->last = item;
     queue->weight += weight;
     pthread_cond_signal(&queue->filled);
-    pthread_mutex_unlock(&queue->lock);
+}
+
+static bool wait_for_item(struct queue *queue, uint64_t deadline)
+{
+    while (!queue->first && !queue->is_woken && !queue->is_closed &&
+           wait_until(queue, &queue->filled, deadline))
+        continue;
+    queue->is_woken &= queue->first != NULL;
+    return queue->first;
+}
+
+bool queue_wait(struct queue *queue, uint64_t deadline)
+{
+    LOCK_SCOPE(&queue->lock);
+    return wait_for_item(queue, deadline);
 }
 
 struct queue_item *queue_pop(struct queue *queue, uint64_t deadline)
 {
-    pthread_mutex_lock(&queue->lock);
-    while (!queue->first && !queue->is_woken && !queue->is_closed &&
-           wait_until(queue, &queue->filled, deadline))
-        continue;
+    LOCK_SCOPE(&queue->lock);
+    if (!wait_for_item(queue, deadline))
+        return NULL;
     struct queue_item *item = queue->first;
-    if (item) {
-        queue->first = item->next;
-        queue->weight -= item->weight;
-        pthread_cond_broadcast(&queue->emptied);
-    } else {
-        queue->is_woken = false;
-    }
-    pthread_mutex_unlock(&queue->lock);
+    queue->first = item->next;
+    queue->weight -= item->weight;
+    pthread_cond_broadcast(&queue->emptied);
     return item;
+}
+
+struct queue_item *queue_pop_all(struct queue *queue)
+{
+    LOCK_SCOPE(&queue->lock);
+    queue->weight = 0;
+    pthread_cond_broadcast(&queue->emptied);
+    return TAKE_POINTER(queue->first);
 }
 
 void queue_wake(struct queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
+    LOCK_SCOPE(&queue->lock);
     queue->is_woken = true;
     pthread_cond_signal(&queue->filled);
-    pthread_mutex_unlock(&queue->lock);
 }
 
 void queue_close(struct queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
+    LOCK_SCOPE(&queue->lock);
     queue->is_closed = true;
     pthread_cond_broadcast(&queue->filled);
     pthread_cond_broadcast(&queue->emptied);
-    pthread_mutex_unlock(&queue->lock);
 }
 
 bool queue_is_finished(struct queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
-    const bool is_finished = queue->is_closed && !queue->first;
-    pthread_mutex_unlock(&queue->lock);
-    return is_finished;
+    LOCK_SCOPE(&queue->lock);
+    return queue->is_closed && !queue->first;
 }

@@ -30,6 +30,10 @@ void queue_push(struct queue *queue, struct queue_item *item, size_t weight);
 
 /* NULL at the deadline, after queue_wake, or once the queue is closed and empty. */
 struct queue_item *queue_pop(struct queue *queue, uint64_t deadline);
+/* Waits as queue_pop does, but takes nothing. Returns whether there is an item. */
+bool queue_wait(struct queue *queue, uint64_t deadline);
+/* Takes all that is there now, linked by `next`, without waiting. */
+struct queue_item *queue_pop_all(struct queue *queue);
 /* Makes the consumer's present or next wait end at once. */
 void queue_wake(struct queue *queue);
 

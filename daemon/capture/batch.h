@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "daemon/queue.h"
 #include "lib/format/encoder.h"
 #include "lib/format/note.h"
 #include "lib/format/segment.h"
@@ -96,7 +97,7 @@ struct note_list {
 };
 
 struct batch {
-    struct batch *next; /* for the holder's queue */
+    struct queue_item item;
     uint16_t lane;
 
     struct segment_start segment; /* the same in every batch of the segment */

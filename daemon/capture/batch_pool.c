@@ -57,15 +57,14 @@ static void free_batch_memory(struct batch *batch)
 
 static void push(struct batch **stack, struct batch *batch)
 {
-    batch->next = *stack;
+    batch->item.next = (struct queue_item *)*stack;
     *stack = batch;
 }
 
 static struct batch *pop(struct batch **stack)
 {
     struct batch *batch = *stack;
-    *stack = batch->next;
-    batch->next = NULL;
+    *stack = (struct batch *)batch->item.next;
     return batch;
 }
 

@@ -1,8 +1,10 @@
 #include "daemon/process/annotator.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "daemon/own_work.h"
 #include "daemon/process/framer.h"
-#include "daemon/process/inbox.h"
 #include "daemon/process/process_scan.h"
 #include "daemon/process/record_queue.h"
 #include "daemon/process/survey.h"
@@ -40,7 +42,11 @@ struct lane_state {
 struct annotator {
     struct annotator_options options;
     pthread_t thread;
-    struct inbox inbox;
+    struct queue *batches;
+    struct queue *answers;
+    atomic_bool awaits_names; /* otherwise names go out with the next batch, which saves a wakeup */
+    atomic_bool wants_scan;
+    atomic_bool is_closing;
 
     /* The rest is the thread's. */
     struct framer framer;
@@ -70,11 +76,20 @@ static void write_note(void *context, const struct note *note)
         framer_add_note(&annotator->framer, annotator->framer.oldest, note);
 }
 
+static void deliver_answer(void *client, struct symbol_job *job)
+{
+    struct annotator *annotator = client;
+    const bool is_urgent = job->kind == JOB_UNWIND;
+    queue_push(annotator->answers, &job->item, 0);
+    if (is_urgent || annotator->awaits_names)
+        queue_wake(annotator->batches);
+}
+
 static void submit_job(void *context, struct symbol_job *job)
 {
     struct annotator *annotator = context;
-    job->client = &annotator->inbox;
-    job->deliver = inbox_put_answer;
+    job->client = annotator;
+    job->deliver = deliver_answer;
     symbolizer_submit(annotator->options.symbolizer, job);
 }
 
@@ -119,25 +134,30 @@ static void take_batch(struct annotator *annotator, struct batch *batch)
 }
 
 /* Waits for work until the deadline, and takes it. Returns whether the annotator is closing. */
-static bool take_mail(struct annotator *annotator, uint64_t deadline)
+static bool take_work(struct annotator *annotator, uint64_t deadline)
 {
-    struct mail mail = inbox_take(&annotator->inbox, deadline);
-    for (struct batch *batch; (batch = mail.batches);) {
-        mail.batches = batch->next;
-        take_batch(annotator, batch);
+    annotator->awaits_names = deadline != TIME_NEVER;
+    if (annotator->awaits_names ? !queue_wait(annotator->answers, 0) : !annotator->is_closing)
+        queue_wait(annotator->batches, deadline);
+    const bool is_closing = annotator->is_closing;
+    for (struct queue_item *item = queue_pop_all(annotator->batches), *next; item; item = next) {
+        next = item->next;
+        take_batch(annotator, (struct batch *)item);
     }
-    for (const struct symbol_job *job = mail.answers; job; job = job->next) {
+    for (struct queue_item *item = queue_pop_all(annotator->answers), *next; item; item = next) {
+        struct symbol_job *job = (struct symbol_job *)item;
+        next = item->next;
         if (job->kind == JOB_NAME)
             naming_take_answer(&annotator->naming, job);
         else if (job->kind == JOB_CODE)
             traced_code_take_answer(&annotator->naming, job);
         else
             unwinding_take_answer(&annotator->unwinding, job);
+        symbol_job_free(job);
     }
-    symbol_job_free_all(mail.answers);
-    if (mail.wants_scan)
+    if (atomic_exchange(&annotator->wants_scan, false))
         survey_begin(&annotator->survey, &annotator->table, 0);
-    return mail.is_closing;
+    return is_closing;
 }
 
 /* What holds for every lane. */
@@ -325,7 +345,7 @@ static void *run(void *context)
         cgroup_table_scan(&annotator->table.cgroups);
     annotator->next_sweep = clock_now() + SWEEP_EVERY;
     for (uint64_t deadline = TIME_NEVER;;) {
-        const bool is_closing = take_mail(annotator, deadline);
+        const bool is_closing = take_work(annotator, deadline);
         struct lane_state slowest = slowest_lane(annotator);
         if (is_closing)
             slowest = (struct lane_state){.watermark = TIME_NEVER, .ended_below = UINT64_MAX};
@@ -344,8 +364,11 @@ static void *run(void *context)
 
 static void destroy(struct annotator *annotator)
 {
-    symbolizer_cancel(annotator->options.symbolizer, &annotator->inbox);
-    inbox_release(&annotator->inbox);
+    symbolizer_cancel(annotator->options.symbolizer, annotator);
+    for (void *job; annotator->answers && (job = queue_pop(annotator->answers, 0));)
+        symbol_job_free(job);
+    queue_free(annotator->answers);
+    queue_free(annotator->batches);
     naming_release(&annotator->naming);
     segment_notes_reset(&annotator->notes);
     record_queue_release(&annotator->records);
@@ -366,7 +389,8 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     if (!annotator)
         return error_no_memory(error);
     annotator->options = *options;
-    inbox_init(&annotator->inbox);
+    annotator->batches = queue_new(SIZE_MAX);
+    annotator->answers = queue_new(SIZE_MAX);
     annotator->survey.scope_pid = options->scope_pid;
     annotator->notes =
         (struct segment_notes){.serial = 1, .write = write_note, .context = annotator};
@@ -376,7 +400,7 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
                                         .outlet = {submit_job, annotator},
                                         .wants_symbols = options->wants_symbols};
     annotator->unwinding.naming = &annotator->naming;
-    if (framer_init(&annotator->framer, options->stream, options->output) < 0 ||
+    if (!annotator->batches || !annotator->answers || framer_init(&annotator->framer, options->stream, options->output) < 0 ||
         (options->scope_cgroup &&
          !(annotator->survey.scope_cgroup = strdup(options->scope_cgroup))))
         return error_no_memory(error);
@@ -389,12 +413,13 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
 
 void annotator_scan(struct annotator *annotator)
 {
-    inbox_ask_for_scan(&annotator->inbox);
+    annotator->wants_scan = true;
+    queue_wake(annotator->batches);
 }
 
 void annotator_submit(struct annotator *annotator, struct batch *batch)
 {
-    inbox_put_batch(&annotator->inbox, batch);
+    queue_push(annotator->batches, &batch->item, 0);
 }
 
 uint64_t annotator_stacks_cut(const struct annotator *annotator)
@@ -406,7 +431,8 @@ void annotator_free(struct annotator *annotator)
 {
     if (!annotator)
         return;
-    inbox_close(&annotator->inbox);
+    annotator->is_closing = true;
+    queue_wake(annotator->batches);
     pthread_join(annotator->thread, NULL);
     destroy(annotator);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/capture/batch.h"
+#include "daemon/queue.h"
 #include "lib/base/cleanup.h"
 
 #define SYMBOL_MAX_NAME 16384 /* a longer one is cut */
@@ -73,7 +74,8 @@ enum job_kind {
 };
 
 struct symbol_job {
-    struct symbol_job *next;
+    struct queue_item item;
+    struct symbol_job *next; /* for the client */
     enum job_kind kind;
 
     /* Gets the job back, on any thread and under the symbolizer's lock. */

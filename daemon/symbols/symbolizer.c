@@ -7,6 +7,7 @@
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/child_link.h"
 #include "daemon/symbols/kernel_symbols.h"
+#include "daemon/lock.h"
 #include "lib/base/clock.h"
 
 #define WAIT_FOR_THREAD (2 * SECOND)
@@ -17,13 +18,9 @@ struct symbolizer {
     struct child_link child;       /* the thread's */
     struct kernel_symbols *kernel; /* likewise */
 
-    pthread_mutex_t lock; /* of the rest */
-    pthread_cond_t wake;
-    struct symbol_job *first;
-    struct symbol_job **end;
-    size_t waiting;
+    struct queue *jobs;
+    pthread_mutex_t lock; /* held to change either, so that a cancel misses no job */
     const void *serving; /* the client of the job in hand, unless that has cancelled it */
-    bool is_closing;
 };
 
 void symbolizer_run_child_if_asked(int argc, char **argv)
@@ -45,30 +42,29 @@ static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
     job->duration = job->answered - began;
 }
 
+static struct symbol_job *take_job(struct symbolizer *symbolizer)
+{
+    LOCK_SCOPE(&symbolizer->lock);
+    struct symbol_job *job = (struct symbol_job *)queue_pop(symbolizer->jobs, 0);
+    symbolizer->serving = job ? job->client : NULL;
+    return job;
+}
+
 static void *run(void *context)
 {
     struct symbolizer *symbolizer = context;
     own_work_begin_thread("perftaped-names");
-    pthread_mutex_lock(&symbolizer->lock);
-    while (!symbolizer->is_closing) {
-        struct symbol_job *job = symbolizer->first;
-        if (!job) {
-            pthread_cond_wait(&symbolizer->wake, &symbolizer->lock);
+    while (queue_wait(symbolizer->jobs, TIME_NEVER)) {
+        struct symbol_job *job = take_job(symbolizer);
+        if (!job)
             continue;
-        }
-        if (!(symbolizer->first = job->next))
-            symbolizer->end = &symbolizer->first;
-        symbolizer->waiting--;
-        symbolizer->serving = job->client;
-        pthread_mutex_unlock(&symbolizer->lock);
         answer(symbolizer, job);
-        pthread_mutex_lock(&symbolizer->lock);
+        LOCK_SCOPE(&symbolizer->lock);
         if (TAKE_POINTER(symbolizer->serving))
             job->deliver(job->client, job);
         else
             symbol_job_free(job);
     }
-    pthread_mutex_unlock(&symbolizer->lock);
     return NULL;
 }
 
@@ -76,7 +72,7 @@ static void destroy(struct symbolizer *symbolizer)
 {
     child_link_stop(&symbolizer->child);
     kernel_symbols_free(symbolizer->kernel);
-    pthread_cond_destroy(&symbolizer->wake);
+    queue_free(symbolizer->jobs);
     pthread_mutex_destroy(&symbolizer->lock);
     free(symbolizer);
 }
@@ -89,9 +85,7 @@ int symbolizer_new(const char *directory, struct symbolizer **result, struct err
     if (!symbolizer)
         return error_no_memory(error);
     pthread_mutex_init(&symbolizer->lock, NULL);
-    pthread_cond_init(&symbolizer->wake, NULL);
-    symbolizer->end = &symbolizer->first;
-    if (!(symbolizer->kernel = kernel_symbols_new(directory)))
+    if (!(symbolizer->jobs = queue_new(MAX_WAITING)) || !(symbolizer->kernel = kernel_symbols_new(directory)))
         return error_no_memory(error);
     /* If this fails, the first job tries again and says why. */
     (void)child_link_start(&symbolizer->child);
@@ -106,10 +100,7 @@ void symbolizer_free(struct symbolizer *symbolizer)
 {
     if (!symbolizer)
         return;
-    pthread_mutex_lock(&symbolizer->lock);
-    symbolizer->is_closing = true;
-    pthread_cond_signal(&symbolizer->wake);
-    pthread_mutex_unlock(&symbolizer->lock);
+    queue_close(symbolizer->jobs);
     /* A thread that hangs on a user's file system is left to end with the daemon. */
     const struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + WAIT_FOR_THREAD);
     if (pthread_timedjoin_np(symbolizer->thread, NULL, &deadline) == 0)
@@ -118,35 +109,26 @@ void symbolizer_free(struct symbolizer *symbolizer)
 
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job)
 {
-    job->next = NULL;
-    pthread_mutex_lock(&symbolizer->lock);
-    if (symbolizer->waiting < MAX_WAITING) {
-        *symbolizer->end = job;
-        symbolizer->end = &job->next;
-        symbolizer->waiting++;
+    LOCK_SCOPE(&symbolizer->lock);
+    if (queue_has_room(symbolizer->jobs)) {
+        queue_push(symbolizer->jobs, &job->item, 1);
     } else {
         job->result = -EBUSY;
         job->deliver(job->client, job);
     }
-    pthread_mutex_unlock(&symbolizer->lock);
-    pthread_cond_signal(&symbolizer->wake);
 }
 
 void symbolizer_cancel(struct symbolizer *symbolizer, const void *client)
 {
-    pthread_mutex_lock(&symbolizer->lock);
-    struct symbol_job **link = &symbolizer->first;
-    for (struct symbol_job *job; (job = *link);) {
-        if (job->client == client) {
-            *link = job->next;
-            symbolizer->waiting--;
+    LOCK_SCOPE(&symbolizer->lock);
+    for (struct queue_item *item = queue_pop_all(symbolizer->jobs); item;) {
+        struct symbol_job *job = (struct symbol_job *)item;
+        item = item->next;
+        if (job->client == client)
             symbol_job_free(job);
-        } else {
-            link = &job->next;
-        }
+        else
+            queue_push(symbolizer->jobs, &job->item, 1);
     }
-    symbolizer->end = link;
     if (symbolizer->serving == client)
         symbolizer->serving = NULL;
-    pthread_mutex_unlock(&symbolizer->lock);
 }
