@@ -48,6 +48,7 @@ endif
 
 include lib/base/module.am
 include lib/format/module.am
+include lib/unwind/module.am
 include lib/protocol/module.am
 include lib/formula/module.am
 include lib/elf/module.am

@@ -67,7 +67,7 @@ static int apply_terms(struct probe_plan *plan, const char *terms, struct error 
     if (result < 0)
         return result;
     if (event->has_rate || event->has_address || event->filter || event->is_named ||
-        event->dropped_fields.count > 0 || event->call_graph == CALL_GRAPH_DWARF)
+        event->dropped_fields.count > 0 || event->stack_size > 0)
         return error_set(error, -EINVAL, "calls take only time, call-graph=fp and max-stack");
     plan->terms_text = strdup(terms);
     return plan->terms_text ? 0 : error_no_memory(error);

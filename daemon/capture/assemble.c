@@ -9,6 +9,7 @@
 #include "daemon/capture/shedder.h"
 #include "daemon/log.h"
 #include "daemon/process/annotator.h"
+#include "daemon/symbols/symbolizer.h"
 #include "lib/base/clock.h"
 
 #define MAX_LANES 32
@@ -180,7 +181,8 @@ static void report_busy(void *context)
     shedder_wake(recorder->shedder);
 }
 
-static int make_lanes(struct recorder *recorder, size_t count, struct error *error)
+static int make_lanes(struct recorder *recorder, size_t count, const struct symbolizer *symbolizer,
+                      struct error *error)
 {
     cuts_init(&recorder->cuts, recorder->stream->id, (unsigned)count, wake_lanes, recorder);
     recorder->tallies = calloc(recorder->stream->events.count + 1, sizeof *recorder->tallies);
@@ -193,6 +195,7 @@ static int make_lanes(struct recorder *recorder, size_t count, struct error *err
             .number = (uint16_t)recorder->lanes.count,
             .counts_lost = recorder->plan.features.counts_lost,
             .scope_pid = recorder->scope.pid,
+            .stacks = symbolizer ? symbolizer_stacks(symbolizer) : NULL,
             .submit = submit_batch,
             .request_cut = request_cut,
             .report_busy = report_busy,
@@ -228,7 +231,7 @@ int assemble_recorder(struct recorder *recorder, const struct recorder_options *
     if (result == 0)
         result = create_extensions(recorder, options, error);
     if (result == 0)
-        result = make_lanes(recorder, count_lanes(online.count), error);
+        result = make_lanes(recorder, count_lanes(online.count), options->symbolizer, error);
     if (result == 0)
         result = attach_all(recorder, &online, error);
     plan_close_trials(&recorder->plan);

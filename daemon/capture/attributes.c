@@ -4,8 +4,8 @@
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "daemon/capture/batch.h"
 #include "lib/base/clock.h"
+#include "lib/unwind/machine.h"
 
 /* The kernel fires a clock no more often than this, whatever its period. */
 #define SHORTEST_CLOCK_PERIOD (10 * MICROSECOND)
@@ -34,12 +34,11 @@ static void ask_for_stacks(const struct event_spec *spec, struct perf_event_attr
     attributes->sample_type |= PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN;
     attributes->sample_max_stack = (uint16_t)MIN(spec->max_stack, UINT16_MAX);
     attributes->exclude_callchain_kernel = attributes->exclude_kernel;
-    if (spec->call_graph != CALL_GRAPH_DWARF)
+    if (spec->stack_size == 0 || !machine_native())
         return;
     attributes->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-    attributes->sample_regs_user = DUMP_REGISTER_MASK;
+    attributes->sample_regs_user = machine_native()->sample_mask;
     attributes->sample_stack_user = spec->stack_size;
-    attributes->exclude_callchain_user = 1;
 }
 
 struct perf_event_attr attributes_for(const struct event_spec *spec,

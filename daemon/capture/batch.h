@@ -12,6 +12,7 @@
 #include "lib/format/encoder.h"
 #include "lib/format/note.h"
 #include "lib/format/segment.h"
+#include "lib/unwind/stack_dumps.h"
 
 #define BUILD_ID_MAX_SIZE 20
 
@@ -64,31 +65,6 @@ struct process_record {
     };
 };
 
-/* The user registers asked for with call-graph=dwarf, as bits of the kernel's asm/perf_regs.h. */
-#if defined(__x86_64__)
-#define DUMP_REGISTER_MASK UINT64_C(0xff01ff) /* ax bx cx dx si di bp sp ip, r8 to r15 */
-#elif defined(__aarch64__)
-#define DUMP_REGISTER_MASK UINT64_C(0x1ffffffff) /* x0 to x30, sp, pc */
-#else
-#define DUMP_REGISTER_MASK UINT64_C(0)
-#endif
-#define DUMP_MAX_REGISTERS 33
-
-/* The top of one sample's user stack. It holds secrets, and must never be stored. */
-struct stack_dump {
-    int32_t cpu;
-    uint64_t sequence;
-    uint32_t event;
-    int32_t pid;
-    int32_t tid;
-    uint64_t time; /* no later than the sample, and after its thread's exec */
-    uint32_t abi;  /* PERF_SAMPLE_REGS_ABI_32 or _64 */
-    uint64_t registers[DUMP_MAX_REGISTERS]; /* those of DUMP_REGISTER_MASK, lowest bit first */
-    bool is_cut;                            /* the stack may go on beyond `size` */
-    size_t offset;                          /* in `stack_bytes`; the first byte is at sp */
-    size_t size;
-};
-
 /* Notes with their own copies of trace and code bytes. Text must be static. Zeroed when empty. */
 struct note_list {
     ARRAY(struct note) notes;
@@ -118,8 +94,7 @@ struct batch {
     struct note_list notes; /* gaps, readings, traces and clocks, to be stored as they are */
 
     /* Samples that found no room here are counted in a stacks-cut gap. */
-    ARRAY(struct stack_dump) dumps;
-    struct buffer stack_bytes;
+    struct stack_dumps dumps;
 
     struct batch_pool *pool;
 };

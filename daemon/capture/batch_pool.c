@@ -9,7 +9,6 @@
 #define HEAVY_BYTES MIB
 #define MAX_RECORDS (16 * HEAVY_RECORDS)
 #define MAX_TEXT_BYTES (4 * HEAVY_BYTES)
-#define MAX_STACK_BYTES (2 * HEAVY_BYTES)
 #define MAX_NOTES (64 * HEAVY_NOTES)
 #define MAX_NOTE_BYTES (SEGMENT_MAX_NOTE_BYTES / 2)
 
@@ -36,9 +35,8 @@ static void empty_batch(struct batch *batch)
     batch->notes.notes.count = 0;
     batch->notes.bytes_held = 0;
     batch->records.count = 0;
-    batch->dumps.count = 0;
+    stack_dumps_release(&batch->dumps);
     buffer_clear(&batch->texts);
-    buffer_clear(&batch->stack_bytes);
     batch->ends_segment = batch->ends_stream = batch->has_samples = false;
 }
 
@@ -49,9 +47,7 @@ static void free_batch_memory(struct batch *batch)
     ARRAY_FREE(&batch->notes.copies);
     ARRAY_FREE(&batch->notes.notes);
     ARRAY_FREE(&batch->records);
-    ARRAY_FREE(&batch->dumps);
     buffer_free(&batch->texts);
-    buffer_free(&batch->stack_bytes);
     *batch = (struct batch){.pool = batch->pool};
 }
 
@@ -142,7 +138,8 @@ void batch_release(struct batch *batch)
 bool batch_is_heavy(const struct batch *batch)
 {
     return batch->records.count >= HEAVY_RECORDS || batch->notes.notes.count >= HEAVY_NOTES ||
-           batch->texts.size + batch->stack_bytes.size + batch->notes.bytes_held >= HEAVY_BYTES;
+           batch->texts.size + batch->notes.bytes_held >= HEAVY_BYTES ||
+           stack_dumps_weight(&batch->dumps) > HEAVY_BYTES;
 }
 
 /* Unlike buffer_put, a failure here does not spoil what the buffer holds. */
@@ -165,15 +162,6 @@ bool batch_add_record(struct batch *batch, const struct process_record *record, 
         return false;
     return ARRAY_RESERVE(&batch->records, 1) && append(&batch->texts, text, strlen(text) + 1) &&
            ARRAY_PUSH(&batch->records, placed);
-}
-
-bool batch_add_dump(struct batch *batch, const struct stack_dump *dump, struct bytes stack)
-{
-    struct stack_dump placed = *dump;
-    placed.offset = batch->stack_bytes.size;
-    placed.size = stack.size;
-    return batch->stack_bytes.size < MAX_STACK_BYTES && ARRAY_RESERVE(&batch->dumps, 1) &&
-           append(&batch->stack_bytes, stack.data, stack.size) && ARRAY_PUSH(&batch->dumps, placed);
 }
 
 static bool keep_copy(struct note_list *list, struct bytes *bytes)

@@ -19,5 +19,4 @@ bool batch_is_heavy(const struct batch *batch);
 
 /* Each is false, and leaves the batch as it was, without memory or once it is far too heavy. */
 bool batch_add_record(struct batch *batch, const struct process_record *record, const char *text);
-bool batch_add_dump(struct batch *batch, const struct stack_dump *dump, struct bytes stack);
 bool batch_add_note(struct batch *batch, const struct note *note);

@@ -57,24 +57,21 @@ static void lose_sample(struct pass *pass, const char *cause, int32_t event, uin
     loss_of_samples(pass->drain, cause, span_from_here(pass), event, 1);
 }
 
-static void keep_stack_dump(struct pass *pass, const struct stored_sample *sample,
+/* The kernel's chain of user frames is only a help in unwinding, and is not stored. */
+static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                             const struct sample_extras *extras)
 {
     struct drain *drain = pass->drain;
-    struct stack_dump dump = {
-        .cpu = pass->ring->cpu,
-        .sequence = pass->ring->sequence,
-        .event = sample->event,
-        .pid = sample->pid,
-        .tid = sample->tid,
-        .time = pass->last_time,
-        .abi = extras->abi,
-        .is_cut = extras->stack_is_cut,
-    };
-    if (extras->registers.size == 0 || extras->registers.size > sizeof dump.registers)
+    const struct stack_dump dump = {.sequence = pass->ring->sequence,
+                                    .time = pass->last_time,
+                                    .cpu = pass->ring->cpu,
+                                    .pid = sample->pid,
+                                    .abi = extras->abi};
+    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
+    sample->user_stack = (struct stack){0};
+    if (copy.registers.size == 0)
         return; /* a kernel thread */
-    memcpy(dump.registers, extras->registers.data, extras->registers.size);
-    if (drain->keeps_dumps && batch_add_dump(drain->batch, &dump, extras->stack)) {
+    if (drain->keeps_dumps && stack_dumps_add(&drain->batch->dumps, drain->stacks, dump, &copy)) {
         pause_if_heavy(pass);
         return;
     }

@@ -30,6 +30,7 @@ struct drain {
     bool keeps_dumps; /* false while the annotator is far behind */
     bool counts_lost; /* the kernel counts each event's loss */
     int32_t scope_pid;
+    struct stack_pool *stacks;
 
     /* Hands the batch over if it can, and sets the first five members anew. */
     void (*make_room)(void *context);

@@ -67,6 +67,7 @@ static int build(struct lane *lane, struct error *error)
         .keeps_dumps = true,
         .counts_lost = lane->options.counts_lost,
         .scope_pid = lane->options.scope_pid,
+        .stacks = lane->options.stacks,
         .make_room = lane_hand_over,
         .context = lane,
         .events = calloc(stream->events.count + 1, sizeof *drain->events),

@@ -16,6 +16,7 @@ struct lane_options {
     uint16_t number;
     bool counts_lost;
     int32_t scope_pid;
+    struct stack_pool *stacks; /* needed only if an event copies stacks */
 
     /* These are called with the lane's lock held, on any thread, and must not wait. */
     void (*submit)(void *context, struct batch *batch);

@@ -27,7 +27,7 @@ static void finish_block(struct lane *lane)
     batch->has_samples = encoder_finish_block(drain->encoder, &batch->samples) == 0;
     if (!batch->has_samples) {
         count_unstored_block(lane, &batch->samples.summary);
-        batch->dumps.count = 0;
+        stack_dumps_release(&batch->dumps);
     }
     lane->must_cut = !batch->has_samples || encoder_needs_new_segment(drain->encoder);
 }

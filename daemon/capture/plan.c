@@ -9,6 +9,7 @@
 #include "daemon/log.h"
 #include "lib/base/cursor.h"
 #include "lib/format/tracepoint.h"
+#include "lib/unwind/machine.h"
 
 static int apply_filter(const struct planned_event *planned, struct kernel_event *event,
                         struct error *error)
@@ -146,9 +147,9 @@ static int try_group(struct plan *plan, struct planned_event *leader, struct eve
 static int add_event(struct plan *plan, const struct event_spec *spec,
                      const struct event_target *target, struct error *error)
 {
-    if (spec->call_graph == CALL_GRAPH_DWARF && DUMP_REGISTER_MASK == 0)
+    if (spec->call_graph == CALL_GRAPH_DWARF && !machine_native())
         return error_set(error, -ENOTSUP,
-                         "%s: call-graph=dwarf works on x86-64 and arm64 only; use call-graph=fp",
+                         "%s: call-graph=dwarf works on x86-64 and arm64 only; use call-graph=auto",
                          spec->origin);
     const struct attribute_needs needs = {
         .counts_lost = plan->features.counts_lost,

@@ -91,7 +91,6 @@ static void parse_stack_dump(struct cursor *rest, struct sample_extras *extras)
     const uint8_t *data = cursor_take(rest, room);
     const uint64_t filled = room ? cursor_u64(rest) : 0;
     extras->stack = (struct bytes){data, (size_t)MIN(filled, room)};
-    extras->stack_is_cut = filled >= room;
 }
 
 void sample_parse_extras(const struct sample_layout *layout, struct cursor *rest,

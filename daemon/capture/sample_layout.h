@@ -35,7 +35,6 @@ struct sample_extras {
     uint32_t abi;
     struct bytes registers;
     struct bytes stack;
-    bool stack_is_cut;
 };
 
 /* -EINVAL if the attributes ask for a part that is not understood. */

@@ -334,8 +334,8 @@ static int finish_event(struct event_spec *event, struct error *error)
                          event->name);
     if (event->is_reference && text_equal(event->pmu, "intel_pt"))
         return error_set(error, -EINVAL, "a trace cannot be the reference: make it an 'event'");
-    if (event->stack_size && event->call_graph != CALL_GRAPH_DWARF)
-        return error_set(error, -EINVAL, "'stack-size' needs call-graph=dwarf");
+    if (event->stack_size && event->call_graph < CALL_GRAPH_DWARF)
+        return error_set(error, -EINVAL, "'stack-size' needs call-graph=dwarf or auto");
     if (event->filter && !event->tracepoint_name && !event->pmu)
         return error_set(error, -EINVAL, "only a tracepoint takes a filter");
     if (event->is_counted || event->has_rate)

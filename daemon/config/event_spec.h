@@ -13,12 +13,14 @@
 #define EVENT_LIST_MAX 4096
 #define DEFAULT_REFERENCE "cpu-clock/freq=99,call-graph=fp/"
 #define DEFAULT_FREQUENCY 999 /* of clocks and hardware events; others record every hit */
-#define DEFAULT_STACK_SIZE 8192
+#define DWARF_STACK_SIZE 8192
+#define AUTO_STACK_SIZE 32768
 
 enum call_graph {
     CALL_GRAPH_NO,
     CALL_GRAPH_FP,
     CALL_GRAPH_DWARF,
+    CALL_GRAPH_AUTO, /* as dwarf where there is an unwinder, and otherwise as fp */
 };
 
 struct event_spec {
@@ -38,7 +40,7 @@ struct event_spec {
 
     uint64_t time_resolution; /* nanoseconds; 0 for an untimed event */
     enum call_graph call_graph;
-    uint32_t stack_size; /* with CALL_GRAPH_DWARF: a multiple of 8 */
+    uint32_t stack_size; /* a multiple of 8; 0 unless the stack is copied */
     uint32_t max_stack;  /* 0 for the kernel's limit */
     bool has_address;
     char *filter;             /* or NULL */

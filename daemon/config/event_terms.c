@@ -133,17 +133,19 @@ static int apply_time(struct event_spec *event, const char *value, struct error 
 
 static int apply_call_graph(struct event_spec *event, const char *value, struct error *error)
 {
-    static const char *const methods[] = {
-        [CALL_GRAPH_NO] = "no", [CALL_GRAPH_FP] = "fp", [CALL_GRAPH_DWARF] = "dwarf"};
+    static const char *const methods[] = {[CALL_GRAPH_NO] = "no",
+                                          [CALL_GRAPH_FP] = "fp",
+                                          [CALL_GRAPH_DWARF] = "dwarf",
+                                          [CALL_GRAPH_AUTO] = "auto"};
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         if (strcasecmp(value, methods[i]) == 0) {
             event->call_graph = (enum call_graph)i;
-            if (i == CALL_GRAPH_DWARF && !event->stack_size)
-                event->stack_size = DEFAULT_STACK_SIZE;
+            if (i >= CALL_GRAPH_DWARF && !event->stack_size)
+                event->stack_size = i == CALL_GRAPH_AUTO ? AUTO_STACK_SIZE : DWARF_STACK_SIZE;
             return 0;
         }
     }
-    return error_set(error, -EINVAL, "it must be fp, dwarf or no");
+    return error_set(error, -EINVAL, "it must be auto, fp, dwarf or no");
 }
 
 static int apply_stack_size(struct event_spec *event, const char *value, struct error *error)

@@ -21,7 +21,7 @@
 #define WAIT_FOR_TRACED_CODE (8 * SECOND)
 #define WAIT_FOR_LAST_SYMBOLS (20 * SECOND)
 #define MAX_BYTES_WAITING (32 * MIB)
-#define BYTES_WORTH_A_REQUEST (4 * MIB)
+#define BYTES_WORTH_A_REQUEST (3 * MIB) /* beyond the batch that each lane may have waiting */
 
 #define KEEP_ENDED (2 * SECOND)
 #define KEEP_ENDED_TRACED MINUTE /* a hardware trace names its threads only at a snapshot */
@@ -251,7 +251,8 @@ static uint64_t advance_segment(struct annotator *annotator, struct lane_state s
 
     if (!has_ended) {
         if (segment->first_uses && segment->first_uses != segment->last_uses &&
-            annotator->uses_weight + annotator->unwinding.bytes_held > BYTES_WORTH_A_REQUEST)
+            annotator->uses_weight + annotator->unwinding.bytes_held >
+                BYTES_WORTH_A_REQUEST + annotator->options.lane_count * MIB)
             request_records(annotator, segment->first_uses->until);
         return TIME_NEVER;
     }

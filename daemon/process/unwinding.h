@@ -23,14 +23,16 @@ struct unwinding {
     atomic_uint_least64_t cut_in_all;
     struct map frames; /* from address and caller to id */
     uint32_t frame_count;
+    struct map described; /* by pid and frame: the state of the process when it was */
+    uint64_t described_since;
 };
 
-/* Copies the batch's dumps into a job for each process, and returns the list of them. */
-struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, const struct batch *batch);
-/* Sends a list, once the table has the mappings of its time. */
-void unwinding_ask(struct unwinding *unwinding, struct symbol_job *jobs);
-/* Frees a list, and counts its dumps as cut. */
-void unwinding_discard(struct unwinding *unwinding, struct symbol_job *jobs);
+/* Moves the batch's dumps into a job. NULL if there are none, or they had to be cut. */
+struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch);
+/* Sends such a job, once the table has the mappings of its time. It and the next take NULL. */
+void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job);
+/* Frees it, and counts its dumps as cut. */
+void unwinding_discard(struct unwinding *unwinding, struct symbol_job *job);
 void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job *job);
 
 /* Fills the gap that counts what was cut since the last call. False if nothing was. */

@@ -9,7 +9,7 @@ struct uses {
     uint64_t from;
     uint64_t until;
     uint64_t described_until; /* the records before this had been applied at the last look, or 0 */
-    struct symbol_job *dumps; /* linked by `next`, and waiting for their mappings */
+    struct symbol_job *dumps; /* waiting for their mappings; or NULL */
     size_t weight;            /* bytes */
     bool is_traced; /* its threads ran in a hardware trace, and may have used any of their code */
     size_t thread_count;

@@ -9,13 +9,15 @@
 #include "daemon/symbols/file_cache.h"
 #include "daemon/symbols/sandbox.h"
 #include "daemon/symbols/symbol_search.h"
-#include "daemon/symbols/unwinder.h"
+#include "daemon/symbols/unwind_job.h"
 #include "daemon/symbols/wire.h"
 #include "lib/base/clock.h"
 
 struct task {
     struct file_cache *cache;
+    struct unwind_state *unwinding;
     const struct symbol_job *job;
+    int pool; /* the descriptor that came with the job, or -1 */
     struct buffer reply;
     elf_function_table matches;
 };
@@ -38,21 +40,9 @@ static int name_offsets(struct task *task)
                              job->offsets.items, job->offsets.count, &task->reply);
 }
 
-static struct call_frames *find_call_frames(void *context, uint32_t index)
-{
-    const struct task *task = context;
-    struct cached_file *file = file_cache_get(task->cache, task->job, index);
-    if (file->elf && !file->frames) {
-        file_cache_seek_debug(task->cache, file, index);
-        file->frames = call_frames_new(file->elf, file->debug);
-    }
-    return file->frames;
-}
-
 static int unwind_dumps(struct task *task)
 {
-    unwinder_answer(task->job, find_call_frames, task, &task->reply);
-    return 0;
+    return unwind_job_answer(task->unwinding, task->cache, task->job, task->pool, &task->reply);
 }
 
 static int match_glob(void *context, const struct elf_function *function)
@@ -115,16 +105,17 @@ static int (*const answerers[])(struct task *task) = {
     [JOB_CODE] = copy_code,
 };
 
-static int serve_job(struct file_cache *cache)
+static int serve_job(struct file_cache *cache, struct unwind_state *unwinding)
 {
     struct wire_header header;
     CLEANUP(buffer_free) struct buffer request = {0};
-    int result = wire_receive(CHILD_SOCKET, &header, &request, NULL, TIME_NEVER);
+    CLEANUP(close_descriptor) int pool = -1;
+    int result = wire_receive(CHILD_SOCKET, &header, &request, &pool, TIME_NEVER);
     if (result < 0)
         return result;
     CLEANUP(symbol_job_free_pointer)
     struct symbol_job *job = symbol_job_new((enum job_kind)header.value);
-    struct task task = {.cache = cache, .job = job};
+    struct task task = {.cache = cache, .unwinding = unwinding, .job = job, .pool = pool};
     result = job ? wire_parse_job(buffer_bytes(&request), job) : -ENOMEM;
     buffer_free(&request);
     file_cache_begin_job(cache);
@@ -148,10 +139,11 @@ void child_run(void)
     const int confined = sandbox_enter();
     int result = wire_send(CHILD_SOCKET, WIRE_READY, confined, (struct bytes){0}, -1, TIME_NEVER);
     struct file_cache cache = {.socket = CHILD_SOCKET};
+    struct unwind_state unwinding = {0};
     while (confined == 0 && (result == 0 || result == -ETIMEDOUT)) {
         result = wire_wait(CHILD_SOCKET, file_cache_expire(&cache));
         if (result == 0)
-            result = serve_job(&cache);
+            result = serve_job(&cache, &unwinding);
     }
     _exit(EXIT_SUCCESS);
 }

@@ -159,7 +159,8 @@ static int try_job(struct child_link *link, struct symbol_job *job)
     if (job->reply.failed)
         return -ENOMEM;
     struct exchange exchange = {.deadline = clock_now() + JOB_TIME_LIMIT};
-    result = wire_send(link->socket, WIRE_JOB, (int32_t)job->kind, buffer_bytes(&job->reply), -1,
+    const int pool = job->dumps.pool ? stack_pool_descriptor(job->dumps.pool) : -1;
+    result = wire_send(link->socket, WIRE_JOB, (int32_t)job->kind, buffer_bytes(&job->reply), pool,
                        exchange.deadline);
     buffer_free(&job->reply);
     while (result == 0) {

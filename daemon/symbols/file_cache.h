@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "daemon/symbols/call_frames.h"
 #include "daemon/symbols/job.h"
 
 #define FILE_CACHE_SIZE 256

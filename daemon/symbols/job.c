@@ -21,8 +21,7 @@ void symbol_job_free(struct symbol_job *job)
     ARRAY_FREE(&job->files);
     ARRAY_FREE(&job->offsets);
     ARRAY_FREE(&job->mappings);
-    ARRAY_FREE(&job->dumps);
-    buffer_free(&job->stack_bytes);
+    stack_dumps_release(&job->dumps);
     free(job->glob);
     buffer_free(&job->reply);
     ARRAY_FREE(&job->symbols);
@@ -62,8 +61,7 @@ void reply_put_stack(struct buffer *reply, struct stack stack, bool is_truncated
 {
     buffer_put_varint(reply, stack.depth);
     buffer_put_byte(reply, is_truncated);
-    for (uint32_t i = 0; i < stack.depth; i++)
-        buffer_put_fixed(reply, stack.frames[i], sizeof *stack.frames);
+    buffer_put(reply, stack.frames, stack.depth * sizeof *stack.frames);
 }
 
 static int parse_symbols(struct symbol_job *job, struct cursor *in)
@@ -88,7 +86,8 @@ static int parse_symbols(struct symbol_job *job, struct cursor *in)
 
 static int parse_stacks(struct symbol_job *job, struct cursor *in)
 {
-    for (size_t i = 0; i < job->dumps.count; i++) {
+    in->big_endian = HOST_IS_BIG_ENDIAN;
+    for (size_t i = 0; i < job->dumps.list.count; i++) {
         const uint64_t depth = cursor_varint(in);
         const struct unwound_stack stack = {job->frames.count, (uint32_t)depth, cursor_u8(in) != 0};
         if (depth > UNWIND_MAX_FRAMES)

@@ -7,9 +7,9 @@
 #include "daemon/capture/batch.h"
 #include "daemon/queue.h"
 #include "lib/base/cleanup.h"
+#include "lib/unwind/unwinder.h"
 
 #define SYMBOL_MAX_NAME 16384 /* a longer one is cut */
-#define UNWIND_MAX_FRAMES 1024
 
 struct build_id {
     uint8_t size;
@@ -51,15 +51,6 @@ struct found_symbol {
     const char *owner; /* in the kernel, as kallsyms names it; otherwise "" */
 };
 
-/* It serves the dumps before `until`, since a dump's time may be early. */
-struct unwind_mapping {
-    uint64_t start;
-    uint64_t size;
-    uint64_t offset;
-    uint64_t until;
-    uint32_t file; /* index in the job's files */
-};
-
 struct unwound_stack {
     size_t first_frame; /* leaf first */
     uint32_t depth;
@@ -68,7 +59,7 @@ struct unwound_stack {
 
 enum job_kind {
     JOB_NAME,   /* the build id of one file, and its functions at `offsets` */
-    JOB_UNWIND, /* the stack of each dump of one process */
+    JOB_UNWIND, /* the stack of each dump */
     JOB_LIST,   /* the functions of one file that match `glob` */
     JOB_CODE,   /* the code and all the functions of one file */
 };
@@ -89,8 +80,7 @@ struct symbol_job {
     ARRAY(struct code_file) files;
     ARRAY(uint64_t) offsets; /* ascending, and distinct */
     ARRAY(struct unwind_mapping) mappings;
-    ARRAY(struct stack_dump) dumps;
-    struct buffer stack_bytes;
+    struct stack_dumps dumps;
     char *glob;
     uint64_t limit;
 

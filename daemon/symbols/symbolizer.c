@@ -15,6 +15,7 @@
 
 struct symbolizer {
     pthread_t thread;
+    struct stack_pool *stacks;
     struct child_link child;       /* the thread's */
     struct kernel_symbols *kernel; /* likewise */
 
@@ -71,6 +72,7 @@ static void *run(void *context)
 static void destroy(struct symbolizer *symbolizer)
 {
     child_link_stop(&symbolizer->child);
+    stack_pool_free(symbolizer->stacks);
     kernel_symbols_free(symbolizer->kernel);
     queue_free(symbolizer->jobs);
     pthread_mutex_destroy(&symbolizer->lock);
@@ -87,6 +89,9 @@ int symbolizer_new(const char *directory, struct symbolizer **result, struct err
     pthread_mutex_init(&symbolizer->lock, NULL);
     if (!(symbolizer->jobs = queue_new(MAX_WAITING)) || !(symbolizer->kernel = kernel_symbols_new(directory)))
         return error_no_memory(error);
+    const int made = stack_pool_new(&symbolizer->stacks);
+    if (made < 0)
+        return error_set_errno(error, made, "cannot make room for copies of stacks");
     /* If this fails, the first job tries again and says why. */
     (void)child_link_start(&symbolizer->child);
     const int failure = pthread_create(&symbolizer->thread, NULL, run, symbolizer);
@@ -105,6 +110,11 @@ void symbolizer_free(struct symbolizer *symbolizer)
     const struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + WAIT_FOR_THREAD);
     if (pthread_timedjoin_np(symbolizer->thread, NULL, &deadline) == 0)
         destroy(symbolizer);
+}
+
+struct stack_pool *symbolizer_stacks(const struct symbolizer *symbolizer)
+{
+    return symbolizer->stacks;
 }
 
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job)

@@ -7,6 +7,7 @@
 #include "lib/base/error.h"
 #include "lib/elf/elf_functions.h"
 
+struct stack_pool;
 struct symbol_job;
 struct symbolizer;
 
@@ -21,6 +22,9 @@ void symbolizer_run_child_if_asked(int argc, char **argv);
 int symbolizer_new(const char *directory, struct symbolizer **result, struct error *error);
 /* After every annotator that uses it. */
 void symbolizer_free(struct symbolizer *symbolizer);
+
+/* Where the dumps of a JOB_UNWIND must be, for the child to see them. */
+struct stack_pool *symbolizer_stacks(const struct symbolizer *symbolizer);
 
 /* Takes the job, whose `deliver` gives it back. Any thread may call it, and does not wait. */
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job);

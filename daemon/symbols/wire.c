@@ -127,8 +127,7 @@ void wire_put_job(struct buffer *out, const struct symbol_job *job)
     }
     PUT_ARRAY(out, &job->offsets);
     PUT_ARRAY(out, &job->mappings);
-    PUT_ARRAY(out, &job->dumps);
-    buffer_put_sized(out, job->stack_bytes.data, job->stack_bytes.size);
+    PUT_ARRAY(out, &job->dumps.list);
     buffer_put_varint(out, job->limit);
     buffer_put(out, job->glob ? job->glob : "", job->glob ? strlen(job->glob) + 1 : 1);
 }
@@ -161,8 +160,7 @@ int wire_parse_job(struct bytes payload, struct symbol_job *job)
     }
     TAKE_ARRAY(&in, &job->offsets);
     TAKE_ARRAY(&in, &job->mappings);
-    TAKE_ARRAY(&in, &job->dumps);
-    job->stack_bytes.data = take_items(&in, 1, &job->stack_bytes.size);
+    TAKE_ARRAY(&in, &job->dumps.list);
     job->limit = cursor_varint(&in);
     job->glob = strdup(cursor_string(&in));
     return in.failed || !job->glob ? -ENOMEM : 0;

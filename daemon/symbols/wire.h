@@ -9,7 +9,7 @@
 /* The first message is a job's; the child may then ask for files, and ends with a reply. */
 enum wire_type {
     WIRE_READY,      /* from the child, once it is confined; `value` is 0 or a negative errno */
-    WIRE_JOB,        /* `value` is its kind */
+    WIRE_JOB,        /* `value` is its kind. One with dumps has their pool's descriptor */
     WIRE_NEED_FILE,  /* `value` is its index in the job. Asking again gives the next candidate */
     WIRE_NEED_DEBUG, /* likewise for its debug file, with the link to it as the payload */
     WIRE_FILE,       /* with a descriptor, unless no candidate is left */

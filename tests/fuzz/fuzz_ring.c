@@ -34,6 +34,9 @@ static struct stream *describe(const struct source *source)
 static void drain_once(struct cpu_ring *ring)
 {
     static _Alignas(8) uint8_t scratch[RECORD_MAX_SIZE];
+    static struct stack_pool *stacks;
+    if (!stacks && stack_pool_new(&stacks) < 0)
+        abort();
     struct stream *stream = describe(ring->sources.items);
     struct batch_pool *pool = batch_pool_new(NULL, NULL);
     struct event_tally tally = {0};
@@ -41,6 +44,7 @@ static void drain_once(struct cpu_ring *ring)
         .encoder = encoder_new(stream, 0),
         .batch = batch_pool_take(pool, 0),
         .keeps_dumps = true,
+        .stacks = stacks,
         .make_room = stay_full,
         .context = &drain,
         .events = &tally,

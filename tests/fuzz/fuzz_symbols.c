@@ -1,11 +1,8 @@
 /* One file as an ELF file, a JIT's map and the child's reply, which all come from users. */
-#include <linux/perf_event.h>
 #include <sys/mman.h>
 
 #include "daemon/symbols/code_copy.h"
 #include "daemon/symbols/symbol_search.h"
-#include "daemon/symbols/unwinder.h"
-#include "lib/base/clock.h"
 #include "lib/base/io.h"
 
 enum {
@@ -14,20 +11,15 @@ enum {
     FIRST_PLACE = 0x200,
 };
 
-static struct symbol_job *job_of(enum job_kind kind, struct bytes stack)
+static struct symbol_job *job_of(enum job_kind kind)
 {
     struct symbol_job *job = symbol_job_new(kind);
-    if (!job || !symbol_job_add_file(job, &(struct code_file){.path = (char *)"file"}) ||
-        !ARRAY_PUSH(&job->mappings, (struct unwind_mapping){0, 1 << 20, 0, TIME_NEVER, 0}))
+    if (!job || !symbol_job_add_file(job, &(struct code_file){.path = (char *)"file"}))
         abort();
-    buffer_put(&job->stack_bytes, stack.data, stack.size);
-    for (uint64_t i = 0; i < PLACES; i++) {
-        struct stack_dump dump = {.abi = PERF_SAMPLE_REGS_ABI_64, .size = stack.size};
-        for (size_t number = 0; number < DUMP_MAX_REGISTERS; number++)
-            dump.registers[number] = FIRST_PLACE + i * SPACING;
-        if (!ARRAY_PUSH(&job->offsets, FIRST_PLACE + i * SPACING) || !ARRAY_PUSH(&job->dumps, dump))
+    for (uint64_t i = 0; i < PLACES; i++)
+        if (!ARRAY_PUSH(&job->offsets, FIRST_PLACE + i * SPACING) ||
+            !ARRAY_PUSH(&job->dumps.list, (struct stack_dump){0}))
             abort();
-    }
     return job;
 }
 
@@ -39,23 +31,18 @@ static void require_sound_reply(struct symbol_job *job)
     symbol_job_free(job);
 }
 
-static struct call_frames *the_frames(void *frames, uint32_t file)
-{
-    return file == 0 ? frames : NULL;
-}
-
 static void ignore_note(void *context, const struct note *note)
 {
     (void)context;
     (void)note;
 }
 
-static void read_as_elf(int descriptor, struct bytes input)
+static void read_as_elf(int descriptor)
 {
     struct elf_file *file;
     if (elf_file_open(descriptor, &file, NULL) < 0)
         return;
-    struct symbol_job *job = job_of(JOB_NAME, input);
+    struct symbol_job *job = job_of(JOB_NAME);
     buffer_put_sized(&job->reply, elf_file_build_id(file).data, elf_file_build_id(file).size);
     symbol_search_elf(file, NULL, true, job->offsets.items, job->offsets.count, &job->reply);
     require_sound_reply(job);
@@ -64,12 +51,6 @@ static void read_as_elf(int descriptor, struct bytes input)
     if (elf_function_table_load(&table, file, file) == 0)
         elf_function_table_find(&table, elf_file_entry_offset(file));
     ARRAY_FREE(&table);
-
-    struct call_frames *frames = call_frames_new(file, NULL);
-    job = job_of(JOB_UNWIND, input);
-    unwinder_answer(job, the_frames, frames, &job->reply);
-    require_sound_reply(job);
-    call_frames_free(frames);
     elf_file_free(file);
 }
 
@@ -79,16 +60,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(close_descriptor) int descriptor = memfd_create("input", MFD_CLOEXEC);
     if (io_write_all(descriptor, data, size) < 0)
         abort();
-    read_as_elf(descriptor, input);
+    read_as_elf(descriptor);
 
-    struct symbol_job *job = job_of(JOB_NAME, input);
+    struct symbol_job *job = job_of(JOB_NAME);
     buffer_put_sized(&job->reply, NULL, 0);
     symbol_search_jit_map(descriptor, job->offsets.items, job->offsets.count, &job->reply);
     require_sound_reply(job);
 
     code_copy_visit(input, 1, ignore_note, NULL);
     for (enum job_kind kind = JOB_NAME; kind <= JOB_UNWIND; kind++) {
-        job = job_of(kind, input);
+        job = job_of(kind);
         buffer_put(&job->reply, data, size);
         symbol_job_parse_reply(job);
         symbol_job_free(job);

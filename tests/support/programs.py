@@ -8,18 +8,33 @@ from support.paths import BUILD, SOURCE
 FRAME_POINTERS = ("-O1", "-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
 
 
+def build(file, command):
+    """Runs `command(output, source)`, unless it has been run before."""
+    source = SOURCE / "tests/programs" / file
+    recipe = repr(command("OUTPUT", "SOURCE")).encode() + source.read_bytes()
+    built = BUILD / "programs" / hashlib.sha256(recipe).hexdigest()[:12] / source.stem
+    if not built.exists():
+        built.parent.mkdir(parents=True, exist_ok=True)
+        partial = built.with_suffix(f".{os.getpid()}")
+        subprocess.run(command(partial, source), check=True)
+        partial.rename(built)
+    return built
+
+
 def program(name, flags=FRAME_POINTERS, compiler="gcc"):
     """The path of tests/programs/NAME.c (or NAME, given a suffix), built with these flags.
 
     It is shared between tests: copy it before changing or deleting it.
     """
-    source = SOURCE / "tests/programs" / (name if "." in name else name + ".c")
-    recipe = repr((compiler, flags)).encode() + source.read_bytes()
-    built = BUILD / "programs" / hashlib.sha256(recipe).hexdigest()[:12] / source.stem
-    if not built.exists():
-        built.parent.mkdir(parents=True, exist_ok=True)
-        partial = built.with_suffix(f".{os.getpid()}")
-        subprocess.run([compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", partial],
-                       check=True)
-        partial.rename(built)
-    return built
+    return build(name if "." in name else name + ".c", lambda output, source: [
+        compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", output])
+
+
+def go_program(name, stripped=True):
+    return build(name + ".go", lambda output, source: [
+        "env", f"GOCACHE={BUILD}/programs/go-cache", "go", "build", *["-ldflags=-s -w"] * stripped,
+        "-o", output, source])
+
+
+def rust_program(name):
+    return build(name + ".rs", lambda output, source: ["rustc", "-O", source, "-o", output])

@@ -1,7 +1,14 @@
 """What the tests of DWARF unwinding share, on this machine and in guests."""
+import os
+
+import pytest
+
 from support.client import dump
 
 NO_FRAME_POINTERS = ("-O2", "-fomit-frame-pointer", "-fno-optimize-sibling-calls")
+
+needs_unwinder = pytest.mark.skipif(os.uname().machine not in ("x86_64", "aarch64"),
+                                    reason="stacks are unwound on x86-64 and arm64")
 
 
 def stacks(*arguments):

@@ -1,20 +1,22 @@
-"""call-graph=dwarf gives whole stacks of programs without frame pointers."""
+"""Unwinding gives the true stacks of our own programs, and says when one is not whole."""
 import os
+import re
 import shutil
 import signal
+from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from support.client import dump, info
 from support.daemon import record_command
-from support.paths import SOURCE
-from support.programs import program
+from support.programs import FRAME_POINTERS, program
 from support.puppet import FAULTS, Stage, faults, install, recorder, sandbox_of
-from support.unwinding import NO_FRAME_POINTERS, share_with, stacks
+from support.servers import require
+from support.unwinding import NO_FRAME_POINTERS, needs_unwinder, share_with, stacks
 
-pytestmark = pytest.mark.skipif(os.uname().machine not in ("x86_64", "aarch64"),
-                                reason="stacks are unwound on x86-64 and arm64")
+pytestmark = needs_unwinder
+IS_X86 = os.uname().machine == "x86_64"
 
 
 def record(home, *command, terms="call-graph=dwarf"):
@@ -52,16 +54,98 @@ def test_rules_that_are_only_in_the_debug_sections(kernel, home):
     assert share_with(stacks(record(home, program("nested", flags), 200)), "outer", "main") >= 0.99
 
 
-def test_debians_python_with_the_shipped_drop_in(kernel, home):
-    drop_in = (SOURCE / "conf/examples/dwarf.conf").read_text()
-    assert "freq=99," in drop_in
-    (home / "conf.d").mkdir()
-    (home / "conf.d/dwarf.conf").write_text(drop_in.replace("freq=99,", "freq=1999,"))
-    script = "import json, re, time\nwhile time.process_time() < 0.4:\n" \
-             "    re.findall('1+', json.dumps(sorted(json.loads(str([*range(999)])), key=str)))"
-    data, _ = record_command(home, "[recorder cpu]\nreference = cpu-clock\nscope = command\n",
-                             "/usr/bin/python3", "-c", script)
-    assert share_with(stacks(data), "Py_BytesMain", "_start") >= 0.99
+def record_detour(home, way, flags=NO_FRAME_POINTERS, compiler="gcc"):
+    """For each sample of the work: its callers, outermost first, and whether it is truncated.
+
+    A frame of the C library's own is a star, since not every host has its names.
+    """
+    data = record(home, program("detours", flags, compiler), 150, way, terms="call-graph=auto")
+    found = [([frame.get("symbol") for frame in sample["stack"]], sample)
+             for sample in dump(data)]
+    inside = [i for i, (names, _) in enumerate(found) if "work" in names]
+    assert len(inside) >= 100
+    return Counter((" ".join(map(label, reversed(sample["stack"]))),
+                    sample.get("stack_truncated", False))
+                   for _, sample in found[inside[0]:inside[-1] + 1])
+
+
+def label(frame):
+    if frame.get("dso", "").endswith("/detours") and "@" not in frame.get("symbol", "@"):
+        return frame["symbol"]
+    return "jit" if frame.get("dso") == "//anon" else "*"
+
+
+def require_stacks(found, callers, detour="", truncated=False):
+    """Every stack is the true one; a few, in generated code, may stop short of it."""
+    below_work = "leaf( \\*)*"
+    for name in reversed(detour.split()):
+        below_work = f"{name}( {below_work})?"
+    true = re.compile(callers.replace("*", r"\*") + f" work( {below_work})?( \\*)*")
+    wrong = {stack: count for stack, count in found.items()
+             if not true.fullmatch(stack[0]) or stack[1] != truncated}
+    if "jit" in detour:
+        assert sum(wrong.values()) <= found.total() / 100
+        wrong = [stack for stack, is_truncated in wrong
+                 if not (is_truncated and re.fullmatch(r"jit( \*)*", stack))]
+    assert not wrong
+
+
+MAIN = "_start * * main"
+
+
+@pytest.mark.parametrize("flags", [NO_FRAME_POINTERS, FRAME_POINTERS], ids=["lean", "framed"])
+@pytest.mark.parametrize("way, callers, detour", [
+    ("plain", MAIN, ""),
+    ("thread", "* *", ""),
+    ("handler", MAIN + "( *)+ handler", ""),
+    ("fault", MAIN + " on_fault faults_at_once * last_handler", ""),
+    ("assembly", MAIN, "through_detour assembly"),
+    ("jit", MAIN, "through_detour jit"),
+    ("trampoline", MAIN, "through_detour jit")])
+def test_every_stack_is_the_true_one(kernel, home, flags, way, callers, detour):
+    if detour and not IS_X86:
+        pytest.skip("that code is written for x86-64")
+    require_stacks(record_detour(home, way, flags), callers, detour)
+
+
+@pytest.mark.skipif(not IS_X86, reason="that linker is installed for x86-64")
+def test_plt_stubs_without_a_table(kernel, home):
+    flags = (*NO_FRAME_POINTERS, "-Wl,--no-ld-generated-unwind-info,-z,now")
+    require_stacks(record_detour(home, "plain", flags), MAIN)
+
+
+@pytest.mark.parametrize("flags", [NO_FRAME_POINTERS, FRAME_POINTERS], ids=["lean", "framed"])
+def test_a_program_without_any_table(kernel, home, flags):
+    flags = (*flags, "-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-Wl,-z,now")
+    require_stacks(record_detour(home, "plain", flags), MAIN)
+
+
+@pytest.mark.parametrize("way, callers", [("plain", "_start * main"), ("thread", "* *"),
+                                          ("handler", "_start * main( *)+ handler")])
+def test_musl_which_has_no_tables(kernel, home, way, callers):
+    require("musl-gcc")
+    require_stacks(record_detour(home, way, compiler="musl-gcc"), callers)
+
+
+@pytest.mark.parametrize("way, callers", [
+    ("deep", "* main deep deep deep deep"),
+    ("alternate", "* main on_alternate_stack * alarm_handler")])
+def test_frame_pointers_lead_on_beyond_the_copy(kernel, home, way, callers):
+    """As far as the C library, which may keep none."""
+    found = record_detour(home, way, FRAME_POINTERS)
+    sound = re.compile("(_start \\* )?" + callers.replace("*", r"\*") + r" work( leaf)?( \*)*")
+    assert sum(count for (stack, _), count in found.items() if sound.fullmatch(stack)) > \
+        found.total() / 2
+    for stack, is_truncated in found:
+        assert is_truncated != stack.startswith("_start")
+        ours = stack.replace("*", "").split()
+        assert " ".join(ours) in f"_start {callers.replace('* ', '')} work leaf"
+
+
+@pytest.mark.parametrize("way, callers", [("deep", "deep( deep)?"),
+                                          ("alternate", "on_alternate_stack * alarm_handler")])
+def test_without_them_the_stack_stops_there(kernel, home, way, callers):
+    require_stacks(record_detour(home, way), callers, truncated=True)
 
 
 def test_a_stack_deeper_than_the_dump_is_marked(kernel, home):

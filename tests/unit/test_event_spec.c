@@ -138,7 +138,7 @@ UNIT_TEST(a_bad_event_is_refused_with_its_cause)
         {"cs/period=1,freq=1/", -EINVAL, "not both"},
         {"cs/period=1", -EINVAL, "must end with '/'"},
         {"cs/time=2s/", -EINVAL, "1us to 1s"},
-        {"cs/call-graph=lbr/", -EINVAL, "fp, dwarf or no"},
+        {"cs/call-graph=lbr/", -EINVAL, "auto, fp, dwarf or no"},
         {"cs/stack-size=8/", -EINVAL, "needs call-graph=dwarf"},
         {"cs/filter=a/", -EINVAL, "only a tracepoint"},
         {"oom:victim/filter=\"a/", -EINVAL, "quote is not closed"},

@@ -1,0 +1,173 @@
+#include "lib/unwind/stack_dumps.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
+#include "lib/base/cursor.h"
+
+#define CHUNK_SIZE (256U << 10)
+#define MAX_CHUNKS 384U
+/* Chunks that have not been needed for this long give their memory back. */
+#define KEEP_WARM_FOR (10 * SECOND)
+
+struct stack_pool {
+    int descriptor;
+    uint8_t *data;
+    size_t size;
+
+    pthread_mutex_t lock; /* of the rest */
+    /* A stack, so that the chunk which is taken is likely to be in the CPU's cache. */
+    uint32_t free[MAX_CHUNKS];
+    size_t free_count;
+    size_t cold_count;  /* those at the bottom, which take no memory */
+    size_t fewest_free; /* since `cooled` */
+    uint64_t cooled;
+};
+
+DEFINE_CLEANUP(struct stack_pool *, stack_pool_free)
+
+int stack_pool_new(struct stack_pool **result)
+{
+    CLEANUP(stack_pool_free_pointer) struct stack_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return -ENOMEM;
+    pthread_mutex_init(&pool->lock, NULL);
+    pool->descriptor = memfd_create("stacks", MFD_CLOEXEC);
+    struct rlimit largest_file;
+    if (pool->descriptor < 0 || getrlimit(RLIMIT_FSIZE, &largest_file) < 0)
+        return -errno;
+    const size_t count = (size_t)MIN(largest_file.rlim_cur / CHUNK_SIZE, MAX_CHUNKS);
+    const size_t size = count * CHUNK_SIZE;
+    if (ftruncate(pool->descriptor, (off_t)size) < 0)
+        return -errno;
+    void *data = mmap(NULL, MAX(size, 1U), PROT_READ | PROT_WRITE, MAP_SHARED, pool->descriptor, 0);
+    if (data == MAP_FAILED)
+        return -errno;
+    pool->data = data;
+    pool->size = size;
+    if (madvise(data, size, MADV_DONTDUMP) < 0)
+        return -errno;
+    for (size_t i = 0; i < count; i++)
+        pool->free[i] = (uint32_t)(count - 1 - i) * CHUNK_SIZE;
+    pool->free_count = pool->cold_count = pool->fewest_free = count;
+    *result = TAKE_POINTER(pool);
+    return 0;
+}
+
+void stack_pool_free(struct stack_pool *pool)
+{
+    if (!pool)
+        return;
+    if (pool->data)
+        munmap(pool->data, MAX(pool->size, 1U));
+    close_descriptor(&pool->descriptor);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+struct bytes stack_pool_bytes(const struct stack_pool *pool)
+{
+    return (struct bytes){pool->data, pool->size};
+}
+
+int stack_pool_descriptor(const struct stack_pool *pool)
+{
+    return pool->descriptor;
+}
+
+struct bytes stack_pool_map(int descriptor)
+{
+    struct stat status;
+    const size_t size = fstat(descriptor, &status) < 0 ? 0 : (size_t)status.st_size;
+    const void *data = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor, 0);
+    return data == MAP_FAILED ? (struct bytes){0} : (struct bytes){data, size};
+}
+
+static bool take_chunk(struct stack_dumps *dumps, struct stack_pool *pool)
+{
+    if (!ARRAY_RESERVE(&dumps->chunks, 1))
+        return false;
+    pthread_mutex_lock(&pool->lock);
+    const bool has_one = pool->free_count > 0;
+    if (has_one) {
+        dumps->chunks.items[dumps->chunks.count++] = pool->free[--pool->free_count];
+        dumps->pool = pool;
+        dumps->left = CHUNK_SIZE;
+        pool->cold_count = MIN(pool->cold_count, pool->free_count);
+        pool->fewest_free = MIN(pool->fewest_free, pool->free_count);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return has_one;
+}
+
+static uint8_t *put(uint8_t *place, const void *data, size_t size)
+{
+    return size > 0 ? mempcpy(place, data, size) : place;
+}
+
+bool stack_dumps_add(struct stack_dumps *dumps, struct stack_pool *pool, struct stack_dump dump,
+                     const struct stack_copy *copy)
+{
+    const size_t chain_size = copy->chain.depth * sizeof(uint64_t);
+    const size_t size = roundup(copy->registers.size + chain_size + copy->stack.size, 8);
+    if (size == 0 || size > CHUNK_SIZE || !ARRAY_RESERVE(&dumps->list, 1) ||
+        (size > dumps->left && !take_chunk(dumps, pool)))
+        return false;
+    dump.offset = dumps->chunks.items[dumps->chunks.count - 1] + CHUNK_SIZE - dumps->left;
+    dump.register_count = (uint16_t)(copy->registers.size / sizeof(uint64_t));
+    dump.chain_depth = (uint16_t)copy->chain.depth;
+    dump.stack_size = (uint32_t)copy->stack.size;
+    uint8_t *place = put(pool->data + dump.offset, copy->registers.data, copy->registers.size);
+    put(put(place, copy->chain.frames, chain_size), copy->stack.data, copy->stack.size);
+    dumps->left -= (uint32_t)size;
+    return ARRAY_PUSH(&dumps->list, dump);
+}
+
+size_t stack_dumps_weight(const struct stack_dumps *dumps)
+{
+    return dumps->chunks.count * CHUNK_SIZE;
+}
+
+static void cool(struct stack_pool *pool)
+{
+    const uint64_t now = clock_now();
+    if (now < pool->cooled + KEEP_WARM_FOR)
+        return;
+    while (pool->cold_count < pool->fewest_free &&
+           madvise(pool->data + pool->free[pool->cold_count], CHUNK_SIZE, MADV_REMOVE) == 0)
+        pool->cold_count++;
+    pool->fewest_free = pool->free_count;
+    pool->cooled = now;
+}
+
+void stack_dumps_release(struct stack_dumps *dumps)
+{
+    struct stack_pool *pool = dumps->pool;
+    if (pool) {
+        pthread_mutex_lock(&pool->lock);
+        ARRAY_FOR_EACH(chunk, &dumps->chunks)
+            pool->free[pool->free_count++] = *chunk;
+        cool(pool);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    ARRAY_FREE(&dumps->list);
+    ARRAY_FREE(&dumps->chunks);
+    *dumps = (struct stack_dumps){0};
+}
+
+bool stack_dump_find(const struct stack_dump *dump, struct bytes pool, struct stack_copy *copy)
+{
+    struct cursor in = cursor_over(pool.data, pool.size);
+    cursor_take(&in, dump->offset);
+    const size_t register_size = dump->register_count * sizeof(uint64_t);
+    copy->registers = (struct bytes){cursor_take(&in, register_size), register_size};
+    copy->chain = (struct stack){
+        (const void *)cursor_take(&in, dump->chain_depth * sizeof(uint64_t)), dump->chain_depth};
+    copy->stack = (struct bytes){cursor_take(&in, dump->stack_size), dump->stack_size};
+    return !in.failed;
+}

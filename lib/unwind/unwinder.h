@@ -1,0 +1,47 @@
+/*
+ * Walks a copy of a stack from frame to frame. Each address's rule is worked out once, and kept in
+ * a cache of fixed size that all processes share. Where the copy ends, or the stack changes, the
+ * walk goes on along the kernel's chain of frame pointers, for as long as each function is known to
+ * keep one. It stops rather than name a caller that may be wrong.
+ */
+#pragma once
+
+#include "lib/unwind/call_frames.h"
+#include "lib/unwind/stack_dumps.h"
+
+#define UNWIND_MAX_FRAMES 1024
+#define UNWIND_NO_FILE UINT32_MAX
+
+/* It serves the dumps before `until`, since a dump's time may be early. */
+struct unwind_mapping {
+    uint64_t start;
+    uint64_t size;
+    uint64_t offset;
+    uint64_t until;
+    uint32_t file; /* UNWIND_NO_FILE for generated code */
+};
+
+/* What dumps refer to. */
+struct unwind_source {
+    struct bytes pool;
+    const struct unwind_mapping *mappings; /* a process's current ones are in order of address */
+    /* A number that is the same only for files with the same contents. */
+    uint64_t (*key)(void *context, uint32_t file);
+    /* Valid until the next call of either; NULL if the file cannot be read. */
+    struct call_frames *(*open)(void *context, uint32_t file);
+    void *context;
+};
+
+struct unwinder;
+
+/* NULL without memory. */
+struct unwinder *unwinder_new(const struct machine *machine);
+void unwinder_free(struct unwinder *unwinder);
+DEFINE_CLEANUP(struct unwinder *, unwinder_free)
+
+/*
+ * Gives the addresses, leaf first, which last until the next call. Each after the first is looked
+ * up one byte earlier, as a return address is. True if they reach the thread's first function.
+ */
+bool unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
+                   const struct stack_dump *dump, struct stack *stack);
