@@ -32,9 +32,10 @@ struct text_list {
 /* A time as journalctl spells it. */
 struct time_option {
     bool is_set;
-    bool is_relative; /* to now, as "-5min" is: another host may use its own clock */
-    int64_t wall;     /* nanoseconds since 1970, by this host's clock */
-    int64_t from_now; /* if it is relative; negative in the past */
+    bool is_relative;        /* to now, as "-5min" is: another host may use its own clock */
+    int64_t wall;            /* nanoseconds since 1970, by this host's clock */
+    int64_t from_now;        /* if it is relative; negative in the past */
+    const char *time_of_day; /* its text, if that names no day */
 };
 
 /* Each kind names the type of the member that it fills. */
@@ -66,6 +67,7 @@ struct selection {
     struct text_list cpus;
     struct text_list pids;
     struct text_list comms;
+    struct text_list units;
     struct text_list where;
     struct text_list symbol_directories;
 };
@@ -84,13 +86,14 @@ struct invocation {
     bool utc;
     struct selection selection;
 
-    bool is_incomplete; /* set it to turn success into STATUS_INCOMPLETE */
+    bool has_explained_filter; /* it is said once, however many readers there are */
+    bool is_incomplete;        /* set it to turn success into STATUS_INCOMPLETE */
 };
 
 enum command_flag {
     COMMAND_TAKES_WINDOW = 1 << 0,   /* --since, --until */
     COMMAND_TAKES_RECORDER = 1 << 1, /* --recorder */
-    COMMAND_TAKES_FILTERS = 1 << 2,  /* --event, --cpu, --pid, --comm, --where, --symbols */
+    COMMAND_TAKES_FILTERS = 1 << 2,  /* --event, --cpu, --pid, --comm, --unit, --where and more */
     COMMAND_READS = COMMAND_TAKES_WINDOW | COMMAND_TAKES_RECORDER | COMMAND_TAKES_FILTERS,
     COMMAND_IS_HIDDEN = 1 << 3, /* from the list of commands */
 };

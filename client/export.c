@@ -1,7 +1,5 @@
 #include "client/export/export.h"
 
-#include <sys/stat.h>
-
 #include "client/cli/output.h"
 #include "client/read/reader.h"
 #include "lib/base/cleanup.h"
@@ -25,14 +23,6 @@ static int check_options(const struct invocation *invocation, const struct expor
         strcmp(options->weight, "period") != 0)
         return error_set(error, ERROR_USAGE, "--weight is samples or period, not '%s'",
                          options->weight);
-    struct stat replaced, input;
-    if (stat(options->output, &replaced) < 0)
-        return 0;
-    ARRAY_FOR_EACH(path, &invocation->arguments)
-        if (stat(*path, &input) == 0 && input.st_dev == replaced.st_dev &&
-            input.st_ino == replaced.st_ino)
-            return error_set(error, ERROR_USAGE, "%s is an input: give -o another name",
-                             options->output);
     return 0;
 }
 
@@ -42,7 +32,7 @@ static int run_export(struct invocation *invocation, struct error *error)
     const struct export_format *format = export_find_format(options->format, error);
     int result = format ? check_options(invocation, format, error) : ERROR_USAGE;
     CLEANUP(output_release) struct output output = {0};
-    if (result < 0 || (result = output_open(&output, options->output, 0640, error)) < 0)
+    if (result < 0 || (result = output_open(&output, options->output, OUTPUT_PRIVATE, error)) < 0)
         return result;
     if (format->is_binary && isatty(fileno(output.file)))
         return error_set(error, ERROR_USAGE, "the %s format is binary: name a file with -o",

@@ -69,7 +69,8 @@ static int run(struct invocation *invocation, struct error *error)
     int result;
     if ((result = profile_open(&profile, invocation, error)) < 0 ||
         (result = choose_roots(&profile, &options->sort, error)) < 0 ||
-        (result = output_open(&output, options->output ? options->output : "-", 0640, error)) < 0 ||
+        (result = output_open(&output, options->output ? options->output : "-", OUTPUT_PRIVATE,
+                              error)) < 0 ||
         (result = reader_survey(profile.reader, error)) < 0)
         return result;
     grid_lay_out(&grid);

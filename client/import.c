@@ -145,7 +145,7 @@ static int run_import(struct invocation *invocation, struct error *error)
     CLEANUP(output_release) struct output output = {0};
     int result = open_input(path, options->output, &descriptors, error);
     if (result == 0)
-        result = output_open(&output, options->output, 0640, error);
+        result = output_open(&output, options->output, OUTPUT_RECORDING, error);
     if (result < 0)
         return result;
     if (isatty(fileno(output.file)))

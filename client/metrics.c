@@ -16,7 +16,7 @@ static const struct command_option options[] = {
 static int write_text(const char *name, const struct buffer *text, struct error *error)
 {
     CLEANUP(output_release) struct output output = {0};
-    const int result = output_open(&output, name, 0644, error);
+    const int result = output_open(&output, name, OUTPUT_PUBLIC, error);
     if (result < 0)
         return result;
     fwrite(text->data, 1, text->size, output.file);

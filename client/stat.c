@@ -10,6 +10,7 @@ struct stat_options {
     uint64_t interval;
     bool per_cpu;
     bool merges_hosts;
+    bool idle;
     bool csv;
     bool follows;
 };
@@ -24,6 +25,8 @@ static const struct command_option options[] = {
     {"per-cpu", 0, OPTION_FLAG, offsetof(struct stat_options, per_cpu), NULL, "keep CPUs apart"},
     {"merge-hosts", 0, OPTION_FLAG, offsetof(struct stat_options, merges_hosts), NULL,
      "add hosts together"},
+    {"idle", 0, OPTION_FLAG, offsetof(struct stat_options, idle), NULL,
+     "count the samples of idle CPUs in a clock"},
     {"csv", 0, OPTION_FLAG, offsetof(struct stat_options, csv), NULL, "print a value a line"},
     {"follow", 0, OPTION_FLAG, offsetof(struct stat_options, follows), NULL,
      "print each interval as it ends, from a daemon"},
@@ -155,8 +158,8 @@ static int run_stat(struct invocation *invocation, struct error *error)
         return result;
     const struct stat_options *given = invocation->options;
     const struct selection selection = invocation->selection;
-    const bool selects_tasks =
-        selection.pids.count || selection.comms.count || selection.where.count;
+    const bool selects_tasks = selection.pids.count || selection.comms.count ||
+                               selection.units.count || selection.where.count;
     const uint64_t default_interval = given->follows ? SECOND : 0;
     struct stat_run run = {
         .invocation = invocation,
@@ -166,6 +169,7 @@ static int run_stat(struct invocation *invocation, struct error *error)
                    .interval =
                        given->interval == INTERVAL_UNSET ? default_interval : given->interval,
                    .per_cpu = given->per_cpu,
+                   .counts_idle = given->idle,
                    .merges_hosts = given->merges_hosts,
                    .shows_all_events = selection.events.count > 0},
         .output = {.utc = invocation->utc, .options = &run.series, .json = {.out = stdout}},

@@ -25,6 +25,8 @@ static const struct command_option filter_options[] = {
     {"cpu", 0, OPTION_LIST, AT(selection.cpus), "LIST", "only these CPUs: 0,4-7"},
     {"pid", 0, OPTION_LIST, AT(selection.pids), "LIST", "only these processes"},
     {"comm", 0, OPTION_LIST, AT(selection.comms), "GLOB", "only threads of these names"},
+    {"unit", 'u', OPTION_LIST, AT(selection.units), "UNIT",
+     "only these systemd units: nginx, user.slice"},
     {"where", 0, OPTION_LIST, AT(selection.where), "KEY=GLOB",
      "only samples that match: unit=nginx*, label.role!=db"},
     {"symbols", 0, OPTION_LIST, AT(selection.symbol_directories), "DIR",
@@ -190,18 +192,17 @@ static int parse_option(struct parser *parser, const char *word, struct error *e
     }
 }
 
-static int check(const struct invocation *invocation, struct error *error)
+static int check(struct invocation *invocation, int64_t now, struct error *error)
 {
     const struct command *command = invocation->command;
-    const struct selection *selection = &invocation->selection;
+    struct selection *selection = &invocation->selection;
     if (invocation->arguments.count < command->min_arguments)
         return error_set(error, ERROR_USAGE, "%s needs %s", command->name, command->usage);
     if (invocation->arguments.count > command->max_arguments)
         return error_set(error, ERROR_USAGE, "%s did not expect '%s'%s", command->name,
                          invocation->arguments.items[command->max_arguments],
                          selection->since.is_set ? "; a time with spaces needs quotes" : "");
-    if (selection->since.is_set && selection->until.is_set &&
-        selection->since.wall > selection->until.wall)
+    if (!time_option_settle_window(&selection->since, &selection->until, now))
         return error_set(error, ERROR_USAGE, "--since is later than --until");
     return 0;
 }
@@ -236,7 +237,7 @@ int options_parse(struct invocation *invocation, char *const *words, int name_at
         if (result < 0)
             return result;
     }
-    return check(invocation, error);
+    return check(invocation, parser.now, error);
 }
 
 static void release_lists(const struct command_option *table, void *base)

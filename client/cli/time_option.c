@@ -9,9 +9,14 @@
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
-#define MAX_LENGTH 128
+#define DIGITS "0123456789"
+#define MAX_LENGTH PATH_MAX
 #define MAX_SECONDS INT64_C(9000000000) /* nanoseconds must fit in 63 bits */
 #define UNSET (-1)
+/* A time of day that is further ahead than this means yesterday's. */
+#define MAX_AHEAD HOUR
+/* Longer than this, a window across midnight is more likely two ends that were swapped. */
+#define MAX_ACROSS_MIDNIGHT (12 * HOUR)
 
 /* A date and a time of day, either of which may be left to today and midnight. */
 struct civil_time {
@@ -199,13 +204,28 @@ static int resolve(const struct civil_time *time, const char *zone, int64_t now,
     return resolve_in_zone(time, zone, now, wall, error);
 }
 
+/* "20260301T031200Z", alone or in the name or path of one of the daemon's files. */
+static bool find_stamp(const char *text, struct civil_time *time)
+{
+    const char *stamp = NULL;
+    for (; *text; text++)
+        if (strspn(text, DIGITS) == 8 && text[8] == 'T' && strspn(text + 9, DIGITS) == 6 &&
+            text[15] == 'Z')
+            stamp = text;
+    return stamp && take_number(&stamp, 4, &time->year) && take_number(&stamp, 2, &time->month) &&
+           take_number(&stamp, 2, &time->day) && take_character(&stamp, "T") &&
+           take_number(&stamp, 2, &time->hour) && take_number(&stamp, 2, &time->minute) &&
+           take_number(&stamp, 2, &time->second);
+}
+
 static int parse_civil(const char *text, int64_t now, int64_t *wall, struct error *error)
 {
     struct civil_time time = {.weekday = UNSET, .year = UNSET};
-    const char *next = text;
+    const bool is_stamp = find_stamp(text, &time);
+    const char *next = is_stamp ? "UTC" : text;
     take_weekday(&next, &time);
     skip_spaces(&next);
-    const bool has_date = take_date(&next, &time);
+    const bool has_date = is_stamp || take_date(&next, &time);
     skip_spaces(&next);
     const bool has_time = isdigit((unsigned char)*next);
     if (has_time ? !take_time_of_day(&next, &time) : !has_date)
@@ -265,6 +285,9 @@ static int parse_trimmed(char *text, int64_t now, struct time_option *time, stru
         return parse_relative(text, 1, now, time, error);
     if (*text == '@')
         return parse_epoch(text, &time->wall, error);
+    uint64_t ago;
+    if (strcmp(text, "0") != 0 && quantity_parse_duration(text, &ago, NULL) == 0)
+        return parse_relative(text, -1, now, time, error);
     return parse_civil(text, now, &time->wall, error);
 }
 
@@ -280,9 +303,42 @@ int time_option_parse(const char *text, int64_t now, struct time_option *time, s
     memcpy(trimmed, text, length);
     trimmed[length] = '\0';
 
-    struct time_option parsed = {.is_set = true};
+    struct time_option parsed = {.is_set = true,
+                                 .time_of_day = text[strspn(text, DIGITS)] == ':' ? text : NULL};
     const int result = parse_trimmed(trimmed, now, &parsed, error);
     if (result == 0)
         *time = parsed;
     return result;
+}
+
+/* Moves a time of day to the nearest day on which it is before `limit` (-1) or after it (1). */
+static bool choose_day(struct time_option *time, int64_t limit, int direction)
+{
+    /* Half days, because a day on which the clocks change has 23 or 25 hours. */
+    for (int step = 0; time->time_of_day && step < 5; step++) {
+        struct time_option moved;
+        const int64_t day = limit + (int64_t)(DAY / 2) * direction * step;
+        if (time_option_parse(time->time_of_day, day, &moved, NULL) == 0 &&
+            COMPARE(limit, moved.wall) != direction) {
+            *time = moved;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool time_option_settle_window(struct time_option *since, struct time_option *until, int64_t now)
+{
+    if (!since->is_set)
+        return true;
+    const bool is_reversed = until->is_set && since->wall > until->wall;
+    if (!until->is_set || until->time_of_day) {
+        const bool has_moved = since->wall > now + (int64_t)MAX_AHEAD && choose_day(since, now, -1);
+        if (has_moved || is_reversed)
+            choose_day(until, since->wall, 1);
+    } else if (is_reversed) {
+        choose_day(since, until->wall, -1);
+    }
+    /* Unsigned, ends that are still reversed are far apart too. */
+    return !is_reversed || (uint64_t)until->wall - (uint64_t)since->wall <= MAX_ACROSS_MIDNIGHT;
 }

@@ -77,7 +77,7 @@ int ask(struct invocation *invocation, const struct call *call, const char *outp
 {
     if (!output && method_transfers(call->method))
         return error_set(error, ERROR_USAGE, "say where the recording goes, with -o FILE");
-    struct asker asker = {invocation, print, round_writes_stdout(output) ? stderr : stdout};
+    struct asker asker = {invocation, print, output_is_stdout(output) ? stderr : stdout};
     const struct round round = {
         .call = *call,
         .wants_recording = output != NULL,

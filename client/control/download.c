@@ -8,8 +8,6 @@
 #include "lib/base/io.h"
 #include "lib/format/recording.h"
 
-#define RECORDING_MODE 0640
-
 static char *take_text(struct buffer *text)
 {
     if (text->failed)
@@ -65,7 +63,7 @@ int download_open(struct download *download, const char *output, const struct ta
         strcmp(output, "-") == 0 ? strdup(output) : choose_path(output, target, is_fleet);
     if (!download->path)
         return error_no_memory(error);
-    return output_open(&download->output, download->path, RECORDING_MODE, error);
+    return output_open(&download->output, download->path, OUTPUT_RECORDING, error);
 }
 
 int download_write(struct download *download, const void *data, size_t size, struct error *error)

@@ -83,17 +83,12 @@ static void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
 }
 
-bool round_writes_stdout(const char *output)
-{
-    return output && (strcmp(output, "-") == 0 || strcmp(output, "/dev/stdout") == 0);
-}
-
 static int check_request(const struct runner *runner, struct error *error)
 {
     const char *output = runner->round->output;
     if (output && !*output)
         return error_set(error, ERROR_USAGE, "the path after -o is empty");
-    if (round_writes_stdout(output) && (runner->targets.is_fleet || isatty(STDOUT_FILENO)))
+    if (output_is_stdout(output) && (runner->targets.is_fleet || isatty(STDOUT_FILENO)))
         return error_set(error, ERROR_USAGE,
                          "-o - takes one daemon, and an output that is no terminal: name a file");
     CLEANUP(buffer_free) struct buffer message = {0};

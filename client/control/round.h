@@ -18,7 +18,4 @@ struct round {
     void *context;
 };
 
-/* Whether -o names standard output. Takes NULL. */
-bool round_writes_stdout(const char *output);
-
 int round_run(struct invocation *invocation, const struct round *round, struct error *error);

@@ -2,20 +2,41 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 
 #include "client/read/names.h"
 #include "lib/base/cleanup.h"
+#include "lib/base/suggestion.h"
+
+#define MAX_VALUES_SEEN 65536
+#define NEAR_VALUES 5
+
+enum pattern_kind {
+    PATTERN_WHERE,
+    PATTERN_COMM, /* in these two, commas separate patterns */
+    PATTERN_UNIT,
+};
+
+/* How far samples got through the filter. */
+struct filter_tally {
+    uint64_t tested;
+    uint64_t on_cpus;
+    uint64_t in_processes;
+    int32_t owner_of_thread; /* if --pid gave a thread's id; or 0 */
+};
 
 /* A sample must match one of the patterns, or none if the condition is negated. */
 struct condition {
     struct sample_key key;
     bool is_negated;
-    bool has_lists; /* commas part its patterns */
+    enum pattern_kind kind;
     struct text_list patterns;
     const char *last_text; /* samples come in runs of one value */
     bool last_matched;
+    bool has_matched;
+    struct dictionary values_seen; /* until one has matched */
 };
 
 bool filter_matches(const char *pattern, const char *text)
@@ -97,7 +118,7 @@ static int add_pattern(struct filter *filter, const struct condition *like, cons
     struct condition *same = NULL;
     ARRAY_FOR_EACH(condition, &filter->conditions)
         if (strcmp(condition->key.name, like->key.name) == 0 &&
-            condition->is_negated == like->is_negated && condition->has_lists == like->has_lists)
+            condition->is_negated == like->is_negated && condition->kind == like->kind)
             same = condition;
     if (!same && ARRAY_PUSH(&filter->conditions, *like))
         same = &filter->conditions.items[filter->conditions.count - 1];
@@ -141,13 +162,21 @@ static int select_events(const struct text_list *wanted, struct event *const *ev
 int filter_build(struct filter *filter, const struct selection *selection,
                  struct event *const *events, size_t event_count, struct error *error)
 {
+    if (!(filter->tally = calloc(1, sizeof *filter->tally)))
+        return error_no_memory(error);
     int result;
     if ((result = parse_numbers("--cpu", &selection->cpus, &filter->cpus, error)) < 0 ||
         (result = parse_numbers("--pid", &selection->pids, &filter->pids, error)) < 0)
         return result;
-    const struct condition by_comm = {.key = {.kind = KEY_COMM, .name = "comm"}, .has_lists = true};
+    const struct condition by_comm = {.key = {.kind = KEY_COMM, .name = "comm"},
+                                      .kind = PATTERN_COMM};
     ARRAY_FOR_EACH(comm, &selection->comms)
         if ((result = add_pattern(filter, &by_comm, *comm, error)) < 0)
+            return result;
+    const struct condition by_unit = {.key = {.kind = KEY_CGROUP, .name = "unit"},
+                                      .kind = PATTERN_UNIT};
+    ARRAY_FOR_EACH(unit, &selection->units)
+        if ((result = add_pattern(filter, &by_unit, *unit, error)) < 0)
             return result;
     ARRAY_FOR_EACH(where, &selection->where)
         if ((result = add_where(filter, *where, events, event_count, error)) < 0)
@@ -157,11 +186,14 @@ int filter_build(struct filter *filter, const struct selection *selection,
 
 void filter_release(struct filter *filter)
 {
-    ARRAY_FOR_EACH(condition, &filter->conditions)
+    ARRAY_FOR_EACH(condition, &filter->conditions) {
         ARRAY_FREE(&condition->patterns);
+        dictionary_free(&condition->values_seen);
+    }
     ARRAY_FREE(&filter->conditions);
     ARRAY_FREE(&filter->cpus);
     ARRAY_FREE(&filter->pids);
+    free(TAKE_POINTER(filter->tally));
 }
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu)
@@ -169,9 +201,31 @@ bool filter_accepts_cpu(const struct filter *filter, int32_t cpu)
     return set_holds(&filter->cpus, cpu);
 }
 
+/* As in systemd, a unit holds all below its cgroup, and ".service" goes without saying. */
+static bool is_in_unit(const struct text_list *units, const char *cgroup)
+{
+    while (*(cgroup += strspn(cgroup, "/"))) {
+        char name[NAME_MAX + 1];
+        const size_t length = strcspn(cgroup, "/");
+        snprintf(name, sizeof name, "%.*s", (int)MIN(length, NAME_MAX), cgroup);
+        cgroup += length;
+        char *suffix = strrchr(name, '.');
+        if (suffix && filter_lists_name(units, name))
+            return true;
+        if (!suffix || strcmp(suffix, ".service") != 0)
+            continue;
+        *suffix = '\0';
+        if (filter_lists_name(units, name))
+            return true;
+    }
+    return false;
+}
+
 static bool has_match(const struct condition *condition, const char *text)
 {
-    if (condition->has_lists)
+    if (condition->kind == PATTERN_UNIT)
+        return is_in_unit(&condition->patterns, text);
+    if (condition->kind == PATTERN_COMM)
         return filter_lists_name(&condition->patterns, text);
     const bool is_path = condition->key.kind == KEY_DSO || condition->key.kind == KEY_EXE;
     ARRAY_FOR_EACH(pattern, &condition->patterns)
@@ -179,6 +233,18 @@ static bool has_match(const struct condition *condition, const char *text)
             (is_path && filter_matches(*pattern, names_short_path(text))))
             return true;
     return false;
+}
+
+/* Without memory a hint is only poorer. */
+static void remember_value(struct condition *condition, const struct sample *sample,
+                           const char *text)
+{
+    if (condition->kind == PATTERN_UNIT)
+        text = sample->process->unit ? sample->process->unit : "";
+    else if (condition->key.kind == KEY_DSO || condition->key.kind == KEY_EXE)
+        text = names_short_path(text);
+    if (condition->values_seen.entries.count < MAX_VALUES_SEEN)
+        (void)dictionary_intern(&condition->values_seen, text);
 }
 
 static int test(struct condition *condition, const struct sample *sample)
@@ -192,6 +258,9 @@ static int test(struct condition *condition, const struct sample *sample)
         condition->last_matched = has_match(condition, key_value_text(&value, digits)) &&
                                   (value.type != VALUE_NONE || !has_match(condition, " "));
         condition->last_text = value.is_lasting ? value.text : NULL;
+        condition->has_matched |= condition->last_matched;
+        if (!condition->has_matched && !condition->is_negated)
+            remember_value(condition, sample, key_value_text(&value, digits));
     }
     return condition->last_matched != condition->is_negated;
 }
@@ -210,9 +279,74 @@ bool filter_accepts_source(const struct filter *filter, const struct source *sou
 
 int filter_accepts(const struct filter *filter, const struct sample *sample)
 {
-    int result = set_holds(&filter->cpus, sample->cpu) && set_holds(&filter->pids, sample->pid);
+    struct filter_tally *tally = filter->tally;
+    const bool is_on_cpu = set_holds(&filter->cpus, sample->cpu);
+    int result = is_on_cpu && set_holds(&filter->pids, sample->pid);
+    tally->tested++;
+    tally->on_cpus += is_on_cpu;
+    tally->in_processes += result;
+    if (is_on_cpu && !tally->in_processes && sample->pid > 0 &&
+        set_holds(&filter->pids, sample->tid))
+        tally->owner_of_thread = sample->pid;
     ARRAY_FOR_EACH(condition, &filter->conditions)
         if (result > 0 && !sample_key_is_of_source(&condition->key))
             result = test(condition, sample);
     return result;
+}
+
+/* Values that hold the pattern, or that it holds, come first: the kernel cuts names at 15 bytes. */
+static int compare_nearness(const void *left, const void *right, void *pattern)
+{
+    const char *const values[] = {*(const char *const *)left, *(const char *const *)right};
+    size_t ranks[2];
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        const bool is_part = strcasestr(values[i], pattern) ||
+                             (strlen(values[i]) > 2 && strcasestr(pattern, values[i]));
+        ranks[i] = suggestion_distance(pattern, values[i]) + (is_part ? 0 : SIZE_MAX / 2);
+    }
+    return ranks[0] != ranks[1] ? COMPARE(ranks[0], ranks[1]) : strcmp(values[0], values[1]);
+}
+
+static void explain_condition(const struct condition *condition, struct buffer *text)
+{
+    const bool is_where = condition->kind == PATTERN_WHERE;
+    ARRAY_FOR_EACH(pattern, &condition->patterns)
+        buffer_printf(text, "--%s%s%s%s ", is_where ? "where " : "", condition->key.name,
+                      is_where ? "=" : " ", *pattern);
+    struct text_list values = {0};
+    ARRAY_FOR_EACH(value, &condition->values_seen.entries)
+        if ((*value)->size > 0)
+            text->failed |= !ARRAY_PUSH(&values, (const char *)(*value)->data);
+    if (values.count == 0) {
+        buffer_printf(text, "leaves no samples, since none has a value for %s",
+                      condition->key.name);
+        return;
+    }
+    char word[NAME_MAX + 1];
+    const char *pattern = condition->patterns.items[0];
+    pattern += strspn(pattern, "*");
+    snprintf(word, sizeof word, "%.*s", (int)MIN(strcspn(pattern, "*,"), NAME_MAX), pattern);
+    qsort_r((void *)values.items, values.count, sizeof *values.items, compare_nearness, word);
+    buffer_printf(text, "leaves no samples; the nearest names are");
+    for (size_t i = 0; i < MIN(values.count, NEAR_VALUES); i++)
+        buffer_printf(text, "%s %s", i ? "," : ":", values.items[i]);
+    ARRAY_FREE(&values);
+}
+
+void filter_explain(const struct filter *filter, struct buffer *text)
+{
+    const struct filter_tally *tally = filter->tally;
+    if (tally && tally->tested && !tally->on_cpus)
+        buffer_printf(text, "--cpu leaves no samples; 'report --sort cpu' lists the CPUs");
+    else if (tally && tally->owner_of_thread && !tally->in_processes)
+        buffer_printf(text,
+                      "--pid leaves no samples, since it names a thread: use --pid %" PRId32
+                      ", or --where tid=N",
+                      tally->owner_of_thread);
+    else if (tally && tally->tested && !tally->in_processes)
+        buffer_printf(text,
+                      "--pid leaves no samples; 'report --sort pid,comm' lists the processes");
+    ARRAY_FOR_EACH(condition, &filter->conditions)
+        if (text->size == 0 && !condition->has_matched && condition->values_seen.entries.count > 0)
+            explain_condition(condition, text);
 }

@@ -11,11 +11,12 @@ struct number_range {
 
 typedef ARRAY(struct number_range) number_set;
 
-/* Zeroed, it accepts all. */
+/* Zeroed at first. */
 struct filter {
     number_set cpus;
     number_set pids;
     ARRAY(struct condition) conditions;
+    struct filter_tally *tally;
 };
 
 /* Also sets each event's `is_selected`. Release the filter whatever the result. */
@@ -27,6 +28,9 @@ bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
 bool filter_accepts_source(const struct filter *filter, const struct source *source);
 /* 1 or 0; or -ENOMEM. */
 int filter_accepts(const struct filter *filter, const struct sample *sample);
+
+/* Writes which option no sample has passed, and what would; nothing if there is no such option. */
+void filter_explain(const struct filter *filter, struct buffer *text);
 
 static inline bool filter_is_empty(const struct filter *filter)
 {

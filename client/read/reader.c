@@ -1,16 +1,30 @@
 #include "client/read/reader.h"
 
+#include "client/cli/text.h"
 #include "client/read/coverage.h"
 #include "client/read/delivery.h"
 #include "client/read/merge.h"
 #include "lib/base/cleanup.h"
+
+/* A filter has seen all that it will only when it is done with, after however many passes. */
+static void finish_filter(struct reader *reader)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    filter_explain(&reader->filter, &text);
+    if (text.size > 0 && !text.failed && !reader->invocation->has_explained_filter) {
+        fflush(stdout);
+        text_warn("%s", (const char *)text.data);
+        reader->invocation->has_explained_filter = true;
+    }
+    filter_release(&reader->filter);
+}
 
 void reader_free(struct reader *reader)
 {
     if (!reader)
         return;
     coverage_release(&reader->coverage);
-    filter_release(&reader->filter);
+    finish_filter(reader);
     overlaps_free(reader->overlaps);
     segment_catalog_release(&reader->catalog);
     symbol_files_release(&reader->symbol_files);
@@ -54,7 +68,7 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
 {
     reader->selection = selection;
     reader->window = find_window(reader, selection);
-    filter_release(&reader->filter);
+    finish_filter(reader);
     const struct sources *sources = &reader->catalog.sources;
     const int result = filter_build(&reader->filter, selection, sources->events.items,
                                     sources->events.count, error);

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "client/cli/time_option.h"
 #include "client/read/sample_key.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
@@ -77,14 +78,15 @@ static int plan_windows(struct comparison *comparison, const struct base_options
     struct selection *now = &comparison->now, *before = &comparison->base;
     before->since = base->since;
     before->until = base->until;
-    if (!base->until.is_set && now->since.is_set && now->since.wall > base->since.wall)
+    if (!time_option_settle_window(&before->since, &before->until,
+                                   (int64_t)clock_read(CLOCK_REALTIME)))
+        return error_set(error, ERROR_USAGE, "--base-since is later than --base-until");
+    if (!base->until.is_set && now->since.is_set && now->since.wall > before->since.wall)
         before->until = moved(now->since, -1);
     else if (!now->since.is_set && !now->until.is_set && base->until.is_set)
-        now->since = moved(base->until, 1);
+        now->since = moved(before->until, 1);
     else if (!now->since.is_set && !now->until.is_set)
         return error_set(error, ERROR_USAGE, "--base-since needs --base-until, or --since");
-    if (before->since.is_set && before->until.is_set && before->since.wall > before->until.wall)
-        return error_set(error, ERROR_USAGE, "--base-since is later than --base-until");
     comparison->both.since = outer(now->since, before->since, -1);
     comparison->both.until = outer(now->until, before->until, 1);
     return 0;

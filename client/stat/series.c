@@ -242,7 +242,9 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     const size_t count = sample_amounts(sample, amounts);
     for (size_t i = 0; i < count; i++) {
         const uint32_t column = series->column_of[amounts[i].event->index];
-        if (column != NO_COLUMN)
+        const bool is_idle_time =
+            sample_is_idle(sample) && event_is_clock(amounts[i].event->description);
+        if (column != NO_COLUMN && (!is_idle_time || series->options.counts_idle))
             cell->counts[column].count.value += amounts[i].value;
     }
     return 0;

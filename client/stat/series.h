@@ -12,6 +12,7 @@ struct series_options {
     uint64_t interval; /* 0 for totals */
     bool per_cpu;
     bool merges_hosts;
+    bool counts_idle; /* in the samples of a clock */
     /* Sampled events are otherwise left out if there are counters, unless a formula needs them. */
     bool shows_all_events;
     /* A reading is never split: it belongs to the window, and the interval, of its middle. */

@@ -15,7 +15,7 @@ enum {
     KNOWN_INCOMPATIBLE_FEATURES = 0,
 };
 
-static const uint8_t magic[8] = {0x89, 'P', 'T', 'A', 'P', 'E', '\r', '\n'};
+static const uint8_t magic[8] = RECORDING_MAGIC;
 
 struct scan {
     int descriptor;

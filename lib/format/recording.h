@@ -3,6 +3,7 @@
 
 #include "lib/format/segment.h"
 
+#define RECORDING_MAGIC "\x89PTAPE\r\n"
 #define RECORDING_VERSION 1
 #define RECORDING_HEADER_SIZE 24
 #define RECORDING_SUFFIX ".ptape"

@@ -20,6 +20,11 @@ UNIT_TEST(every_spelling_means_its_time)
         {"now", WALL(NOW)},
         {"-5min", WALL(NOW - 300)},
         {" -1h 30min\r\n", WALL(NOW - 5400)},
+        {"5m", WALL(NOW - 300)},
+        {"1h 30m", WALL(NOW - 5400)},
+        {"20260301T021200Z", WALL(STALL)},
+        {"0000000007-20260301T021200Z.ptape.open", WALL(STALL)},
+        {"/var/lib/perftape/pins/0000000007-20260301T021200Z-stall-4f.ptape", WALL(STALL)},
         {"+10s", WALL(NOW + 10)},
         {"2 hours ago", WALL(NOW - 7200)},
         {"today", WALL(NOW - 36000)},
@@ -57,6 +62,7 @@ UNIT_TEST(what_is_no_time_is_refused_with_its_cause)
         {"Mon 2026-03-01", "another day"},
         {"03:12 Mars/Olympus", "no zone"},
         {"@1772331120000", "takes seconds"},
+        {"20260231T021200Z", "no such date"},
         {"9999-01-01", "too far"},
     };
     setenv("TZ", CENTRAL_EUROPE, 1);
@@ -81,5 +87,37 @@ UNIT_TEST(every_time_that_is_printed_can_be_typed_back)
             time_option_parse(texts[i].text, WALL(NOW), &time, NULL);
             UNIT_REQUIRE(time.wall == wall);
         }
+    }
+}
+
+UNIT_TEST(a_window_without_dates_is_the_last_one)
+{
+    /* Minutes from today's midnight; it is 10:00. Equal ones mean that the window is refused. */
+    static const struct {
+        const char *since, *until;
+        int64_t from, to;
+    } cases[] = {
+        {"03:11", "03:13", 191, 193},
+        {"23:50", "00:10", -10, 10},
+        {"22:50 UTC", "23:10 UTC", -10, 10},
+        {"14:00", "15:00", -600, -540},
+        {"23:50", "now", -10, 600},
+        {"23:50", "2026-02-28 00:10", -1450, -1430},
+        {"today 23:50", "00:10", 1430, 1450},
+        {"yesterday 03:00", "09:00", -1260, 540},
+        {"03:13", "03:11", 0, 0},
+        {"15:00", "14:00", 0, 0},
+        {"-5min", "-6min", 0, 0},
+    };
+    setenv("TZ", CENTRAL_EUROPE, 1);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct time_option since, until;
+        ck_assert_int_eq(time_option_parse(cases[i].since, WALL(NOW), &since, NULL), 0);
+        ck_assert_int_eq(time_option_parse(cases[i].until, WALL(NOW), &until, NULL), 0);
+        const bool is_valid = time_option_settle_window(&since, &until, WALL(NOW));
+        ck_assert_msg(is_valid == (cases[i].from != cases[i].to), "case %zu", i);
+        ck_assert_msg(!is_valid || (since.wall == WALL(NOW - 36000 + 60 * cases[i].from) &&
+                                    until.wall == WALL(NOW - 36000 + 60 * cases[i].to)),
+                      "case %zu", i);
     }
 }
