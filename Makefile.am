@@ -68,7 +68,10 @@ include daemon/capture/module.am
 include daemon/process/module.am
 include daemon/symbols/module.am
 include daemon/store/module.am
+include daemon/recorder/module.am
+include daemon/trigger/module.am
 include daemon/control/module.am
+include daemon/service/module.am
 include daemon/counters/module.am
 include daemon/calls/module.am
 include conf/module.am

@@ -31,6 +31,9 @@ void background_free(struct background *background);
 /* It cannot fail: if there is no thread to be had, the caller's does the work. */
 void background_run(struct background *background, struct background_task *task);
 
+/* How long a stop or a reload waits for its task, before the main loop goes on without it. */
+#define BACKGROUND_PATIENCE SECOND
+
 /*
  * Finishes tasks until none is left, or until there have been some for as long as `patience`.
  * So a stalled disk costs that wait only once. Takes NULL.

@@ -1,7 +1,7 @@
-#include "daemon/control/arguments.h"
-#include "daemon/control/daemon.h"
 #include "daemon/log.h"
 #include "daemon/own_work.h"
+#include "daemon/service/arguments.h"
+#include "daemon/service/daemon.h"
 #include "daemon/symbols/symbolizer.h"
 #include "lib/base/clock.h"
 

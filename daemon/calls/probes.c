@@ -28,7 +28,7 @@
 
 /* Lanes read the plan and the numbers, which do not change after `create`. */
 struct probes {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct probe_plan plan;
     struct perf_event_attr attributes;
     uint32_t call_event; /* `return` is the next */

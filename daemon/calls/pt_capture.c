@@ -26,7 +26,7 @@ struct traced_cpu {
 
 /* The main thread owns all of it. */
 struct pt_capture {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct perf_event_attr attributes;
     int32_t event;
     size_t aux_size;

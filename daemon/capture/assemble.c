@@ -26,7 +26,7 @@ static bool is_configured(const struct recorder_config *settings, int cpu)
 }
 
 /* Lists all the CPUs that it may ever record, and those that it can now. */
-static int choose_cpus(struct recorder *recorder, cpu_list *online, struct error *error)
+static int choose_cpus(struct recorder_run *recorder, cpu_list *online, struct error *error)
 {
     cpu_list known = {0};
     int result = host_cpus("online", &known, error);
@@ -55,7 +55,7 @@ static size_t count_lanes(size_t cpus)
 }
 
 /* All that will be open, but for probes, whose number only their extension knows. */
-static uint64_t count_descriptors(const struct recorder *recorder, size_t cpus)
+static uint64_t count_descriptors(const struct recorder_run *recorder, size_t cpus)
 {
     const struct recorder_config *settings = recorder->settings;
     const uint64_t levels = settings->max_rate ? THINNING_LEVELS : 1;
@@ -65,7 +65,7 @@ static uint64_t count_descriptors(const struct recorder *recorder, size_t cpus)
            cpus * (2 + each * MAX(recorder->scope.targets.count, 1U));
 }
 
-static int make_room_for_descriptors(const struct recorder *recorder, size_t cpus,
+static int make_room_for_descriptors(const struct recorder_run *recorder, size_t cpus,
                                      struct error *error)
 {
     const uint64_t needed = count_descriptors(recorder, cpus);
@@ -83,7 +83,7 @@ static int make_room_for_descriptors(const struct recorder *recorder, size_t cpu
         needed, host_limit(RLIMIT_NOFILE));
 }
 
-static int make_plan(struct recorder *recorder, const cpu_list *online, struct error *error)
+static int make_plan(struct recorder_run *recorder, const cpu_list *online, struct error *error)
 {
     const struct event_target whole = {.kind = TARGET_CPU};
     if (recorder->scope.targets.count == 0)
@@ -98,7 +98,7 @@ static int make_plan(struct recorder *recorder, const cpu_list *online, struct e
     return result;
 }
 
-static int set_attributes(struct recorder *recorder, const struct config *config)
+static int set_attributes(struct recorder_run *recorder, const struct config *config)
 {
     char started[24];
     snprintf(started, sizeof started, "%" PRIu64, clock_now());
@@ -117,7 +117,7 @@ static int set_attributes(struct recorder *recorder, const struct config *config
     return result;
 }
 
-static int make_stream(struct recorder *recorder, const struct config *config, size_t cpus,
+static int make_stream(struct recorder_run *recorder, const struct config *config, size_t cpus,
                        struct error *error)
 {
     const int result = stream_new_local(recorder->settings->name, &recorder->stream, error);
@@ -130,8 +130,8 @@ static int make_stream(struct recorder *recorder, const struct config *config, s
                          error);
 }
 
-static int create_extensions(struct recorder *recorder, const struct recorder_options *options,
-                             struct error *error)
+static int create_extensions(struct recorder_run *recorder,
+                             const struct recorder_run_options *options, struct error *error)
 {
     const struct extension_context context = {
         .recorder = recorder,
@@ -159,30 +159,30 @@ static int create_extensions(struct recorder *recorder, const struct recorder_op
 
 static void wake_lanes(void *context)
 {
-    const struct recorder *recorder = context;
+    const struct recorder_run *recorder = context;
     ARRAY_FOR_EACH(lane, &recorder->lanes)
         lane_wake(*lane);
 }
 
 static void submit_batch(void *context, struct batch *batch)
 {
-    const struct recorder *recorder = context;
+    const struct recorder_run *recorder = context;
     annotator_submit(recorder->annotator, batch);
 }
 
 static void request_cut(void *context)
 {
-    recorder_request_cut(context);
+    recorder_run_request_cut(context);
 }
 
 static void report_busy(void *context)
 {
-    const struct recorder *recorder = context;
+    const struct recorder_run *recorder = context;
     shedder_wake(recorder->shedder);
 }
 
-static int make_lanes(struct recorder *recorder, size_t count, const struct symbolizer *symbolizer,
-                      struct error *error)
+static int make_lanes(struct recorder_run *recorder, size_t count,
+                      const struct symbolizer *symbolizer, struct error *error)
 {
     cuts_init(&recorder->cuts, recorder->stream->id, (unsigned)count, wake_lanes, recorder);
     recorder->tallies = calloc(recorder->stream->events.count + 1, sizeof *recorder->tallies);
@@ -208,7 +208,7 @@ static int make_lanes(struct recorder *recorder, size_t count, const struct symb
     return 0;
 }
 
-int assemble_recorder(struct recorder *recorder, const struct recorder_options *options,
+int assemble_recorder(struct recorder_run *recorder, const struct recorder_run_options *options,
                       struct error *error)
 {
     recorder->settings = recorder_config_hold((struct recorder_config *)options->settings);
@@ -239,7 +239,7 @@ int assemble_recorder(struct recorder *recorder, const struct recorder_options *
     return result;
 }
 
-void assemble_close_events(struct recorder *recorder)
+void assemble_close_events(struct recorder_run *recorder)
 {
     ARRAY_FOR_EACH(cpu, &recorder->cpus)
         attach_retire(recorder, cpu, false);
@@ -250,7 +250,7 @@ void assemble_close_events(struct recorder *recorder)
     attach_close_retired(recorder);
 }
 
-void assemble_release(struct recorder *recorder)
+void assemble_release(struct recorder_run *recorder)
 {
     assemble_close_events(recorder);
     ARRAY_FOR_EACH(lane, &recorder->lanes)

@@ -4,9 +4,9 @@
 #include "daemon/capture/recorder_state.h"
 
 /* `recorder` is zeroed. Call assemble_release even if this fails. */
-int assemble_recorder(struct recorder *recorder, const struct recorder_options *options,
+int assemble_recorder(struct recorder_run *recorder, const struct recorder_run_options *options,
                       struct error *error);
 /* Its lanes must have ended, or never have started. */
-void assemble_release(struct recorder *recorder);
+void assemble_release(struct recorder_run *recorder);
 /* The first part of that, which leaves the lanes and their rings. */
-void assemble_close_events(struct recorder *recorder);
+void assemble_close_events(struct recorder_run *recorder);

@@ -12,7 +12,7 @@
 /* The rest of the ring is the lane's time to wake up. */
 #define WAKE_FRACTION 4
 
-static bool takes_samples(const struct recorder *recorder)
+static bool takes_samples(const struct recorder_run *recorder)
 {
     return recorder->settings->events.count > 0 || recorder->settings->calls.count > 0;
 }
@@ -21,7 +21,7 @@ static bool takes_samples(const struct recorder *recorder)
  * The owner is a disabled event of our own thread. So the ring outlasts hotplug and the scope's
  * tasks, and polling it never reports a hang-up.
  */
-static int map_ring(const struct recorder *recorder, struct recorded_cpu *cpu,
+static int map_ring(const struct recorder_run *recorder, struct recorded_cpu *cpu,
                     struct perf_event_mmap_page **control, struct error *error)
 {
     const struct event_target self = {.kind = TARGET_THREAD, .cpu = cpu->number};
@@ -46,7 +46,7 @@ static int map_ring(const struct recorder *recorder, struct recorded_cpu *cpu,
                      quantity_size(recorder->ring_size + (uint64_t)getpagesize()).text);
 }
 
-static int give_to_lane(struct recorder *recorder, struct recorded_cpu *cpu,
+static int give_to_lane(struct recorder_run *recorder, struct recorded_cpu *cpu,
                         struct perf_event_mmap_page *control, struct error *error)
 {
     cpu->lane = recorder->lanes.items[recorder->ring_count / CPUS_PER_LANE % recorder->lanes.count];
@@ -60,13 +60,13 @@ static int give_to_lane(struct recorder *recorder, struct recorded_cpu *cpu,
 }
 
 /* A task's events cannot be added later, so they are opened on offline CPUs too. */
-static bool is_wanted_at_start(const struct recorder *recorder, const struct recorded_cpu *cpu,
+static bool is_wanted_at_start(const struct recorder_run *recorder, const struct recorded_cpu *cpu,
                                const cpu_list *online)
 {
     return scope_is_of_tasks(&recorder->scope) || cpu_list_has(online, cpu->number);
 }
 
-static int map_all_rings(struct recorder *recorder, const cpu_list *online,
+static int map_all_rings(struct recorder_run *recorder, const cpu_list *online,
                          struct perf_event_mmap_page **controls, struct error *error)
 {
     int result = 0;
@@ -79,7 +79,7 @@ static int map_all_rings(struct recorder *recorder, const cpu_list *online,
     return result;
 }
 
-static int make_rings(struct recorder *recorder, const cpu_list *online, struct error *error)
+static int make_rings(struct recorder_run *recorder, const cpu_list *online, struct error *error)
 {
     const uint64_t page = (uint64_t)getpagesize();
     const uint64_t wanted = takes_samples(recorder) ? recorder->settings->ring_size : page;
@@ -128,7 +128,7 @@ static int keep(struct recorded_cpu *cpu, struct open_event opened, struct sourc
     return lane_add_source(cpu->lane, cpu->ring, source) < 0 ? error_no_memory(error) : 0;
 }
 
-static int open_tracker(const struct recorder *recorder, struct recorded_cpu *cpu,
+static int open_tracker(const struct recorder_run *recorder, struct recorded_cpu *cpu,
                         const struct event_target *target, struct error *error)
 {
     const struct plan *plan = &recorder->plan;
@@ -149,7 +149,7 @@ static int open_tracker(const struct recorder *recorder, struct recorded_cpu *cp
 
 /* A scope of tasks runs BPF programs that others load. Without the right to see that, it does
  * without. */
-static int open_host_tracker(const struct recorder *recorder, struct recorded_cpu *cpu,
+static int open_host_tracker(const struct recorder_run *recorder, struct recorded_cpu *cpu,
                              const struct event_target *whole, struct error *error)
 {
     const struct perf_event_attr attributes = tracker_host_attributes(&recorder->plan.features);
@@ -213,7 +213,7 @@ static unsigned levels_of(const struct planned_event *planned)
     return planned->stand_in ? THINNING_LEVELS : 1;
 }
 
-static int open_events(struct recorder *recorder, struct recorded_cpu *cpu,
+static int open_events(struct recorder_run *recorder, struct recorded_cpu *cpu,
                        const struct event_target *target, struct error *error)
 {
     int result = 0;
@@ -233,7 +233,7 @@ static int open_events(struct recorder *recorder, struct recorded_cpu *cpu,
     return result;
 }
 
-static int open_target(struct recorder *recorder, struct recorded_cpu *cpu,
+static int open_target(struct recorder_run *recorder, struct recorded_cpu *cpu,
                        struct event_target target, struct error *error)
 {
     target.cpu = cpu->number;
@@ -245,7 +245,7 @@ static int open_target(struct recorder *recorder, struct recorded_cpu *cpu,
     return thread_has_gone ? 0 : result;
 }
 
-int attach_cpu(struct recorder *recorder, struct recorded_cpu *cpu, struct error *error)
+int attach_cpu(struct recorder_run *recorder, struct recorded_cpu *cpu, struct error *error)
 {
     int result = 0;
     if (!cpu->ring_owner) {
@@ -270,7 +270,7 @@ int attach_cpu(struct recorder *recorder, struct recorded_cpu *cpu, struct error
     return result;
 }
 
-int attach_all(struct recorder *recorder, const cpu_list *online, struct error *error)
+int attach_all(struct recorder_run *recorder, const cpu_list *online, struct error *error)
 {
     int result = make_rings(recorder, online, error);
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {
@@ -285,7 +285,7 @@ int attach_all(struct recorder *recorder, const cpu_list *online, struct error *
     return result;
 }
 
-int recorder_add_source(struct recorder *recorder, const struct extension_source *given,
+int recorder_add_source(struct recorder_run *recorder, const struct extension_source *given,
                         struct error *error)
 {
     struct recorded_cpu *cpu = recorder->cpus.items;
@@ -322,7 +322,7 @@ void attach_enable_trackers(struct recorded_cpu *cpu)
             kernel_event_enable(opened->kernel);
 }
 
-void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu)
+void attach_enable_events(struct recorder_run *recorder, struct recorded_cpu *cpu)
 {
     ARRAY_FOR_EACH(opened, &cpu->events) {
         const struct planned_event *planned = opened->planned;
@@ -338,7 +338,7 @@ void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu)
             use->operations->enable(use->state, cpu->number);
 }
 
-void attach_set_level(struct recorder *recorder, struct planned_event *planned, unsigned level)
+void attach_set_level(struct recorder_run *recorder, struct planned_event *planned, unsigned level)
 {
     /* On before off, so that no hit falls in between. The lane counts none twice. */
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {
@@ -352,7 +352,7 @@ void attach_set_level(struct recorder *recorder, struct planned_event *planned, 
     planned->level = level;
 }
 
-bool attach_count_hits(struct recorder *recorder, const struct planned_event *planned,
+bool attach_count_hits(struct recorder_run *recorder, const struct planned_event *planned,
                        uint64_t *hits)
 {
     bool is_whole = true;
@@ -377,7 +377,7 @@ void attach_disable(struct recorded_cpu *cpu, bool keep_trackers)
             kernel_event_disable(cpu->events.items[i].kernel);
 }
 
-void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool keep_trackers)
+void attach_retire(struct recorder_run *recorder, struct recorded_cpu *cpu, bool keep_trackers)
 {
     if (!cpu->is_attached)
         return;
@@ -397,13 +397,13 @@ void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool kee
     }
 }
 
-void attach_close_retired(struct recorder *recorder)
+void attach_close_retired(struct recorder_run *recorder)
 {
     closer_close(recorder->retired.items, recorder->retired.count);
     ARRAY_FREE(&recorder->retired);
 }
 
-void attach_release(struct recorder *recorder)
+void attach_release(struct recorder_run *recorder)
 {
     attach_close_retired(recorder);
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {

@@ -6,25 +6,25 @@
 #define CPUS_PER_LANE 8
 
 /* At the start: gives every CPU a ring, all as large as the lock limit allows, and its events. */
-int attach_all(struct recorder *recorder, const cpu_list *online, struct error *error);
+int attach_all(struct recorder_run *recorder, const cpu_list *online, struct error *error);
 
 /* Opens whatever the CPU lacks, disabled. On failure, detach it. */
-int attach_cpu(struct recorder *recorder, struct recorded_cpu *cpu, struct error *error);
+int attach_cpu(struct recorder_run *recorder, struct recorded_cpu *cpu, struct error *error);
 
 void attach_enable_trackers(struct recorded_cpu *cpu);
-void attach_enable_events(struct recorder *recorder, struct recorded_cpu *cpu);
+void attach_enable_events(struct recorder_run *recorder, struct recorded_cpu *cpu);
 /* Moves an event to another level of thinning, on every CPU. */
-void attach_set_level(struct recorder *recorder, struct planned_event *planned, unsigned level);
+void attach_set_level(struct recorder_run *recorder, struct planned_event *planned, unsigned level);
 
 /* Adds what the event's counters have counted since the last call. False if one gave no count. */
-bool attach_count_hits(struct recorder *recorder, const struct planned_event *planned,
+bool attach_count_hits(struct recorder_run *recorder, const struct planned_event *planned,
                        uint64_t *hits);
 
 void attach_disable(struct recorded_cpu *cpu, bool keep_trackers);
 /* Disables the CPU's events, takes their last records, and retires them. Its ring stays. */
-void attach_retire(struct recorder *recorder, struct recorded_cpu *cpu, bool keep_trackers);
+void attach_retire(struct recorder_run *recorder, struct recorded_cpu *cpu, bool keep_trackers);
 /* Best after their successors are open, since closing a tracepoint's last descriptor is slow. */
-void attach_close_retired(struct recorder *recorder);
+void attach_close_retired(struct recorder_run *recorder);
 
 /* Once the lanes are gone. */
-void attach_release(struct recorder *recorder);
+void attach_release(struct recorder_run *recorder);

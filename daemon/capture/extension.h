@@ -12,12 +12,12 @@
 
 struct config;
 struct event_base;
-struct recorder;
+struct recorder_run;
 struct recorder_config;
 struct symbolizer;
 
 struct extension_context {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct event_base *base;                /* the main thread's */
     const struct config *config;            /* valid only during `create` */
     const struct recorder_config *settings; /* likewise */
@@ -71,7 +71,8 @@ struct extension {
 extern const struct extension *const recorder_extensions[];
 
 /* The extension's state in this recorder, or NULL. */
-void *recorder_extension_state(const struct recorder *recorder, const struct extension *extension);
+void *recorder_extension_state(const struct recorder_run *recorder,
+                               const struct extension *extension);
 
 struct extension_source {
     const struct extension *extension;
@@ -88,11 +89,11 @@ struct extension_source {
  * enables and closes it. In a task scope, a TARGET_CPU event sees every process: if it has
  * PERF_SAMPLE_TID, samples from outside the scope are dropped before `translate`.
  */
-int recorder_add_source(struct recorder *recorder, const struct extension_source *given,
+int recorder_add_source(struct recorder_run *recorder, const struct extension_source *given,
                         struct error *error);
 
 /*
  * Stores a copy in the current segment, by the next flush. With too many waiting, it is counted in
  * a queue-full gap instead. A gap's cause must be static text.
  */
-void recorder_add_note(struct recorder *recorder, const struct note *note);
+void recorder_add_note(struct recorder_run *recorder, const struct note *note);

@@ -16,7 +16,7 @@
 #define OFFLINE_NOTICE_DELAY (500 * MILLISECOND)
 
 struct follower {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct event *timer;
     uint64_t ticked_at;
     uint64_t scope_seen_at;
@@ -26,7 +26,7 @@ struct follower {
     char device_events[24];
 };
 
-static void note_offline(struct recorder *recorder, struct recorded_cpu *cpu, uint64_t now)
+static void note_offline(struct recorder_run *recorder, struct recorded_cpu *cpu, uint64_t now)
 {
     recorder_add_gap(recorder, GAP_CPU_OFFLINE, cpu->offline_since, now, cpu->number, NO_EVENT);
     cpu->offline_since = now;
@@ -35,7 +35,7 @@ static void note_offline(struct recorder *recorder, struct recorded_cpu *cpu, ui
 /* A CPU that fails is treated as offline, and so is in the ledger and is tried again. */
 static bool resume(struct follower *follower, struct recorded_cpu *cpu, uint64_t missing_since)
 {
-    struct recorder *recorder = follower->recorder;
+    struct recorder_run *recorder = follower->recorder;
     struct error error;
     if (attach_cpu(recorder, cpu, &error) < 0) {
         if (!cpu->has_failed)
@@ -55,7 +55,7 @@ static bool resume(struct follower *follower, struct recorded_cpu *cpu, uint64_t
 
 static void check_cpu(struct follower *follower, struct recorded_cpu *cpu, bool is_online)
 {
-    struct recorder *recorder = follower->recorder;
+    struct recorder_run *recorder = follower->recorder;
     if (cpu->is_attached && (!is_online || kernel_event_has_stopped(cpu->events.items[0].kernel))) {
         log_info("recorder %s: CPU %d went offline", recorder->settings->name, cpu->number);
         cpu->offline_since = MAX(recorder->started, follower->ticked_at - OFFLINE_NOTICE_DELAY);
@@ -98,7 +98,7 @@ static bool devices_changed(struct follower *follower)
 
 static void check_cgroup(struct follower *follower)
 {
-    struct recorder *recorder = follower->recorder;
+    struct recorder_run *recorder = follower->recorder;
     const uint64_t seen_at = follower->scope_seen_at;
     follower->scope_seen_at = clock_now();
     if (!scope_refresh(&recorder->scope))
@@ -118,7 +118,7 @@ static void check_cgroup(struct follower *follower)
 static void on_scope_change(void *context)
 {
     struct follower *follower = context;
-    const struct recorder *recorder = follower->recorder;
+    const struct recorder_run *recorder = follower->recorder;
     if (!scope_is_of_tasks(&recorder->scope))
         check_cgroup(follower);
     else if (recorder->scope_ended)
@@ -134,7 +134,7 @@ static int await_tick(struct follower *follower)
 static void on_tick(evutil_socket_t descriptor, short what, void *context)
 {
     struct follower *follower = context;
-    struct recorder *recorder = follower->recorder;
+    struct recorder_run *recorder = follower->recorder;
     const uint64_t now = clock_now();
     (void)descriptor;
     (void)what;
@@ -143,7 +143,7 @@ static void on_tick(evutil_socket_t descriptor, short what, void *context)
     const int64_t offset = cuts_latest(&recorder->cuts).wall_offset;
     const bool clock_stepped = clock_wall_offset(offset) != offset;
     if (clock_stepped)
-        recorder_cut(recorder, CUT_ROUTINE);
+        recorder_run_cut(recorder, CUT_ROUTINE);
     if (!scope_is_of_tasks(&recorder->scope)) {
         check_cgroup(follower);
         if (devices_changed(follower) || clock_stepped || --follower->ticks_until_cpu_check == 0)
@@ -155,7 +155,7 @@ static void on_tick(evutil_socket_t descriptor, short what, void *context)
                   recorder->settings->name);
 }
 
-int follower_new(struct recorder *recorder, struct follower **follower, struct error *error)
+int follower_new(struct recorder_run *recorder, struct follower **follower, struct error *error)
 {
     struct follower *made = calloc(1, sizeof *made);
     if (!made)

@@ -8,7 +8,7 @@
 
 struct follower;
 
-int follower_new(struct recorder *recorder, struct follower **follower, struct error *error);
+int follower_new(struct recorder_run *recorder, struct follower **follower, struct error *error);
 /* Takes NULL. */
 void follower_free(struct follower *follower);
 

@@ -3,7 +3,7 @@
 
 #include "daemon/capture/lane.h"
 #include "daemon/capture/plan.h"
-#include "daemon/capture/recorder.h"
+#include "daemon/capture/recorder_run.h"
 #include "daemon/capture/scope.h"
 
 struct open_event {
@@ -32,7 +32,7 @@ struct extension_use {
     void *state;
 };
 
-struct recorder {
+struct recorder_run {
     struct recorder_config *settings; /* held */
     struct event_base *base;
     struct stream *stream;
@@ -69,8 +69,8 @@ struct recorder {
 };
 
 /* Sums the lanes' counts into `tallies` and `losses`. A stand-in's go to its event. */
-void recorder_tally(struct recorder *recorder);
+void recorder_tally(struct recorder_run *recorder);
 
 /* A gap of unknown size. Until TIME_NEVER, it goes on until it is added again with its end. */
-void recorder_add_gap(struct recorder *recorder, const char *cause, uint64_t from, uint64_t until,
-                      int32_t cpu, int32_t event);
+void recorder_add_gap(struct recorder_run *recorder, const char *cause, uint64_t from,
+                      uint64_t until, int32_t cpu, int32_t event);

@@ -39,7 +39,7 @@ struct event_history {
 };
 
 struct shedder {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct event *look;
     uint64_t max_rate;
     bool is_per_cpu;
@@ -92,7 +92,7 @@ static uint64_t ceiling_of(const struct shedder *shedder)
 /* Begins or continues the event's gap if `until` is TIME_NEVER, and otherwise ends it. */
 static void note_gap(struct shedder *shedder, size_t index, uint64_t until)
 {
-    struct recorder *recorder = shedder->recorder;
+    struct recorder_run *recorder = shedder->recorder;
     const struct planned_event *planned = &recorder->plan.events.items[index];
     struct event_history *history = &shedder->history[index];
     struct gap_note gap = {GAP_SHED, history->shed_since, until, NO_CPU, (int32_t)planned->event,
@@ -118,7 +118,7 @@ void shedder_note_gaps(struct shedder *shedder)
             note_gap(shedder, i, TIME_NEVER);
 }
 
-static void log_level(const struct recorder *recorder, const struct planned_event *planned)
+static void log_level(const struct recorder_run *recorder, const struct planned_event *planned)
 {
     const char *name = recorder->settings->name;
     if (planned->level == 0)
@@ -133,7 +133,7 @@ static void log_level(const struct recorder *recorder, const struct planned_even
 /* Each member's gap begins before the first is stopped, and ends after the last has resumed. */
 static void change_level(struct shedder *shedder, size_t family, unsigned level)
 {
-    struct recorder *recorder = shedder->recorder;
+    struct recorder_run *recorder = shedder->recorder;
     struct planned_event *events = recorder->plan.events.items;
     const bool begins = events[family].level == 0;
     const uint64_t before = clock_now();
@@ -167,7 +167,7 @@ static void change_level(struct shedder *shedder, size_t family, unsigned level)
 /* Drains first, so that the counts are of this moment. */
 static void count_samples(struct shedder *shedder)
 {
-    struct recorder *recorder = shedder->recorder;
+    struct recorder_run *recorder = shedder->recorder;
     ARRAY_FOR_EACH(lane, &recorder->lanes)
         lane_drain(*lane);
     recorder_tally(recorder);
@@ -301,7 +301,7 @@ static void on_look(evutil_socket_t descriptor, short what, void *context)
         shedder_wake(shedder);
 }
 
-struct shedder *shedder_new(struct recorder *recorder)
+struct shedder *shedder_new(struct recorder_run *recorder)
 {
     struct shedder *shedder = calloc(1, sizeof *shedder);
     if (!shedder)
@@ -340,7 +340,7 @@ void shedder_wake(struct shedder *shedder)
     event_active(shedder->look, 0, 0);
 }
 
-void shedder_read_statistics(const struct shedder *shedder, struct recorder_statistics *totals,
+void shedder_read_statistics(const struct shedder *shedder, struct recorder_run_statistics *totals,
                              struct event_statistics *events)
 {
     const uint64_t now = clock_now();

@@ -11,7 +11,7 @@
 struct shedder;
 
 /* NULL without memory. */
-struct shedder *shedder_new(struct recorder *recorder);
+struct shedder *shedder_new(struct recorder_run *recorder);
 void shedder_free(struct shedder *shedder);
 
 /* Takes max-rate. Returns how many samples a lane may read before it calls shedder_wake. */
@@ -22,7 +22,7 @@ void shedder_wake(struct shedder *shedder);
 /* Brings the counts of the gaps that are going on up to date. */
 void shedder_note_gaps(struct shedder *shedder);
 /* Fills in the ceiling, and the time spent shed. `events` may be NULL. */
-void shedder_read_statistics(const struct shedder *shedder, struct recorder_statistics *totals,
+void shedder_read_statistics(const struct shedder *shedder, struct recorder_run_statistics *totals,
                              struct event_statistics *events);
 
 struct shed_choice {

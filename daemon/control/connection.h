@@ -1,6 +1,7 @@
 /*
- * One client. Its calls are taken one at a time, and the next is not read until the answer has been
- * sent, so a client that does not read holds one reply at most. The main thread owns it.
+ * A connection serves one client. Calls are taken one at a time, and the next is not read until the
+ * answer has been sent, so a client that does not read holds one reply at most. The main thread
+ * owns it.
  */
 #pragma once
 
@@ -11,10 +12,6 @@
 #include "lib/protocol/call.h"
 
 #define CONNECTION_IDLE_SECONDS 30
-
-/* The codes that connection_fail turns into PermissionDenied and LimitReached. */
-#define ERROR_DENIED (-EKEYREJECTED)
-#define ERROR_LIMIT (-EUSERS)
 
 struct connection;
 

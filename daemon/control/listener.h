@@ -1,4 +1,4 @@
-/* A listening Unix socket: one that systemd passed, or one that the daemon makes and removes. */
+/* A listener is a Unix socket that systemd passed, or that the daemon makes and removes. */
 #pragma once
 
 #include <sys/types.h>

@@ -1,14 +1,12 @@
 #include "daemon/control/methods.h"
 
 #include "daemon/control/selection.h"
-#include "daemon/control/status.h"
-#include "daemon/control/triggers.h"
 #include "lib/base/clock.h"
 
 #define DEFAULT_FETCH (5 * MINUTE)
 
 /* Unless it fails, it sees to an answer. */
-typedef int method_handler(struct daemon *daemon, struct connection *client,
+typedef int method_handler(struct control *control, struct connection *client,
                            const struct call *call, struct error *error);
 
 enum access {
@@ -17,20 +15,20 @@ enum access {
     ACCESS_ADMIN,
 };
 
-static int serve_info(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_info(struct control *control, struct connection *client, const struct call *call,
                       struct error *error)
 {
-    (void)daemon, (void)call, (void)error;
+    (void)control, (void)call, (void)error;
     connection_reply(client, json_pack("{ss ss ss ss s[ss]}", "vendor", PACKAGE_NAME, "product",
                                        "perftaped", "version", PACKAGE_VERSION, "url", PACKAGE_URL,
                                        "interfaces", VARLINK_SERVICE, VARLINK_INTERFACE));
     return 0;
 }
 
-static int serve_description(struct daemon *daemon, struct connection *client,
+static int serve_description(struct control *control, struct connection *client,
                              const struct call *call, struct error *error)
 {
-    (void)daemon, (void)error;
+    (void)control, (void)error;
     const char *description = varlink_describe(call->interface);
     if (description)
         connection_reply(client, json_pack("{ss}", "description", description));
@@ -39,18 +37,18 @@ static int serve_description(struct daemon *daemon, struct connection *client,
     return 0;
 }
 
-static int serve_status(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_status(struct control *control, struct connection *client, const struct call *call,
                         struct error *error)
 {
     (void)call, (void)error;
-    connection_reply(client, status_of_daemon(daemon));
+    connection_reply(client, status_of_daemon(control));
     return 0;
 }
 
-static int serve_events(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_events(struct control *control, struct connection *client, const struct call *call,
                         struct error *error)
 {
-    (void)daemon, (void)error;
+    (void)control, (void)error;
     connection_reply(client, status_of_events(call->pattern));
     return 0;
 }
@@ -63,78 +61,78 @@ static void send_listing(void *context, struct outcome *outcome)
         connection_reply(context, listing_to_json(outcome));
 }
 
-static int serve_files(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_files(struct control *control, struct connection *client, const struct call *call,
                        struct error *error)
 {
     struct selection selection;
     const int result = selection_of(call, TIME_NEVER, &selection, error);
     if (result < 0)
         return result;
-    struct request_worker *requests = daemon->shared.requests;
+    struct request_worker *requests = control->shared.requests;
     const bool is_asked = call->method == METHOD_LIST
                               ? request_list(requests, &selection, send_listing, client)
                               : request_rotate(requests, &selection, send_listing, client);
     return is_asked ? 0 : error_no_memory(error);
 }
 
-static int serve_fetch(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_fetch(struct control *control, struct connection *client, const struct call *call,
                        struct error *error)
 {
     if (call->id)
-        return triggers_fetch_pin(daemon->triggers, client, call->id, error);
+        return triggers_fetch_pin(control->triggers, client, call->id, error);
     struct selection selection;
     const int result = selection_of(call, DEFAULT_FETCH, &selection, error);
     if (result < 0)
         return result;
-    return request_fetch(daemon->shared.requests, &selection, connection_send_extract, client)
+    return request_fetch(control->shared.requests, &selection, connection_send_extract, client)
                ? 0
                : error_no_memory(error);
 }
 
-static int serve_switch(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_switch(struct control *control, struct connection *client, const struct call *call,
                         struct error *error)
 {
-    struct slot *slot;
-    int result = roster_require(&daemon->roster, call->name, &slot, error);
+    struct recorder *recorder;
+    int result = recorder_set_require(control->recorders, call->name, &recorder, error);
     if (result < 0)
         return result;
-    const bool was_running = slot_is_running(slot);
+    const bool was_running = recorder_is_running(recorder);
     if (call->method == METHOD_STOP)
-        slot_stop(slot);
-    else if ((result = slot_start(slot, call->duration, error)) < 0)
+        recorder_stop(recorder);
+    else if ((result = recorder_start(recorder, call->duration, error)) < 0)
         return result;
-    const bool has_changed = was_running != slot_is_running(slot);
-    background_wait(daemon->shared.background, DAEMON_PATIENCE);
+    const bool has_changed = was_running != recorder_is_running(recorder);
+    background_wait(control->shared.background, BACKGROUND_PATIENCE);
     connection_reply(client, json_pack("{ss sb}", "name", call->name, "changed", has_changed));
     return 0;
 }
 
-static int serve_reload(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_reload(struct control *control, struct connection *client, const struct call *call,
                         struct error *error)
 {
     (void)call;
-    return daemon_reload(daemon, client, error);
+    return control->reload(control->shared.listener, client, error);
 }
 
-static int serve_record(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_record(struct control *control, struct connection *client, const struct call *call,
                         struct error *error)
 {
-    return temporaries_start(&daemon->temporaries, &daemon->shared, client, call, error);
+    return temporaries_start(control->temporaries, client, call, error);
 }
 
 /* An application's pins are automatic, so that it cannot fill the quota for good. */
-static int serve_trigger(struct daemon *daemon, struct connection *client, const struct call *call,
-                         struct error *error)
+static int serve_trigger(struct control *control, struct connection *client,
+                         const struct call *call, struct error *error)
 {
     struct call firing = *call;
     firing.automatic |= connection_peer(client)->is_trigger_only;
-    return triggers_fire(daemon->triggers, client, &firing, error);
+    return triggers_fire(control->triggers, client, &firing, error);
 }
 
-static int serve_unpin(struct daemon *daemon, struct connection *client, const struct call *call,
+static int serve_unpin(struct control *control, struct connection *client, const struct call *call,
                        struct error *error)
 {
-    return request_unpin(daemon->shared.requests, call->id, send_listing, client)
+    return request_unpin(control->shared.requests, call->id, send_listing, client)
                ? 0
                : error_no_memory(error);
 }
@@ -216,14 +214,14 @@ static void audit(const struct peer *peer, const struct call *call, bool is_allo
 
 void methods_serve(void *context, struct connection *connection, const struct call *call)
 {
-    struct daemon *daemon = context;
+    struct control *control = context;
     const struct peer *peer = connection_peer(connection);
     struct error error;
-    int result = check_access(daemon->config, peer, call, &error);
+    int result = check_access(control->shared.config, peer, call, &error);
     if (result < 0 || methods[call->method].access != ACCESS_QUERY)
         audit(peer, call, result == 0);
     if (result == 0)
-        result = methods[call->method].serve(daemon, connection, call, &error);
+        result = methods[call->method].serve(control, connection, call, &error);
     if (result < 0)
         connection_fail(connection, result, &error);
 }

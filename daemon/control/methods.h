@@ -1,7 +1,8 @@
-/* The methods of the control socket, and who may call each. */
+/* Serves the methods of the control socket, and decides who may call each. */
 #pragma once
 
 #include "daemon/control/server.h"
+#include "daemon/control/status.h"
 
-/* Its context is the daemon. */
+/* Its context is a struct control. */
 server_call_handler methods_serve;

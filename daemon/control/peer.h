@@ -1,4 +1,4 @@
-/* Who is at the other end of a connection, and the audit log of what they ask. */
+/* Finds who is at the other end of a connection, and logs what they ask for. */
 #pragma once
 
 #include <stdbool.h>

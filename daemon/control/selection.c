@@ -7,13 +7,6 @@
 /* Well within the limit on a reply, whatever the paths and notes. */
 #define MAX_LISTING_BYTES (VARLINK_MAX_REPLY / 2)
 
-struct moment moment_of(struct instant instant, int64_t wall_now, struct moment fallback)
-{
-    if (instant.kind == INSTANT_UNSET)
-        return fallback;
-    return (struct moment){instant_resolve(instant, wall_now, 0), instant.kind == INSTANT_FROM_NOW};
-}
-
 int selection_of(const struct call *call, uint64_t default_length, struct selection *selection,
                  struct error *error)
 {

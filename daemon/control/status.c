@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <sys/utsname.h>
 
-#include "daemon/control/triggers.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 
@@ -23,11 +22,11 @@ static json_t *list_labels(const struct config *config)
     return json_incref(labels);
 }
 
-static json_t *list_recorders(const struct daemon *daemon)
+static json_t *list_recorders(const struct control *control)
 {
     json_auto_t *list = json_array();
-    ARRAY_FOR_EACH(slot, &daemon->roster.slots)
-        if (json_array_append_new(list, slot_status(*slot)) < 0)
+    ARRAY_FOR_EACH(recorder, recorder_set_all(control->recorders))
+        if (json_array_append_new(list, recorder_status(*recorder)) < 0)
             return NULL;
     return json_incref(list);
 }
@@ -40,22 +39,14 @@ static json_int_t resident_bytes(void)
     return second ? strtoll(second, NULL, 10) * getpagesize() : 0;
 }
 
-static json_int_t count_temporaries(const struct daemon *daemon)
-{
-    json_int_t count = 0;
-    for (size_t i = 0; i < TEMPORARIES_MAX; i++)
-        count += daemon->temporaries.all[i].slot != NULL;
-    return count;
-}
-
-static json_t *describe_process(const struct daemon *daemon)
+static json_t *describe_process(const struct control *control)
 {
     struct utsname system;
     uname(&system);
-    const uint64_t uptime = clock_now() - daemon->started;
+    const uint64_t uptime = clock_now() - control->started;
     json_auto_t *host = varlink_text(system.nodename);
-    json_auto_t *directory = varlink_text(daemon->config->directory);
-    json_auto_t *labels = list_labels(daemon->config);
+    json_auto_t *directory = varlink_text(control->shared.config->directory);
+    json_auto_t *labels = list_labels(control->shared.config);
     json_auto_t *started = wall_to_json((int64_t)(clock_read(CLOCK_REALTIME) - uptime));
     return json_pack("{ss sO si sO sO sO sf sf sI}", "version", PACKAGE_VERSION, "host", host,
                      "pid", getpid(), "directory", directory, "labels", labels, "wall_started",
@@ -64,19 +55,20 @@ static json_t *describe_process(const struct daemon *daemon)
                      resident_bytes());
 }
 
-json_t *status_of_daemon(const struct daemon *daemon)
+json_t *status_of_daemon(const struct control *control)
 {
-    struct store_set_status storage;
-    store_set_get_status(daemon->shared.stores, &storage);
-    json_auto_t *recorders = list_recorders(daemon);
-    json_auto_t *triggers = triggers_status(daemon->triggers);
-    json_auto_t *work = json_pack(
-        "{s{sI sI} s{sI sI sI} sO sI sO}", "disk", "free", (json_int_t)storage.free_bytes,
-        "keep_free", (json_int_t)storage.keep_free, "pins", "count", (json_int_t)storage.pins,
-        "bytes", (json_int_t)storage.pin_bytes, "quota",
-        (json_int_t)(storage.pin_quota == CONFIG_UNLIMITED ? 0 : storage.pin_quota), "recorders",
-        recorders, "temporary_recorders", count_temporaries(daemon), "triggers", triggers);
-    json_auto_t *status = describe_process(daemon);
+    struct store_set_status stores;
+    store_set_get_status(control->shared.stores, &stores);
+    json_auto_t *recorders = list_recorders(control);
+    json_auto_t *triggers = triggers_status(control->triggers);
+    json_auto_t *work =
+        json_pack("{s{sI sI} s{sI sI sI} sO sI sO}", "disk", "free", (json_int_t)stores.free_bytes,
+                  "keep_free", (json_int_t)stores.keep_free, "pins", "count",
+                  (json_int_t)stores.pins, "bytes", (json_int_t)stores.pin_bytes, "quota",
+                  (json_int_t)(stores.pin_quota == CONFIG_UNLIMITED ? 0 : stores.pin_quota),
+                  "recorders", recorders, "temporary_recorders",
+                  (json_int_t)temporaries_count(control->temporaries), "triggers", triggers);
+    json_auto_t *status = describe_process(control);
     return json_object_update(status, work) == 0 ? json_incref(status) : NULL;
 }
 

@@ -5,12 +5,36 @@
 #include "lib/base/clock.h"
 
 #define MAX_DURATION DAY
+#define TEMPORARIES_MAX 4
+
+struct temporaries {
+    const struct recorder_context *context;
+    struct temporary {
+        struct request_worker *requests;
+        struct recorder *recorder; /* NULL if this one is free */
+        struct connection *client;
+    } all[TEMPORARIES_MAX];
+};
+
+struct temporaries *temporaries_new(const struct recorder_context *context)
+{
+    struct temporaries *temporaries = calloc(1, sizeof *temporaries);
+    if (temporaries)
+        temporaries->context = context;
+    return temporaries;
+}
+
+size_t temporaries_count(const struct temporaries *temporaries)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < TEMPORARIES_MAX; i++)
+        count += temporaries->all[i].recorder != NULL;
+    return count;
+}
 
 static void discard(struct temporary *temporary)
 {
-    slot_watch_end(temporary->slot, NULL, NULL);
-    slot_close_store(temporary->slot);
-    slot_free(temporary->slot);
+    recorder_discard(temporary->recorder);
     *temporary = (struct temporary){0};
 }
 
@@ -24,9 +48,9 @@ static void on_collected(void *context, struct outcome *outcome)
 static void collect(void *context)
 {
     struct temporary *temporary = context;
-    const char *name = slot_settings(temporary->slot)->name;
+    const char *name = recorder_settings(temporary->recorder)->name;
     const struct selection everything = {MOMENT_FIRST, MOMENT_LAST, &name, 1};
-    if (request_fetch(temporary->context->requests, &everything, on_collected, temporary))
+    if (request_fetch(temporary->requests, &everything, on_collected, temporary))
         return;
     struct error error;
     connection_fail(temporary->client, error_no_memory(&error), &error);
@@ -36,11 +60,11 @@ static void collect(void *context)
 static void stop_early(void *context)
 {
     const struct temporary *temporary = context;
-    slot_stop(temporary->slot);
+    recorder_stop(temporary->recorder);
 }
 
-static int open_slot(const struct slot_context *context, const struct call *call,
-                     struct slot **slot, struct error *error)
+static int open_recorder(const struct recorder_context *context, const struct call *call,
+                         struct recorder **recorder, struct error *error)
 {
     char name[CONFIG_MAX_NAME];
     snprintf(name, sizeof name, "record-%s", incident_id_new().text);
@@ -50,34 +74,34 @@ static int open_slot(const struct slot_context *context, const struct call *call
     int result = recorder_config_for_record(name, &arguments, &settings, error);
     if (result < 0)
         return result;
-    result = slot_new(context, settings, slot, error);
+    result = recorder_new(context, settings, recorder, error);
     recorder_config_drop(settings);
     return result;
 }
 
-int temporaries_start(struct temporaries *temporaries, const struct slot_context *context,
-                      struct connection *client, const struct call *call, struct error *error)
+int temporaries_start(struct temporaries *temporaries, struct connection *client,
+                      const struct call *call, struct error *error)
 {
     if (call->duration > MAX_DURATION)
         return error_set(error, ERROR_LIMIT,
                          "a temporary recorder runs for at most 24h: declare a [recorder] instead");
     struct temporary *temporary = temporaries->all;
-    while (temporary->slot)
+    while (temporary->recorder)
         if (++temporary == temporaries->all + TEMPORARIES_MAX)
             return error_set(error, ERROR_LIMIT,
                              "the limit of %d temporary recorders is reached: try again later",
                              TEMPORARIES_MAX);
 
-    struct slot *slot;
-    int result = open_slot(context, call, &slot, error);
+    struct recorder *recorder;
+    int result = open_recorder(temporaries->context, call, &recorder, error);
     if (result < 0)
         return result;
-    *temporary = (struct temporary){.context = context, .slot = slot, .client = client};
-    if ((result = slot_start(slot, call->duration, error)) < 0) {
+    *temporary = (struct temporary){temporaries->context->requests, recorder, client};
+    if ((result = recorder_start(recorder, call->duration, error)) < 0) {
         discard(temporary);
         return result;
     }
-    slot_watch_end(slot, collect, temporary);
+    recorder_watch_end(recorder, collect, temporary);
     connection_watch_hangup(client, stop_early, temporary);
     return 0;
 }
@@ -88,7 +112,7 @@ void temporaries_dismiss(struct temporaries *temporaries)
     error_set(&error, 0, "the daemon is stopping");
     for (size_t i = 0; i < TEMPORARIES_MAX; i++) {
         struct temporary *temporary = &temporaries->all[i];
-        if (temporary->slot && slot_is_running(temporary->slot)) {
+        if (temporary->recorder && recorder_is_running(temporary->recorder)) {
             connection_fail(temporary->client, -ESHUTDOWN, &error);
             discard(temporary);
         }

@@ -27,7 +27,7 @@ struct cpu_counters {
 
 /* The main thread owns it. */
 struct counters {
-    struct recorder *recorder;
+    struct recorder_run *recorder;
     struct recorder_config *settings; /* held */
     struct counter_spec *specs;
     struct reading_note *readings; /* scratch, for each counter */
@@ -320,7 +320,7 @@ const struct extension counters_extension = {
     .before_cut = before_cut,
 };
 
-struct tally *counters_tally(const struct recorder *recorder)
+struct tally *counters_tally(const struct recorder_run *recorder)
 {
     const struct counters *counters = recorder_extension_state(recorder, &counters_extension);
     return counters ? counters->tally : NULL;

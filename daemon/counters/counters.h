@@ -6,5 +6,5 @@
 
 extern const struct extension counters_extension;
 
-/* The recorder owns it, until recorder_free. NULL if it has no counters and no formulas. */
-struct tally *counters_tally(const struct recorder *recorder);
+/* The recorder owns it, until recorder_run_free. NULL if it has no counters and no formulas. */
+struct tally *counters_tally(const struct recorder_run *recorder);

@@ -9,9 +9,19 @@
 
 #include "daemon/store/file_selection.h"
 #include "daemon/store/pins.h"
+#include "lib/protocol/instant.h"
 
 struct event_base;
 struct request_worker;
+
+/* `fallback` stands for an instant that is unset. */
+static inline struct moment moment_of(struct instant instant, int64_t wall_now,
+                                      struct moment fallback)
+{
+    if (instant.kind == INSTANT_UNSET)
+        return fallback;
+    return (struct moment){instant_resolve(instant, wall_now, 0), instant.kind == INSTANT_FROM_NOW};
+}
 
 struct selection {
     struct moment since;

@@ -70,11 +70,6 @@ struct call call_of(enum method method)
                          .duration = DURATION_UNSET};
 }
 
-const char *method_name(enum method method)
-{
-    return method_names[method];
-}
-
 bool method_transfers(enum method method)
 {
     return method == METHOD_FETCH || method == METHOD_RECORD;

@@ -9,6 +9,10 @@
 #define CALL_MAX_NAME 256 /* of a trigger, recorder or pin */
 #define DURATION_UNSET UINT64_MAX
 
+/* The codes of failures that a client gets as PermissionDenied and LimitReached. */
+#define ERROR_DENIED (-EKEYREJECTED)
+#define ERROR_LIMIT (-EUSERS)
+
 enum method {
     METHOD_GET_INFO,
     METHOD_GET_INTERFACE_DESCRIPTION,
@@ -55,7 +59,6 @@ struct call {
 struct call call_of(enum method method);
 
 /* "io.perftape.Status". */
-const char *method_name(enum method method);
 /* Whether a recording follows its reply. */
 bool method_transfers(enum method method);
 

@@ -1,8 +1,8 @@
 #define UNIT_SUITE "protocol"
 #include "tests/unit/unit.h"
 
-#include "daemon/control/firings.h"
 #include "daemon/control/selection.h"
+#include "daemon/trigger/firings.h"
 #include "lib/base/clock.h"
 
 UNIT_TEST(wall_times_are_rfc_3339_and_read_back)

@@ -1,4 +1,4 @@
-#include "daemon/control/meter.h"
+#include "daemon/recorder/meter.h"
 
 #include "lib/protocol/varlink.h"
 
@@ -8,11 +8,12 @@ void meter_release(struct meter *meter)
     ARRAY_FREE(&meter->ended_events);
 }
 
-static struct recorder_statistics totals_with(const struct meter *meter, struct recorder *recorder)
+static struct recorder_run_statistics totals_with(const struct meter *meter,
+                                                  struct recorder_run *run)
 {
-    struct recorder_statistics totals = {0};
-    if (recorder)
-        recorder_read_statistics(recorder, &totals, NULL);
+    struct recorder_run_statistics totals = {0};
+    if (run)
+        recorder_run_read_statistics(run, &totals, NULL);
     totals.samples += meter->ended.samples;
     for (size_t cause = 0; cause < LOST_CAUSES; cause++)
         totals.lost[cause] += meter->ended.lost[cause];
@@ -22,13 +23,13 @@ static struct recorder_statistics totals_with(const struct meter *meter, struct 
 }
 
 /* One for each of the stream's events, for the caller to free. NULL without memory. */
-static struct event_statistics *read_events(struct recorder *recorder)
+static struct event_statistics *read_events(struct recorder_run *run)
 {
-    struct recorder_statistics totals;
+    struct recorder_run_statistics totals;
     struct event_statistics *events =
-        calloc(recorder_stream(recorder)->events.count + 1, sizeof *events);
+        calloc(recorder_run_stream(run)->events.count + 1, sizeof *events);
     if (events)
-        recorder_read_statistics(recorder, &totals, events);
+        recorder_run_read_statistics(run, &totals, events);
     return events;
 }
 
@@ -53,24 +54,25 @@ static void add_event(struct meter *meter, const char *name, const struct event_
     meter->ended_events.items[number].shed_time += counts->shed_time;
 }
 
-void meter_add_stream(struct meter *meter, struct recorder *stopped)
+void meter_add_run(struct meter *meter, struct recorder_run *stopped)
 {
     meter->ended = totals_with(meter, stopped);
-    const struct stream *stream = recorder_stream(stopped);
+    const struct stream *stream = recorder_run_stream(stopped);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(stopped);
     for (size_t i = 0; events && i < stream->events.count; i++)
         if (!is_stand_in(stream, i))
             add_event(meter, stream->events.items[i].name, &events[i]);
 }
 
-void meter_measure(struct meter *meter, struct recorder *running, const struct store_status *store)
+void meter_measure(struct meter *meter, struct recorder_run *running,
+                   const struct store_status *store)
 {
     meter->history[meter->measurements++ % METER_HISTORY] = (struct meter_point){
         clock_now(), totals_with(meter, running).samples, store->bytes_written};
 }
 
 /* Adds the store's losses, and returns the sum of all. */
-static uint64_t complete_losses(struct recorder_statistics *totals,
+static uint64_t complete_losses(struct recorder_run_statistics *totals,
                                 const struct store_status *store)
 {
     totals->lost[LOST_NO_MEMORY] += store->lost_no_memory;
@@ -82,10 +84,10 @@ static uint64_t complete_losses(struct recorder_statistics *totals,
     return sum;
 }
 
-uint64_t meter_lost(const struct meter *meter, struct recorder *running,
+uint64_t meter_lost(const struct meter *meter, struct recorder_run *running,
                     const struct store_status *store)
 {
-    struct recorder_statistics totals = totals_with(meter, running);
+    struct recorder_run_statistics totals = totals_with(meter, running);
     return complete_losses(&totals, store);
 }
 
@@ -106,7 +108,7 @@ static bool append_event(json_t *list, const struct meter *meter, const char *na
                                "thinning", (json_int_t)counts.thinning, "shed_seconds", shed)) == 0;
 }
 
-static json_t *list_events(const struct meter *meter, struct recorder *running)
+static json_t *list_events(const struct meter *meter, struct recorder_run *running)
 {
     json_auto_t *list = json_array();
     if (!running) {
@@ -117,7 +119,7 @@ static json_t *list_events(const struct meter *meter, struct recorder *running)
                 return NULL;
         return json_incref(list);
     }
-    const struct stream *stream = recorder_stream(running);
+    const struct stream *stream = recorder_run_stream(running);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(running);
     for (size_t i = 0; i < stream->events.count; i++)
         if (!is_stand_in(stream, i) &&
@@ -126,7 +128,7 @@ static json_t *list_events(const struct meter *meter, struct recorder *running)
     return json_incref(list);
 }
 
-static json_t *list_losses(const struct recorder_statistics *totals)
+static json_t *list_losses(const struct recorder_run_statistics *totals)
 {
     static const char *const causes[LOST_CAUSES] = {
         [LOST_RING_FULL] = GAP_RING_FULL, [LOST_QUEUE_FULL] = GAP_QUEUE_FULL,
@@ -142,10 +144,10 @@ static json_t *list_losses(const struct recorder_statistics *totals)
     return json_incref(list);
 }
 
-json_t *meter_status(const struct meter *meter, struct recorder *running,
+json_t *meter_status(const struct meter *meter, struct recorder_run *running,
                      const struct store_status *store)
 {
-    struct recorder_statistics totals = totals_with(meter, running);
+    struct recorder_run_statistics totals = totals_with(meter, running);
     const struct meter_point *oldest =
         &meter->history[meter->measurements < METER_HISTORY ? 0
                                                             : meter->measurements % METER_HISTORY];

@@ -1,13 +1,26 @@
-/* Fires triggers: their defaults and cooldowns, and the pins that are still being saved. */
+/*
+ * Fires triggers. It applies their defaults and cooldowns, asks for the pins, and keeps the clients
+ * that wait until those are saved. The main thread owns it.
+ */
 #pragma once
 
-#include "daemon/control/connection.h"
-#include "daemon/control/roster.h"
+#include "daemon/recorder/recorder_set.h"
+#include "daemon/store/request.h"
+#include "lib/protocol/call.h"
 
+struct connection;
 struct triggers;
 
-/* Both must outlive it. NULL without memory. */
-struct triggers *triggers_new(const struct slot_context *context, const struct roster *roster);
+/* How a client is answered. */
+struct trigger_answers {
+    void (*reply)(struct connection *client, json_t *parameters);
+    void (*fail)(struct connection *client, int code, const struct error *error);
+    request_callback *send_extract; /* its context is the client */
+};
+
+/* The context and the set must outlive it. NULL without memory. */
+struct triggers *triggers_new(const struct recorder_context *context,
+                              const struct recorder_set *recorders, struct trigger_answers answers);
 /* Refuses the clients that wait for pins, since the daemon is ending. The pins are still saved. */
 void triggers_dismiss_clients(struct triggers *triggers);
 /* After request_worker_finish. Takes NULL. */

@@ -1,4 +1,4 @@
-/* What fires a configuration's triggers by itself: tracepoints, pressure and conditions. */
+/* Sensors fire a configuration's triggers unasked, on tracepoints, pressure and conditions. */
 #pragma once
 
 #include <event2/event.h>

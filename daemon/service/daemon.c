@@ -1,21 +1,38 @@
-#include "daemon/control/daemon.h"
+#include "daemon/service/daemon.h"
 
 #include <event2/thread.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "daemon/control/meter.h"
+#include "daemon/capture/recorder_run.h"
 #include "daemon/control/methods.h"
-#include "daemon/control/sensors.h"
-#include "daemon/control/supervisor.h"
-#include "daemon/control/triggers.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "daemon/service/child.h"
+#include "daemon/service/supervisor.h"
 #include "daemon/symbols/symbolizer.h"
+#include "daemon/trigger/sensors.h"
 
 DEFINE_CLEANUP(struct config *, config_free)
 DEFINE_CLEANUP(struct sensors *, sensors_free)
 DEFINE_CLEANUP(struct event_base *, event_base_free)
+
+struct daemon {
+    const struct arguments *arguments;
+    struct config *config;
+    struct control control;
+    struct sensors *sensors;
+    struct listener listeners[LISTENER_ROLES];
+    struct server *server;
+    struct supervisor *supervisor;
+    struct child child;
+    struct reload *reloads; /* the first is under way */
+
+    int signals;
+    struct event *signalled;
+    bool was_asked_to_stop;
+    struct event *tick;
+};
 
 /* The files are read in the background, for one reload at a time. */
 struct reload {
@@ -32,7 +49,7 @@ static void on_sensed(void *context, const struct trigger_config *trigger, const
                       uint64_t time)
 {
     const struct daemon *daemon = context;
-    triggers_fire_sensed(daemon->triggers, trigger, cause, time);
+    triggers_fire_sensed(daemon->control.triggers, trigger, cause, time);
 }
 
 static void on_reading(void *context, const char *recorder, const struct tally *tally)
@@ -52,8 +69,8 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     const struct daemon *daemon = context;
-    ARRAY_FOR_EACH(slot, &daemon->roster.slots)
-        slot_measure(*slot);
+    ARRAY_FOR_EACH(recorder, recorder_set_all(daemon->control.recorders))
+        recorder_measure(*recorder);
     supervisor_update(daemon->supervisor);
 }
 
@@ -88,19 +105,16 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
                  struct error *error)
 {
     CLEANUP(sensors_free_pointer) struct sensors *sensors = NULL;
-    int result = sensors_new(daemon->shared.base, *config, on_sensed, daemon, &sensors, error);
+    int result =
+        sensors_new(daemon->control.shared.base, *config, on_sensed, daemon, &sensors, error);
     if (result < 0)
         return result;
 
-    struct roster_change change = {0};
-    json_auto_t *described = NULL;
-    result = roster_prepare(&daemon->roster, &daemon->shared, *config, &change, error);
-    if (result == 0 && !(described = roster_describe_change(&daemon->roster, &change)))
-        result = error_no_memory(error);
-    /* The storage comes last: a lower quota deletes files, which cannot be undone. */
+    result = recorder_set_prepare(daemon->control.recorders, *config, changes, error);
+    /* The stores come last: a lower quota deletes files, which cannot be undone. */
     if (result < 0 || (result = set_groups(daemon, *config, error)) < 0 ||
-        (result = store_set_configure(daemon->shared.stores, *config, error)) < 0) {
-        roster_abandon(&daemon->roster, &change);
+        (result = store_set_configure(daemon->control.shared.stores, *config, error)) < 0) {
+        recorder_set_abandon(daemon->control.recorders);
         set_groups(daemon, daemon->config, NULL);
         return result;
     }
@@ -108,10 +122,9 @@ static int apply(struct daemon *daemon, struct config **config, json_t **changes
     sensors_free(daemon->sensors);
     daemon->sensors = TAKE_POINTER(sensors);
     struct config *previous = daemon->config;
-    daemon->shared.config = daemon->config = *config;
+    daemon->control.shared.config = daemon->config = *config;
     *config = previous;
-    roster_commit(&daemon->roster, &change);
-    *changes = TAKE_POINTER(described);
+    recorder_set_commit(daemon->control.recorders);
     return 0;
 }
 
@@ -158,11 +171,13 @@ static void finish_reload(void *context)
     else if (reload->client)
         connection_reply(reload->client, json_incref(changes));
     if ((daemon->reloads = reload->next))
-        background_run(daemon->shared.background, &daemon->reloads->task);
+        background_run(daemon->control.shared.background, &daemon->reloads->task);
 }
 
-int daemon_reload(struct daemon *daemon, struct connection *client, struct error *error)
+/* Changes everything or nothing, and logs which. `client` may be NULL. */
+static int begin_reload(void *context, struct connection *client, struct error *error)
 {
+    struct daemon *daemon = context;
     struct reload **end = &daemon->reloads;
     for (; *end; end = &(*end)->next)
         if (!client && *end != daemon->reloads)
@@ -176,8 +191,8 @@ int daemon_reload(struct daemon *daemon, struct connection *client, struct error
         .client = client,
     };
     if (reload == daemon->reloads)
-        background_run(daemon->shared.background, &reload->task);
-    background_wait(daemon->shared.background, DAEMON_PATIENCE);
+        background_run(daemon->control.shared.background, &reload->task);
+    background_wait(daemon->control.shared.background, BACKGROUND_PATIENCE);
     return 0;
 }
 
@@ -188,7 +203,7 @@ static void stop_on_signal(struct daemon *daemon, const struct signalfd_siginfo 
         kill(daemon->child.pid, (int)signal->ssi_signo);
     if (!daemon->child.pid || daemon->was_asked_to_stop) {
         daemon->child.status = daemon->child.pid ? CHILD_SIGNALLED + (int)signal->ssi_signo : 0;
-        event_base_loopbreak(daemon->shared.base);
+        event_base_loopbreak(daemon->control.shared.base);
     }
     daemon->was_asked_to_stop = true;
 }
@@ -204,10 +219,10 @@ static void on_signal(evutil_socket_t signals, short what, void *context)
     const struct arguments *arguments = daemon->arguments;
     if (signal.ssi_signo == SIGCHLD) {
         if (child_reap(&daemon->child))
-            event_base_loopbreak(daemon->shared.base);
+            event_base_loopbreak(daemon->control.shared.base);
     } else if (signal.ssi_signo == SIGHUP && (arguments->config.file || !arguments->command)) {
         struct error error;
-        if (daemon_reload(daemon, NULL, &error) < 0)
+        if (begin_reload(daemon, NULL, &error) < 0)
             log_error("the reload changed nothing: %s", error.message);
     } else {
         stop_on_signal(daemon, &signal);
@@ -244,15 +259,21 @@ static int make_loop(struct event_base **base, struct error *error)
     return 0;
 }
 
-static int add_events(struct daemon *daemon, struct error *error)
+static int make_parts(struct daemon *daemon, struct error *error)
 {
-    struct event_base *base = daemon->shared.base;
+    struct event_base *base = daemon->control.shared.base;
     daemon->signalled = event_new(base, daemon->signals, EV_READ | EV_PERSIST, on_signal, daemon);
     daemon->tick = event_new(base, -1, EV_PERSIST, on_tick, daemon);
-    daemon->triggers = triggers_new(&daemon->shared, &daemon->roster);
-    daemon->shared.background = background_new(base);
-    if (!daemon->signalled || !daemon->tick || !daemon->shared.background || !daemon->triggers ||
-        event_add(daemon->signalled, NULL) < 0 || loop_set_timer(daemon->tick, METER_INTERVAL) < 0)
+    struct control *control = &daemon->control;
+    const struct trigger_answers answers = {connection_reply, connection_fail,
+                                            connection_send_extract};
+    control->shared.background = background_new(base);
+    control->recorders = recorder_set_new(&control->shared);
+    control->temporaries = temporaries_new(&control->shared);
+    control->triggers = triggers_new(&control->shared, control->recorders, answers);
+    if (!daemon->signalled || !daemon->tick || !control->shared.background || !control->recorders ||
+        !control->temporaries || !control->triggers || event_add(daemon->signalled, NULL) < 0 ||
+        loop_set_timer(daemon->tick, RECORDER_MEASURE_EVERY) < 0)
         return error_no_memory(error);
     return 0;
 }
@@ -268,13 +289,13 @@ static int listen_on_sockets(struct daemon *daemon, struct error *error)
     if (result == 0 && control->socket >= 0 && trigger->socket < 0 && config->trigger_socket)
         result = listener_bind(trigger, config->trigger_socket, config->trigger_group.id, error);
     return result < 0 ? result
-                      : server_new(daemon->shared.base, daemon->listeners, methods_serve, daemon,
-                                   &daemon->server, error);
+                      : server_new(daemon->control.shared.base, daemon->listeners, methods_serve,
+                                   &daemon->control, &daemon->server, error);
 }
 
 static int start(struct daemon *daemon, struct error *error)
 {
-    struct slot_context *shared = &daemon->shared;
+    struct recorder_context *shared = &daemon->control.shared;
     char **command = daemon->arguments->command;
     int result;
     if ((result = listeners_inherit(daemon->listeners, error)) < 0 ||
@@ -290,7 +311,7 @@ static int start(struct daemon *daemon, struct error *error)
         return result;
     log_start_thread();
     if ((result = make_loop(&shared->base, error)) < 0 ||
-        (result = add_events(daemon, error)) < 0 ||
+        (result = make_parts(daemon, error)) < 0 ||
         (result = store_set_new(config, &shared->stores, error)) < 0 ||
         (result = request_worker_new(shared->stores, shared->base, &shared->requests, error)) < 0 ||
         (result = listen_on_sockets(daemon, error)) < 0 ||
@@ -299,7 +320,7 @@ static int start(struct daemon *daemon, struct error *error)
         return result;
 
     shared->command_pid = 0;
-    if (!(daemon->supervisor = supervisor_new(shared->base, &daemon->roster)))
+    if (!(daemon->supervisor = supervisor_new(shared->base, daemon->control.recorders)))
         return error_no_memory(error);
     if (command)
         return child_let_run(&daemon->child, error);
@@ -310,20 +331,21 @@ static int start(struct daemon *daemon, struct error *error)
 /* Negative if samples could not be stored. */
 static int finish_recording(struct daemon *daemon, bool has_run)
 {
+    if (!daemon->control.shared.stores)
+        return 0;
     supervisor_free(TAKE_POINTER(daemon->supervisor));
-    ARRAY_FOR_EACH(slot, &daemon->roster.slots) {
+    ARRAY_FOR_EACH(recorder, recorder_set_all(daemon->control.recorders)) {
         if (has_run && daemon->arguments->command)
-            slot_stop_and_report(*slot);
+            recorder_stop_and_report(*recorder);
         else
-            slot_stop(*slot);
+            recorder_stop(*recorder);
     }
     sensors_free(TAKE_POINTER(daemon->sensors));
-    temporaries_dismiss(&daemon->temporaries);
-    background_wait(daemon->shared.background, TIME_NEVER);
-    if (daemon->triggers)
-        triggers_dismiss_clients(daemon->triggers);
-    const int stored = daemon->shared.stores ? store_set_finish(daemon->shared.stores) : 0;
-    request_worker_finish(daemon->shared.requests);
+    temporaries_dismiss(daemon->control.temporaries);
+    background_wait(daemon->control.shared.background, TIME_NEVER);
+    triggers_dismiss_clients(daemon->control.triggers);
+    const int stored = store_set_finish(daemon->control.shared.stores);
+    request_worker_finish(daemon->control.shared.requests);
     return stored;
 }
 
@@ -332,16 +354,17 @@ static void release(struct daemon *daemon)
     server_free(daemon->server);
     for (size_t role = 0; role < LISTENER_ROLES; role++)
         listener_close(&daemon->listeners[role]);
-    triggers_free(daemon->triggers);
-    roster_release(&daemon->roster);
-    if (daemon->shared.symbolizer)
-        symbolizer_free(daemon->shared.symbolizer);
-    request_worker_free(daemon->shared.requests);
-    store_set_free(daemon->shared.stores);
-    background_free(daemon->shared.background);
+    triggers_free(daemon->control.triggers);
+    free(daemon->control.temporaries);
+    recorder_set_free(daemon->control.recorders);
+    if (daemon->control.shared.symbolizer)
+        symbolizer_free(daemon->control.shared.symbolizer);
+    request_worker_free(daemon->control.shared.requests);
+    store_set_free(daemon->control.shared.stores);
+    background_free(daemon->control.shared.background);
     loop_free_event(daemon->tick);
     loop_free_event(daemon->signalled);
-    event_base_free_pointer(&daemon->shared.base);
+    event_base_free_pointer(&daemon->control.shared.base);
     close_descriptor(&daemon->signals);
     child_release(&daemon->child);
     config_free_pointer(&daemon->config);
@@ -353,12 +376,15 @@ int daemon_run(const struct arguments *arguments, struct error *error)
     CLEANUP(release)
     struct daemon daemon = {
         .arguments = arguments,
-        .shared = {.on_reading = on_reading, .on_change = on_change, .listener = &daemon},
+        .control = {.shared = {.on_reading = on_reading,
+                               .on_change = on_change,
+                               .listener = &daemon},
+                    .started = clock_now(),
+                    .reload = begin_reload},
         .signals = -1,
-        .started = clock_now(),
     };
     int result = start(&daemon, error);
-    if (result == 0 && event_base_dispatch(daemon.shared.base) < 0)
+    if (result == 0 && event_base_dispatch(daemon.control.shared.base) < 0)
         result = error_set(error, -EIO, "the event loop has failed");
 
     const int stored = finish_recording(&daemon, result == 0);
@@ -384,9 +410,9 @@ int daemon_check(const struct arguments *arguments, struct error *error)
         return result;
 
     ARRAY_FOR_EACH(settings, &config->recorders) {
-        const struct recorder_options options = {
+        const struct recorder_run_options options = {
             .base = base, .config = config, .settings = *settings, .command_pid = getpid()};
-        if ((result = recorder_check(&options, error)) < 0)
+        if ((result = recorder_run_check(&options, error)) < 0)
             return result;
     }
     config_print(config, stdout);

@@ -1,12 +1,13 @@
-/* What the daemon tells systemd: readiness, status and the watchdog. Without systemd, nothing. */
+/* Tells systemd of readiness and status, and feeds its watchdog. Without systemd it does nothing.
+ */
 #pragma once
 
-#include "daemon/control/roster.h"
+#include "daemon/recorder/recorder_set.h"
 
 struct supervisor;
 
-/* Says that the daemon is ready. The roster must outlive it. NULL without memory. */
-struct supervisor *supervisor_new(struct event_base *base, const struct roster *roster);
+/* Says that the daemon is ready. The set must outlive it. NULL without memory. */
+struct supervisor *supervisor_new(struct event_base *base, const struct recorder_set *recorders);
 /* Says that the daemon is stopping. Takes NULL. */
 void supervisor_free(struct supervisor *supervisor);
 

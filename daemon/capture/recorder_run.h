@@ -12,7 +12,7 @@
 struct store;
 struct symbolizer;
 
-struct recorder_options {
+struct recorder_run_options {
     struct event_base *base;                /* made after evthread_use_pthreads */
     struct background *background;          /* outlives the recorder */
     const struct config *config;            /* for the labels; not kept */
@@ -27,42 +27,42 @@ struct recorder_options {
 };
 
 /* Opens everything and starts recording. Warnings, such as a skipped optional event, are logged. */
-int recorder_start(const struct recorder_options *options, struct recorder **recorder,
-                   struct error *error);
+int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **recorder,
+                       struct error *error);
 /* For --check: opens the events and rings, and closes them again. Needs no store or symbolizer. */
-int recorder_check(const struct recorder_options *options, struct error *error);
+int recorder_run_check(const struct recorder_run_options *options, struct error *error);
 
 /*
  * Disables the events and takes their last samples, without waiting for the disk. Afterwards only
  * the stream, the statistics and extensions' states may be asked for.
  */
-void recorder_stop(struct recorder *recorder);
+void recorder_run_stop(struct recorder_run *recorder);
 /*
  * Stops it if need be, and gives it up. In the background it hands the store its last segment and
  * is freed, and then the loop calls `done`, unless that is NULL.
  */
-void recorder_finish(struct recorder *recorder, void (*done)(void *context), void *context);
+void recorder_run_finish(struct recorder_run *recorder, void (*done)(void *context), void *context);
 /* The same, without a callback. Takes NULL. */
-void recorder_free(struct recorder *recorder);
-DEFINE_CLEANUP(struct recorder *, recorder_free)
+void recorder_run_free(struct recorder_run *recorder);
+DEFINE_CLEANUP(struct recorder_run *, recorder_run_free)
 
 /*
  * Ends the current segment without waiting, and returns its number. It and those before it hold
  * every record that entered a ring before the call.
  */
-uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason);
-/* A routine cut, soon. Any thread may ask, until recorder_free. */
-void recorder_request_cut(struct recorder *recorder);
+uint64_t recorder_run_cut(struct recorder_run *recorder, enum cut_reason reason);
+/* A routine cut, soon. Any thread may ask, until recorder_run_free. */
+void recorder_run_request_cut(struct recorder_run *recorder);
 
 /* Takes the keys that need no reopening, such as flush-every and max-rate. */
-void recorder_update(struct recorder *recorder, const struct recorder_config *settings);
+void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings);
 
-const struct stream *recorder_stream(const struct recorder *recorder);
+const struct stream *recorder_run_stream(const struct recorder_run *recorder);
 /* When its events were enabled. */
-uint64_t recorder_started(const struct recorder *recorder);
+uint64_t recorder_run_started(const struct recorder_run *recorder);
 
 /* The time of the last flush of the lane that is furthest behind: at most flush-every ago. */
-uint64_t recorder_progress(const struct recorder *recorder);
+uint64_t recorder_run_progress(const struct recorder_run *recorder);
 
 struct event_statistics {
     uint64_t samples;
@@ -85,7 +85,7 @@ enum lost_cause {
 };
 
 /* Totals since the start, as of the last drain. */
-struct recorder_statistics {
+struct recorder_run_statistics {
     uint64_t samples;
     uint64_t lost[LOST_CAUSES]; /* including loss that no event is known for */
     uint64_t throttles;
@@ -98,5 +98,6 @@ struct recorder_statistics {
 };
 
 /* `events` is NULL, or has room for each of the stream's. */
-void recorder_read_statistics(struct recorder *recorder, struct recorder_statistics *totals,
-                              struct event_statistics *events);
+void recorder_run_read_statistics(struct recorder_run *recorder,
+                                  struct recorder_run_statistics *totals,
+                                  struct event_statistics *events);

@@ -1,4 +1,4 @@
-#include "daemon/capture/recorder.h"
+#include "daemon/capture/recorder_run.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -15,12 +15,12 @@
 
 static void request_cut(void *context)
 {
-    recorder_request_cut(context);
+    recorder_run_request_cut(context);
 }
 
 static void request_records(void *context, uint16_t lane)
 {
-    const struct recorder *recorder = context;
+    const struct recorder_run *recorder = context;
     lane_wake(recorder->lanes.items[lane]);
 }
 
@@ -28,10 +28,10 @@ static void on_cut_wanted(evutil_socket_t descriptor, short what, void *context)
 {
     (void)descriptor;
     (void)what;
-    recorder_cut(context, CUT_ROUTINE);
+    recorder_run_cut(context, CUT_ROUTINE);
 }
 
-static int configure_lanes(struct recorder *recorder, const struct recorder_config *settings)
+static int configure_lanes(struct recorder_run *recorder, const struct recorder_config *settings)
 {
     const uint64_t busy_samples = recorder->shedder && settings->max_rate
                                       ? shedder_configure(recorder->shedder, settings)
@@ -43,8 +43,8 @@ static int configure_lanes(struct recorder *recorder, const struct recorder_conf
     return result;
 }
 
-static int connect_to_store(struct recorder *recorder, const struct recorder_options *options,
-                            struct error *error)
+static int connect_to_store(struct recorder_run *recorder,
+                            const struct recorder_run_options *options, struct error *error)
 {
     recorder->output = writer_input_open(options->store, request_cut, recorder);
     if (!recorder->output)
@@ -64,7 +64,7 @@ static int connect_to_store(struct recorder *recorder, const struct recorder_opt
     return annotator_new(&annotating, &recorder->annotator, error);
 }
 
-static int run(struct recorder *recorder, const struct recorder_options *options,
+static int run(struct recorder_run *recorder, const struct recorder_run_options *options,
                struct error *error)
 {
     recorder->cut_wanted = event_new(recorder->base, -1, 0, on_cut_wanted, recorder);
@@ -95,10 +95,10 @@ static int run(struct recorder *recorder, const struct recorder_options *options
     return result;
 }
 
-int recorder_start(const struct recorder_options *options, struct recorder **recorder,
-                   struct error *error)
+int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **recorder,
+                       struct error *error)
 {
-    CLEANUP(recorder_free_pointer) struct recorder *made = calloc(1, sizeof *made);
+    CLEANUP(recorder_run_free_pointer) struct recorder_run *made = calloc(1, sizeof *made);
     if (!made)
         return error_no_memory(error);
     int result = assemble_recorder(made, options, error);
@@ -109,15 +109,15 @@ int recorder_start(const struct recorder_options *options, struct recorder **rec
     return result;
 }
 
-int recorder_check(const struct recorder_options *options, struct error *error)
+int recorder_run_check(const struct recorder_run_options *options, struct error *error)
 {
-    struct recorder recorder = {0};
+    struct recorder_run recorder = {0};
     const int result = assemble_recorder(&recorder, options, error);
     assemble_release(&recorder);
     return result;
 }
 
-static void prepare_cut(struct recorder *recorder, enum cut_reason reason)
+static void prepare_cut(struct recorder_run *recorder, enum cut_reason reason)
 {
     ARRAY_FOR_EACH(use, &recorder->extensions)
         if (use->operations->before_cut)
@@ -127,7 +127,7 @@ static void prepare_cut(struct recorder *recorder, enum cut_reason reason)
         shedder_note_gaps(recorder->shedder);
 }
 
-void recorder_stop(struct recorder *recorder)
+void recorder_run_stop(struct recorder_run *recorder)
 {
     if (recorder->is_recording) {
         ARRAY_FOR_EACH(cpu, &recorder->cpus)
@@ -146,7 +146,7 @@ void recorder_stop(struct recorder *recorder)
 /* In the background, since the annotator may wait for the disk, and the lanes for the annotator. */
 static void join_threads(void *context)
 {
-    const struct recorder *recorder = context;
+    const struct recorder_run *recorder = context;
     ARRAY_FOR_EACH(lane, &recorder->lanes)
         lane_join(*lane);
     annotator_free(recorder->annotator);
@@ -154,7 +154,7 @@ static void join_threads(void *context)
 
 static void destroy(void *context)
 {
-    CLEANUP(free_pointer) struct recorder *recorder = context;
+    CLEANUP(free_pointer) struct recorder_run *recorder = context;
     if (recorder->output)
         writer_input_close(recorder->output);
     shedder_free(recorder->shedder);
@@ -164,9 +164,9 @@ static void destroy(void *context)
         recorder->finished(recorder->finished_context);
 }
 
-void recorder_finish(struct recorder *recorder, void (*done)(void *context), void *context)
+void recorder_run_finish(struct recorder_run *recorder, void (*done)(void *context), void *context)
 {
-    recorder_stop(recorder);
+    recorder_run_stop(recorder);
     assemble_close_events(recorder);
     recorder->finished = done;
     recorder->finished_context = context;
@@ -179,13 +179,13 @@ void recorder_finish(struct recorder *recorder, void (*done)(void *context), voi
     background_run(recorder->background, &recorder->finishing);
 }
 
-void recorder_free(struct recorder *recorder)
+void recorder_run_free(struct recorder_run *recorder)
 {
     if (recorder)
-        recorder_finish(recorder, NULL, NULL);
+        recorder_run_finish(recorder, NULL, NULL);
 }
 
-uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason)
+uint64_t recorder_run_cut(struct recorder_run *recorder, enum cut_reason reason)
 {
     if (!recorder->is_recording)
         return cuts_latest(&recorder->cuts).number;
@@ -193,28 +193,28 @@ uint64_t recorder_cut(struct recorder *recorder, enum cut_reason reason)
     return cuts_request(&recorder->cuts);
 }
 
-void recorder_request_cut(struct recorder *recorder)
+void recorder_run_request_cut(struct recorder_run *recorder)
 {
     event_active(recorder->cut_wanted, 0, 0);
 }
 
-void recorder_update(struct recorder *recorder, const struct recorder_config *settings)
+void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings)
 {
     if (recorder->is_recording && configure_lanes(recorder, settings) < 0)
         log_warning("recorder %s keeps its old flush-every: out of memory", settings->name);
 }
 
-const struct stream *recorder_stream(const struct recorder *recorder)
+const struct stream *recorder_run_stream(const struct recorder_run *recorder)
 {
     return recorder->stream;
 }
 
-uint64_t recorder_started(const struct recorder *recorder)
+uint64_t recorder_run_started(const struct recorder_run *recorder)
 {
     return recorder->started;
 }
 
-uint64_t recorder_progress(const struct recorder *recorder)
+uint64_t recorder_run_progress(const struct recorder_run *recorder)
 {
     uint64_t progress = TIME_NEVER;
     ARRAY_FOR_EACH(lane, &recorder->lanes) {
@@ -224,7 +224,8 @@ uint64_t recorder_progress(const struct recorder *recorder)
     return progress;
 }
 
-void *recorder_extension_state(const struct recorder *recorder, const struct extension *extension)
+void *recorder_extension_state(const struct recorder_run *recorder,
+                               const struct extension *extension)
 {
     ARRAY_FOR_EACH(use, &recorder->extensions)
         if (use->operations == extension)
@@ -232,20 +233,20 @@ void *recorder_extension_state(const struct recorder *recorder, const struct ext
     return NULL;
 }
 
-void recorder_add_note(struct recorder *recorder, const struct note *note)
+void recorder_add_note(struct recorder_run *recorder, const struct note *note)
 {
     if (recorder->is_recording)
         lane_add_note(recorder->lanes.items[0], note);
 }
 
-void recorder_add_gap(struct recorder *recorder, const char *cause, uint64_t from, uint64_t until,
-                      int32_t cpu, int32_t event)
+void recorder_add_gap(struct recorder_run *recorder, const char *cause, uint64_t from,
+                      uint64_t until, int32_t cpu, int32_t event)
 {
     const struct gap_note gap = {cause, from, until, cpu, event, 0, GAP_UNKNOWN};
     recorder_add_note(recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
 }
 
-void recorder_tally(struct recorder *recorder)
+void recorder_tally(struct recorder_run *recorder)
 {
     struct event_tally *tallies = recorder->tallies;
     memset(tallies, 0, recorder->stream->events.count * sizeof *tallies);
@@ -261,12 +262,13 @@ void recorder_tally(struct recorder *recorder)
     }
 }
 
-void recorder_read_statistics(struct recorder *recorder, struct recorder_statistics *totals,
-                              struct event_statistics *events)
+void recorder_run_read_statistics(struct recorder_run *recorder,
+                                  struct recorder_run_statistics *totals,
+                                  struct event_statistics *events)
 {
     const struct loss_tally *losses = &recorder->losses;
     recorder_tally(recorder);
-    *totals = (struct recorder_statistics){
+    *totals = (struct recorder_run_statistics){
         .lost = {[LOST_RING_FULL] = losses->in_rings,
                  [LOST_QUEUE_FULL] = losses->in_queue,
                  [LOST_MISSED] = losses->missed,

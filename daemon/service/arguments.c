@@ -1,4 +1,4 @@
-#include "daemon/control/arguments.h"
+#include "daemon/service/arguments.h"
 
 #include <getopt.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/control/child.h"
+#include "daemon/service/child.h"
 
 #include <errno.h>
 #include <sys/socket.h>

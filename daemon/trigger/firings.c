@@ -1,4 +1,4 @@
-#include "daemon/control/firings.h"
+#include "daemon/trigger/firings.h"
 
 #define MAX_NAMES 128
 #define OTHER_NAMES "(other)"

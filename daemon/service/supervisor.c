@@ -1,4 +1,4 @@
-#include "daemon/control/supervisor.h"
+#include "daemon/service/supervisor.h"
 
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
@@ -10,7 +10,7 @@
 #define FEEDS_IN_TIMEOUT 4
 
 struct supervisor {
-    const struct roster *roster;
+    const struct recorder_set *recorders;
     struct event *feeding;
     uint64_t timeout;
     char status[128];
@@ -20,22 +20,22 @@ static void on_feeding_time(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     const struct supervisor *supervisor = context;
-    ARRAY_FOR_EACH(slot, &supervisor->roster->slots) {
-        if (!slot_makes_progress(*slot, supervisor->timeout / 2)) {
+    ARRAY_FOR_EACH(recorder, recorder_set_all(supervisor->recorders)) {
+        if (!recorder_makes_progress(*recorder, supervisor->timeout / 2)) {
             log_error("recorder %s is not being drained: the watchdog goes unfed",
-                      slot_settings(*slot)->name);
+                      recorder_settings(*recorder)->name);
             return;
         }
     }
     sd_notify(0, "WATCHDOG=1");
 }
 
-struct supervisor *supervisor_new(struct event_base *base, const struct roster *roster)
+struct supervisor *supervisor_new(struct event_base *base, const struct recorder_set *recorders)
 {
     struct supervisor *supervisor = calloc(1, sizeof *supervisor);
     if (!supervisor)
         return NULL;
-    supervisor->roster = roster;
+    supervisor->recorders = recorders;
 
     uint64_t microseconds;
     if (sd_watchdog_enabled(0, &microseconds) > 0) {
@@ -78,13 +78,13 @@ void supervisor_update(struct supervisor *supervisor)
         return;
     size_t running = 0;
     uint64_t lost = 0;
-    ARRAY_FOR_EACH(slot, &supervisor->roster->slots) {
-        running += slot_is_running(*slot);
-        lost += slot_lost(*slot);
+    ARRAY_FOR_EACH(recorder, recorder_set_all(supervisor->recorders)) {
+        running += recorder_is_running(*recorder);
+        lost += recorder_lost(*recorder);
     }
     char status[sizeof supervisor->status];
     snprintf(status, sizeof status, "STATUS=%zu of %zu recorders running, %s samples lost", running,
-             supervisor->roster->slots.count, quantity_count(lost).text);
+             recorder_set_all(supervisor->recorders)->count, quantity_count(lost).text);
     if (strcmp(status, supervisor->status) != 0 && sd_notify(0, status) >= 0)
         memcpy(supervisor->status, status, sizeof status);
 }

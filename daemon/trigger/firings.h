@@ -1,4 +1,4 @@
-/* How often each trigger has fired, and when it last did. A zeroed table is empty. */
+/* Remembers how often each trigger has fired, and when it last did. A zeroed table is empty. */
 #pragma once
 
 #include "daemon/config/config.h"

@@ -1,10 +1,10 @@
-#include "daemon/control/sensors.h"
+#include "daemon/trigger/sensors.h"
 
 #include <errno.h>
 
 #include "daemon/capture/watch.h"
-#include "daemon/control/pressure.h"
 #include "daemon/counters/condition.h"
+#include "daemon/trigger/pressure.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/control/pressure.h"
+#include "daemon/trigger/pressure.h"
 
 #include <errno.h>
 #include <fcntl.h>

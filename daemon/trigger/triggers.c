@@ -1,10 +1,9 @@
-#include "daemon/control/triggers.h"
+#include "daemon/trigger/triggers.h"
 
 #include <errno.h>
 
-#include "daemon/control/firings.h"
-#include "daemon/control/selection.h"
 #include "daemon/log.h"
+#include "daemon/trigger/firings.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
@@ -12,7 +11,7 @@
 #define MAX_PENDING 32
 #define MAX_AFTER DAY
 
-/* A pin that the storage has been asked for. */
+/* A pin that the request worker has been asked for. */
 struct pending {
     struct triggers *triggers;
     char name[CALL_MAX_NAME + 1];
@@ -23,8 +22,9 @@ struct pending {
 };
 
 struct triggers {
-    const struct slot_context *context;
-    const struct roster *roster;
+    const struct recorder_context *context;
+    const struct recorder_set *recorders;
+    struct trigger_answers answers;
     struct firings firings;
     ARRAY(struct pending *) pending;
 };
@@ -38,18 +38,20 @@ struct firing {
     uint64_t left; /* until its window ends */
 };
 
-struct triggers *triggers_new(const struct slot_context *context, const struct roster *roster)
+struct triggers *triggers_new(const struct recorder_context *context,
+                              const struct recorder_set *recorders, struct trigger_answers answers)
 {
     struct triggers *triggers = malloc(sizeof *triggers);
     if (triggers)
-        *triggers = (struct triggers){.context = context, .roster = roster};
+        *triggers =
+            (struct triggers){.context = context, .recorders = recorders, .answers = answers};
     return triggers;
 }
 
 static void fail_fetchers(struct pending *pending, int code, const struct error *error)
 {
     ARRAY_FOR_EACH(fetcher, &pending->fetchers)
-        connection_fail(*fetcher, code, error);
+        pending->triggers->answers.fail(*fetcher, code, error);
     ARRAY_FREE(&pending->fetchers);
 }
 
@@ -73,19 +75,20 @@ void triggers_free(struct triggers *triggers)
 }
 
 /* Takes `more`, the members that depend on the state. */
-static void reply(struct connection *client, const char *name, const char *id, const char *state,
-                  json_t *more)
+static void reply(const struct triggers *triggers, struct connection *client, const char *name,
+                  const char *id, const char *state, json_t *more)
 {
     json_auto_t *parameters = json_pack("{ss ss ss}", "id", id, "name", name, "state", state);
     const bool is_whole = json_object_update(parameters, more) == 0;
     json_decref(more);
-    connection_reply(client, is_whole ? json_incref(parameters) : NULL);
+    triggers->answers.reply(client, is_whole ? json_incref(parameters) : NULL);
 }
 
 static int send_pin(const struct triggers *triggers, struct connection *client, const char *pin,
                     struct error *error)
 {
-    return request_fetch_pin(triggers->context->requests, pin, connection_send_extract, client)
+    return request_fetch_pin(triggers->context->requests, pin, triggers->answers.send_extract,
+                             client)
                ? 0
                : error_no_memory(error);
 }
@@ -100,7 +103,7 @@ static void announce(struct pending *pending, const struct listed_recording *pin
     if (pending->client) {
         json_auto_t *window = window_to_json(pin->from_wall, pin->until_wall);
         json_auto_t *path = varlink_text(pin->path);
-        reply(pending->client, pending->name, pending->id, "saved",
+        reply(pending->triggers, pending->client, pending->name, pending->id, "saved",
               json_pack("{sO sO sI}", "window", window, "path", path, "bytes",
                         (json_int_t)pin->bytes));
     }
@@ -108,7 +111,7 @@ static void announce(struct pending *pending, const struct listed_recording *pin
         struct error error;
         const int result = send_pin(pending->triggers, *fetcher, pin->path, &error);
         if (result < 0)
-            connection_fail(*fetcher, result, &error);
+            pending->triggers->answers.fail(*fetcher, result, &error);
     }
     ARRAY_FREE(&pending->fetchers);
 }
@@ -121,7 +124,7 @@ static void on_pinned(void *context, struct outcome *outcome)
     } else {
         log_error("trigger %s saved nothing: %s", pending->name, outcome->error.message);
         if (pending->client)
-            connection_fail(pending->client, outcome->code, &outcome->error);
+            pending->triggers->answers.fail(pending->client, outcome->code, &outcome->error);
         fail_fetchers(pending, outcome->code, &outcome->error);
     }
 
@@ -175,8 +178,8 @@ static int choose_recorders(const struct triggers *triggers, struct firing *firi
     }
     const char *detail = declared && count > 0 ? declared->start : NULL;
     for (size_t i = 0; i < count; i++) {
-        struct slot *slot;
-        const int result = roster_require(triggers->roster, names[i], &slot, error);
+        struct recorder *recorder;
+        const int result = recorder_set_require(triggers->recorders, names[i], &recorder, error);
         if (result < 0)
             return result;
         if (!ARRAY_PUSH(&firing->recorders, names[i]))
@@ -209,9 +212,9 @@ static void start_detail(const struct triggers *triggers, const struct firing *f
     if (!firing->declared || !firing->declared->start || firing->left == 0)
         return;
     struct error error;
-    struct slot *slot;
-    if (roster_require(triggers->roster, firing->declared->start, &slot, &error) < 0 ||
-        slot_start(slot, firing->left, &error) < 0)
+    struct recorder *recorder;
+    if (recorder_set_require(triggers->recorders, firing->declared->start, &recorder, &error) < 0 ||
+        recorder_start(recorder, firing->left, &error) < 0)
         log_warning("trigger %s: %s", firing->label.name, error.message);
 }
 
@@ -233,10 +236,10 @@ static int ask_for_pin(struct triggers *triggers, const struct firing *firing,
     return 0;
 }
 
-static bool is_selected(const struct firing *firing, const struct slot *slot)
+static bool is_selected(const struct firing *firing, const struct recorder *recorder)
 {
     ARRAY_FOR_EACH(name, &firing->recorders)
-        if (strcmp(*name, slot_settings(slot)->name) == 0)
+        if (strcmp(*name, recorder_settings(recorder)->name) == 0)
             return true;
     return firing->recorders.count == 0;
 }
@@ -244,9 +247,9 @@ static bool is_selected(const struct firing *firing, const struct slot *slot)
 /* Their rings hold only moments, so this cannot wait for the end of the window. */
 static void snapshot_traces(const struct triggers *triggers, const struct firing *firing)
 {
-    ARRAY_FOR_EACH(slot, &triggers->roster->slots)
-        if (is_selected(firing, *slot))
-            slot_snapshot_trace(*slot);
+    ARRAY_FOR_EACH(recorder, recorder_set_all(triggers->recorders))
+        if (is_selected(firing, *recorder))
+            recorder_snapshot_trace(*recorder);
 }
 
 /* The window will begin no earlier than what is held now. */
@@ -254,13 +257,13 @@ static void reply_pending(const struct triggers *triggers, const struct firing *
                           struct connection *client)
 {
     int64_t oldest = (int64_t)clock_read(CLOCK_REALTIME);
-    ARRAY_FOR_EACH(slot, &triggers->roster->slots) {
-        const int64_t held = is_selected(firing, *slot) ? slot_oldest_wall(*slot) : 0;
+    ARRAY_FOR_EACH(recorder, recorder_set_all(triggers->recorders)) {
+        const int64_t held = is_selected(firing, *recorder) ? recorder_oldest_wall(*recorder) : 0;
         oldest = held ? MIN(oldest, held) : oldest;
     }
     json_auto_t *window =
         window_to_json(MAX(firing->selection.since.wall, oldest), firing->selection.until.wall);
-    reply(client, firing->label.name, firing->label.id, "pending",
+    reply(triggers, client, firing->label.name, firing->label.id, "pending",
           json_pack("{sO sI}", "window", window, "pending", (json_int_t)firing->left));
 }
 
@@ -294,7 +297,7 @@ static int fire(struct triggers *triggers, struct connection *client, const stru
     if (cooldown_left > 0) {
         count->suppressed++;
         if (client)
-            reply(client, call->name, count->last_id, "suppressed",
+            reply(triggers, client, call->name, count->last_id, "suppressed",
                   json_pack("{sI}", "cooldown", (json_int_t)MIN(cooldown_left, INT64_MAX)));
         return 0;
     }
