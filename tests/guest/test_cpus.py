@@ -104,3 +104,24 @@ def test_throttling_is_in_the_ledger(out):
     gaps = gaps_in(out / "throttled", cause="throttled")
     assert {gap["event"] for gap in gaps} == {"cycles"}
     assert any(gap["until"] > gap["from"] for gap in gaps)
+
+
+CEILING = """
+ceiling() { ask metrics | sed -n 's/^perftape_max_rate.* //p' >>ceilings; }
+start shed
+logged 'pauses sched:sched_switch'; ceiling
+power 1 0; logged 'CPU 1 went offline'; ceiling
+power 1 1; logged 'recording CPU 1'; ceiling
+ask rotate >/dev/null
+taskset -c 1 sleep 0.1
+stop
+"""
+
+
+def test_a_ceiling_follows_the_cpus_and_one_that_returns_stays_paused(tmp_path):
+    config = "[recorder r]\nevent = sched:sched_switch/time=1/\nmax-rate = 1/cpu\nflush-every = 50ms"
+    out = run("x86_64", tmp_path, CEILING, 2, shed=config)
+    assert (out / "ceilings").read_text().split() == ["2", "1", "2"]
+    last = max((out / "shed/r").iterdir())
+    assert [event["samples"] for event in info(last)["events"]] == [0]
+    assert [gap["lost"] > 0 for gap in gaps_in(last, cause="shed")] == [True]
