@@ -49,10 +49,13 @@ endif
 include lib/base/module.am
 include lib/format/module.am
 include lib/unwind/module.am
+include lib/sched/module.am
+include lib/trim/module.am
 include lib/protocol/module.am
 include lib/formula/module.am
 include lib/elf/module.am
 include client/read/module.am
+include client/threads/module.am
 include client/report/module.am
 include client/flame/module.am
 include client/control/module.am

@@ -85,6 +85,7 @@ struct invocation {
     bool json;
     bool utc;
     struct selection selection;
+    bool reads_waits; /* so that --where also takes `state` and `waker` */
 
     bool has_explained_filter; /* it is said once, however many readers there are */
     bool is_incomplete;        /* set it to turn success into STATUS_INCOMPLETE */

@@ -7,7 +7,7 @@
 
 struct comparison {
     const struct script *script;
-    const struct tracker *tracker;
+    const struct threads *threads;
     const struct performance *performances;
     uint64_t duration;
 };
@@ -31,7 +31,7 @@ static int print_json(const struct comparison *comparison, const struct reader *
     const struct performance *played = comparison->performances;
     ARRAY_FOR_EACH(task, &script->tasks) {
         json_begin_object(&json, NULL);
-        task_put_json(&json, tracker_task(comparison->tracker, task->task));
+        thread_put_json(&json, threads_at(comparison->threads, task->task));
         json_begin_object(&json, "recorded");
         put_side(&json, task->run_time, task->wakeups, task->until - script->from);
         json_put_unsigned(&json, "wait", task->wait_time);
@@ -59,7 +59,7 @@ static int print_text(const struct comparison *comparison, const struct reader *
     table_headings(&table, "TASK|TID|RUN|REPLAYED|WAKEUPS|REPLAYED|EARLY|WAIT|REPLAYED");
     const struct performance *played = comparison->performances;
     ARRAY_FOR_EACH(row, &script->tasks) {
-        const struct task *task = tracker_task(comparison->tracker, row->task);
+        const struct thread *task = threads_at(comparison->threads, row->task);
         table_cell(&table, "%s", task->comm);
         table_cell(&table, "%" PRId32, task->tid);
         table_cell(&table, "%s", quantity_duration(row->run_time).text);
@@ -84,11 +84,14 @@ static int run_replay(struct invocation *invocation, struct error *error)
 {
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
     CLEANUP(script_release) struct script script = {0};
-    CLEANUP(tracker_free_pointer) struct tracker *tracker = NULL;
+    CLEANUP(threads_free_pointer) struct threads *threads = NULL;
+    const struct thread_visitor visitor = {&script, .slice = script_add};
+    const unsigned needs = NEEDS_SYSTEM_SCOPE | NEEDS_WAKEUPS;
     int result = reader_open(invocation, &reader, error);
-    if (result < 0 ||
-        (result = tracker_new(reader, true, script_add, &script, &tracker, error)) < 0 ||
-        (result = tracker_read(tracker, error)) < 0 || (result = script_finish(&script, error)) < 0)
+    if (result < 0 || (result = threads_new(reader, needs, 0, visitor, &threads, error)) < 0 ||
+        (result = threads_read(threads, error)) < 0 ||
+        (result = threads_check(threads, error)) < 0 ||
+        (result = script_finish(&script, error)) < 0)
         return result;
 
     CLEANUP(free_pointer)
@@ -98,9 +101,9 @@ static int run_replay(struct invocation *invocation, struct error *error)
     if (isatty(STDERR_FILENO))
         text_warn("replaying %zu tasks, for about %s", script.tasks.count,
                   quantity_duration(script.until - script.from).text);
-    if ((result = player_play(&script, tracker, performances, error)) < 0)
+    if ((result = player_play(&script, threads, performances, error)) < 0)
         return result;
-    struct comparison comparison = {&script, tracker, performances, 0};
+    struct comparison comparison = {&script, threads, performances, 0};
     for (size_t i = 0; i < script.tasks.count; i++)
         comparison.duration = MAX(comparison.duration, performances[i].until);
     result = invocation->json ? print_json(&comparison, reader) : print_text(&comparison, reader);

@@ -22,13 +22,14 @@ static int run_sched(struct invocation *invocation, struct error *error)
         return timeline_print(reader, invocation, error);
 
     CLEANUP(totals_release) struct totals totals = {0};
-    CLEANUP(tracker_free_pointer) struct tracker *tracker = NULL;
-    if ((result = tracker_new(reader, false, totals_add, &totals, &tracker, error)) < 0 ||
-        (result = tracker_read(tracker, error)) < 0)
+    CLEANUP(threads_free_pointer) struct threads *threads = NULL;
+    const struct thread_visitor visitor = {&totals, .slice = totals_add};
+    if ((result = threads_new(reader, NEEDS_SYSTEM_SCOPE, 0, visitor, &threads, error)) < 0 ||
+        (result = threads_read(threads, error)) < 0 || (result = threads_check(threads, error)) < 0)
         return result;
     totals_sort(&totals, order);
-    result = invocation->json ? totals_print_json(&totals, tracker, reader)
-                              : totals_print(&totals, tracker, reader, invocation->utc);
+    result = invocation->json ? totals_print_json(&totals, threads, reader)
+                              : totals_print(&totals, threads, reader, invocation->utc);
     return result < 0 ? error_no_memory(error) : 0;
 }
 

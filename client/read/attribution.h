@@ -2,12 +2,7 @@
 #pragma once
 
 #include "client/read/segment_notes.h"
-
-/* Both ends are included. */
-struct bounds {
-    uint64_t min;
-    uint64_t max;
-};
+#include "lib/format/placement.h"
 
 /*
  * Narrows the bounds to the life of the sample's thread, and of the mapping that it ran in. True if

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/cli/text.h"
+#include "client/read/copies.h"
 #include "client/read/filter.h"
 #include "lib/base/cleanup.h"
 
@@ -11,6 +12,7 @@ void segment_catalog_release(struct segment_catalog *catalog)
     sources_release(&catalog->sources);
     ARRAY_FREE(&catalog->entries);
     ARRAY_FREE(&catalog->parts);
+    ARRAY_FREE(&catalog->copies);
     dictionary_free(&catalog->other_recorders);
 }
 
@@ -44,10 +46,11 @@ static int charge(struct segment_catalog *catalog)
                              ARRAY_WEIGHT(&catalog->parts) + catalog->other_recorders.bytes_held);
 }
 
-/* Leaves `source` NULL if its recorder is not selected. */
-static int find_source(struct segment_catalog *catalog, int descriptor, uint64_t offset,
-                       const struct source **source)
+/* Leaves the entry's `source` NULL if its recorder is not selected. */
+static int find_source(struct segment_catalog *catalog, int descriptor, struct catalog_entry *entry)
 {
+    const uint64_t offset = entry->extent.offset;
+    const struct source **source = &entry->source;
     CLEANUP(buffer_free) struct buffer payload = {0};
     struct block_header header;
     struct segment_start start;
@@ -65,6 +68,18 @@ static int find_source(struct segment_catalog *catalog, int descriptor, uint64_t
     if (result < 0)
         return result == -ENOMEM ? result : -EBADMSG;
 
+    /* A trimmed segment belongs to the same source as the whole ones of its stream. */
+    if (stream_is_readable(stream) && stream->incompatible_features & STREAM_FEATURE_TRIMMED) {
+        entry->is_trimmed = true;
+        stream->incompatible_features &= ~STREAM_FEATURE_TRIMMED;
+        buffer_clear(&payload);
+        stream_encode(stream, &payload);
+        encoded = buffer_bytes(&payload);
+        if (payload.failed || (*source = sources_find(&catalog->sources, encoded))) {
+            stream_free(stream);
+            return payload.failed ? -ENOMEM : 0;
+        }
+    }
     const struct text_list *wanted = &catalog->inputs->invocation->selection.recorders;
     if (wanted->count > 0 && *stream->recorder && !filter_lists_name(wanted, stream->recorder)) {
         result = dictionary_intern(&catalog->other_recorders, stream->recorder) ? 0 : -ENOMEM;
@@ -92,7 +107,7 @@ static int add_segment(struct segment_catalog *catalog, struct input_file *file,
                        const struct segment_extent *extent)
 {
     struct catalog_entry entry = {.file = file, .extent = *extent};
-    int result = find_source(catalog, descriptor, extent->offset, &entry.source);
+    int result = find_source(catalog, descriptor, &entry);
     if (result == -ENOMEM)
         return result;
     if (result < 0)
@@ -249,31 +264,6 @@ static int sort(struct segment_catalog *catalog)
     return 0;
 }
 
-/* Keeps the longest copy, for the windows of all. Copies come in the order of their windows. */
-static int join_copies(struct segment_catalog *catalog, const struct catalog_entry *copies,
-                       size_t count, struct catalog_entry *joined)
-{
-    const size_t first_part = catalog->parts.count;
-    const struct catalog_entry *best = copies;
-    for (const struct catalog_entry *copy = copies; copy < copies + count; copy++) {
-        const struct bounds part = {copy->extent.window_from, copy->extent.window_until};
-        struct bounds *last =
-            copy > copies ? &catalog->parts.items[catalog->parts.count - 1] : NULL;
-        if (last && part.min <= last->max)
-            last->max = MAX(last->max, part.max);
-        else if (!ARRAY_PUSH(&catalog->parts, part))
-            return -ENOMEM;
-        if (copy->extent.blocks > best->extent.blocks ||
-            (copy->extent.blocks == best->extent.blocks && !copy->lost_after.until &&
-             !copy->lost_before.until))
-            best = copy;
-    }
-    *joined = *best;
-    joined->first_part = first_part;
-    joined->part_count = catalog->parts.count - first_part;
-    return 0;
-}
-
 static int drop_copies(struct segment_catalog *catalog)
 {
     struct catalog_entry *entries = catalog->entries.items;
@@ -283,7 +273,7 @@ static int drop_copies(struct segment_catalog *catalog)
              end < catalog->entries.count && !compare_identities(&entries[begin], &entries[end]);)
             end++;
         struct catalog_entry joined;
-        if (join_copies(catalog, &entries[begin], end - begin, &joined) < 0)
+        if (copies_join(catalog, &entries[begin], end - begin, &joined) < 0)
             return -ENOMEM;
         entries[kept++] = joined;
     }

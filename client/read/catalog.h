@@ -14,6 +14,15 @@ struct window {
 
 #define WHOLE_WINDOW ((struct window){INT64_MIN, INT64_MAX})
 
+/* Where some or all of a segment is to be read: see copies.h. */
+struct segment_copy {
+    struct input_file *file;
+    uint64_t offset;
+    uint64_t end;
+    struct bounds holds;
+    bool is_self_contained; /* earlier segments add nothing on what its threads were doing */
+};
+
 struct catalog_entry {
     const struct source *source;
     struct input_file *file;
@@ -24,6 +33,9 @@ struct catalog_entry {
     /* The parts of it that its files were fetched for, in order: see `parts`. */
     size_t first_part;
     size_t part_count;
+    size_t first_copy; /* see `copies` */
+    size_t copy_count;
+    bool is_trimmed;
 
     /* What damage took from the file just before and just after it; `until` is 0 if nothing. */
     struct interval lost_before;
@@ -40,6 +52,7 @@ struct segment_catalog {
     struct sources sources;
     ARRAY(struct catalog_entry) entries;
     ARRAY(struct bounds) parts;
+    ARRAY(struct segment_copy) copies;
     struct dictionary other_recorders; /* that were not selected */
 };
 
@@ -52,8 +65,3 @@ void segment_catalog_release(struct segment_catalog *catalog);
 bool window_to_bounds(struct window window, int64_t wall_offset, struct bounds *bounds);
 /* The time that a segment recorded, and all that its notes and its damage speak of. */
 struct bounds catalog_entry_reach(const struct catalog_entry *entry);
-
-static inline bool bounds_overlap(struct bounds left, struct bounds right)
-{
-    return left.min <= right.max && right.min <= left.max;
-}

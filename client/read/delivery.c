@@ -1,5 +1,6 @@
 #include "client/read/delivery.h"
 
+#include "client/read/copies.h"
 #include "client/read/coverage.h"
 
 /* Past the first, all open segments together, a cache larger than the second is emptied. */
@@ -125,6 +126,14 @@ static int attach_stack(struct open_segment *open, const struct entry *entry, st
     return sample->stack ? 0 : -ENOMEM;
 }
 
+static bool is_in_window(const struct run_position *position, uint64_t time)
+{
+    const struct open_segment *open = position->segment;
+    const struct bounds instant = {time, time};
+    return pipeline_selects_time(open->reader, open->entry, instant) &&
+           (open->reader->earlier || copy_owns(open->copies, position->copy, instant));
+}
+
 int delivery_sample(struct run_position *position)
 {
     struct open_segment *open = position->segment;
@@ -134,8 +143,7 @@ int delivery_sample(struct run_position *position)
     const struct entry *entry = take_sample(position, &sample);
     if (!sample.event->is_selected ||
         (open->overlap && overlap_repeats_sample(open->overlap, &sample)) ||
-        (!open->is_all_selected &&
-         !pipeline_selects_time(reader, open->entry, (struct bounds){sample.time, sample.time})))
+        (!open->is_all_selected && !is_in_window(position, sample.time)))
         return 0;
     int result;
     if (!filter_is_empty(&reader->filter) && !(consumer->flags & READ_UNFILTERED) &&
@@ -144,7 +152,7 @@ int delivery_sample(struct run_position *position)
     if (consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
         (result = attach_stack(open, entry, &sample)) < 0)
         return result;
-    sample.source->events[entry->sample.event]->samples++;
+    sample.source->events[entry->sample.event]->samples += !reader->earlier;
     return consumer->sample(consumer->context, &sample, reader->error);
 }
 
@@ -162,22 +170,15 @@ struct note_place {
 
 static struct note_place place_note(const struct note *note)
 {
-    switch (note->type) {
-    case NOTE_GAP:
-        return (struct note_place){
-            {note->gap.from, note->gap.until}, note->gap.cpu, note->gap.event};
-    case NOTE_READING:
-        return (struct note_place){
-            {note->reading.from, note->reading.until}, note->reading.cpu, note->reading.event};
-    case NOTE_TRACE:
-        return (struct note_place){
-            {note->trace.from, note->trace.until}, note->trace.cpu, note->trace.event};
-    default:
-        return (struct note_place){
-            {MIN(note->mark.time, note->mark.from), MAX(note->mark.time, note->mark.until)},
-            NO_CPU,
-            NO_EVENT};
-    }
+    struct note_place place = {.cpu = NO_CPU, .event = NO_EVENT};
+    if (note->type == NOTE_GAP)
+        place = (struct note_place){.cpu = note->gap.cpu, .event = note->gap.event};
+    else if (note->type == NOTE_READING)
+        place = (struct note_place){.cpu = note->reading.cpu, .event = note->reading.event};
+    else if (note->type == NOTE_TRACE)
+        place = (struct note_place){.cpu = note->trace.cpu, .event = note->trace.event};
+    note_times(note, &place.times.min, &place.times.max);
+    return place;
 }
 
 static int deliver_note(struct open_segment *open, struct note note)
@@ -198,7 +199,7 @@ static int deliver_note(struct open_segment *open, struct note note)
         (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
          !filter_accepts_cpu(&reader->filter, place.cpu)))
         return 0;
-    const int result = coverage_add(reader, &open->segment, &note);
+    const int result = reader->earlier ? 0 : coverage_add(reader, &open->segment, &note);
     if (result < 0 || !consumer->note)
         return result;
     return consumer->note(consumer->context, &open->segment, &note, reader->error);
@@ -215,7 +216,7 @@ int delivery_begin_segment(struct open_segment *segment)
 {
     struct reader *reader = segment->reader;
     const struct consumer *consumer = reader->consumer;
-    reader->coverage.segments++;
+    reader->coverage.segments += !reader->earlier;
     int result = consumer->flags & READ_BORROWED_STACKS ? collect_references(segment) : 0;
     if (result == 0 && consumer->begin_segment)
         result = consumer->begin_segment(consumer->context, &segment->segment, reader->error);

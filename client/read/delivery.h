@@ -6,6 +6,7 @@
 /* A sample's place in a block. */
 struct run_position {
     struct open_segment *segment;
+    const struct segment_copy *copy;
     const struct run *run;
     const struct placement *placements; /* of the run */
     size_t index;                       /* among its entries */
@@ -25,8 +26,9 @@ static inline struct run_position run_position_first(struct open_segment *segmen
                                                      const struct placed_block *block,
                                                      const struct run *run)
 {
-    return (struct run_position){
-        segment, run, run->entry_count ? placed_block_run(block, run) : NULL, 0, run->sequence};
+    return (struct run_position){segment, block->copy,
+                                 run,     run->entry_count ? placed_block_run(block, run) : NULL,
+                                 0,       run->sequence};
 }
 
 int delivery_begin_segment(struct open_segment *segment);

@@ -126,14 +126,14 @@ static int add_pattern(struct filter *filter, const struct condition *like, cons
 }
 
 static int add_where(struct filter *filter, const char *text, struct event *const *events,
-                     size_t event_count, struct error *error)
+                     size_t event_count, bool has_waits, struct error *error)
 {
     const char *equals = strchr(text, '=');
     if (!equals)
         return error_set(error, ERROR_USAGE, "'%s' is not KEY=GLOB, as in unit=nginx*", text);
     struct condition like = {.is_negated = equals > text && equals[-1] == '!'};
     const int result = sample_key_parse(text, (size_t)(equals - text) - like.is_negated, events,
-                                        event_count, &like.key, error);
+                                        event_count, has_waits, &like.key, error);
     const char *pattern = equals + 1 + (equals[1] == '=');
     if (equals > text && equals[-1 - (like.is_negated && equals - 1 > text)] == ' ')
         pattern += strspn(pattern, " ");
@@ -160,7 +160,8 @@ static int select_events(const struct text_list *wanted, struct event *const *ev
 }
 
 int filter_build(struct filter *filter, const struct selection *selection,
-                 struct event *const *events, size_t event_count, struct error *error)
+                 struct event *const *events, size_t event_count, bool has_waits,
+                 struct error *error)
 {
     if (!(filter->tally = calloc(1, sizeof *filter->tally)))
         return error_no_memory(error);
@@ -179,7 +180,7 @@ int filter_build(struct filter *filter, const struct selection *selection,
         if ((result = add_pattern(filter, &by_unit, *unit, error)) < 0)
             return result;
     ARRAY_FOR_EACH(where, &selection->where)
-        if ((result = add_where(filter, *where, events, event_count, error)) < 0)
+        if ((result = add_where(filter, *where, events, event_count, has_waits, error)) < 0)
             return result;
     return select_events(&selection->events, events, event_count, error);
 }
@@ -247,12 +248,10 @@ static void remember_value(struct condition *condition, const struct sample *sam
         (void)dictionary_intern(&condition->values_seen, text);
 }
 
-static int test(struct condition *condition, const struct sample *sample)
+static bool test_value(struct condition *condition, const struct sample *sample,
+                       struct key_value value)
 {
-    struct key_value value;
     char digits[KEY_NUMBER_SIZE];
-    if (sample_key_value(&condition->key, sample, &value) < 0)
-        return -ENOMEM;
     if (!condition->last_text || value.text != condition->last_text) {
         /* What has no value matches only the empty pattern, not even "*". */
         condition->last_matched = has_match(condition, key_value_text(&value, digits)) &&
@@ -263,6 +262,24 @@ static int test(struct condition *condition, const struct sample *sample)
             remember_value(condition, sample, key_value_text(&value, digits));
     }
     return condition->last_matched != condition->is_negated;
+}
+
+static int test(struct condition *condition, const struct sample *sample)
+{
+    struct key_value value;
+    return sample_key_value(&condition->key, sample, &value) < 0
+               ? -ENOMEM
+               : test_value(condition, sample, value);
+}
+
+bool filter_accepts_wait(const struct filter *filter, const char *state, const char *waker)
+{
+    ARRAY_FOR_EACH(condition, &filter->conditions)
+        if (sample_key_is_of_wait(&condition->key) &&
+            !test_value(condition, NULL,
+                        lasting_text(condition->key.kind == KEY_STATE ? state : waker)))
+            return false;
+    return true;
 }
 
 bool filter_accepts_source(const struct filter *filter, const struct source *source)
@@ -289,7 +306,8 @@ int filter_accepts(const struct filter *filter, const struct sample *sample)
         set_holds(&filter->pids, sample->tid))
         tally->owner_of_thread = sample->pid;
     ARRAY_FOR_EACH(condition, &filter->conditions)
-        if (result > 0 && !sample_key_is_of_source(&condition->key))
+        if (result > 0 && !sample_key_is_of_source(&condition->key) &&
+            !sample_key_is_of_wait(&condition->key))
             result = test(condition, sample);
     return result;
 }

@@ -21,13 +21,15 @@ struct filter {
 
 /* Also sets each event's `is_selected`. Release the filter whatever the result. */
 int filter_build(struct filter *filter, const struct selection *selection,
-                 struct event *const *events, size_t event_count, struct error *error);
+                 struct event *const *events, size_t event_count, bool has_waits,
+                 struct error *error);
 void filter_release(struct filter *filter);
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
 bool filter_accepts_source(const struct filter *filter, const struct source *source);
 /* 1 or 0; or -ENOMEM. */
 int filter_accepts(const struct filter *filter, const struct sample *sample);
+bool filter_accepts_wait(const struct filter *filter, const char *state, const char *waker);
 
 /* Writes which option no sample has passed, and what would; nothing if there is no such option. */
 void filter_explain(const struct filter *filter, struct buffer *text);

@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 
+#include "client/read/copies.h"
 #include "client/read/coverage.h"
 #include "lib/base/cleanup.h"
 
 /* Damage costs the rest of a lane or segment; only a lack of memory ends reading. */
-static int survive(struct open_segment *open, uint64_t offset, uint64_t from, int cause)
+static int survive(struct open_segment *open, const struct segment_copy *copy, uint64_t offset,
+                   uint64_t from, int cause)
 {
     if (cause == -ENOMEM || cause == ERROR_OVER_BUDGET)
         return cause;
@@ -15,48 +17,88 @@ static int survive(struct open_segment *open, uint64_t offset, uint64_t from, in
                              .gap = {GAP_DAMAGED, MIN(MAX(from, extent->start.time), extent->ended),
                                      extent->ended, NO_CPU, NO_EVENT, 0, GAP_UNKNOWN}};
     const int result =
-        inputs_complain(&open->reader->inputs, open->entry->file,
+        inputs_complain(&open->reader->inputs, copy->file,
                         "the block at byte %" PRIu64 " and the rest of its segment are lost: %s",
                         offset, cause == -EBADMSG ? "it is malformed" : strerror(-cause));
-    return result < 0 ? result : coverage_add(open->reader, &open->segment, &gap);
+    struct reader *reader = open->reader;
+    if (result < 0 || !reader->earlier)
+        return result < 0 ? result : coverage_add(reader, &open->segment, &gap);
+    return reader->consumer->note(reader->consumer->context, &open->segment, &gap, reader->error);
 }
 
-static int read_payload(struct open_segment *open, const struct block_place *place,
-                        struct buffer *payload)
+static int read_payload(struct open_segment *open, const struct segment_copy *copy,
+                        const struct block_place *place, struct buffer *payload)
 {
-    const int descriptor = inputs_open(&open->reader->inputs, open->entry->file);
+    const int descriptor = inputs_open(&open->reader->inputs, copy->file);
     return descriptor < 0 ? descriptor
                           : block_read_payload(descriptor, place->offset, &place->header, payload);
 }
 
-static int add_to_lane(struct open_segment *open, const struct block_place *place)
+static bool is_wanted(const struct open_segment *open, const struct segment_copy *copy,
+                      enum block_type type)
 {
-    const uint16_t number = place->header.summary.lane;
-    if (number >= BLOCK_MAX_LANES)
-        return -EBADMSG;
-    while (open->lanes.count <= number)
-        if (!ARRAY_PUSH(&open->lanes, (struct lane){.segment = open}))
-            return -ENOMEM;
-    return ARRAY_PUSH(&open->lanes.items[number].blocks, *place) ? 0 : -ENOMEM;
+    const struct earlier_read *earlier = open->reader->earlier;
+    if (!open->reader->consumer->sample || !earlier)
+        return open->reader->consumer->sample && type == BLOCK_SAMPLES;
+    if (open->entry == earlier->first)
+        return copy == earlier->first_copy && (type == BLOCK_SAMPLES || type == BLOCK_CHECKPOINT);
+    return open->entry->source == earlier->source && type == BLOCK_SAMPLES;
 }
 
-static int load_block(struct open_segment *open, struct block_place *place)
+/* Each copy has a lane for its checkpoint, and then those of its samples. */
+static int add_to_lane(struct open_segment *open, const struct segment_copy *copy,
+                       size_t first_lane, struct block_place place)
+{
+    struct block_summary *summary = &place.header.summary;
+    if (summary->lane >= BLOCK_MAX_LANES)
+        return -EBADMSG;
+    const size_t index = first_lane + (summary->type == BLOCK_SAMPLES ? 1U + summary->lane : 0);
+    if (summary->type == BLOCK_CHECKPOINT)
+        summary->time_min = 0;
+    while (open->lanes.count <= index)
+        if (!ARRAY_PUSH(&open->lanes, (struct lane){.segment = open, .copy = copy}))
+            return -ENOMEM;
+    return ARRAY_PUSH(&open->lanes.items[index].blocks, place) ? 0 : -ENOMEM;
+}
+
+static int load_block(struct open_segment *open, const struct segment_copy *copy, size_t first_lane,
+                      struct block_place *place)
 {
     CLEANUP(buffer_free) struct buffer payload = {0};
-    const int descriptor = inputs_open(&open->reader->inputs, open->entry->file);
+    const int descriptor = inputs_open(&open->reader->inputs, copy->file);
     int result =
         descriptor < 0 ? descriptor : block_read_header(descriptor, place->offset, &place->header);
     if (result < 0)
         return result;
-    if (place->header.summary.type == BLOCK_SAMPLES && open->reader->consumer->sample)
-        return add_to_lane(open, place);
+    if (is_wanted(open, copy, place->header.summary.type))
+        return add_to_lane(open, copy, first_lane, *place);
     if (place->header.summary.type != BLOCK_NOTES)
         return 0;
-    if ((result = read_payload(open, place, &payload)) < 0 ||
+    if ((result = read_payload(open, copy, place, &payload)) < 0 ||
         (result = segment_notes_add(&open->state, &payload)) < 0)
         return result;
     open->last_notes = place->offset;
     return 0;
+}
+
+static int load_copy(struct open_segment *open, const struct segment_copy *copy)
+{
+    const size_t first_lane = open->lanes.count;
+    size_t kept = open->state.timeline.count;
+    struct block_place place = {.offset = copy->offset};
+    int result = 0;
+    while (place.offset < copy->end && (result = load_block(open, copy, first_lane, &place)) == 0)
+        place.offset = block_end(place.offset, &place.header);
+
+    struct note *notes = open->state.timeline.items;
+    for (size_t i = kept; i < open->state.timeline.count; i++) {
+        struct bounds times;
+        if (!note_times(&notes[i], &times.min, &times.max) || copy_owns(open->copies, copy, times))
+            notes[kept++] = notes[i];
+    }
+    open->state.timeline.count = kept;
+    open->is_cut_short |= result < 0;
+    return result < 0 ? survive(open, copy, place.offset, 0, result) : 0;
 }
 
 static void find_low_waters(struct lane *lane)
@@ -76,7 +118,8 @@ static void find_selection(struct open_segment *open)
     for (size_t i = 0; i < entry->part_count; i++)
         if (pipeline_selected_part(open->reader, entry, i, &part))
             hull = (struct bounds){MIN(hull.min, part.min), part.max};
-    open->is_all_selected = entry->part_count == 1 && hull.min == 0 && hull.max == TIME_NEVER;
+    open->is_all_selected =
+        entry->part_count == 1 && entry->copy_count == 1 && hull.min == 0 && hull.max == TIME_NEVER;
     const struct bounds own =
         overlap_trim(open->overlap, (struct bounds){MAX(hull.min, entry->extent.start.time),
                                                     MIN(hull.max, entry->extent.ended)});
@@ -108,13 +151,13 @@ int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
     open->state.symbol_files = &reader->symbol_files;
     open->state.budget = &reader->budget;
 
-    struct block_place place = {.offset = extent->offset};
-    int result = 0;
-    while (place.offset < extent->end && (result = load_block(open, &place)) == 0)
-        place.offset = block_end(place.offset, &place.header);
-    open->is_cut_short = result < 0 || (!extent->is_finished && entry->lost_after.until);
-    if (result < 0 && (result = survive(open, place.offset, 0, result)) < 0)
-        return result;
+    open->copies = &reader->catalog.copies.items[entry->first_copy];
+    open->is_cut_short = !extent->is_finished && entry->lost_after.until;
+    for (size_t i = 0; i < entry->copy_count; i++) {
+        const int result = load_copy(open, &open->copies[i]);
+        if (result < 0)
+            return result;
+    }
     find_selection(open);
     return segment_notes_finish(&open->state);
 }
@@ -124,9 +167,7 @@ void lane_rewind(struct lane *lane)
     decoder_free(lane->decoder);
     lane->decoder = NULL;
     lane->next_block = 0;
-    ARRAY_FREE(&lane->cpus);
-    map_free(&lane->cpu_by_number);
-    lane->cpu_by_number = (struct map){0};
+    placer_free(TAKE_POINTER(lane->placer));
     budget_charge(&lane->segment->reader->budget, &lane->charged, 0);
 }
 
@@ -160,7 +201,7 @@ static int charge(struct lane *lane, struct placed_block *block)
     struct reader *reader = lane->segment->reader;
     budget_charge(&reader->budget, &lane->charged,
                   decoder_weight(lane->decoder) + ARRAY_WEIGHT(&lane->blocks) +
-                      ARRAY_WEIGHT(&lane->cpus) + map_weight(&lane->cpu_by_number));
+                      placer_weight(lane->placer));
     const struct decoded_block *decoded = &block->decoded;
     budget_charge(&reader->budget, &block->charged,
                   ARRAY_WEIGHT(&decoded->runs) + ARRAY_WEIGHT(&decoded->entries) +
@@ -170,33 +211,45 @@ static int charge(struct lane *lane, struct placed_block *block)
     return pipeline_charge(reader);
 }
 
-static struct lane_cpu *find_cpu(struct lane *lane, int32_t cpu)
+static bool narrow(void *state, const struct event_description *event,
+                   const struct stored_sample *sample, struct bounds *bounds)
 {
-    const uint32_t index = map_get(&lane->cpu_by_number, (uint32_t)cpu, 0);
-    if (index != MAP_MISSING)
-        return &lane->cpus.items[index];
-    if (!ARRAY_PUSH(&lane->cpus, (struct lane_cpu){0}) ||
-        !map_put(&lane->cpu_by_number, (uint32_t)cpu, 0, (uint32_t)lane->cpus.count - 1))
-        return NULL;
-    return &lane->cpus.items[lane->cpus.count - 1];
+    return attribution_narrow(state, event, sample, bounds);
+}
+
+static void correct(void *context, const struct run *run, struct placement *placements)
+{
+    const struct segment_state *state = context;
+    ARRAY_FOR_EACH(estimate, &state->estimates) {
+        uint64_t number = run->sequence - estimate->sequence;
+        if (estimate->cpu != run->cpu ||
+            (number >= estimate->count && 0 - number >= run->entry_count))
+            continue;
+        for (size_t i = 0; i < run->entry_count; i++) {
+            if (run->entries[i].kind != ENTRY_SAMPLE)
+                continue;
+            const struct bounds bounds = placements[i].bounds;
+            if (number < estimate->count)
+                placements[i].time =
+                    MIN(MAX(estimate->time + number * estimate->step, bounds.min), bounds.max);
+            number++;
+        }
+    }
 }
 
 static int place_runs(struct lane *lane, struct placed_block *block)
 {
-    if (!ARRAY_RESERVE(&block->placements, block->decoded.entries.count + 1))
+    struct open_segment *open = lane->segment;
+    const struct placement_notes notes = {&open->state, narrow, correct};
+    if (!ARRAY_RESERVE(&block->placements, block->decoded.entries.count + 1) ||
+        (!lane->placer && !(lane->placer = placer_new(open->segment.source->stream, notes))))
         return -ENOMEM;
-    ARRAY_FOR_EACH(run, &block->decoded.runs) {
-        struct lane_cpu *cpu = find_cpu(lane, run->cpu);
-        if (!cpu)
+    block->copy = lane->copy;
+    ARRAY_FOR_EACH(run, &block->decoded.runs)
+        if (run->entry_count > 0 &&
+            placer_place_run(lane->placer, run, (struct placement *)placed_block_run(block, run)) <
+                0)
             return -ENOMEM;
-        if (run->entry_count == 0)
-            continue;
-        struct placement *placements = (struct placement *)placed_block_run(block, run);
-        placement_place_run(&lane->segment->segment, run, &cpu->history, placements);
-        for (size_t i = 0; i < run->entry_count; i++)
-            if (run->entries[i].kind == ENTRY_SAMPLE)
-                placements[i].order = cpu->latest = MAX(cpu->latest, placements[i].time);
-    }
     return 0;
 }
 
@@ -205,7 +258,7 @@ static void doubt_if_notes_are_lost(const struct lane *lane, const struct block_
                                     struct placed_block *block)
 {
     const struct open_segment *open = lane->segment;
-    const bool may_have_waited = open->lanes.count > 1 && place->is_last;
+    const bool may_have_waited = open->lanes.count > 2 && place->is_last;
     if (open->is_cut_short && (place->offset > open->last_notes || may_have_waited))
         for (size_t i = 0; i < block->decoded.entries.count; i++)
             block->placements.items[i].is_ambiguous = true;
@@ -219,12 +272,12 @@ int lane_read_block(struct lane *lane, struct placed_block *block)
         return -ENOMEM;
     const struct block_place *place = &lane->blocks.items[lane->next_block++];
     CLEANUP(buffer_free) struct buffer payload = {0};
-    int result = read_payload(lane->segment, place, &payload);
+    int result = read_payload(lane->segment, lane->copy, place, &payload);
     if (result == 0)
         result = decoder_read_block(lane->decoder, buffer_bytes(&payload), &block->decoded);
     if (result < 0) {
         lane->blocks.count = --lane->next_block;
-        return survive(lane->segment, place->offset, place->low_water, result);
+        return survive(lane->segment, lane->copy, place->offset, place->low_water, result);
     }
     if ((result = place_runs(lane, block)) < 0 || (result = charge(lane, block)) < 0)
         return result;

@@ -3,7 +3,7 @@
 
 #include "client/read/borrowed_stacks.h"
 #include "client/read/pipeline.h"
-#include "client/read/placement.h"
+#include "lib/format/placement.h"
 
 struct block_place {
     uint64_t offset;
@@ -12,18 +12,13 @@ struct block_place {
     bool is_last;
 };
 
-struct lane_cpu {
-    struct cpu_history history;
-    uint64_t latest; /* of its samples so far */
-};
-
 struct lane {
     struct open_segment *segment;
+    const struct segment_copy *copy;
     ARRAY(struct block_place) blocks;
     size_t next_block;
     struct decoder *decoder;
-    ARRAY(struct lane_cpu) cpus;
-    struct map cpu_by_number;
+    struct placer *placer;
     uint64_t charged;
 };
 
@@ -31,6 +26,7 @@ struct lane {
 struct placed_block {
     struct decoded_block decoded;
     ARRAY(struct placement) placements; /* for each of decoded.entries */
+    const struct segment_copy *copy;
     uint64_t charged;
 };
 
@@ -38,7 +34,8 @@ struct open_segment {
     struct segment segment;
     struct reader *reader;
     const struct catalog_entry *entry;
-    const struct overlap *overlap; /* or NULL */
+    const struct segment_copy *copies; /* the entry's */
+    const struct overlap *overlap;     /* or NULL */
     bool is_all_selected;
     bool is_cut_short;
     uint64_t last_notes; /* the offset of that block */

@@ -6,6 +6,14 @@
 #include "client/read/overlaps.h"
 #include "client/read/reader.h"
 
+/* What reader_read_earlier reads in place of the window. */
+struct earlier_read {
+    const struct source *source;
+    uint64_t time;
+    const struct catalog_entry *first;
+    const struct segment_copy *first_copy; /* of that entry; its checkpoint is read too */
+};
+
 struct reader {
     struct invocation *invocation;
     struct budget budget;
@@ -25,13 +33,22 @@ struct reader {
     const struct consumer *consumer;
     struct error *error;
     struct coverage coverage;
+    const struct earlier_read *earlier; /* or NULL */
 };
+
+/* Gives a stage's failure a message, if it has none. */
+int pipeline_explain(const struct reader *reader, int result, struct error *error);
 
 /* The part of a segment that is selected, for `index` below its `part_count`; false if none is. */
 static inline bool pipeline_selected_part(const struct reader *reader,
                                           const struct catalog_entry *entry, size_t index,
                                           struct bounds *part)
 {
+    const struct earlier_read *earlier = reader->earlier;
+    if (earlier) {
+        *part = (struct bounds){0, earlier->time - 1};
+        return strcmp(entry->source->stream->recorder, earlier->source->stream->recorder) == 0;
+    }
     const struct bounds fetched = reader->catalog.parts.items[entry->first_part + index];
     if (!entry->source->is_selected ||
         !window_to_bounds(reader->window, entry->extent.start.wall_offset, part))

@@ -33,7 +33,7 @@ void reader_free(struct reader *reader)
     free(reader);
 }
 
-static int explain(const struct reader *reader, int result, struct error *error)
+int pipeline_explain(const struct reader *reader, int result, struct error *error)
 {
     if (result >= 0 || error->message[0])
         return MIN(result, 0);
@@ -71,7 +71,7 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
     finish_filter(reader);
     const struct sources *sources = &reader->catalog.sources;
     const int result = filter_build(&reader->filter, selection, sources->events.items,
-                                    sources->events.count, error);
+                                    sources->events.count, reader->invocation->reads_waits, error);
     bool any = sources->all.count == 0;
     ARRAY_FOR_EACH(source, &sources->all)
         any |= (*source)->is_selected = filter_accepts_source(&reader->filter, *source);
@@ -134,7 +134,7 @@ int reader_open(struct invocation *invocation, struct reader **reader, struct er
     if ((result = segment_catalog_build(&new->catalog, window, error)) < 0 ||
         (result = find_overlaps(new, window, error)) < 0 ||
         (result = reader_select(new, selection, error)) < 0)
-        return explain(new, result, error);
+        return pipeline_explain(new, result, error);
     *reader = TAKE_POINTER(new);
     return 0;
 }
@@ -174,7 +174,7 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
         result = consumer->flags & (READ_ORDERED | READ_ORDERED_BY_BOOT)
                      ? read_ordered(reader, consumer->flags & READ_ORDERED)
                      : read_unordered(reader);
-    return explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
+    return pipeline_explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
 }
 
 int reader_survey(struct reader *reader, struct error *error)
@@ -187,6 +187,16 @@ bool reader_selects(const struct reader *reader, const struct sample *sample)
     return filter_accepts(&reader->filter, sample) > 0;
 }
 
+bool reader_selects_all(const struct reader *reader)
+{
+    return filter_is_empty(&reader->filter);
+}
+
+bool reader_selects_wait(const struct reader *reader, const char *state, const char *waker)
+{
+    return filter_accepts_wait(&reader->filter, state, waker);
+}
+
 const char *reader_keep_text(struct reader *reader, const char *text)
 {
     return names_text(&reader->names, text);
@@ -195,7 +205,7 @@ const char *reader_keep_text(struct reader *reader, const char *text)
 int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, struct error *error)
 {
     error->message[0] = '\0';
-    return explain(reader, budget_charge(&reader->budget, charged, weight), error);
+    return pipeline_explain(reader, budget_charge(&reader->budget, charged, weight), error);
 }
 
 const struct selection *reader_selection(const struct reader *reader)

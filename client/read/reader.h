@@ -66,11 +66,22 @@ struct consumer {
 /* May be called again, for another pass. Fails if a window was given and holds nothing. */
 int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error);
 
+/*
+ * Gives the samples of one source from before `time`, in order, and the gaps of its recorder: from
+ * the last checkpoint on, or else from the start of the recording. They do not count as the
+ * window's. It may be called during another read.
+ */
+int reader_read_earlier(struct reader *reader, const struct source *source, uint64_t time,
+                        const struct consumer *consumer, struct error *error);
+
 /* Finds the spans of the window for reader_coverage, without reading anything. */
 int reader_survey(struct reader *reader, struct error *error);
 
 /* Whether a sample passes --cpu, --pid, --comm and --where. */
 bool reader_selects(const struct reader *reader, const struct sample *sample);
+bool reader_selects_all(const struct reader *reader);
+/* Whether a wait passes what --where says of `state` and `waker`. Texts are lasting, or NULL. */
+bool reader_selects_wait(const struct reader *reader, const char *state, const char *waker);
 
 /* A lasting copy of a text; NULL without memory. */
 const char *reader_keep_text(struct reader *reader, const char *text);

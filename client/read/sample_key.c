@@ -64,7 +64,8 @@ static int parse_field(struct sample_key *key, struct event *const *events, size
 }
 
 int sample_key_parse(const char *text, size_t length, struct event *const *events,
-                     size_t event_count, struct sample_key *key, struct error *error)
+                     size_t event_count, bool has_waits, struct sample_key *key,
+                     struct error *error)
 {
     for (; length > 0 && *text == ' '; length--)
         text++;
@@ -80,6 +81,12 @@ int sample_key_parse(const char *text, size_t length, struct event *const *event
             snprintf(key->name, sizeof key->name, "%s", named_keys[key->kind].name);
             return 0;
         }
+    }
+    const bool is_state = strcasecmp(key->name, "state") == 0;
+    if (has_waits && (is_state || strcasecmp(key->name, "waker") == 0)) {
+        *key = is_state ? (struct sample_key){KEY_STATE, "state", "", 0}
+                        : (struct sample_key){KEY_WAKER, "waker", "", 0};
+        return 0;
     }
     if (!has_prefix(key->name, STREAM_LABEL_PREFIX))
         return parse_field(key, events, event_count, error);

@@ -26,6 +26,8 @@ enum key_kind {
     KEY_SYMBOL,
     KEY_LABEL,
     KEY_FIELD,
+    KEY_STATE, /* these two belong to a wait, and not to any sample */
+    KEY_WAKER,
 };
 
 struct sample_key {
@@ -52,13 +54,24 @@ struct key_value {
 
 /* A field must be one that some of the events have. ERROR_USAGE lists the choices. */
 int sample_key_parse(const char *text, size_t length, struct event *const *events,
-                     size_t event_count, struct sample_key *key, struct error *error);
+                     size_t event_count, bool has_waits, struct sample_key *key,
+                     struct error *error);
 
 /* Whether all the samples of a stream have one value of it. */
 static inline bool sample_key_is_of_source(const struct sample_key *key)
 {
     return key->kind == KEY_HOST || key->kind == KEY_ARCH || key->kind == KEY_KERNEL ||
            key->kind == KEY_BOOT || key->kind == KEY_LABEL;
+}
+
+static inline bool sample_key_is_of_wait(const struct sample_key *key)
+{
+    return key->kind == KEY_STATE || key->kind == KEY_WAKER;
+}
+
+static inline struct key_value lasting_text(const char *text)
+{
+    return (struct key_value){text ? VALUE_TEXT : VALUE_NONE, true, text, 0};
 }
 
 /* Fails only without memory. */

@@ -6,10 +6,11 @@ static uint64_t weight(const struct segment_state *state)
            ARRAY_WEIGHT(&state->timeline) + ARRAY_WEIGHT(&state->threads) +
            ARRAY_WEIGHT(&state->processes) + ARRAY_WEIGHT(&state->modules) +
            ARRAY_WEIGHT(&state->mappings) + ARRAY_WEIGHT(&state->symbols) +
-           ARRAY_WEIGHT(&state->frames) + range_index_weight(&state->thread_index) +
-           range_index_weight(&state->process_index) + range_index_weight(&state->mapping_index) +
-           range_index_weight(&state->symbol_index) + map_weight(&state->module_by_id) +
-           map_weight(&state->frame_by_id) + map_weight(&state->unwound);
+           ARRAY_WEIGHT(&state->frames) + ARRAY_WEIGHT(&state->estimates) +
+           range_index_weight(&state->thread_index) + range_index_weight(&state->process_index) +
+           range_index_weight(&state->mapping_index) + range_index_weight(&state->symbol_index) +
+           map_weight(&state->module_by_id) + map_weight(&state->frame_by_id) +
+           map_weight(&state->unwound);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)
@@ -90,6 +91,8 @@ static int keep_note(struct segment_state *state, const struct note *note)
         return add_frame(state, &note->frame);
     case NOTE_UNWOUND:
         return add_unwound(state, &note->unwound);
+    case NOTE_ESTIMATE:
+        return ARRAY_PUSH(&state->estimates, note->estimate) ? 0 : -ENOMEM;
     case NOTE_GAP:
     case NOTE_MARK:
     case NOTE_READING:
@@ -150,6 +153,7 @@ void segment_notes_release(struct segment_state *state)
     ARRAY_FREE(&state->mappings);
     ARRAY_FREE(&state->symbols);
     ARRAY_FREE(&state->frames);
+    ARRAY_FREE(&state->estimates);
     range_index_release(&state->thread_index);
     range_index_release(&state->process_index);
     range_index_release(&state->mapping_index);

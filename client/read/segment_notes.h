@@ -52,6 +52,7 @@ struct segment_state {
     ARRAY(struct mapping_note) mappings;
     ARRAY(struct known_symbol) symbols;
     ARRAY(struct frame_note) frames;
+    ARRAY(struct estimate_note) estimates;
     struct range_index thread_index; /* in these two a range starts at its time */
     struct range_index process_index;
     struct range_index mapping_index;

@@ -120,7 +120,7 @@ int comparison_begin_side(struct comparison *comparison, const struct reader *re
     ARRAY_FOR_EACH(condition, &base->where) {
         struct sample_key key;
         const int result =
-            sample_key_parse(*condition, key_length(*condition), events, count, &key, error);
+            sample_key_parse(*condition, key_length(*condition), events, count, true, &key, error);
         if (result < 0)
             return result;
         comparison->follows_presence |= key.kind >= KEY_UNIT && key.kind <= KEY_TID;

@@ -11,28 +11,21 @@ struct tuple {
     struct key_value last;
 };
 
-static const struct {
-    const char *name;
-    enum column_kind kind;
-} special_columns[] = {{"state", COLUMN_STATE}, {"waker", COLUMN_WAKER}, {"stack", COLUMN_STACK}};
-
 static int parse_column(struct column *column, const char *text, size_t length,
                         const struct reader *reader, bool has_waits, struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(special_columns); i++) {
-        const char *name = special_columns[i].name;
-        if (strlen(name) == length && strncasecmp(text, name, length) == 0 &&
-            (has_waits || special_columns[i].kind == COLUMN_STACK)) {
-            *column = (struct column){.kind = special_columns[i].kind};
-            memcpy(column->key.name, name, length);
-            return 0;
-        }
+    if (length == strlen("stack") && strncasecmp(text, "stack", length) == 0) {
+        *column = (struct column){.kind = COLUMN_STACK, .key.name = "stack"};
+        return 0;
     }
     size_t count;
     struct event *const *events = reader_events(reader, &count);
-    const int result = sample_key_parse(text, length, events, count, &column->key, error);
+    const int result =
+        sample_key_parse(text, length, events, count, has_waits, &column->key, error);
     column->kind = column->key.kind == KEY_DSO      ? COLUMN_DSO
                    : column->key.kind == KEY_SYMBOL ? COLUMN_SYMBOL
+                   : column->key.kind == KEY_STATE  ? COLUMN_STATE
+                   : column->key.kind == KEY_WAKER  ? COLUMN_WAKER
                                                     : COLUMN_KEY;
     return result;
 }

@@ -51,8 +51,3 @@ int tuples_of_sample(struct tuples *tuples, const struct layout *layout, struct 
 /* Sets the value of each column that does not come from the stack. */
 void tuples_read(const struct tuples *tuples, const struct layout *layout, uint32_t tuple,
                  struct key_value values[LAYOUT_MAX_COLUMNS]);
-
-static inline struct key_value lasting_text(const char *text)
-{
-    return (struct key_value){text ? VALUE_TEXT : VALUE_NONE, true, text, 0};
-}

@@ -1,281 +1,141 @@
 #include "client/report/off_cpu.h"
 
 #include "client/read/budget.h"
-#include "client/report/sched_fields.h"
-#include "lib/base/cleanup.h"
-#include "lib/base/clock.h"
+#include "client/threads/threads.h"
 
-/* A waker can see a thread asleep a moment before that has left its CPU. */
-#define EARLY_WAKEUP MILLISECOND
-/* Two events for one tracepoint each give the same switch. */
-#define SAME_SWITCH (200 * MICROSECOND)
-
-struct wait {
+/* How a thread last left its CPU. */
+struct departure {
     struct observation observation; /* without the state and the waker */
-    int32_t tid;
-    int32_t cpu;
-    char state;
-    bool is_open;
     bool is_selected;
-    uint64_t since;
-    uint64_t woken; /* 0 until it is */
-    const char *waker;
 };
 
 struct off_cpu {
     struct profile *profile;
-    const struct event *event; /* the switches that have stacks */
-    int64_t window_since;
-    ARRAY(struct wait) waits;
-    struct map by_tid;
+    bool has_all_switches;
+    ARRAY(struct departure) departures; /* by thread */
     uint64_t charged;
-
-    /* Where the recording goes on without a break. */
-    uint32_t boot;
-    int64_t wall_offset;
-    uint64_t recorded_until;
-    uint64_t last_loss;
 };
 
-static const char *state_name(char state)
+static const char *state_name(enum thread_state state)
 {
     switch (state) {
-    case 'R':
-        return "runnable";
-    case 'S':
+    case THREAD_SLEEPING:
         return "sleeping";
-    case 'D':
+    case THREAD_UNINTERRUPTIBLE:
         return "uninterruptible";
-    case 'T':
-    case 't':
+    case THREAD_STOPPED:
         return "stopped";
-    default:
+    case THREAD_IDLE:
         return "idle";
+    default:
+        return "runnable";
     }
 }
 
-static int add_part(struct off_cpu *off, const struct wait *wait, char state, const char *waker,
-                    uint64_t from, uint64_t until, struct error *error)
+static const char *waker_name(const struct pause *pause)
 {
-    struct profile *profile = off->profile;
-    struct observation observation = wait->observation;
-    const int64_t began = (int64_t)(from + (uint64_t)off->wall_offset);
-    observation.wall = MAX(began, off->window_since);
-    const uint64_t unseen = (uint64_t)observation.wall - (uint64_t)began;
-    observation.weight = time_subtract(time_subtract(until, from), unseen);
-    if (observation.weight == 0)
+    if (!pause->wakeup.at.time)
+        return pause->is_open ? "[still waiting]" : NULL;
+    return pause->wakeup.is_from_interrupt ? "[interrupt]" : pause->wakeup.waker_comm;
+}
+
+static int add_wait(struct profile *profile, struct observation observation, const char *state,
+                    const char *waker, struct error *error)
+{
+    if (observation.weight == 0 || !reader_selects_wait(profile->reader, state, waker))
         return 0;
     if ((layout_has(&profile->layout, COLUMN_STATE) &&
-         tuples_extend(&profile->tuples, &observation.tuple, lasting_text(state_name(state))) <
-             0) ||
+         tuples_extend(&profile->tuples, &observation.tuple, lasting_text(state)) < 0) ||
         (layout_has(&profile->layout, COLUMN_WAKER) &&
          tuples_extend(&profile->tuples, &observation.tuple, lasting_text(waker)) < 0))
         return error_no_memory(error);
-    profile->doubts.across_gaps += off->last_loss > from;
     return profile_add(profile, &observation, error);
 }
 
-static int end_wait(struct off_cpu *off, struct wait *wait, uint64_t time, struct error *error)
+static struct observation lasting(struct observation observation, const struct slice *slice,
+                                  struct moment from, struct moment until)
 {
-    const bool counts = wait->is_open && wait->is_selected;
-    const uint64_t woken = wait->woken ? MIN(MAX(wait->woken, wait->since), time) : time;
-    const uint64_t runnable = wait->state == 'R' ? wait->since : woken;
-    wait->is_open = false;
-    wait->woken = 0;
-    if (!counts)
-        return 0;
-    const bool is_idle = wait->state == 'I' || wait->state == 'P';
-    const int result =
-        is_idle && !off->profile->options.idle
-            ? 0
-            : add_part(off, wait, wait->state, wait->waker, wait->since, runnable, error);
-    return result < 0 ? result : add_part(off, wait, 'R', NULL, runnable, time, error);
+    observation.wall = (int64_t)(from.time + (uint64_t)slice->wall_offset);
+    observation.weight = until.time - from.time;
+    return observation;
 }
 
-/* For a wait whose switch back was not recorded: only the part up to its wakeup is known. */
-static int abandon_wait(struct off_cpu *off, struct wait *wait, struct error *error)
+static int take_slice(void *context, const struct slice *slice, struct error *error)
 {
-    const bool was_woken = wait->woken > wait->since && wait->state != 'R';
-    off->profile->doubts.unended += wait->is_open && wait->is_selected && !was_woken;
-    return end_wait(off, wait, was_woken ? wait->woken : wait->since, error);
-}
-
-static int end_all_waits(struct off_cpu *off, struct error *error)
-{
-    ARRAY_FOR_EACH(wait, &off->waits) {
-        if (!wait->woken)
-            wait->waker = "[still waiting]";
-        const int result = end_wait(off, wait, off->recorded_until, error);
-        if (result < 0)
-            return result;
-    }
-    off->waits.count = 0;
-    map_clear(&off->by_tid);
-    return 0;
-}
-
-/* No wait is carried across a reboot, or a time when nothing was recording. */
-static int follow_recording(struct off_cpu *off, const struct sample *sample, struct error *error)
-{
-    const bool is_same_boot = sample->source->boot == off->boot;
-    if (!is_same_boot || sample->segment->from > time_add(off->recorded_until, MILLISECOND)) {
-        bool is_covered = false;
-        ARRAY_FOR_EACH(span, &reader_coverage(off->profile->reader)->spans)
-            is_covered |= is_same_boot && span->source == sample->source &&
-                          span->from <= off->recorded_until && span->until >= sample->segment->from;
-        const int result = is_covered ? 0 : end_all_waits(off, error);
-        if (result < 0)
-            return result;
-        off->recorded_until = off->last_loss = 0;
-    }
-    off->boot = sample->source->boot;
-    off->wall_offset = sample->segment->wall_offset;
-    off->recorded_until = MAX(off->recorded_until, sample->segment->until);
-    if (sample->follows_loss)
-        off->last_loss = sample->time;
-    return 0;
-}
-
-static struct wait *find_wait(struct off_cpu *off, int32_t tid)
-{
-    const uint32_t index = map_get(&off->by_tid, (uint32_t)tid, 0);
-    if (index != MAP_MISSING)
-        return &off->waits.items[index];
-    if (!ARRAY_PUSH(&off->waits, (struct wait){.tid = tid}) ||
-        !map_put(&off->by_tid, (uint32_t)tid, 0, (uint32_t)off->waits.count - 1))
-        return NULL;
-    return &off->waits.items[off->waits.count - 1];
-}
-
-static int begin_wait(struct off_cpu *off, const struct sample *sample,
-                      const struct sched_switch *fields, struct error *error)
-{
+    const struct off_cpu *off = context;
     struct profile *profile = off->profile;
-    struct wait *wait = find_wait(off, fields->previous);
-    if (!wait)
-        return error_no_memory(error);
-    const bool is_repeat =
-        wait->is_open && wait->cpu == sample->cpu && sample->time - wait->since < SAME_SWITCH;
-    const int result = wait->is_open && !is_repeat ? abandon_wait(off, wait, error) : 0;
-    if (result < 0 || (is_repeat && sample->event != off->event))
-        return result;
-    if (time_add(wait->woken, EARLY_WAKEUP) < sample->time)
-        wait->woken = 0;
-    if (!wait->woken)
-        wait->waker = NULL;
-    wait->since = sample->time;
-    wait->cpu = sample->cpu;
-    wait->state = fields->state;
-    wait->is_open = fields->state != 'X';
-    wait->is_selected = sample->event == off->event && reader_selects(profile->reader, sample);
-    wait->observation = (struct observation){
-        .event = off->event,
-        .has_callers = sample->stack &&
-                       (sample->description->flags & EVENT_HAS_STACK || sample->is_stack_borrowed)};
-    if (wait->is_selected &&
-        (call_tree_add(&profile->tree, sample->stack, &wait->observation.path) < 0 ||
-         tuples_of_sample(&profile->tuples, &profile->layout, profile->reader, sample,
-                          &wait->observation.tuple) < 0))
-        return error_no_memory(error);
-    return 0;
-}
-
-static int see_switch(struct off_cpu *off, const struct sample *sample,
-                      const struct sched_switch *fields, struct error *error)
-{
-    int result = fields->previous > 0 ? begin_wait(off, sample, fields, error) : 0;
-    const uint32_t next = map_get(&off->by_tid, (uint32_t)fields->next, 0);
-    if (result == 0 && next != MAP_MISSING)
-        result = end_wait(off, &off->waits.items[next], sample->time, error);
-    return result < 0 ? result
-                      : reader_charge(off->profile->reader, &off->charged,
-                                      ARRAY_WEIGHT(&off->waits) + map_weight(&off->by_tid), error);
-}
-
-static int see_wakeup(struct off_cpu *off, const struct sample *sample,
-                      const struct sched_wakeup *fields, struct error *error)
-{
-    struct wait *wait = find_wait(off, fields->woken);
-    if (!wait)
-        return error_no_memory(error);
-    /* sched_wakeup follows sched_waking, often on the woken thread's own CPU. */
-    if (wait->is_open && wait->woken >= wait->since)
+    const struct pause *pause = &slice->pause;
+    const uint32_t index = slice->thread->index;
+    if (index >= off->departures.count || !off->departures.items[index].is_selected)
         return 0;
-    wait->woken = sample->time;
-    wait->waker = fields->in_interrupt ? "[interrupt]" : sample->comm;
-    return 0;
-}
-
-static int see_sample(void *context, const struct sample *sample, struct error *error)
-{
-    struct off_cpu *off = context;
-    if (sample->event->recorder != off->event->recorder)
-        return 0;
-    struct sched_switch switched;
-    struct sched_wakeup wakeup;
-    const int result = follow_recording(off, sample, error);
-    if (result == 0 && sched_read_switch(sample, &switched))
-        return see_switch(off, sample, &switched, error);
-    if (result == 0 && sched_read_wakeup(sample, &wakeup))
-        return see_wakeup(off, sample, &wakeup, error);
+    const struct observation left = off->departures.items[index].observation;
+    int result = 0;
+    if (pause->has_sleep && (pause->state != THREAD_IDLE || profile->options.idle))
+        result = add_wait(profile, lasting(left, slice, pause->left, pause->ready),
+                          state_name(pause->state), waker_name(pause), error);
+    if (result == 0 && pause->has_wait)
+        result = add_wait(profile, lasting(left, slice, pause->ready, slice->from),
+                          state_name(THREAD_PREEMPTED), NULL, error);
     return result;
 }
 
-static int choose_event(struct off_cpu *off, struct error *error)
+static int take_departure(void *context, const struct thread *thread, const struct sample *sample,
+                          bool is_repeat, struct error *error)
 {
-    size_t count;
-    struct event *const *events = reader_events(off->profile->reader, &count);
-    for (size_t i = 0; i < count; i++)
-        if (events[i]->is_selected && sched_is_switch(events[i]->description) &&
-            (!off->event ||
-             (events[i]->description->flags & ~off->event->description->flags & EVENT_HAS_STACK)))
-            off->event = events[i];
-    if (!off->event)
-        return error_set(error, -ENOENT,
-                         "--off-cpu needs sched:sched_switch with stacks, and these recordings "
-                         "lack it: record with the example latency.conf");
-    off->profile->switches = off->event;
-    off->profile->doubts = (struct wait_doubts){.lacks_wakeups = true};
-    for (size_t i = 0; i < count; i++)
-        if (events[i]->recorder == off->event->recorder && sched_is_wakeup(events[i]->description))
-            off->profile->doubts.lacks_wakeups = false;
-    return 0;
+    struct off_cpu *off = context;
+    struct profile *profile = off->profile;
+    const bool is_chosen_switch = sample->event == profile->switches;
+    if (is_repeat && !is_chosen_switch)
+        return 0;
+    while (off->departures.count <= thread->index)
+        if (!ARRAY_PUSH(&off->departures, (struct departure){0}))
+            return error_no_memory(error);
+    const bool is_wakeup = off->has_all_switches &&
+                           sample->event->recorder == profile->switches->recorder &&
+                           sched_kind_of(sample->description) != SCHED_EVENT_SWITCH;
+    struct departure *departure = &off->departures.items[thread->index];
+    *departure = (struct departure){
+        .observation = {.event = profile->switches,
+                        .has_callers =
+                            sample->stack && (sample->description->flags & EVENT_HAS_STACK ||
+                                              sample->is_stack_borrowed)},
+        .is_selected = (is_chosen_switch || is_wakeup) && reader_selects(profile->reader, sample)};
+    if (departure->is_selected &&
+        (call_tree_add(&profile->tree, sample->stack, &departure->observation.path) < 0 ||
+         tuples_of_sample(&profile->tuples, &profile->layout, profile->reader, sample,
+                          &departure->observation.tuple) < 0))
+        return error_no_memory(error);
+    return reader_charge(profile->reader, &off->charged, ARRAY_WEIGHT(&off->departures), error);
 }
 
-static int read_waits(struct off_cpu *off, unsigned flags, struct error *error)
+/* --event may choose the switches. Whatever it says, their recorder's wakeups go with them. */
+static void select_scheduler_events(const struct reader *reader)
 {
-    struct reader *reader = off->profile->reader;
-    const struct selection *selection = reader_selection(reader);
-    struct selection wider = *selection;
-    wider.events = (struct text_list){0};
-    off->window_since = reader_coverage(reader)->wall_from;
-    wider.since = (struct time_option){.is_set = off->window_since > (int64_t)WAIT_LOOK_BACK};
-    wider.since.wall = wider.since.is_set ? off->window_since - (int64_t)WAIT_LOOK_BACK : 0;
-    const struct consumer consumer = {.flags = flags | READ_ORDERED_BY_BOOT | READ_UNFILTERED,
-                                      .context = off,
-                                      .sample = see_sample};
-    int result = reader_select(reader, &wider, error);
-    if (result == 0)
-        result = reader_read(reader, &consumer, error);
-    if (result == 0)
-        result = end_all_waits(off, error);
-    const int restored = reader_select(reader, selection, result < 0 ? NULL : error);
-    return result < 0 ? result : restored;
+    size_t count;
+    struct event *const *events = reader_events(reader, &count);
+    for (size_t i = 0; i < count; i++)
+        events[i]->is_selected &= sched_kind_of(events[i]->description) == SCHED_EVENT_SWITCH;
+    for (size_t i = 0; i < count; i++)
+        for (size_t other = 0; events[i]->is_selected && other < count; other++)
+            events[other]->is_selected |=
+                events[other]->recorder == events[i]->recorder &&
+                sched_kind_of(events[other]->description) != SCHED_EVENT_OTHER;
 }
 
 int off_cpu_read(struct profile *profile, unsigned flags, struct error *error)
 {
-    struct off_cpu off = {.profile = profile, .boot = UINT32_MAX};
+    struct off_cpu off = {.profile = profile};
+    CLEANUP(threads_free_pointer) struct threads *threads = NULL;
+    const struct thread_visitor visitor = {&off, take_slice, take_departure};
+    select_scheduler_events(profile->reader);
+    int result = threads_new(profile->reader, PREFERS_STACKS, flags, visitor, &threads, error);
+    if (result < 0)
+        return result;
     profile->tree.hides_scheduler = true;
-    int result = choose_event(&off, error);
-    /* This pass over the notes fails on an empty window, and the last one accounts for its gaps. */
-    if (result == 0)
-        result = reader_read(profile->reader, &(struct consumer){0}, error);
-    if (result == 0)
-        result = read_waits(&off, flags, error);
-    if (result == 0)
-        result = reader_read(profile->reader, &(struct consumer){0}, error);
-    ARRAY_FREE(&off.waits);
-    map_free(&off.by_tid);
+    profile->switches = threads_evidence(threads)->switches;
+    off.has_all_switches = threads_evidence(threads)->limit == LIMIT_NONE;
+    result = threads_read(threads, error);
+    profile->doubts = (struct wait_doubts){*threads_evidence(threads), *threads_counts(threads)};
+    ARRAY_FREE(&off.departures);
     return result;
 }

@@ -1,14 +1,10 @@
 /*
- * Turns switches and wakeups into waits. A thread is blocked from its switch until it is woken, and
- * runnable from then until it runs; both weigh on the stack that it switched out with.
+ * Turns the pauses of threads into waits. A thread is blocked from its switch until it is woken,
+ * and runnable from then until it runs; both weigh on the stack that it switched out with.
  */
 #pragma once
 
 #include "client/report/profile.h"
-#include "lib/base/clock.h"
-
-/* How far before a window the waits that reach into it are looked for. */
-#define WAIT_LOOK_BACK (5 * MINUTE)
 
 /* `flags` are enum read_flag, for the stacks. */
 int off_cpu_read(struct profile *profile, unsigned flags, struct error *error);

@@ -155,8 +155,8 @@ static void put_side(struct json_writer *json, const struct report *report, enum
     }
     json_put_unsigned(json, "hosts", side->hosts);
     if (report->profile.options.off_cpu) {
-        json_put_unsigned(json, "unended_waits", side->doubts.unended);
-        json_put_unsigned(json, "waits_across_gaps", side->doubts.across_gaps);
+        json_put_unsigned(json, "unended_waits", side->doubts.counts.unended_pauses);
+        json_put_unsigned(json, "waits_across_gaps", side->doubts.counts.pauses_at_gaps);
     }
 }
 

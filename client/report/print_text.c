@@ -88,16 +88,25 @@ static void print_doubts(const struct report *report, const struct event *event)
     const struct wait_doubts *doubts = &report->sides[SIDE_NOW].doubts;
     if (!(event->description->flags & EVENT_HAS_STACK))
         puts("  The switches have no stacks: the example latency.conf records them.");
-    if (event->description->time_resolution == 0)
-        text_print(stdout, "  Times are estimates: %s needs time=1.\n", event->name);
-    if (doubts->lacks_wakeups)
+    const struct thread_evidence *evidence = &doubts->evidence;
+    if (evidence->untimed_switch)
+        text_print(stdout, "  Times are estimates: %s needs time=1.\n", evidence->untimed_switch);
+    if (evidence->untimed_wakeup)
+        text_print(stdout,
+                   "  After a wakeup, only the time that is certain counts as runnable, and the "
+                   "rest as blocked: %s needs time=1.\n",
+                   evidence->untimed_wakeup);
+    if (!evidence->has_wakeups)
         puts("  No wakers, and waits for a CPU count as blocked: record sched:sched_waking too.");
-    if (doubts->unended)
-        printf("  Left out: %s waits whose end was not recorded. Use scope = system.\n",
-               quantity_count(doubts->unended).text);
-    if (doubts->across_gaps)
-        printf("  %s waits span lost records, and may be too long.\n",
-               quantity_count(doubts->across_gaps).text);
+    if (evidence->limit != LIMIT_NONE)
+        printf("  %s\n", switch_limit_advice(evidence->limit));
+    if (doubts->counts.unended_pauses)
+        printf("  Left out: %s waits whose end was not recorded%s.\n",
+               quantity_count(doubts->counts.unended_pauses).text,
+               evidence->limit == LIMIT_NONE ? ", because the kernel did not report a switch" : "");
+    if (doubts->counts.pauses_at_gaps)
+        printf("  %s waits count only until a gap began.\n",
+               quantity_count(doubts->counts.pauses_at_gaps).text);
 }
 
 static int print_sections(const struct report *report, const struct event *event)

@@ -12,14 +12,8 @@ void profile_release(struct profile *profile)
 
 int profile_open(struct profile *profile, struct invocation *invocation, struct error *error)
 {
-    struct time_option *since = &invocation->selection.since;
-    profile->selection = invocation->selection;
-    if (profile->options.off_cpu && since->is_set && since->wall > (int64_t)WAIT_LOOK_BACK) {
-        since->wall -= (int64_t)WAIT_LOOK_BACK;
-        since->from_now -= (int64_t)WAIT_LOOK_BACK;
-    }
-    const int result = reader_open(invocation, &profile->reader, error);
-    return result < 0 ? result : reader_select(profile->reader, &profile->selection, error);
+    invocation->reads_waits = profile->options.off_cpu;
+    return reader_open(invocation, &profile->reader, error);
 }
 
 const struct layout *profile_layout(const struct profile *profile, const struct event *event)

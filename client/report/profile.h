@@ -6,6 +6,7 @@
 
 #include "client/report/call_tree.h"
 #include "client/report/layout.h"
+#include "client/threads/threads.h"
 
 struct profile_options {
     bool idle;
@@ -48,11 +49,10 @@ struct event_totals {
     uint64_t ambiguous;
 };
 
-/* Waits that are not known exactly. */
+/* How far the waits can be trusted. */
 struct wait_doubts {
-    uint64_t unended;     /* left out, since nothing says when they ended */
-    uint64_t across_gaps; /* may be too long */
-    bool lacks_wakeups;
+    struct thread_evidence evidence;
+    struct thread_counts counts;
 };
 
 typedef int profile_observer(void *context, const struct observation *observation,
@@ -69,7 +69,6 @@ struct profile {
     void *context;
 
     struct reader *reader;
-    struct selection selection; /* as it was given */
     struct call_tree tree;
     struct tuples tuples;
     struct event_totals *totals;  /* by event, of the last read */
@@ -79,7 +78,6 @@ struct profile {
     uint64_t charged;
 };
 
-/* Opens the reader. For waits it widens the invocation, so that their beginnings are fetched. */
 int profile_open(struct profile *profile, struct invocation *invocation, struct error *error);
 int profile_read(struct profile *profile, struct error *error);
 void profile_release(struct profile *profile);

@@ -76,7 +76,7 @@ static bool read_wait_time(uint64_t *wait_time)
 static void pause_for(const struct actor *actor, const struct step *step)
 {
     const uint64_t sleeps = count_sleeps();
-    if (step->other != NO_TASK)
+    if (step->other != NO_THREAD)
         await(&actor->stage->signals[step->signal]);
     else
         sleep_until(
@@ -85,7 +85,7 @@ static void pause_for(const struct actor *actor, const struct step *step)
         return;
 
     /* The task did leave its CPU here, so the thread does too. */
-    actor->performance->early_wakeups += step->other != NO_TASK;
+    actor->performance->early_wakeups += step->other != NO_THREAD;
     for (uint64_t nap = SHORTEST_SLEEP; nap < SECOND && count_sleeps() == sleeps; nap *= 2)
         sleep_until(clock_now() + nap);
 }
@@ -129,7 +129,7 @@ static void *act(void *context)
     return NULL;
 }
 
-int player_play(const struct script *script, const struct tracker *tracker,
+int player_play(const struct script *script, const struct threads *threads,
                 struct performance *performances, struct error *error)
 {
     const size_t count = script->tasks.count;
@@ -147,7 +147,7 @@ int player_play(const struct script *script, const struct tracker *tracker,
     int failure = 0;
     while (started < count && failure == 0) {
         const struct task_script *task = &script->tasks.items[started];
-        actors[started] = (struct actor){&stage, task, tracker_task(tracker, task->task)->comm,
+        actors[started] = (struct actor){&stage, task, threads_at(threads, task->task)->comm,
                                          .performance = &performances[started]};
         failure = pthread_create(&actors[started].thread, &attributes, act, &actors[started]);
         started += failure == 0;

@@ -15,5 +15,5 @@ struct performance {
 };
 
 /* Fills one performance for each of the finished script's tasks. */
-int player_play(const struct script *script, const struct tracker *tracker,
+int player_play(const struct script *script, const struct threads *threads,
                 struct performance *performances, struct error *error);

@@ -18,27 +18,32 @@ static bool reach_task(struct script *script, uint32_t index)
     return true;
 }
 
+static uint64_t ready_time(const struct slice *slice)
+{
+    return slice->pause.has_wait ? slice->pause.ready.time : slice->from.time;
+}
+
 static bool add_steps(struct script *script, const struct slice *slice, bool is_first)
 {
-    const bool is_sleep = task_state_is_sleep(slice->earlier_state);
-    const uint64_t ready = slice->ready.time ? slice->ready.time : slice->from.time;
-    const struct wakeup *wakeup = &slice->wakeup;
+    const bool is_sleep = thread_state_is_sleep(slice->pause.state);
+    const uint64_t ready = ready_time(slice);
+    const bool is_from_start = is_first || !slice->pause.has_sleep;
+    const struct wakeup *wakeup = &slice->pause.wakeup;
     const struct step pause = {.order = slice->from.order,
                                .run_time = slice->run_time_before,
-                               .duration =
-                                   is_first || !slice->left.time ? ready : ready - slice->left.time,
-                               .other = wakeup->at.time ? wakeup->waker : NO_TASK,
+                               .duration = is_from_start ? ready : ready - slice->pause.left.time,
+                               .other = wakeup->at.time ? wakeup->waker : NO_THREAD,
                                .signal = script->signals,
                                .kind = is_sleep ? STEP_SLEEP : STEP_START,
-                               .is_from_start = is_first || !slice->left.time};
+                               .is_from_start = is_from_start};
     script->steps++;
-    if (!ARRAY_PUSH(&script->tasks.items[slice->task->index].steps, pause))
+    if (!ARRAY_PUSH(&script->tasks.items[slice->thread->index].steps, pause))
         return false;
-    if (pause.other == NO_TASK)
+    if (pause.other == NO_THREAD)
         return true;
     const struct step wake = {.order = wakeup->at.order,
                               .run_time = wakeup->waker_run_time,
-                              .other = slice->task->index,
+                              .other = slice->thread->index,
                               .signal = script->signals++,
                               .kind = STEP_WAKE};
     script->steps++;
@@ -49,7 +54,9 @@ static bool add_steps(struct script *script, const struct slice *slice, bool is_
 int script_add(void *context, const struct slice *slice, struct error *error)
 {
     struct script *script = context;
-    if (script->source && script->source->boot != slice->task->source->boot)
+    if (!slice->has_run)
+        return 0;
+    if (script->source && script->source->boot != slice->thread->source->boot)
         return error_set(error, -EINVAL,
                          "the recordings are of several hosts or boots: replay one at a time");
     if (script->steps >= SCRIPT_MAX_STEPS)
@@ -57,19 +64,19 @@ int script_add(void *context, const struct slice *slice, struct error *error)
                          "it holds more than %u sleeps and wakeups: choose a shorter window with "
                          "--since and --until",
                          SCRIPT_MAX_STEPS);
-    script->source = slice->task->source;
-    if (!reach_task(script, slice->task->index))
+    script->source = slice->thread->source;
+    if (!reach_task(script, slice->thread->index))
         return error_no_memory(error);
-    struct task_script *task = &script->tasks.items[slice->task->index];
+    struct task_script *task = &script->tasks.items[slice->thread->index];
     const bool is_first = task->until == 0;
     if (is_first)
-        task->from = slice->ready.time ? slice->ready.time : slice->from.time;
+        task->from = ready_time(slice);
     task->until = slice->until.time;
     task->is_selected |= slice->is_selected;
     task->run_time = slice->run_time_before + slice->until.time - slice->from.time;
-    task->wait_time += slice->is_wait_known ? slice->from.time - slice->ready.time : 0;
-    task->wakeups += task_state_is_sleep(slice->earlier_state);
-    const bool has_paused = is_first || task_state_is_sleep(slice->earlier_state);
+    task->wait_time += slice->pause.has_wait ? slice->from.time - slice->pause.ready.time : 0;
+    task->wakeups += thread_state_is_sleep(slice->pause.state);
+    const bool has_paused = is_first || thread_state_is_sleep(slice->pause.state);
     return !has_paused || add_steps(script, slice, is_first) ? 0 : error_no_memory(error);
 }
 
@@ -84,12 +91,12 @@ static void settle_steps(const struct script *script, struct task_script *task)
     ARRAY_SORT(&task->steps, compare_steps);
     size_t kept = 0;
     ARRAY_FOR_EACH(step, &task->steps) {
-        if (step->other != NO_TASK && !script->tasks.items[step->other].is_selected)
-            step->other = NO_TASK;
+        if (step->other != NO_THREAD && !script->tasks.items[step->other].is_selected)
+            step->other = NO_THREAD;
         if (step->is_from_start)
             step->duration = time_subtract(step->duration, script->from);
         step->run_time = MIN(step->run_time, task->run_time);
-        if (step->kind != STEP_WAKE || step->other != NO_TASK)
+        if (step->kind != STEP_WAKE || step->other != NO_THREAD)
             task->steps.items[kept++] = *step;
     }
     task->steps.count = kept;

@@ -1,7 +1,7 @@
 /* What each task did, as steps that a thread can take again. A zeroed script is empty. */
 #pragma once
 
-#include "client/sched/tracker.h"
+#include "client/threads/threads.h"
 
 #define SCRIPT_MAX_TASKS 8192
 #define SCRIPT_MAX_STEPS (8U << 20)
@@ -17,7 +17,7 @@ struct step {
     uint64_t order; /* of the recorded events, so a wakeup precedes the end of its sleep */
     uint64_t run_time;
     uint64_t duration; /* of a start or sleep that no replayed task ends */
-    uint32_t other;    /* the task that ends it, or that is woken; or NO_TASK */
+    uint32_t other;    /* the task that ends it, or that is woken; or NO_THREAD */
     uint32_t signal;   /* numbers the pairs of a sleep and its wakeup */
     enum step_kind kind;
     bool is_from_start; /* `duration` counts from the start of the recording */
@@ -45,6 +45,6 @@ struct script {
 
 void script_release(struct script *script);
 
-/* A slice_visitor, whose context is the script. */
+/* Takes each slice; its context is the script. */
 int script_add(void *context, const struct slice *slice, struct error *error);
 int script_finish(struct script *script, struct error *error);

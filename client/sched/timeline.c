@@ -13,7 +13,7 @@ enum {
 };
 
 struct timeline {
-    struct tracker *tracker;
+    struct threads *threads;
     struct json_writer json;
     bool utc;
     bool has_heading;
@@ -21,28 +21,41 @@ struct timeline {
     struct map named_cpus;
 };
 
-static const struct task *waker_of(const struct timeline *timeline, const struct slice *slice)
+static const char *state_name(enum thread_state state)
 {
-    const struct wakeup *wakeup = &slice->wakeup;
-    return wakeup->at.time && wakeup->waker != NO_TASK
-               ? tracker_task(timeline->tracker, wakeup->waker)
+    static const char *const names[] = {
+        [THREAD_UNKNOWN] = "unknown",     [THREAD_NEW] = "new",
+        [THREAD_PREEMPTED] = "preempted", [THREAD_EXITED] = "exited",
+        [THREAD_SLEEPING] = "sleeping",   [THREAD_UNINTERRUPTIBLE] = "uninterruptible",
+        [THREAD_STOPPED] = "sleeping",    [THREAD_IDLE] = "sleeping"};
+    return names[state];
+}
+
+static const struct thread *waker_of(const struct timeline *timeline, const struct slice *slice)
+{
+    const struct wakeup *wakeup = &slice->pause.wakeup;
+    return wakeup->at.time && wakeup->waker != NO_THREAD
+               ? threads_at(timeline->threads, wakeup->waker)
                : NULL;
 }
 
 static void put_details(struct timeline *timeline, const struct slice *slice)
 {
     struct json_writer *json = &timeline->json;
-    task_put_json(json, slice->task);
-    if (slice->state != TASK_UNKNOWN)
-        json_put_text(json, "state", task_state_name(slice->state));
-    if (slice->is_sleep_known)
-        json_put_unsigned(json, slice->earlier_state == TASK_SLEEPING ? "sleep" : "uninterruptible",
-                          slice->ready.time - slice->left.time);
-    if (slice->is_wait_known)
-        json_put_unsigned(json, "wait", slice->from.time - slice->ready.time);
-    const struct task *waker = waker_of(timeline, slice);
+    thread_put_json(json, slice->thread);
+    if (slice->state != THREAD_UNKNOWN)
+        json_put_text(json, "state", state_name(slice->state));
+    if (slice->pause.has_sleep)
+        json_put_unsigned(
+            json, slice->pause.state == THREAD_UNINTERRUPTIBLE ? "uninterruptible" : "sleep",
+            slice->pause.whole_sleep);
+    if (slice->pause.has_wait)
+        json_put_unsigned(json, "wait", slice->pause.whole_wait);
+    const struct thread *waker = waker_of(timeline, slice);
     if (waker)
         json_put_signed(json, "waker", waker->tid);
+    if (slice->pause.has_wait && slice->pause.ready.error)
+        json_put_unsigned(json, "wait_uncertainty", slice->pause.ready.error);
     if (slice->from.error || slice->until.error)
         json_put_unsigned(json, "uncertainty", time_add(slice->from.error, slice->until.error));
     if (slice->is_cut)
@@ -58,7 +71,7 @@ static int print_json(void *context, const struct slice *slice, struct error *er
 {
     struct timeline *timeline = context;
     struct json_writer *json = &timeline->json;
-    if (!slice->is_selected)
+    if (!slice->is_selected || !slice->has_run)
         return 0;
     json_begin_object(json, NULL);
     json_put_signed(json, "cpu", slice->cpu);
@@ -73,7 +86,7 @@ static int print_json(void *context, const struct slice *slice, struct error *er
 static int print_text(void *context, const struct slice *slice, struct error *error)
 {
     struct timeline *timeline = context;
-    if (!slice->is_selected)
+    if (!slice->is_selected || !slice->has_run)
         return 0;
     const struct time_text time = text_time(wall_of(slice), 6, timeline->utc);
     if (!timeline->has_heading)
@@ -81,21 +94,23 @@ static int print_text(void *context, const struct slice *slice, struct error *er
                "FROM", "TASK", "TID", "SLEEP", "WAIT", "RUN", "THEN");
     timeline->has_heading = true;
 
-    const struct task *waker = waker_of(timeline, slice);
+    const struct thread *waker = waker_of(timeline, slice);
+    const char *waker_comm = slice->pause.wakeup.waker_comm;
     const uint64_t uncertainty = time_add(slice->from.error, slice->until.error);
-    text_print(
-        stdout, "%s  %3" PRId32 "  %-16s %7" PRId32 " %10s %10s %10s  %-15s  ", time.text,
-        slice->cpu, slice->task->comm, slice->task->tid,
-        slice->is_sleep_known ? quantity_duration(slice->ready.time - slice->left.time).text : "-",
-        slice->is_wait_known ? quantity_duration(slice->from.time - slice->ready.time).text : "-",
-        quantity_duration(slice->until.time - slice->from.time).text,
-        task_state_name(slice->state));
+    text_print(stdout, "%s  %3" PRId32 "  %-16s %7" PRId32 " %10s %10s %10s  %-15s  ", time.text,
+               slice->cpu, slice->thread->comm, slice->thread->tid,
+               slice->pause.has_sleep ? quantity_duration(slice->pause.whole_sleep).text : "-",
+               slice->pause.has_wait ? quantity_duration(slice->pause.whole_wait).text : "-",
+               quantity_duration(slice->until.time - slice->from.time).text,
+               state_name(slice->state));
     if (waker)
-        text_print(stdout, "%s %" PRId32, waker->comm, waker->tid);
+        text_print(stdout, "%s %" PRId32, waker_comm ? waker_comm : waker->comm, waker->tid);
     else
         putchar('-');
     if (uncertainty)
         printf("  (run ±%s)", quantity_duration(uncertainty).text);
+    if (slice->pause.has_wait && slice->pause.ready.error)
+        printf("  (wait up to %s more)", quantity_duration(slice->pause.ready.error).text);
     putchar('\n');
     return ferror(stdout) ? error_set(error, -EIO, "cannot write standard output") : 0;
 }
@@ -103,11 +118,14 @@ static int print_text(void *context, const struct slice *slice, struct error *er
 int timeline_print(struct reader *reader, const struct invocation *invocation, struct error *error)
 {
     struct timeline timeline = {.json.out = stdout, .utc = invocation->utc};
-    int result = tracker_new(reader, false, invocation->json ? print_json : print_text, &timeline,
-                             &timeline.tracker, error);
+    const struct thread_visitor visitor = {&timeline,
+                                           .slice = invocation->json ? print_json : print_text};
+    int result = threads_new(reader, NEEDS_SYSTEM_SCOPE, 0, visitor, &timeline.threads, error);
     if (result == 0)
-        result = tracker_read(timeline.tracker, error);
-    tracker_free(timeline.tracker);
+        result = threads_read(timeline.threads, error);
+    if (result == 0)
+        result = threads_check(timeline.threads, error);
+    threads_free(timeline.threads);
     if (json_writer_finish(&timeline.json) < 0 && result == 0)
         return error_no_memory(error);
     if (result == 0)
@@ -119,7 +137,7 @@ static int write_slice(void *context, const struct slice *slice, struct error *e
 {
     struct timeline *timeline = context;
     const struct trace_track track = {CPU_TRACKS, CPU_TRACKS + 1 + slice->cpu};
-    if (!slice->is_selected)
+    if (!slice->is_selected || !slice->has_run)
         return 0;
     if (map_get(&timeline->named_cpus, (uint32_t)slice->cpu, 0) == MAP_MISSING) {
         char name[32];
@@ -136,7 +154,7 @@ static int write_slice(void *context, const struct slice *slice, struct error *e
     const char *arguments = trace_end_arguments(&timeline->json);
     if (!arguments)
         return error_no_memory(error);
-    trace_write_slice(timeline->trace, track, "sched", slice->task->comm, slice->from.time,
+    trace_write_slice(timeline->trace, track, "sched", slice->thread->comm, slice->from.time,
                       slice->until.time, arguments);
     return 0;
 }
@@ -149,22 +167,29 @@ static int begin_trace(struct trace_writer *writer, struct reader *reader, void 
         return error_no_memory(error);
     timeline->trace = writer;
     /* A recording that cannot be followed has no slices, and its samples remain. */
-    const int result = tracker_new(reader, false, write_slice, timeline, &timeline->tracker, error);
-    if (result == -EINVAL)
-        text_warn("no scheduler slices: %s", error->message);
+    const struct thread_visitor visitor = {timeline, .slice = write_slice};
+    const int result =
+        threads_new(reader, NEEDS_SYSTEM_SCOPE, 0, visitor, &timeline->threads, error);
     return result == -ENOMEM ? result : 0;
 }
 
 static int add_to_trace(void *state, const struct sample *sample, struct error *error)
 {
     const struct timeline *timeline = state;
-    return timeline->tracker ? tracker_add_sample(timeline->tracker, sample, error) : 0;
+    return timeline->threads ? threads_add_sample(timeline->threads, sample, error) : 0;
+}
+
+static int end_segment(void *state, const struct segment *segment, struct error *error)
+{
+    const struct timeline *timeline = state;
+    (void)segment;
+    return timeline->threads ? threads_end_segment(timeline->threads, error) : 0;
 }
 
 static int finish_trace(void *state, struct error *error)
 {
     const struct timeline *timeline = state;
-    return timeline->tracker ? tracker_finish(timeline->tracker, error) : 0;
+    return timeline->threads ? threads_finish(timeline->threads, error) : 0;
 }
 
 static void free_trace(void *state)
@@ -172,7 +197,7 @@ static void free_trace(void *state)
     struct timeline *timeline = state;
     if (!timeline)
         return;
-    tracker_free(timeline->tracker);
+    threads_free(timeline->threads);
     buffer_free(&timeline->json.pending);
     map_free(&timeline->named_cpus);
     free(timeline);
@@ -180,6 +205,7 @@ static void free_trace(void *state)
 
 const struct trace_part timeline_trace_part = {.begin = begin_trace,
                                                .add_sample = add_to_trace,
+                                               .add_segment = end_segment,
                                                .finish = finish_trace,
                                                .free = free_trace,
                                                .is_unfiltered = true};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/export/trace_writer.h"
-#include "client/sched/tracker.h"
+#include "client/threads/threads.h"
 
 int timeline_print(struct reader *reader, const struct invocation *invocation, struct error *error);
 

@@ -21,40 +21,51 @@ static void add_interval(struct duration_sum *sum, struct moment from, struct mo
 
 static bool add_wait(struct task_totals *task, const struct slice *slice)
 {
-    const uint64_t wait = slice->from.time - slice->ready.time;
-    const uint64_t error = time_add(slice->from.error, slice->ready.error);
+    const uint64_t wait = slice->from.time - slice->pause.ready.time;
+    const uint64_t error = time_add(slice->from.error, slice->pause.ready.error);
     if (task->waits.count == 0 || wait > task->waits.max) {
-        task->worst_wait_from = slice->ready.time;
-        task->worst_wait_wall = (int64_t)(slice->ready.time + (uint64_t)slice->wall_offset);
+        task->worst_wait_from = slice->pause.ready.time;
+        task->worst_wait_wall = (int64_t)(slice->pause.ready.time + (uint64_t)slice->wall_offset);
         task->worst_wait_error = error;
     }
-    add_interval(&task->wait, slice->ready, slice->from);
+    add_interval(&task->wait, slice->pause.ready, slice->from);
     return histogram_add(&task->waits, wait);
 }
 
 int totals_add(void *context, const struct slice *slice, struct error *error)
 {
     struct totals *totals = context;
-    while (totals->tasks.count <= slice->task->index) {
+    while (totals->tasks.count <= slice->thread->index) {
         const struct task_totals task = {.task = (uint32_t)totals->tasks.count, .last_cpu = NO_CPU};
         if (!ARRAY_PUSH(&totals->tasks, task))
             return error_no_memory(error);
     }
-    struct task_totals *task = &totals->tasks.items[slice->task->index];
+    struct task_totals *task = &totals->tasks.items[slice->thread->index];
     const bool has_moved = task->last_cpu != NO_CPU && task->last_cpu != slice->cpu;
-    task->last_cpu = slice->cpu;
+    if (slice->has_run)
+        task->last_cpu = slice->cpu;
     if (!slice->is_selected)
         return 0;
+    const struct pause *pause = &slice->pause;
+    task->tid = slice->thread->tid;
     task->slices++;
-    task->switches += slice->state != TASK_UNKNOWN;
-    task->preemptions += slice->state == TASK_PREEMPTED;
-    task->wakeups += task_state_is_sleep(slice->earlier_state);
-    task->migrations += has_moved;
-    add_interval(&task->run, slice->from, slice->until);
-    if (slice->is_sleep_known)
-        add_interval(slice->earlier_state == TASK_SLEEPING ? &task->sleep : &task->uninterruptible,
-                     slice->left, slice->ready);
-    return !slice->is_wait_known || add_wait(task, slice) ? 0 : error_no_memory(error);
+    if (slice->has_run) {
+        task->switches += slice->state != THREAD_UNKNOWN;
+        task->preemptions += slice->state == THREAD_PREEMPTED;
+        task->wakeups += thread_state_is_sleep(pause->state);
+        task->migrations += has_moved;
+        add_interval(&task->run, slice->from, slice->until);
+    }
+    if (pause->has_sleep)
+        add_interval(pause->state == THREAD_UNINTERRUPTIBLE ? &task->uninterruptible : &task->sleep,
+                     pause->left, pause->ready);
+    return !pause->has_wait || add_wait(task, slice) ? 0 : error_no_memory(error);
+}
+
+/* Numbers depend on how much was read before the window, so they only settle a reused tid. */
+static int by_identity(const struct task_totals *one, const struct task_totals *other)
+{
+    return one->tid != other->tid ? COMPARE(one->tid, other->tid) : COMPARE(one->task, other->task);
 }
 
 #define DEFINE_ORDER(name, member)                                                                 \
@@ -62,7 +73,7 @@ int totals_add(void *context, const struct slice *slice, struct error *error)
     {                                                                                              \
         const struct task_totals *one = left, *other = right;                                      \
         return one->member != other->member ? COMPARE(other->member, one->member)                  \
-                                            : COMPARE(one->task, other->task);                     \
+                                            : by_identity(one, other);                             \
     }
 
 DEFINE_ORDER(by_run, run.total)
@@ -115,7 +126,7 @@ static void wait_cells(struct table *table, const struct task_totals *task, bool
     table_cell(table, "%s", text_time(task->worst_wait_wall, 6, utc).text);
 }
 
-int totals_print(const struct totals *totals, const struct tracker *tracker,
+int totals_print(const struct totals *totals, const struct threads *threads,
                  const struct reader *reader, bool utc)
 {
     const bool has_hosts = reader_coverage(reader)->hosts > 1;
@@ -125,8 +136,14 @@ int totals_print(const struct totals *totals, const struct tracker *tracker,
         table_headings(&table, "HOST");
     table_headings(
         &table, "TASK|TID|RUN|SWITCHES|WAKEUPS|SLEEP|UNINTERRUPTIBLE|MEAN WAIT|99%|WORST|WORST AT");
+    uint64_t sleepers = 0;
     ARRAY_FOR_EACH(row, &totals->tasks) {
-        const struct task *task = tracker_task(tracker, row->task);
+        const struct thread *task = threads_at(threads, row->task);
+        if (reader_selects_all(reader) && !row->run.total && !row->waits.count &&
+            !row->uninterruptible.total) {
+            sleepers++;
+            continue;
+        }
         if (has_hosts)
             table_cell(&table, "%s", task->source->host_name);
         table_cell(&table, "%s", task->comm);
@@ -139,6 +156,9 @@ int totals_print(const struct totals *totals, const struct tracker *tracker,
         wait_cells(&table, row, utc);
     }
     const int result = table_finish(&table, stdout);
+    if (sleepers > 0)
+        printf("Tasks that only slept: %s. A filter such as --comm shows them, as does --json.\n",
+               quantity_count(sleepers).text);
     reader_print_gaps(reader, stdout);
     return result;
 }
@@ -159,11 +179,11 @@ static void put_wait(struct json_writer *json, const struct task_totals *task)
     json_end_object(json);
 }
 
-static void put_task(struct json_writer *json, const struct task *task,
+static void put_task(struct json_writer *json, const struct thread *task,
                      const struct task_totals *row)
 {
     json_begin_object(json, NULL);
-    task_put_json(json, task);
+    thread_put_json(json, task);
     json_put_unsigned(json, "run", row->run.total);
     json_put_unsigned(json, "switches", row->switches);
     json_put_unsigned(json, "preemptions", row->preemptions);
@@ -184,15 +204,15 @@ static void put_task(struct json_writer *json, const struct task *task,
     json_end_object(json);
 }
 
-int totals_print_json(const struct totals *totals, const struct tracker *tracker,
+int totals_print_json(const struct totals *totals, const struct threads *threads,
                       const struct reader *reader)
 {
-    const struct sched_events *events = tracker_events(tracker);
+    const struct thread_evidence *events = threads_evidence(threads);
     struct json_writer json = {.out = stdout};
     json_begin_object(&json, NULL);
     json_begin_array(&json, "tasks");
     ARRAY_FOR_EACH(row, &totals->tasks)
-        put_task(&json, tracker_task(tracker, row->task), row);
+        put_task(&json, threads_at(threads, row->task), row);
     json_end_array(&json);
     json_begin_array(&json, "needs_time");
     if (events->untimed_switch)
@@ -200,7 +220,7 @@ int totals_print_json(const struct totals *totals, const struct tracker *tracker
     if (events->untimed_wakeup)
         json_put_text(&json, NULL, events->untimed_wakeup);
     json_end_array(&json);
-    json_put_unsigned(&json, "slices_left_out", tracker_broken_slices(tracker));
+    json_put_unsigned(&json, "slices_left_out", threads_counts(threads)->broken_slices);
     reader_put_gaps(reader, &json);
     json_end_object(&json);
     return json_writer_finish(&json);

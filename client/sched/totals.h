@@ -1,7 +1,7 @@
 /* What each task's slices add up to. Zeroed at first. */
 #pragma once
 
-#include "client/sched/tracker.h"
+#include "client/threads/threads.h"
 #include "lib/base/histogram.h"
 
 /* A sum of durations, and the most that it can be off by. */
@@ -12,6 +12,7 @@ struct duration_sum {
 
 struct task_totals {
     uint32_t task;
+    int32_t tid;
     uint64_t slices;
     uint64_t switches;
     uint64_t preemptions;
@@ -34,7 +35,7 @@ struct totals {
 
 void totals_release(struct totals *totals);
 
-/* A slice_visitor, whose context is the totals. */
+/* Takes each slice; its context is the totals. */
 int totals_add(void *context, const struct slice *slice, struct error *error);
 
 /* NULL unless the key is one of TOTALS_SORT_KEYS. */
@@ -45,7 +46,7 @@ totals_order *totals_find_order(const char *key);
 /* Leaves only the tasks that have a selected slice. */
 void totals_sort(struct totals *totals, totals_order *order);
 
-int totals_print(const struct totals *totals, const struct tracker *tracker,
+int totals_print(const struct totals *totals, const struct threads *threads,
                  const struct reader *reader, bool utc);
-int totals_print_json(const struct totals *totals, const struct tracker *tracker,
+int totals_print_json(const struct totals *totals, const struct threads *threads,
                       const struct reader *reader);

@@ -15,6 +15,7 @@ enum block_type {
     BLOCK_SEGMENT_END = 4, /* its time range is the time recorded */
     BLOCK_WINDOW = 5,      /* of the segments that follow, only its time range was asked for */
     BLOCK_FILE_END = 6,
+    BLOCK_CHECKPOINT = 7, /* earlier samples that say what each thread is doing: see lib/sched */
 };
 
 /* What a block's maker says of it. */

@@ -45,6 +45,8 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
                     OF(trace.position), OF(trace.data)},
     [NOTE_CODE] = {OF(code.module), OF(code.offset), OF(code.data)},
     [NOTE_CLOCK] = {OF(clock.time), OF(clock.ticks)},
+    [NOTE_ESTIMATE] = {OF(estimate.cpu), OF(estimate.sequence), OF(estimate.count),
+                       OF(estimate.time), OF(estimate.step)},
 };
 
 struct column {
@@ -126,24 +128,40 @@ static void get_member(struct cursor *column, uint64_t *previous, const struct m
     }
 }
 
-static void cover(struct note_columns *columns, uint64_t from, uint64_t until)
+static bool set_times(uint64_t *from, uint64_t *until, uint64_t first, uint64_t last)
 {
-    columns->time_min = MIN(columns->time_min, from);
-    columns->time_max = MAX(columns->time_max, until == TIME_NEVER ? from : until);
+    *from = first;
+    *until = last;
+    return true;
 }
 
-/* A window that touches one of these needs the segment. Processes and symbols only serve samples.
- */
+bool note_times(const struct note *note, uint64_t *from, uint64_t *until)
+{
+    switch (note->type) {
+    case NOTE_GAP:
+        return set_times(from, until, note->gap.from, note->gap.until);
+    case NOTE_READING:
+        return set_times(from, until, note->reading.from, note->reading.until);
+    case NOTE_TRACE:
+        return set_times(from, until, note->trace.from, note->trace.until);
+    case NOTE_MARK:
+        return set_times(from, until, MIN(note->mark.time, note->mark.from),
+                         MAX(note->mark.time, note->mark.until));
+    default:
+        return false;
+    }
+}
+
+/* A window that touches a note with times needs the segment. The others only serve samples. */
 static void cover_note(struct note_columns *columns, const struct note *note)
 {
-    if (note->type == NOTE_GAP)
-        cover(columns, note->gap.from, note->gap.until);
-    else if (note->type == NOTE_READING)
-        cover(columns, note->reading.from, note->reading.until);
-    else if (note->type == NOTE_TRACE)
-        cover(columns, note->trace.from, note->trace.until);
-    else if (note->type == NOTE_MARK)
-        cover(columns, note->mark.time, note->mark.time);
+    uint64_t from, until;
+    if (!note_times(note, &from, &until))
+        return;
+    if (note->type == NOTE_MARK)
+        from = until = note->mark.time;
+    columns->time_min = MIN(columns->time_min, from);
+    columns->time_max = MAX(columns->time_max, until == TIME_NEVER ? from : until);
 }
 
 void note_writer_add(struct note_writer *writer, const struct note *note)

@@ -30,6 +30,7 @@ enum note_type {
     NOTE_TRACE,
     NOTE_CODE,
     NOTE_CLOCK,
+    NOTE_ESTIMATE,
     NOTE_TYPE_END,
 };
 
@@ -202,6 +203,15 @@ struct clock_note {
     uint64_t ticks;
 };
 
+/* The estimated times of `count` successive samples at the edge of a trimmed segment. */
+struct estimate_note {
+    int32_t cpu;
+    uint64_t sequence; /* of the first, as is the time */
+    uint64_t count;
+    uint64_t time;
+    uint64_t step;
+};
+
 /* Text and bytes are borrowed. NULL text is written as "", and none that is read is NULL. */
 struct note {
     enum note_type type;
@@ -219,8 +229,12 @@ struct note {
         struct trace_note trace;
         struct code_note code;
         struct clock_note clock;
+        struct estimate_note estimate;
     };
 };
+
+/* The times of a gap, reading, trace or mark, with both ends included. False for other notes. */
+bool note_times(const struct note *note, uint64_t *from, uint64_t *until);
 
 /* Collects notes for one block. A zeroed writer is empty; one thread owns it. */
 struct note_writer {

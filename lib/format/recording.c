@@ -107,6 +107,7 @@ static int extend_segment(struct scan *scan, uint64_t offset, const struct block
     segment->end = block_end(offset, header);
     segment->blocks++;
     segment->samples += summary->samples;
+    segment->has_checkpoint |= summary->type == BLOCK_CHECKPOINT;
     if (summary->time_min <= summary->time_max) {
         segment->time_min = MIN(segment->time_min, summary->time_min);
         segment->time_max = MAX(segment->time_max, summary->time_max);

@@ -27,6 +27,7 @@ struct segment_extent {
     uint64_t samples;
     uint32_t blocks;
     bool is_finished;
+    bool has_checkpoint;
 };
 
 /* Bytes that gave nothing: damaged, or depending on some that were. */

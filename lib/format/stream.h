@@ -16,7 +16,8 @@
  * segment with an incompatible one that it does not know, since it would misread that segment.
  * Each feature is one bit; docs/format.md lists them.
  */
-#define STREAM_KNOWN_INCOMPATIBLE_FEATURES 0U
+#define STREAM_FEATURE_TRIMMED (1U << 1) /* it holds only the samples of its window */
+#define STREAM_KNOWN_INCOMPATIBLE_FEATURES STREAM_FEATURE_TRIMMED
 
 struct attribute {
     char *key;

@@ -20,7 +20,7 @@ static void try_selection(const struct selection *selection, const char *comm)
                                   .values = (const union field_value[2]){{1}, {2}}};
     CLEANUP(filter_release) struct filter filter = {0};
     struct error error;
-    if (filter_build(&filter, selection, (struct event *[]){&event}, 1, &error) == 0)
+    if (filter_build(&filter, selection, (struct event *[]){&event}, 1, true, &error) == 0)
         filter_accepts(&filter, &sample);
 }
 

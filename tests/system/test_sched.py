@@ -188,7 +188,8 @@ def test_nothing_is_measured_across_a_loss(tmp_path):
     trace.switch(9100, 6, SLEEPING, 5)
     trace.switch(9200, 5, SLEEPING, 0)
     result = perftape_json("sched", trace.recording(tmp_path))
-    assert [(task["tid"], task["run"], task["sleep"]) for task in result["tasks"]] == [(5, 200, 0)]
+    assert [(task["tid"], task["run"], task["sleep"]) for task in result["tasks"]
+            ] == [(5, 200, 0), (6, 0, 100)]
     assert result["slices_left_out"] == 1 and result["gaps"][0]["cause"] == "ring-full"
 
 

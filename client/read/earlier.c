@@ -1,0 +1,56 @@
+/* Reads what came before a moment, as far back as it takes to know what each thread was doing. */
+#include "client/read/merge.h"
+#include "client/read/pipeline.h"
+
+static const struct segment_copy *copy_at(const struct segment_catalog *catalog,
+                                          const struct catalog_entry *entry, uint64_t time)
+{
+    const struct segment_copy *copies = &catalog->copies.items[entry->first_copy];
+    for (size_t i = 0; i < entry->copy_count; i++)
+        if (bounds_overlap(copies[i].holds, (struct bounds){time, time}))
+            return &copies[i];
+    return NULL;
+}
+
+/* Goes back to a checkpoint; without one, to where the stream's segments stop following on. */
+static void find_start(const struct segment_catalog *catalog, struct earlier_read *earlier)
+{
+    for (size_t i = catalog->entries.count; i-- > 0;) {
+        const struct catalog_entry *entry = &catalog->entries.items[i];
+        if (entry->source != earlier->source || entry->extent.start.time > earlier->time)
+            continue;
+        const struct segment_copy *copy = copy_at(catalog, entry, earlier->time);
+        if (earlier->first && (entry->is_trimmed || !entry->extent.is_finished ||
+                               entry->extent.ended < earlier->first->extent.start.time))
+            return;
+        if (!copy)
+            continue;
+        earlier->first = entry;
+        earlier->first_copy = copy;
+        if (copy->is_self_contained)
+            return;
+    }
+}
+
+int reader_read_earlier(struct reader *reader, const struct source *source, uint64_t time,
+                        const struct consumer *consumer, struct error *error)
+{
+    const struct segment_catalog *catalog = &reader->catalog;
+    struct earlier_read earlier = {.source = source, .time = time};
+    find_start(catalog, &earlier);
+    if (!earlier.first || time == 0)
+        return 0;
+    const struct catalog_entry *end = earlier.first;
+    while (end < catalog->entries.items + catalog->entries.count &&
+           end->source->boot == source->boot)
+        end++;
+
+    const struct consumer *interrupted = reader->consumer;
+    reader->consumer = consumer;
+    reader->error = error;
+    reader->earlier = &earlier;
+    const int result = merge_read(reader, earlier.first, (size_t)(end - earlier.first));
+    reader->earlier = NULL;
+    reader->consumer = interrupted;
+    return pipeline_explain(reader, result, error);
+}
