@@ -203,7 +203,9 @@ static void print_overview(const struct info *info)
     }
     if (info->hosts.count > MAX_HOSTS_SHOWN)
         printf("       and %zu more\n", info->hosts.count - MAX_HOSTS_SHOWN);
-    if (coverage->spans.count > 0)
+    if (coverage->has_made_up_times)
+        puts("Time:  not recorded; the times of samples show only their order");
+    else if (coverage->spans.count > 0)
         printf(
             "Time:  %s to %s (%s)\n", text_time(coverage->wall_from, 3, info->utc).text,
             text_time(coverage->wall_until, 3, info->utc).text,

@@ -84,7 +84,8 @@ static int keep_side(struct job *job, struct report_side *side)
                                  coverage->wall_until,
                                  coverage->hosts,
                                  profile->doubts,
-                                 NULL};
+                                 NULL,
+                                 coverage->has_made_up_times};
     FILE *gaps = side->events ? open_memstream(&side->gaps, &size) : NULL;
     if (!gaps)
         return -ENOMEM;
@@ -117,6 +118,10 @@ static int read_compared_side(struct job *job, enum side side, struct error *err
         result = comparison_begin_side(comparison, reader, &job->options->base, error);
     if (result == 0)
         result = read_side(job, side, error);
+    if (result == 0 && job->report.sides[side].has_made_up_times)
+        result = error_set(error, -ENODATA,
+                           "it has no timestamps, so it has no rates to compare; record with "
+                           "'perf record -T'");
     if (result < 0)
         return side == SIDE_BASE ? error_prefix(error, result, "the base") : result;
     if (side == SIDE_NOW)

@@ -65,6 +65,10 @@ static int print_window(struct stat_run *run, bool is_whole, struct error *error
         result = series_new(reader, &run->series, &series, error);
     if (result == 0)
         result = series_read(series, error);
+    if (result == 0 && run->series.interval && reader_coverage(reader)->has_made_up_times)
+        result = error_set(error, -ENODATA,
+                           "no timestamps were recorded, so there are no intervals; record with "
+                           "'perf record -T'");
     if (result < 0)
         return result;
 

@@ -316,7 +316,9 @@ int export_pprof(const struct export_job *job, struct error *error)
     ARRAY_FOR_EACH(string, &profile.strings.entries)
         WRITE_ITEM(&sink, string_table, (char *)(*string)->data);
     rest.time_nanos = coverage->wall_from;
-    rest.duration_nanos = (int64_t)((uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from);
+    if (!coverage->has_made_up_times)
+        rest.duration_nanos =
+            (int64_t)((uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from);
     pprof__profile__pack_to_buffer(&rest, &sink.base);
     compress_bytes(&sink, NULL, 0, Z_FINISH);
     deflateEnd(&sink.gzip);

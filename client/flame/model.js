@@ -27,6 +27,7 @@
  * @property {number} hosts
  * @property {string} origin
  * @property {number} duration
+ * @property {boolean} isTimed otherwise times show only an order
  * @property {number} slices
  * @property {number} leastSamples frames with fewer were merged into their callers
  * @property {EventData[]} events

@@ -29,8 +29,9 @@ class Page {
     const title = data.hosts > 1 ? `${formatNumber(data.hosts)} hosts` : data.host;
     document.title = `${title} · perftape`;
     byId("title").textContent = title;
-    byId("subtitle").textContent = `${clock.date} ${clock.time(0, false)} ${clock.zone}, ` +
-                                   `for ${formatDuration(data.duration * 1e6)}`;
+    byId("subtitle").textContent = !data.isTimed ? "No timestamps: the timeline shows only an order"
+      : `${clock.date} ${clock.time(0, false)} ${clock.zone}, ` +
+        `for ${formatDuration(data.duration * 1e6)}`;
     this.chooser.append(...data.events.map(event => new Option(event.name)));
     this.chooser.hidden = data.events.length === 0;
     this.chooser.addEventListener("change", () => this.chooseEvent());

@@ -222,6 +222,7 @@ static void put_window(struct page *page, const struct coverage *coverage, bool 
     put_label(page, "host", coverage->hosts ? coverage->spans.items[0].source->host_name : "");
     json_put_text(json, "origin", text_time(page->grid->origin, 6, utc).text);
     json_put_real(json, "duration", (double)page->grid->duration / (double)MILLISECOND);
+    json_put_bool(json, "isTimed", !coverage->has_made_up_times);
     json_put_unsigned(json, "slices", page->grid->slices);
     json_put_unsigned(json, "leastSamples", page->grid->least_samples);
 }

@@ -163,8 +163,10 @@ class Timeline {
     this.drawBars(bars, peak, "bars");
     if (isSearching) this.drawBars(joinSlices(profile.overTime(true), span), peak, "bars matching");
     const barTime = duration / bars.length;
-    byId("peak").textContent = `peak ${formatRate(peak, barTime, unit)}`;
-    this.describeBar = slice => formatRate(bars[Math.floor(slice / span)], barTime, unit);
+    const {isTimed} = this.data;
+    byId("peak").textContent = isTimed ? `peak ${formatRate(peak, barTime, unit)}` : "";
+    this.describeBar = slice =>
+      isTimed ? formatRate(bars[Math.floor(slice / span)], barTime, unit) : "";
   }
 
   /**

@@ -110,7 +110,7 @@ static int write_symbols(struct annotation *annotation, const struct mapping_not
                          const struct address_use *uses, size_t count)
 {
     const struct history_module *module = &annotation->history->modules.items[mapping->module - 1];
-    if (module->note.kind == MODULE_BPF)
+    if (module->note.kind == MODULE_BPF || module->note.kind == MODULE_GUEST)
         return write_symbol(
             annotation, mapping->module,
             &(struct elf_function){mapping->offset, mapping->size, .name = module->landmark});

@@ -117,12 +117,12 @@ static void split_callchain(struct converter *converter, struct cursor chain,
     struct stack *stacks[] = {&sample->user_stack, &sample->kernel_stack};
     stacks[0]->frames = converter->frames[0];
     stacks[1]->frames = converter->frames[1];
-    for (bool in_kernel = sample->in_kernel; chain.left > 0;) {
+    for (bool in_kernel = sample->in_kernel, is_host = true; chain.left > 0;) {
         const uint64_t address = cursor_u64(&chain);
-        if (address >= (uint64_t)PERF_CONTEXT_MAX)
-            in_kernel =
-                address == (uint64_t)PERF_CONTEXT_KERNEL || address == (uint64_t)PERF_CONTEXT_HV;
-        else
+        if (address >= (uint64_t)PERF_CONTEXT_MAX) {
+            in_kernel = address != (uint64_t)PERF_CONTEXT_USER;
+            is_host = !in_kernel || address == (uint64_t)PERF_CONTEXT_KERNEL;
+        } else if (is_host)
             converter->frames[in_kernel][stacks[in_kernel]->depth++] = address;
     }
 }
@@ -176,6 +176,7 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
         .counts = converter->counts,
         .payload = parsed.raw};
     split_callchain(converter, parsed.callchain, &sample);
+    sample_set_mode(&sample, record->misc);
     if (survey->attrs.items[parsed.stamp.attr].counted > 0) {
         if (subtract_totals(converter, &parsed) < 0)
             return -ENOMEM;

@@ -6,6 +6,7 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/elf/kallsyms.h"
+#include "lib/format/sample.h"
 
 enum {
     MAX_ANCESTORS = 256,
@@ -301,7 +302,14 @@ int history_settle(struct history *history, const struct perf_header *header)
     ARRAY_FOR_EACH(module, &history->modules)
         if (module->note.build_id.size == 0)
             module->note.build_id = perf_header_build_id(header, module->note.path);
-    if (!clamp_estimates(history) ||
+    const struct history_module guest = {.note = {.kind = MODULE_GUEST, .path = GUEST_PATH},
+                                         .landmark = GUEST_PATH};
+    const struct change in_guest = {
+        .type = PERF_RECORD_MMAP,
+        .pid = KERNEL_PID,
+        .mapping = {.start = GUEST_ADDRESS, .size = 1, .module = add_module(history, guest)}};
+    if (!in_guest.mapping.module || !ARRAY_PUSH(&history->changes, in_guest) ||
+        !clamp_estimates(history) ||
         !begin_thread(history, &(struct change){0}, "swapper", LIFE_UNKNOWN))
         return -ENOMEM;
     ARRAY_SORT(&history->changes, compare_changes);

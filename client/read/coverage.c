@@ -49,6 +49,15 @@ static int find_spans(struct reader *reader)
     return 0;
 }
 
+/* A perf.data need not have any times. The daemon's recorders always have a timed event. */
+static bool has_made_up_times(const struct stream *stream)
+{
+    ARRAY_FOR_EACH(event, &stream->events)
+        if (event->time_resolution)
+            return false;
+    return stream_attribute(stream, "imported-from") && !stream_attribute(stream, "trace.format");
+}
+
 int coverage_begin(struct reader *reader)
 {
     struct coverage *coverage = &reader->coverage;
@@ -69,6 +78,7 @@ int coverage_begin(struct reader *reader)
         coverage->wall_until = is_first ? until : MAX(coverage->wall_until, until);
         coverage->hosts += is_first || span[-1].source->host != span->source->host;
         const struct stream *stream = span->source->stream;
+        coverage->has_made_up_times |= has_made_up_times(stream);
         for (size_t i = 0; i < stream->events.count; i++)
             if (!(stream->events.items[i].flags & EVENT_IS_STAND_IN))
                 span->source->events[i]->recorded += span->until - span->from;

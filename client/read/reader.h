@@ -127,7 +127,8 @@ struct coverage {
     size_t hosts; /* that have a span */
     size_t files;
     size_t segments;
-    uint64_t bytes; /* of all the files */
+    uint64_t bytes;         /* of all the files */
+    bool has_made_up_times; /* in some span, times show only an order, so there are no rates */
 };
 
 const struct coverage *reader_coverage(const struct reader *reader);

@@ -87,8 +87,7 @@ static int prepare_module(struct segment_state *state, struct known_module *modu
     /* The kernel's offsets are not those of its file. */
     if (in_kernel)
         return 0;
-    return symbol_files_functions(state->symbol_files, module->note.build_id,
-                                  &module->local_functions);
+    return symbol_files_functions(state->symbol_files, &module->note, &module->local_functions);
 }
 
 static int name_in_module(struct segment_state *state, const struct known_module *module,

@@ -104,7 +104,10 @@ static void put_totals(struct json_writer *json, const struct report *report,
     const double rate = report_rate(report, event, side, found->totals.weight);
     json_put_unsigned(json, "samples", found->totals.samples);
     json_put_unsigned(json, "total", found->totals.weight);
-    json_put_unsigned(json, "recorded", found->recorded);
+    if (report->sides[side].has_made_up_times)
+        json_put_null(json, "recorded");
+    else
+        json_put_unsigned(json, "recorded", found->recorded);
     json_put_real(json, "rate", rate);
     if (event_is_clock(event->description)) {
         json_put_real(json, "cpu_seconds", (double)found->totals.weight / (double)SECOND);

@@ -12,6 +12,8 @@ static void print_window(const struct report *report, enum side which)
     const char *title = !report->is_comparison ? "" : which == SIDE_BASE ? "Base: " : "Now:  ";
     if (side->hosts == 0)
         printf("%snothing was recorded\n", title);
+    else if (side->has_made_up_times)
+        puts("No timestamps were recorded, so there are no rates. 'perf record -T' keeps them.");
     else
         printf("%s%s to %s, %s host%s\n", title, text_time(side->since, 3, report->utc).text,
                text_time(side->until, 3, report->utc).text, quantity_count(side->hosts).text,
@@ -24,6 +26,7 @@ static void print_totals(const struct report *report, const struct event *event,
     const struct event_side *found = &report->sides[side].events[event->index];
     const struct event_totals *totals = &found->totals;
     const double rate = report_rate(report, event, side, totals->weight);
+    const bool has_rate = !report->sides[side].has_made_up_times;
     const char *each = report->sides[side].hosts > 1 ? " a host" : "";
     text_print(stdout, "%s%s: ", report->profile.options.off_cpu ? "Off CPU" : event->label,
                !report->is_comparison ? ""
@@ -32,12 +35,17 @@ static void print_totals(const struct report *report, const struct event *event,
     if (report->profile.options.off_cpu)
         printf("%s in %s waits, %.2f threads%s", quantity_duration(totals->weight).text,
                quantity_count(totals->samples).text, rate, each);
+    else if (!has_rate && event_is_clock(event->description))
+        printf("%.3f CPU-seconds", (double)totals->weight / (double)SECOND);
+    else if (!has_rate)
+        printf("%s events", quantity_count(totals->weight).text);
     else if (event_is_clock(event->description))
         printf("%.3f CPU-seconds, %.3f cores%s", (double)totals->weight / (double)SECOND, rate,
                each);
     else
         printf("%s events, %.1f a second%s", quantity_count(totals->weight).text, rate, each);
-    printf(" over %s recorded", quantity_duration(found->recorded).text);
+    if (has_rate)
+        printf(" over %s recorded", quantity_duration(found->recorded).text);
     if (!report->profile.options.off_cpu)
         printf("; %s samples", quantity_count(totals->samples).text);
     if (totals->idle)

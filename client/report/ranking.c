@@ -9,6 +9,8 @@ double report_rate(const struct report *report, const struct event *event, enum 
 {
     const uint64_t recorded = report->sides[side].events[event->index].recorded;
     const double unit = profile_is_time(&report->profile, event) ? 1 : (double)SECOND;
+    if (report->sides[side].has_made_up_times)
+        return NAN;
     return recorded ? (double)weight * unit / (double)recorded : 0;
 }
 

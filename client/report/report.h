@@ -17,6 +17,7 @@ struct report_side {
     size_t hosts;
     struct wait_doubts doubts;
     char *gaps; /* as text */
+    bool has_made_up_times;
 };
 
 /* The rows of one event and section, in order. */

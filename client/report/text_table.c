@@ -62,6 +62,10 @@ static void add_key_headings(struct printer *printer)
 
 static void add_rate(struct table *table, double rate, const char *sign)
 {
+    if (isnan(rate)) {
+        table_cell(table, "-");
+        return;
+    }
     table_cell(table, "%s%.*f", rate < 0 ? "-" : sign,
                fabs(rate) >= 1000 ? 0
                : fabs(rate) >= 10 ? 1

@@ -184,8 +184,9 @@ static double evaluate(const struct row_counts *counts, const struct event *even
         time += (double)(span->until - span->from);
         cpu_time += (double)(span->until - span->from) * span->source->stream->cpu_count;
     }
-    const struct formula_inputs inputs = {sums, (double)event->recorded / (double)SECOND,
-                                          round(cpu_time / time)};
+    const bool is_timed = !reader_coverage(counts->reader)->has_made_up_times;
+    const struct formula_inputs inputs = {
+        sums, is_timed ? (double)event->recorded / (double)SECOND : NAN, round(cpu_time / time)};
     formula_set_evaluate(set, &inputs, values);
     return values[formula->index];
 }

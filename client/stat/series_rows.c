@@ -51,9 +51,11 @@ static void extend(struct extent *extent, const struct series *series, const str
     extent->cpu_time += is_read ? (double)read_on_cpus : (double)cell->sampled_time * cpus;
 }
 
-static double extent_seconds(const struct extent *extent)
+static double extent_seconds(const struct series *series, const struct extent *extent)
 {
-    return (double)extent->longest / (double)SECOND;
+    return reader_coverage(series->reader)->has_made_up_times
+               ? NAN
+               : (double)extent->longest / (double)SECOND;
 }
 
 static double extent_cpus(const struct extent *extent)
@@ -110,7 +112,7 @@ static void evaluate_formulas(struct series *series)
             double counts[FORMULA_MAX_EVENTS];
             for (size_t event = 0; event < set->events.count; event++)
                 counts[event] = count_estimate(&sum->counts[event]);
-            const struct formula_inputs inputs = {counts, extent_seconds(&sum->extent),
+            const struct formula_inputs inputs = {counts, extent_seconds(series, &sum->extent),
                                                   extent_cpus(&sum->extent)};
             formula_set_evaluate(set, &inputs, values);
         }
@@ -140,7 +142,7 @@ static bool sum_next_row(struct series *series)
             extend(&extent, series, cell, cell->read_time.total > 0);
     }
     series->row.hosts = extent.hosts;
-    series->row.seconds = extent_seconds(&extent);
+    series->row.seconds = extent_seconds(series, &extent);
     series->row.cpus = extent_cpus(&extent);
     return extent.hosts > 0;
 }

@@ -48,7 +48,7 @@ struct stored_sample {
 static inline void sample_set_mode(struct stored_sample *sample, uint16_t misc)
 {
     const unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    sample->in_kernel = mode != PERF_RECORD_MISC_USER;
+    sample->in_kernel = mode != PERF_RECORD_MISC_USER && mode != PERF_RECORD_MISC_CPUMODE_UNKNOWN;
     if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER) {
         sample->ip = GUEST_ADDRESS;
         sample->kernel_stack.depth = 0;

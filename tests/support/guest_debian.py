@@ -124,9 +124,10 @@ def sysroot(arch):
     return tree(arch, "libc6-dev", *READER_LIBRARIES, *daemon)
 
 
-def kernel(arch):
-    """A directory with Debian's kernel as `image`, and the modules that a virtio disk needs."""
-    members = ("./boot/vmlinu*", "*/drivers/virtio/virtio*.ko*", "*/block/virtio_blk.ko*")
+def kernel(arch, *modules):
+    """A directory with Debian's kernel as `image`, a virtio disk's modules, and those named."""
+    members = ("./boot/vmlinu*", "*/drivers/virtio/virtio*.ko*", "*/block/virtio_blk.ko*",
+               *(f"*/{module}.ko*" for module in modules))
 
     def make(directory):
         with foreign_apt(arch) as options:

@@ -5,7 +5,7 @@ IP, TID, TIME, ADDR, CALLCHAIN, CPU, PERIOD, RAW = 1, 2, 4, 8, 32, 128, 256, 102
 IDENTIFIER = 1 << 16
 MMAP, LOST, COMM, EXIT, THROTTLE, UNTHROTTLE, FORK, SAMPLE = 1, 2, 3, 4, 5, 6, 7, 9
 ATTR, TRACING_DATA, FINISHED_ROUND, FEATURE = 64, 66, 68, 80
-USER, EXEC = 2, 1 << 13
+KERNEL, USER, GUEST_KERNEL, GUEST_USER, EXEC = 1, 2, 4, 5, 1 << 13
 SAMPLE_ID_ALL = 18
 USUAL = IDENTIFIER | IP | TID | TIME | CPU
 
@@ -69,7 +69,8 @@ class PerfData:
         body = self.pack("IIQQQ", pid, pid, start, size, 0) + padded(path)
         self.side(MMAP, body, time, pid, misc=USER)
 
-    def sample(self, event, time, pid, ip=0x1000, cpu=0, stack=(), payload=b"", flags=0):
+    def sample(self, event, time, pid, ip=0x1000, cpu=0, stack=(), payload=b"", flags=0,
+               mode=USER):
         _, config, wanted = self.events[event - 1]
         raw = self.pack("HBBi", config & 0xffff, flags, 0, pid) + payload
         raw += bytes(-(len(raw) + 4) % 8)
@@ -78,7 +79,7 @@ class PerfData:
                  (CPU, self.pack("II", cpu, 0)),
                  (CALLCHAIN, self.pack(f"Qq{len(stack)}Q", len(stack) + 1, -512, *stack)),
                  (RAW, self.pack("I", len(raw)) + raw))
-        self.record(SAMPLE, b"".join(part for bit, part in parts if wanted & bit), USER)
+        self.record(SAMPLE, b"".join(part for bit, part in parts if wanted & bit), mode)
 
     def attr(self, kind, config, sample_type):
         flags = 1 << (SAMPLE_ID_ALL if self.order == "<" else 63 - SAMPLE_ID_ALL)

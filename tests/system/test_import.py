@@ -167,6 +167,25 @@ def test_a_file_without_any_time_keeps_its_order(kernel, tmp_path):
     assert [line["comm"] for line in dump(recording)] == script(source, "comm")
 
 
+def test_made_up_times_give_no_rates(kernel, tmp_path):
+    source = perf_record(tmp_path / "perf.data", "--per-thread", "-e", "cpu-clock", "--",
+                         "python3", "-c", "sum(range(5000000))")
+    recording, _ = imported(source, tmp_path)
+    [event] = perftape_json("report", recording)["events"]
+    assert event["total"] == sum(map(int, script(source, "period"))) > 0
+    assert (event["rate"], event["mean_cores"], event["recorded"]) == (None, None, None)
+    assert {row["rate"] for row in event["rows"]} == {None}
+    assert "cores" not in perftape("report", recording).stdout
+    assert [row["seconds"] for row in perftape_json("stat", recording)["rows"]] == [None]
+    for refused in (("stat", "--interval", "1ms"), ("report", "--base-where", "comm=python3")):
+        assert "perf record -T" in perftape(*refused, recording, status=1).stderr
+
+    source = perf_record(tmp_path / "timed.data", "--per-thread", "-T", "-e", "cpu-clock", "--",
+                         "python3", "-c", "sum(range(5000000))")
+    perftape("import", source, "-o", tmp_path / "timed.ptape")
+    assert 0 < perftape_json("report", tmp_path / "timed.ptape")["events"][0]["mean_cores"] < 1.1
+
+
 def test_groups_read_at_each_sample(kernel, tmp_path):
     source = perf_record(tmp_path / "perf.data", "-e", "{cpu-clock/period=200000/,page-faults}:S",
                          "--", "python3", "-c", "bytearray(20 << 20)")

@@ -8,8 +8,8 @@ import pytest
 
 from support.client import dump, info, perftape, perftape_json
 from support.paths import PERFTAPE, SOURCE
-from support.perf_data import (ATTR, CALLCHAIN, EXEC, FINISHED_ROUND, LOST, THROTTLE, TIME,
-                               UNTHROTTLE, USUAL, PerfData)
+from support.perf_data import (ATTR, CALLCHAIN, EXEC, FINISHED_ROUND, GUEST_KERNEL, GUEST_USER,
+                               LOST, THROTTLE, TIME, UNTHROTTLE, USER, USUAL, PerfData)
 
 MILLISECOND = 10 ** 6
 
@@ -215,3 +215,15 @@ def test_bad_input_gets_one_error_and_replaces_nothing(tmp_path):
     assert "No space" in perftape("import", tmp_path / "good", "-o", "/dev/full", status=1).stderr
     assert out.read_text() == "kept" and (tmp_path / "good").read_bytes() == good
     assert not list(tmp_path.glob("*partial*"))
+
+
+def test_samples_in_a_guest_are_not_named_by_its_host(tmp_path):
+    data = PerfData()
+    event = data.add_event()
+    data.comm(1, 7, "CPU 0/KVM")
+    data.mmap(2, 7, 0x1000, 0x1000, "/usr/bin/qemu")
+    for time, mode in enumerate((USER, GUEST_KERNEL, GUEST_USER), 3):
+        data.sample(event, time, 7, mode=mode)
+    recording, _ = imported(data.as_file(), tmp_path)
+    assert [(line["comm"], line["dso"], line.get("symbol")) for line in dump(recording)] == \
+        [("CPU 0/KVM", "/usr/bin/qemu", None), *[("CPU 0/KVM", "[guest]", "[guest]")] * 2]

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from support.cgroups import unified_hierarchy
-from support.client import dump, perftape_json
+from support.client import dump, perftape, perftape_json
+from support.daemon import record_command
 from support.programs import program
 from support.puppet import FAULTS, LIBRARY, Stage, faults, install, places, recorder
 
@@ -162,6 +163,28 @@ def test_a_program_is_replaced_by_one_with_its_build_id(stage, start_daemon, hom
     assert [sample.get("symbol") for sample in faults(daemon.directory, "--where",
                                                       "build-id=0123456789*")] == \
         ["old_work"] * FAULTS + ["new_work"] * FAULTS
+
+
+def test_symbols_of_two_programs_with_one_build_id(kernel, home):
+    for name in ("billing", "search"):
+        full = install(home / "symbols" / name, f"{name}_work", ONE_BUILD_ID)
+        subprocess.run(["objcopy", "--only-keep-debug", full, f"{full}.debug"], check=True)
+    (home / "bin").mkdir()
+    runs = {"billing": "billing", "search": "search", "server": "search"}
+    for name, original in runs.items():
+        subprocess.run(["strip", "-o", home / "bin" / name, home / "symbols" / original],
+                       check=True)
+    data, _ = record_command(home, recorder("command"), "sh", "-c",
+                             "; ".join(f"{home}/bin/{name} touch" for name in runs))
+
+    def names(*arguments):
+        return {Path(dso).name: symbol if symbol and symbol.endswith("_work") else None
+                for dso, symbol in places(data, *arguments)}
+    assert names("--symbols", home / "symbols") == \
+        {"billing": "billing_work", "search": "search_work", "server": None}
+    assert "give the right one" in perftape("report", data, "--symbols", home / "symbols").stderr
+    assert names("--symbols", home / "symbols/search.debug", "--comm", "server") == \
+        {"server": "search_work"}
 
 
 def test_a_library_in_a_memfd_is_a_file(stage, start_daemon, home):
