@@ -8,15 +8,17 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import always_on, answers, compare, timing  # noqa: E402
+from bench import always_on, answers, compare, timing, unwinding  # noqa: E402
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
     "quiet": always_on.quiet,
     "busy": always_on.busy,
+    "daily": always_on.daily,
     "trigger": always_on.trigger,
     "time": timing.time_error,
-    "dwarf": answers.dwarf,
+    "unwound": unwinding.cost,
+    "crowd": unwinding.crowd,
     "reading": answers.reading,
     "fleet": answers.fleet,
 }
@@ -34,6 +36,9 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--runs", type=int, default=5, help="of each contender (default 5)")
     parser.add_argument("--seconds", type=float, default=5, help="of work in a run (default 5)")
+    parser.add_argument("--whole-system", action="store_true",
+                        help="let the default configuration copy every process's stack, as it "
+                             "does when installed, and not only those of the work")
     options = parser.parse_args()
     for name in options.sections:
         if name not in SECTIONS:

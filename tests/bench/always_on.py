@@ -1,7 +1,9 @@
 """The shipped default configuration: what it costs an idle host and a busy one."""
 import os
 import re
+import shlex
 import time
+from contextlib import contextmanager
 from math import expm1, log
 from statistics import mean, stdev
 
@@ -9,18 +11,22 @@ from bench import workloads
 from bench.measure import measure, scratch
 from bench.recorders import Perftape
 from bench.table import print_table
-from support.paths import SOURCE
+from support.client import perftape_json
+from support.shipped import own_cgroup, shipped_config
 
 QUIET_SECONDS_A_SECOND_OF_WORK = 12
 QUIET_PAUSE = 6  # past every recorder's first flush, and too seldom to disturb an idle host
 BUSY_ROUNDS_A_RUN = 12
 DAY = 86400
+TICKS_A_SECOND = 99
 
 
-def default_configuration():
-    """Without the [daemon] section, which names the installed groups and places."""
-    text = (SOURCE / "conf/perftape.conf").read_text()
-    return re.sub(r"^\[daemon\].*?(?=^\[)", "", text, flags=re.MULTILINE | re.DOTALL)
+@contextmanager
+def default_recorder(options):
+    """With what must go before a command of the work."""
+    with own_cgroup() as cgroup:
+        yield (Perftape(shipped_config("system" if options.whole_system else cgroup.scope)),
+               f"echo $$ >{cgroup.path}/cgroup.procs; ")
 
 
 def mib_a_day(recorder, run, name):
@@ -28,11 +34,10 @@ def mib_a_day(recorder, run, name):
     return size / run.seconds * DAY / os.cpu_count() / (1 << 20)
 
 
-def measure_default(command, home, **options):
+def measure_default(command, home, options, **pauses):
     """The run, and the MiB a day for each CPU that each recorder wrote."""
-    recorder = Perftape(default_configuration())
-    with scratch(home) as place:
-        run = measure(recorder, command, place, **options)
+    with default_recorder(options) as (recorder, entering), scratch(home) as place:
+        run = measure(recorder, entering + command, place, **pauses)
         names = re.findall(r"^\[recorder (\S+)\]", recorder.config, re.MULTILINE)
         return run, {name: mib_a_day(recorder, run, name) for name in names}
 
@@ -50,7 +55,7 @@ def common_rows(measured):
 
 def quiet(home, options):
     command = f"sleep {options.seconds * QUIET_SECONDS_A_SECOND_OF_WORK}"
-    measured = [measure_default(command, home, settle=QUIET_PAUSE, look_every=QUIET_PAUSE)
+    measured = [measure_default(command, home, options, settle=QUIET_PAUSE, look_every=QUIET_PAUSE)
                 for _ in range(options.runs)]
     print_table(["", "quiet"], common_rows(measured))
 
@@ -66,7 +71,8 @@ def busy(home, options):
     alone, measured = [], []
     for _ in range(BUSY_ROUNDS_A_RUN * options.runs):
         before = workloads.run(command)
-        measured.append(measure_default(f"{command}; {command}", home, look_every=options.seconds))
+        measured.append(measure_default(f"{command}; {command}", home, options,
+                                        look_every=options.seconds))
         alone.append(before + workloads.run(command))
     # A mean of plain ratios would turn noise into a slowdown.
     logs = [log(run.seconds / seconds) for (run, _), seconds in zip(measured, alone)]
@@ -78,8 +84,25 @@ def busy(home, options):
         *common_rows(measured)])
 
 
+def daily(home, options):
+    """Each CPU is kept busy by a compiler, whose deep and varied stacks are the largest to store.
+
+    The figures go by samples, so other work on the machine does not change them.
+    """
+    work = f"timeout {12 * options.seconds} sh -c {shlex.quote(workloads.compile_sources(1000))}"
+    with default_recorder(options) as (recorder, entering):
+        measure(recorder, f"{entering}{work} || [ $? = 124 ]", home)
+    folder = recorder.path / "cpu"
+    event, = perftape_json("report", "--idle", "--event", "cpu-clock", folder)["events"]
+    each = sum(file.stat().st_size for file in folder.glob("*.ptape")) / event["stacks"]
+    print_table(["", "`cpu`, compiling"], [
+        ["bytes for each tick of the clock", [each]],
+        ["MiB a day for each busy CPU", [each * TICKS_A_SECOND * DAY / (1 << 20)]],
+        ["whole stacks, %", [100 - 100 * event["truncated_stacks"] / event["stacks"]]]])
+
+
 def trigger(home, options):
-    recorder = Perftape(default_configuration())
+    recorder = Perftape(shipped_config("system" if options.whole_system else f"pid:{os.getpid()}"))
     recorder.start(home)
     waits, saved = [], home / "saved.ptape"
     try:

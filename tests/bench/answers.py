@@ -1,8 +1,8 @@
-"""What answers cost: unwinding while recording, and reports on one host and on a thousand."""
+"""What answers cost: reports on one host and on a thousand."""
 import subprocess
 import time
 
-from bench import usage, workloads
+from bench import workloads
 from bench.compare import CASES, PEER
 from bench.measure import measure, scratch
 from bench.recorders import Perf, Perftape
@@ -12,46 +12,6 @@ from support.client import info
 from support.paths import PERFTAPE
 
 HOSTS = (100, 1000)
-PYTHON_WORK = """
-import json, sys, time
-sys.stdin.read()
-while time.process_time() < float(sys.argv[1]):
-    json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
-"""
-
-
-def unwind(home, method, seconds):
-    """Only the benchmark's own program is recorded, since stacks hold secrets."""
-    work = subprocess.Popen(["/usr/bin/python3", "-c", PYTHON_WORK, str(seconds)],
-                            stdin=subprocess.PIPE)
-    recorder = Perftape.recording(f"cpu-clock/period=1000000,call-graph={method}/", [], "on")
-    recorder.config += f"scope = pid:{work.pid}\n"
-    pid = recorder.start(home)
-    try:
-        time.sleep(1)  # it reads the kernel's symbols once, at the start
-        with usage.AnonymousPeak(pid) as anonymous:
-            before = usage.cpu_nanoseconds(pid)
-            work.stdin.close()
-            time.sleep(seconds * 0.9)
-            recorder.daemon.client("stop", "bench")
-            cpu = usage.cpu_nanoseconds(pid) - before
-    finally:
-        recorder.stop()
-        work.wait()
-    stored = recorder.stored()
-    return stored.size / stored.samples, cpu / stored.samples / 1000, anonymous.mib, stored.lost
-
-
-def dwarf(home, options):
-    runs = {"fp": [], "dwarf": []}
-    for _ in range(options.runs):
-        for method, measured in runs.items():
-            with scratch(home) as place:
-                measured.append(unwind(place, method, options.seconds))
-    print_table(["Debian's python3 at 1 kHz", "bytes a sample", "recorder CPU, µs a sample",
-                 "anonymous, MiB", "lost or cut"],
-                [[f"call-graph={method}", *map(list, zip(*measured))]
-                 for method, measured in runs.items()])
 
 
 def time_command(home, *command):

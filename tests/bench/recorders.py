@@ -64,15 +64,15 @@ class Perftape:
 
 
 class Perf:
-    def __init__(self, reference, events, compression=("-z1",)):
-        self.arguments = [*compression, "-e", reference]
+    def __init__(self, reference, events, compression=("-z1",), pid=None):
+        self.arguments = [*compression, *(["-p", str(pid)] if pid else ["-a"]), "-e", reference]
         for event in events:
             self.arguments += ["-e", event] + ["--exclude-perf"] * event.startswith("raw_syscalls")
 
     def start(self, home, prefix=()):
         self.path = home / "perf.data"
         self.process = subprocess.Popen(
-            [*prefix, "perf", "record", "-q", "-a", "-B", "-N", "-m", str(RING_PAGES),
+            [*prefix, "perf", "record", "-q", "-B", "-N", "-m", str(RING_PAGES),
              "--control", "fd:0,1", "-o", self.path, *self.arguments],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self.tell("ping")

@@ -1,5 +1,6 @@
 """What a process and its descendants use, by the kernel's own accounts."""
 import os
+import re
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,16 @@ def memory_mib(pid, field):
         with suppress(OSError):
             total += sum(int(line.split()[1]) for line in (process / "status").open()
                          if line.startswith(field + ":"))
+    return total / 1024
+
+
+def resident_mib_without_rings(pid):
+    """Pages that two of the processes share count twice."""
+    total = 0
+    for process in {thread.parent.parent for thread in threads_of(pid)}:
+        for mapping in re.split(r"\n(?=[0-9a-f]+-)", (process / "smaps").read_text()):
+            if "[perf_event]" not in mapping:
+                total += int(re.search(r"^Rss: +(\d+)", mapping, re.MULTILINE)[1])
     return total / 1024
 
 

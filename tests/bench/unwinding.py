@@ -1,0 +1,114 @@
+"""What whole stacks cost. Only the benchmark's own programs are recorded: stacks hold secrets."""
+import resource
+import shutil
+import subprocess
+import time
+
+from bench import usage
+from bench.measure import scratch
+from bench.recorders import Perf, Perftape
+from bench.table import print_table
+from support.client import perftape_json
+from support.paths import PERFTAPE
+from support.shipped import own_cgroup, shipped_config
+
+EVENT = "cpu-clock/period=1000000,{}/"
+PROGRAMS, PROCESSES = 100, 1000
+PYTHON_WORK = """
+import json, sys, time
+sys.stdin.read()
+while time.process_time() < float(sys.argv[1]):
+    json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
+"""
+PERL_WORK = "<STDIN>; while (1) { my %seen; $seen{$_ * $_}++ for 1 .. 2000; sleep 1 }"
+
+
+def perftape_of(pid, method):
+    recorder = Perftape.recording(EVENT.format(f"call-graph={method}"), [], "on")
+    recorder.config += f"scope = pid:{pid}\n"
+    return recorder
+
+
+CONTENDERS = {
+    "perf record -z1 --call-graph dwarf,32768":
+        lambda pid: Perf(EVENT.format("call-graph=dwarf,stack-size=32768"), [], pid=pid),
+    "perftape, call-graph=auto": lambda pid: perftape_of(pid, "auto"),
+    "perftape, call-graph=fp": lambda pid: perftape_of(pid, "fp"),
+}
+
+
+def cpu_seconds_of(*command):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def measure_one(contender, home, seconds):
+    work = subprocess.Popen(["/usr/bin/python3", "-c", PYTHON_WORK + "print(flush=True)\n"
+                             "time.sleep(600)", str(seconds)],
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    try:
+        recorder = contender(work.pid)
+        pid = recorder.start(home)
+        try:
+            time.sleep(1)  # perftape reads the kernel's symbols once, at the start
+            before = usage.cpu_nanoseconds(pid)
+            work.stdin.close()
+            work.stdout.readline()
+            recorder.drain()
+            cpu = usage.cpu_nanoseconds(pid) - before
+        finally:
+            recorder.stop()
+    finally:
+        work.kill()
+        work.wait()
+    report = ["perf", "report", "--stdio", "--no-inline", "-i"] if isinstance(recorder, Perf) \
+        else [PERFTAPE, "report"]
+    stored = recorder.stored()
+    return (stored.size / stored.samples, cpu / stored.samples / 1e3,
+            cpu_seconds_of(*report, recorder.path) / stored.samples * 1e6, stored.lost)
+
+
+def cost(home, options):
+    """perf unwinds in its report, and perftape while it records."""
+    runs = {name: [] for name in CONTENDERS}
+    for _ in range(options.runs):
+        for name, contender in CONTENDERS.items():
+            with scratch(home) as place:
+                runs[name].append(measure_one(contender, place, options.seconds))
+    print_table(["Debian's python3 at 1 kHz", "bytes a sample", "recorder CPU, µs a sample",
+                 "report CPU, µs a sample", "lost or cut"],
+                [[name, *map(list, zip(*measured))] for name, measured in runs.items()])
+
+
+def crowd(home, options):
+    """Copies of Debian's perl, each a file of its own, under the shipped `cpu` recorder."""
+    programs = [shutil.copy("/usr/bin/perl", home / f"perl{i}") for i in range(PROGRAMS)]
+    with own_cgroup() as cgroup:
+        recorder = Perftape(shipped_config(cgroup.scope).partition("[recorder sched]")[0])
+        pid = recorder.start(home)
+        processes = []
+        try:
+            for i in range(PROCESSES):
+                processes.append(subprocess.Popen(
+                    [*cgroup.prefix, programs[i % PROGRAMS], "-e", PERL_WORK],
+                    stdin=subprocess.DEVNULL))
+            before, peak = usage.cpu_nanoseconds(pid), 0
+            for _ in range(round(6 * options.seconds)):
+                time.sleep(1)
+                peak = max(peak, usage.resident_mib_without_rings(pid))
+            recorder.drain()
+            cpu = usage.cpu_nanoseconds(pid) - before
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
+            recorder.stop()
+    event, = perftape_json("report", "--event", "cpu-clock", recorder.path)["events"]
+    print_table(["", f"{PROCESSES:,} processes of {PROGRAMS} programs"], [
+        ["resident at the peak, rings aside, MiB", [peak]],
+        ["recorder CPU, % of one", [cpu / (6 * options.seconds) / 1e7]],
+        ["samples", [event["stacks"]]],
+        ["whole stacks, %", [100 - 100 * event["truncated_stacks"] / event["stacks"]]],
+        ["lost or cut", [recorder.stored().lost]]])
