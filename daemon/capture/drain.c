@@ -66,6 +66,7 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                                     .time = pass->last_time,
                                     .cpu = pass->ring->cpu,
                                     .pid = sample->pid,
+                                    .tid = sample->tid,
                                     .abi = extras->abi};
     const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
     sample->user_stack = (struct stack){0};

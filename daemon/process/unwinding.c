@@ -216,6 +216,8 @@ void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job 
             &(struct note){.type = NOTE_UNWOUND,
                            .unwound = {dump->cpu, dump->sequence, ids[0], unwound->is_truncated}});
         describe_frames(unwinding, job, dump->pid, stack, ids);
+        if (unwound->end != 0 && unwound->end != dump->stack_size)
+            stack_dumps_note_end(&job->dumps, dump, unwound->end);
     }
 }
 

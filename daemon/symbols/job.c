@@ -57,10 +57,12 @@ void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol)
     buffer_put(reply, symbol->owner, strlen(symbol->owner) + 1);
 }
 
-void reply_put_stack(struct buffer *reply, struct stack stack, bool is_truncated)
+void reply_put_stack(struct buffer *reply, struct unwound unwound)
 {
+    const struct stack stack = unwound.stack;
     buffer_put_varint(reply, stack.depth);
-    buffer_put_byte(reply, is_truncated);
+    buffer_put_byte(reply, !unwound.is_whole);
+    buffer_put_varint(reply, unwound.end);
     buffer_put(reply, stack.frames, stack.depth * sizeof *stack.frames);
 }
 
@@ -89,7 +91,8 @@ static int parse_stacks(struct symbol_job *job, struct cursor *in)
     in->big_endian = HOST_IS_BIG_ENDIAN;
     for (size_t i = 0; i < job->dumps.list.count; i++) {
         const uint64_t depth = cursor_varint(in);
-        const struct unwound_stack stack = {job->frames.count, (uint32_t)depth, cursor_u8(in) != 0};
+        struct unwound_stack stack = {job->frames.count, (uint32_t)depth, cursor_u8(in) != 0, 0};
+        stack.end = (uint32_t)cursor_varint(in);
         if (depth > UNWIND_MAX_FRAMES)
             return -EBADMSG;
         if (!ARRAY_PUSH(&job->stacks, stack) || !ARRAY_RESERVE(&job->frames, depth))

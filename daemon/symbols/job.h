@@ -55,6 +55,7 @@ struct unwound_stack {
     size_t first_frame; /* leaf first */
     uint32_t depth;
     bool is_truncated;
+    uint32_t end;
 };
 
 enum job_kind {
@@ -108,7 +109,7 @@ bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file);
 /* The reply to a JOB_NAME is a build id, with its size before it, and then any number of these. */
 void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol);
 /* That to a JOB_UNWIND has one of these for each dump. */
-void reply_put_stack(struct buffer *reply, struct stack stack, bool is_truncated);
+void reply_put_stack(struct buffer *reply, struct unwound unwound);
 /* Fills the job's results from its reply, which is not trusted. -EBADMSG or -ENOMEM. */
 int symbol_job_parse_reply(struct symbol_job *job);
 

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "daemon/lock.h"
 #include "daemon/own_work.h"
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/child_link.h"
 #include "daemon/symbols/kernel_symbols.h"
-#include "daemon/lock.h"
 #include "lib/base/clock.h"
 
 #define WAIT_FOR_THREAD (2 * SECOND)
@@ -21,7 +21,7 @@ struct symbolizer {
 
     struct queue *jobs;
     pthread_mutex_t lock; /* held to change either, so that a cancel misses no job */
-    const void *serving; /* the client of the job in hand, unless that has cancelled it */
+    const void *serving;  /* the client of the job in hand, unless that has cancelled it */
 };
 
 void symbolizer_run_child_if_asked(int argc, char **argv)
@@ -87,9 +87,10 @@ int symbolizer_new(const char *directory, struct symbolizer **result, struct err
     if (!symbolizer)
         return error_no_memory(error);
     pthread_mutex_init(&symbolizer->lock, NULL);
-    if (!(symbolizer->jobs = queue_new(MAX_WAITING)) || !(symbolizer->kernel = kernel_symbols_new(directory)))
+    if (!(symbolizer->jobs = queue_new(MAX_WAITING)) ||
+        !(symbolizer->kernel = kernel_symbols_new(directory)))
         return error_no_memory(error);
-    const int made = stack_pool_new(&symbolizer->stacks);
+    const int made = stack_pool_new(machine_native(), &symbolizer->stacks);
     if (made < 0)
         return error_set_errno(error, made, "cannot make room for copies of stacks");
     /* If this fails, the first job tries again and says why. */

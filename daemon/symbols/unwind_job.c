@@ -43,10 +43,7 @@ int unwind_job_answer(struct unwind_state *state, struct file_cache *cache,
     struct files files = {cache, job, keys};
     const struct unwind_source source = {state->pool, job->mappings.items, key_of_file, open_file,
                                          &files};
-    ARRAY_FOR_EACH(dump, &job->dumps.list) {
-        struct stack stack;
-        const bool is_whole = unwinder_walk(state->unwinder, &source, dump, &stack);
-        reply_put_stack(reply, stack, !is_whole);
-    }
+    ARRAY_FOR_EACH(dump, &job->dumps.list)
+        reply_put_stack(reply, unwinder_walk(state->unwinder, &source, dump));
     return 0;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -15,10 +16,17 @@
 /* Chunks that have not been needed for this long give their memory back. */
 #define KEEP_WARM_FOR (10 * SECOND)
 
+#define END_SLOTS 8192U
+#define END_PLACE_BITS 24
+#define END_PLACE_MASK ((UINT64_C(1) << END_PLACE_BITS) - 1)
+
 struct stack_pool {
+    const struct machine *machine;
     int descriptor;
     uint8_t *data;
     size_t size;
+    /* By thread: the low bits of its outermost return address, over those of where that lies. */
+    atomic_uint_least64_t ends[END_SLOTS];
 
     pthread_mutex_t lock; /* of the rest */
     /* A stack, so that the chunk which is taken is likely to be in the CPU's cache. */
@@ -31,11 +39,12 @@ struct stack_pool {
 
 DEFINE_CLEANUP(struct stack_pool *, stack_pool_free)
 
-int stack_pool_new(struct stack_pool **result)
+int stack_pool_new(const struct machine *machine, struct stack_pool **result)
 {
     CLEANUP(stack_pool_free_pointer) struct stack_pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return -ENOMEM;
+    pool->machine = machine;
     pthread_mutex_init(&pool->lock, NULL);
     pool->descriptor = memfd_create("stacks", MFD_CLOEXEC);
     struct rlimit largest_file;
@@ -105,6 +114,44 @@ static bool take_chunk(struct stack_dumps *dumps, struct stack_pool *pool)
     return has_one;
 }
 
+static uint64_t stack_pointer(const struct stack_pool *pool, const struct stack_copy *copy)
+{
+    struct cursor registers = cursor_over_native(copy->registers.data, copy->registers.size);
+    cursor_take(&registers, sizeof(uint64_t) * pool->machine->in_sample[pool->machine->sp]);
+    return cursor_u64(&registers);
+}
+
+/* What `ends` would hold, if the stack ended after `size` bytes. 0 if the copy has no such word. */
+static uint64_t describe_end(const struct stack_pool *pool, const struct stack_copy *copy,
+                             uint64_t size)
+{
+    struct cursor stack = cursor_over(copy->stack.data, copy->stack.size);
+    cursor_take(&stack, size - sizeof(uint64_t));
+    const uint64_t word = cursor_u64(&stack);
+    const uint64_t place = (stack_pointer(pool, copy) + size) & END_PLACE_MASK;
+    return stack.failed ? 0 : word << END_PLACE_BITS | place;
+}
+
+void stack_dumps_note_end(const struct stack_dumps *dumps, const struct stack_dump *dump,
+                          uint32_t size)
+{
+    struct stack_pool *pool = dumps->pool;
+    struct stack_copy copy;
+    if (stack_dump_find(dump, stack_pool_bytes(pool), &copy))
+        atomic_store_explicit(&pool->ends[(uint32_t)dump->tid % END_SLOTS],
+                              describe_end(pool, &copy, size), memory_order_relaxed);
+}
+
+/* The same return address in the same place shows that the stack still ends there. */
+static size_t size_worth_copying(struct stack_pool *pool, int32_t tid,
+                                 const struct stack_copy *copy)
+{
+    const uint64_t end =
+        atomic_load_explicit(&pool->ends[(uint32_t)tid % END_SLOTS], memory_order_relaxed);
+    const uint64_t size = (end - stack_pointer(pool, copy)) & END_PLACE_MASK;
+    return end != 0 && describe_end(pool, copy, size) == end ? (size_t)size : copy->stack.size;
+}
+
 static uint8_t *put(uint8_t *place, const void *data, size_t size)
 {
     return size > 0 ? mempcpy(place, data, size) : place;
@@ -114,16 +161,17 @@ bool stack_dumps_add(struct stack_dumps *dumps, struct stack_pool *pool, struct 
                      const struct stack_copy *copy)
 {
     const size_t chain_size = copy->chain.depth * sizeof(uint64_t);
-    const size_t size = roundup(copy->registers.size + chain_size + copy->stack.size, 8);
+    const size_t stack_size = size_worth_copying(pool, dump.tid, copy);
+    const size_t size = roundup(copy->registers.size + chain_size + stack_size, 8);
     if (size == 0 || size > CHUNK_SIZE || !ARRAY_RESERVE(&dumps->list, 1) ||
         (size > dumps->left && !take_chunk(dumps, pool)))
         return false;
     dump.offset = dumps->chunks.items[dumps->chunks.count - 1] + CHUNK_SIZE - dumps->left;
     dump.register_count = (uint16_t)(copy->registers.size / sizeof(uint64_t));
     dump.chain_depth = (uint16_t)copy->chain.depth;
-    dump.stack_size = (uint32_t)copy->stack.size;
+    dump.stack_size = (uint32_t)stack_size;
     uint8_t *place = put(pool->data + dump.offset, copy->registers.data, copy->registers.size);
-    put(put(place, copy->chain.frames, chain_size), copy->stack.data, copy->stack.size);
+    put(put(place, copy->chain.frames, chain_size), copy->stack.data, stack_size);
     dumps->left -= (uint32_t)size;
     return ARRAY_PUSH(&dumps->list, dump);
 }

@@ -4,17 +4,20 @@
  *
  * Copying them is most of what unwinding costs, so it is done once: from the ring into a pool of
  * memory that the daemon's sandbox has mapped too. Only the small descriptions travel after that.
+ * The kernel also copies whatever lies above the thread's first frame, which is often most of it.
+ * So the pool remembers where each thread's last stack ended, and leaves that out.
  */
 #pragma once
 
 #include "lib/base/array.h"
 #include "lib/base/buffer.h"
 #include "lib/format/sample.h"
+#include "lib/unwind/machine.h"
 
 /* Any thread may use the pool. It must outlive the dumps that are in it. */
 struct stack_pool;
 
-int stack_pool_new(struct stack_pool **result);
+int stack_pool_new(const struct machine *machine, struct stack_pool **result);
 void stack_pool_free(struct stack_pool *pool);
 struct bytes stack_pool_bytes(const struct stack_pool *pool);
 int stack_pool_descriptor(const struct stack_pool *pool);
@@ -33,6 +36,7 @@ struct stack_dump {
     uint64_t time; /* no later than the sample, and after its thread's exec */
     int32_t cpu;
     int32_t pid;
+    int32_t tid;
     uint32_t abi; /* PERF_SAMPLE_REGS_ABI_32 or _64 */
 
     /* Its copy in the pool: the three parts, one after the other. */
@@ -58,6 +62,9 @@ struct stack_dumps {
 /* False if the pool is full, or without memory. */
 bool stack_dumps_add(struct stack_dumps *dumps, struct stack_pool *pool, struct stack_dump dump,
                      const struct stack_copy *copy);
+/* Tells the pool that the first `size` bytes of a dump's stack end with its outermost frame. */
+void stack_dumps_note_end(const struct stack_dumps *dumps, const struct stack_dump *dump,
+                          uint32_t size);
 /* The bytes of the pool that they hold. */
 size_t stack_dumps_weight(const struct stack_dumps *dumps);
 /* Gives the pool its bytes back, and leaves the dumps empty. */

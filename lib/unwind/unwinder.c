@@ -26,6 +26,7 @@ struct walk {
     const struct unwind_source *source;
     const struct stack_dump *dump;
     struct frame_state state;
+    uint64_t last_slot; /* where the last return address was */
     uint32_t depth;
     uint32_t sure_depth; /* if not 0, the later frames stand only if the walk ends whole */
 
@@ -143,7 +144,7 @@ static bool step_by_offsets(struct walk *walk, const struct rule *rule)
     else
         return false;
 
-    const uint64_t ra_slot = cfa + (uint64_t)rule->ra_offset;
+    const uint64_t ra_slot = walk->last_slot = cfa + (uint64_t)rule->ra_offset;
     const bool is_in_register =
         machine->has_link_register && !state->is_return &&
         (rule->ra_offset == RULE_NOT_SAVED || ra_slot < state->registers[machine->sp]);
@@ -234,6 +235,7 @@ static bool is_native(const struct candidate *candidate)
 static bool return_to(struct walk *walk, uint64_t address, uint64_t sp)
 {
     walk->state.pc = address;
+    walk->last_slot = sp - 8;
     frame_set(&walk->state, walk->machine->sp, sp);
     return true;
 }
@@ -424,15 +426,14 @@ static void copy_chain(struct walk *walk)
     }
 }
 
-bool unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
-                   const struct stack_dump *dump, struct stack *stack)
+struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
+                             const struct stack_dump *dump)
 {
     const struct machine *machine = unwinder->machine;
     struct stack_copy copy;
-    *stack = (struct stack){unwinder->frames, 0};
     if (!stack_dump_find(dump, source->pool, &copy) ||
         dump->register_count != machine->register_count)
-        return false;
+        return (struct unwound){0};
     struct walk walk = {unwinder, machine, source, dump, .depth = 1, .chain = copy.chain};
     struct frame_state *state = &walk.state;
     for (unsigned number = 0; number < machine->register_count; number++)
@@ -449,6 +450,12 @@ bool unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source
         is_whole = walk_frames(&walk);
     else
         copy_chain(&walk);
-    stack->depth = is_whole || !walk.sure_depth ? walk.depth : walk.sure_depth;
-    return is_whole;
+    const uint32_t depth = is_whole || !walk.sure_depth ? walk.depth : walk.sure_depth;
+    uint64_t last;
+    const bool ends_in_copy = is_whole && frame_read(state, walk.last_slot, &last) &&
+                              (last & machine->address_mask) == state->pc;
+    return (struct unwound){{unwinder->frames, depth},
+                            is_whole,
+                            ends_in_copy ? (uint32_t)(walk.last_slot + 8 - state->stack_address)
+                                         : 0};
 }

@@ -39,9 +39,13 @@ struct unwinder *unwinder_new(const struct machine *machine);
 void unwinder_free(struct unwinder *unwinder);
 DEFINE_CLEANUP(struct unwinder *, unwinder_free)
 
-/*
- * Gives the addresses, leaf first, which last until the next call. Each after the first is looked
- * up one byte earlier, as a return address is. True if they reach the thread's first function.
- */
-bool unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
-                   const struct stack_dump *dump, struct stack *stack);
+struct unwound {
+    /* Leaf first. Each after the first is looked up one byte earlier, as a return address is. */
+    struct stack stack;
+    bool is_whole; /* it reaches the thread's first function */
+    uint32_t end;  /* for stack_dumps_note_end, or 0 */
+};
+
+/* The addresses last until the next call. */
+struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
+                             const struct stack_dump *dump);

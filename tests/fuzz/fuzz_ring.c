@@ -35,7 +35,7 @@ static void drain_once(struct cpu_ring *ring)
 {
     static _Alignas(8) uint8_t scratch[RECORD_MAX_SIZE];
     static struct stack_pool *stacks;
-    if (!stacks && stack_pool_new(&stacks) < 0)
+    if (!stacks && stack_pool_new(machine_named("x86_64"), &stacks) < 0)
         abort();
     struct stream *stream = describe(ring->sources.items);
     struct batch_pool *pool = batch_pool_new(NULL, NULL);
