@@ -119,7 +119,8 @@ stop
 
 
 def test_a_ceiling_follows_the_cpus_and_one_that_returns_stays_paused(tmp_path):
-    config = "[recorder r]\nevent = sched:sched_switch/time=1/\nmax-rate = 1/cpu\nflush-every = 50ms"
+    config = ("[recorder r]\nevent = sched:sched_switch/time=1/\nmax-rate = 1/cpu\n"
+              "flush-every = 50ms\n")
     out = run("x86_64", tmp_path, CEILING, 2, shed=config)
     assert (out / "ceilings").read_text().split() == ["2", "1", "2"]
     last = max((out / "shed/r").iterdir())
