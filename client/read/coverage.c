@@ -147,8 +147,8 @@ static int join_gaps(struct coverage *coverage)
             const uint32_t subkey = (uint32_t)note->event << 1 | is_shed;
             const uint32_t index = map_get(&last_alike, key, subkey);
             struct gap *last = index == MAP_MISSING ? NULL : &coverage->gaps.items[index];
-            if (last && last->note.until == note->from && last->wall_offset == gap->wall_offset) {
-                last->note.until = note->until;
+            if (last && last->note.until >= note->from && last->wall_offset == gap->wall_offset) {
+                last->note.until = MAX(last->note.until, note->until);
                 last->note.lost += note->lost;
                 last->note.certainty = MAX(last->note.certainty, note->certainty);
                 continue;

@@ -173,7 +173,7 @@ def test_a_pause_that_goes_on_is_in_each_file_and_survives_a_crash(start_daemon)
                                                                        cause="shed")), "a flush")
         daemon.kill()
     files = recordings(daemon.directory)
-    assert len(files) == 4
+    assert len(files) == 4 and len(gaps_in(daemon.directory, cause="shed")) == 2
     for file in files[1:]:
         gaps = gaps_in(file, cause="shed")
         (span,) = info(file)["spans"]
