@@ -41,6 +41,7 @@ struct info {
     const struct reader *reader;
     const struct coverage *coverage;
     bool utc;
+    bool is_incomplete; /* some input could not be read, and may have held anything */
     uint64_t ambiguous;
     struct event *const *events;
     size_t event_count;
@@ -260,7 +261,7 @@ static int print_text(const struct info *info)
     if (info->ambiguous)
         printf("Samples whose process or file is ambiguous: %s\n",
                quantity_count(info->ambiguous).text);
-    if (info->coverage->gaps.count == 0)
+    if (info->coverage->gaps.count == 0 && !info->is_incomplete)
         puts("No gaps.");
     reader_print_gaps(info->reader, stdout);
     return result;
@@ -277,6 +278,7 @@ static int run(struct invocation *invocation, struct error *error)
     if (result < 0)
         return result;
     info.reader = reader;
+    info.is_incomplete = invocation->is_incomplete;
     info.coverage = reader_coverage(reader);
     info.events = reader_events(reader, &info.event_count);
     result = find_hosts(&info);

@@ -5,6 +5,7 @@
 #include "client/cli/text.h"
 #include "client/read/copies.h"
 #include "client/read/filter.h"
+#include "client/read/lost_time.h"
 #include "lib/base/cleanup.h"
 
 void segment_catalog_release(struct segment_catalog *catalog)
@@ -211,6 +212,7 @@ static int add_file(struct segment_catalog *catalog, struct input_file *file, st
     const int descriptor = inputs_open(catalog->inputs, file);
     int result = descriptor < 0 ? error_set_errno(&cause, descriptor, "cannot open it")
                                 : scan(descriptor, window, &index, &cause);
+    file->is_too_new = result == -EPROTONOSUPPORT;
     if (result == -ENOMEM || (result < 0 && catalog->inputs->files.count == 1))
         return error_set(error, result, "%s: %s", file->name, cause.message);
     if (result < 0)
@@ -326,6 +328,7 @@ int segment_catalog_build(struct segment_catalog *catalog, struct window window,
     }
     if (unread > 1 && unread == catalog->inputs->files.count)
         return error_set(error, -ENOENT, "none of the files could be read");
+    lost_time_bound(catalog);
     if (sort(catalog) < 0 || drop_copies(catalog) < 0 || extend_losses(catalog) < 0 ||
         sources_label_events(&catalog->sources, catalog->names) < 0)
         return -ENOMEM;

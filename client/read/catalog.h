@@ -40,7 +40,7 @@ struct catalog_entry {
     /* What damage took from the file just before and just after it; `until` is 0 if nothing. */
     struct interval lost_before;
     struct interval lost_after;
-    bool is_too_new; /* its blocks are left unread, and `lost_after` is the time that they hold */
+    bool is_too_new; /* that time is not damaged, but needs a newer reader */
 };
 
 /* Zeroed but for the first three. */

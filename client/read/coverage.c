@@ -197,6 +197,40 @@ static int explain_empty_window(const struct reader *reader, struct error *error
     return error_prefix(error, -ENOENT, "nothing was recorded in that window");
 }
 
+/* Each run of a command is one stream of each recorder, so the recorder with the most counts. */
+static int count_runs(struct coverage *coverage)
+{
+    CLEANUP(map_free) struct map seen = {0}, by_recorder = {0};
+    ARRAY_FOR_EACH(span, &coverage->spans) {
+        const struct stream *stream = span->source->stream;
+        const char *scope = stream_attribute(stream, "scope");
+        const bool is_run =
+            stream_attribute(stream, "of-command") || (scope && strcmp(scope, "command") == 0);
+        if (!is_run || map_get(&seen, stream->id, 0) != MAP_MISSING)
+            continue;
+        const uintptr_t recorder = (uintptr_t)span->source->events[0]->recorder;
+        const uint32_t before = map_get(&by_recorder, recorder, 0);
+        const uint32_t runs = before == MAP_MISSING ? 1 : before + 1;
+        if (!map_put(&seen, stream->id, 0, 0) || !map_put(&by_recorder, recorder, 0, runs))
+            return -ENOMEM;
+        coverage->runs = MAX(coverage->runs, runs);
+    }
+    return 0;
+}
+
+/* A daemon sends what it cannot read as a gap. That is damaged input, as its own files would be. */
+static void notice_unread_files(const struct reader *reader)
+{
+    ARRAY_FOR_EACH(gap, &reader->coverage.gaps)
+        if (reader->invocation->arguments.count == 0 && !reader->invocation->is_incomplete &&
+            (strcmp(gap->note.cause, GAP_DAMAGED) == 0 ||
+             strcmp(gap->note.cause, GAP_NEWER_FORMAT) == 0)) {
+            text_warn("%s cannot read some of its recordings (%s)", gap->source->host_name,
+                      gap->note.cause);
+            reader->invocation->is_incomplete = true;
+        }
+}
+
 int coverage_finish(struct reader *reader, struct error *error)
 {
     struct coverage *coverage = &reader->coverage;
@@ -204,6 +238,9 @@ int coverage_finish(struct reader *reader, struct error *error)
     if (join_gaps(coverage) < 0)
         return -ENOMEM;
     ARRAY_SORT(&coverage->marks, compare_marks);
+    notice_unread_files(reader);
+    if (count_runs(coverage) < 0)
+        return error_no_memory(error);
     const bool has_window = reader->selection->since.is_set || reader->selection->until.is_set;
     bool holds_any = coverage->spans.count > 0;
     ARRAY_FOR_EACH(event, &reader->catalog.sources.events)

@@ -60,6 +60,11 @@ void reader_print_gaps(const struct reader *reader, FILE *out)
         print_cause(&totals[i], reader->invocation->utc, out);
     if (others)
         fprintf(out, "Gap: %zu of other causes\n", others);
+    if (reader->coverage.runs > 1)
+        fprintf(
+            out,
+            "These are %zu runs of a command together: name the files of one to see it alone.\n",
+            reader->coverage.runs);
 }
 
 static void put_gap(const struct gap *gap, struct json_writer *writer)
@@ -93,4 +98,6 @@ void reader_put_gaps(const struct reader *reader, struct json_writer *writer)
     ARRAY_FOR_EACH(gap, &reader->coverage.gaps)
         put_gap(gap, writer);
     json_end_array(writer);
+    if (reader->coverage.runs > 0)
+        json_put_unsigned(writer, "runs", reader->coverage.runs);
 }

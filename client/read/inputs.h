@@ -13,6 +13,7 @@ struct input_file {
     bool is_open;     /* a daemon may still be writing it */
 
     /* What the reader found in it. */
+    bool is_too_new; /* its header asks for a newer reader */
     uint64_t bytes;
     uint64_t segments;
     uint64_t samples;

@@ -125,6 +125,7 @@ struct coverage {
     int64_t wall_from; /* over all spans */
     int64_t wall_until;
     size_t hosts; /* that have a span */
+    size_t runs;  /* of `perftaped -- COMMAND` */
     size_t files;
     size_t segments;
     uint64_t bytes;         /* of all the files */
@@ -133,7 +134,8 @@ struct coverage {
 
 const struct coverage *reader_coverage(const struct reader *reader);
 
-/* Says in a line for each cause what the window's gaps are; nothing if it has none. */
+/* Says in a line for each cause what the window's gaps are; nothing if it has none.
+ * It also says so if the window adds up several runs of a command. */
 void reader_print_gaps(const struct reader *reader, FILE *out);
-/* Adds the member "gaps", as `info` has it. */
+/* Adds the members "gaps" and "runs", as `info` has them. */
 void reader_put_gaps(const struct reader *reader, struct json_writer *writer);

@@ -228,6 +228,9 @@ int assemble_recorder(struct recorder_run *recorder, const struct recorder_run_o
         result = make_plan(recorder, &online, error);
     if (result == 0)
         result = make_stream(recorder, options->config, online.count, error);
+    if (result == 0 && options->command_pid &&
+        stream_set_attribute(recorder->stream, "of-command", "yes") < 0)
+        result = error_no_memory(error);
     if (result == 0)
         result = create_extensions(recorder, options, error);
     if (result == 0)

@@ -22,6 +22,7 @@
 #define CONFIG_MAX_NAME 64 /* of a recorder */
 #define CONFIG_MAX_TRIGGER_NAME 255
 
+#define DEFAULT_KEEP_FOR (7 * DAY)
 #define KEEP_FREE_AUTOMATIC UINT64_MAX /* 1 GiB, or a twentieth of a smaller file system */
 #define CONFIG_UNLIMITED UINT64_MAX
 #define NO_GROUP ((gid_t)-1)
@@ -131,6 +132,7 @@ struct config {
     char *trigger_socket;              /* or NULL */
     struct group_config trigger_group; /* of that socket */
     bool allow_record;
+    bool sets_runs_aside; /* a command is recorded in the default directory */
     uint64_t keep_free;
     uint64_t pin_size;
     uint64_t sync_every; /* the recorders' default */

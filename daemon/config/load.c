@@ -120,7 +120,7 @@ static int build_recorder(const struct builder *builder, const struct section *s
                                                    .rotate_size = 64 * MIB,
                                                    .rotate_every = 10 * MINUTE,
                                                    .keep_size = 2 * GIB,
-                                                   .keep_for = 7 * DAY},
+                                                   .keep_for = DEFAULT_KEEP_FOR},
                                          .references = 1};
     if (!recorder->name || !recorder->origin || !recorder->scope.text)
         return error_no_memory(builder->error);
@@ -280,7 +280,10 @@ int config_load(const struct config_arguments *arguments, struct config **config
                            "with '-- COMMAND' and without -c");
     else
         result = settings_read(&settings, file, error);
-    return result < 0 ? result : config_build(&settings, arguments, config, error);
+    if (result == 0 && (result = config_build(&settings, arguments, config, error)) == 0)
+        (*config)->sets_runs_aside =
+            arguments->has_command && !arguments->file && !arguments->directory;
+    return result;
 }
 
 int recorder_config_for_record(const char *name, const struct recorder_arguments *arguments,

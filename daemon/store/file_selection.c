@@ -108,18 +108,40 @@ static int collect_files(struct file_selection *selection, const struct store_co
     return result;
 }
 
+/* Numbers are missing before this file: someone has moved or deleted the files that had them. */
+static struct loss find_removal(const struct stored_file *previous, const struct stored_file *file)
+{
+    struct loss removal = {
+        {.from = previous->contents.until, .until = file->contents.reach, .certainty = GAP_UNKNOWN},
+        previous->timebase};
+    if (!text_equal(previous->timebase.boot_id, file->timebase.boot_id))
+        removal.gap.until =
+            (uint64_t)MAX((int64_t)file->contents.reach + file->timebase.wall_offset -
+                              previous->timebase.wall_offset,
+                          0);
+    if (file->number > previous->number + 1 && removal.gap.from < removal.gap.until)
+        removal.gap.cause = GAP_REMOVED;
+    return removal;
+}
+
+static bool add_absence(struct file_selection *selection, const struct store_contents *store,
+                        struct loss loss)
+{
+    struct absence absence = {.loss = loss};
+    memcpy(absence.recorder, store->name, sizeof absence.recorder);
+    return !loss.gap.cause || ARRAY_PUSH(&selection->absences, absence);
+}
+
 static int collect_store(void *context, const struct store_contents *store)
 {
     struct file_selection *selection = context;
-    const int result = collect_files(selection, store);
-    for (size_t i = 0; result == 0 && i <= LOSS_KINDS; i++) {
-        struct absence absence = {.loss = i < LOSS_KINDS ? store->losses[i]
-                                                         : find_expiry(selection, store)};
-        memcpy(absence.recorder, store->name, sizeof absence.recorder);
-        if (absence.loss.gap.cause && !ARRAY_PUSH(&selection->absences, absence))
-            return -ENOMEM;
-    }
-    return result;
+    bool is_added = collect_files(selection, store) == 0;
+    for (size_t kind = 0; kind < LOSS_KINDS; kind++)
+        is_added &= add_absence(selection, store, store->losses[kind]);
+    for (size_t i = 1; i < store->files.count; i++)
+        is_added &= add_absence(selection, store,
+                                find_removal(store->files.items[i - 1], store->files.items[i]));
+    return is_added && add_absence(selection, store, find_expiry(selection, store)) ? 0 : -ENOMEM;
 }
 
 int file_selection_collect(struct file_selection *selection, struct error *error)
@@ -158,6 +180,7 @@ static int add_gap(struct assembly *assembly, const char *recorder, const struct
     const struct window window = window_in(assembly->selection, timebase);
     if (gap.from > gap.until || !overlaps(window, gap.from, gap.until))
         return 0;
+    assembly->has_gaps |= !text_equal(gap.cause, GAP_EXPIRED);
     gap.cpu = NO_CPU;
     gap.event = NO_EVENT;
     const int result = enter_window(assembly, window);
@@ -200,36 +223,47 @@ static int add_segment(struct assembly *assembly, const struct selected_file *it
                                     MIN(segment->end, item->contents.size));
 }
 
+static int add_damages(struct assembly *assembly, const struct selected_file *item,
+                       const struct recording_index *index)
+{
+    /* The writer may be appending beyond the size that was collected. */
+    const bool is_sealed = item->contents.state == FILE_SEALED && item->file->path;
+    uint64_t told_until = 0;
+    int result = 0;
+    ARRAY_FOR_EACH(damage, &index->damages) {
+        if (result == 0 && (is_sealed || damage->offset < item->contents.size))
+            result = add_unknown_gap(assembly, item, GAP_DAMAGED, damage->from, damage->until);
+        told_until = damage->end;
+    }
+    /* A file that was cut between two blocks has no damaged bytes. */
+    const bool is_cut = is_sealed ? !index->is_finished : index->size < item->contents.size;
+    if (result < 0 || !is_cut || (index->damages.count > 0 && told_until == index->size))
+        return result;
+    const size_t count = index->segments.count;
+    return add_unknown_gap(assembly, item, GAP_DAMAGED,
+                           count ? index->segments.items[count - 1].ended : 0, TIME_NEVER);
+}
+
+/* What is wrong with one file is a gap. Only a lack of memory or descriptors fails the request. */
 static int add_file(struct assembly *assembly, const struct selected_file *item)
 {
     CLEANUP(close_descriptor) int descriptor = stored_file_open(item->file);
-    if (descriptor == -ENOENT)
-        return add_unknown_gap(assembly, item, GAP_REMOVED, 0, TIME_NEVER);
     CLEANUP(recording_index_release) struct recording_index index = {0};
     int result =
         descriptor < 0 ? descriptor : recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
-    if (result == -EMEDIUMTYPE)
-        return add_unknown_gap(assembly, item, GAP_DAMAGED, 0, TIME_NEVER);
-    if (result < 0 && result != -ENOMEM)
+    if (result == -ENOMEM || result == -EMFILE || result == -ENFILE)
         return error_set_errno(assembly->error, result, "cannot read %s",
                                stored_file_describe(item->file));
+    if (result < 0)
+        return add_unknown_gap(assembly, item,
+                               result == -ENOENT            ? GAP_REMOVED
+                               : result == -EPROTONOSUPPORT ? GAP_NEWER_FORMAT
+                                                            : GAP_DAMAGED,
+                               0, TIME_NEVER);
     ARRAY_FOR_EACH(segment, &index.segments)
         if (result == 0)
             result = add_segment(assembly, item, segment);
-    ARRAY_FOR_EACH(damage, &index.damages)
-        if (result == 0 && damage->offset < item->contents.size)
-            result = add_unknown_gap(assembly, item, GAP_DAMAGED, damage->from, damage->until);
-    return result;
-}
-
-static int add_absence(struct assembly *assembly, const struct absence *absence)
-{
-    const struct loss *loss = &absence->loss;
-    const size_t size = assembly->extract->own.size;
-    const int result = add_gap(assembly, absence->recorder, &loss->timebase, loss->gap);
-    assembly->has_gaps |=
-        !text_equal(loss->gap.cause, GAP_EXPIRED) && assembly->extract->own.size > size;
-    return result;
+    return result < 0 ? result : add_damages(assembly, item, &index);
 }
 
 struct wall_text {
@@ -269,8 +303,10 @@ int file_selection_make_extract(struct file_selection *selection, const struct m
                                    &(struct note){.type = NOTE_MARK, .mark = *mark});
     for (size_t i = 0; result == 0 && i < selection->items.count; i++)
         result = add_file(&assembly, &selection->items.items[i]);
-    for (size_t i = 0; result == 0 && i < selection->absences.count; i++)
-        result = add_absence(&assembly, &selection->absences.items[i]);
+    ARRAY_FOR_EACH(absence, &selection->absences)
+        if (result == 0)
+            result =
+                add_gap(&assembly, absence->recorder, &absence->loss.timebase, absence->loss.gap);
     if (result == 0)
         result = recording_append_end(&extract->own);
     if (result == 0)

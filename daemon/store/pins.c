@@ -93,7 +93,8 @@ static bool keep_pin(struct pins *pins, struct pin *pin)
 static int load_pin(struct pins *pins, const char *folder, const char *name)
 {
     uint64_t number;
-    const char *suffix = stored_path_parse_name(name, &number) ? strchr(name, '.') : NULL;
+    int64_t wall;
+    const char *suffix = recording_parse_name(name, &number, &wall) ? strchr(name, '.') : NULL;
     char path[PATH_MAX + NAME_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
     if (text_equal(suffix, RECORDING_SUFFIX PARTIAL_SUFFIX))

@@ -6,7 +6,20 @@
 
 #include "daemon/store/store.h"
 
+typedef ARRAY(struct store *) store_list;
+
 /* Applies keep-size, flight-size and keep-for. Returns when the next file will be too old. */
 uint64_t retention_apply_quotas(struct store *store, uint64_t now);
-/* Deletes files of any of the stores to gain `shortage` bytes. Says whether it deleted any. */
-bool retention_free_space(struct store *const *stores, size_t count, uint64_t shortage);
+
+struct shortage {
+    uint64_t bytes; /* that must be freed to reach keep-free */
+    uint64_t keep_free;
+    uint64_t size_limit; /* retention's own: 0 when a shortage begins */
+};
+
+/*
+ * Deletes files of any store for keep-free, but never the floor: the newest hour, or the newest
+ * quarter of keep-free if that is less. If the rest is too little to end the shortage, it returns
+ * false, and deletes only as much as makes room for what has been recorded since.
+ */
+bool retention_free_space(const store_list *stores, struct shortage *shortage, uint64_t now);

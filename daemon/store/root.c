@@ -8,8 +8,11 @@
 #include <sys/stat.h>
 
 #include "daemon/config/config.h"
+#include "daemon/directory.h"
 #include "daemon/lock.h"
+#include "daemon/log.h"
 #include "lib/base/io.h"
+#include "lib/format/recording.h"
 
 int root_sync_name(const char *path)
 {
@@ -107,6 +110,42 @@ void root_close(struct root *root)
 {
     close_descriptor(&root->lock);
     pthread_mutex_destroy(&root->mutex);
+}
+
+/* "ROOT.1", "ROOT.2"...: the first that does not exist. */
+static int make_sibling(const struct root *root, char sibling[PATH_MAX])
+{
+    int made = 0;
+    for (unsigned number = 1; made == 0; number++) {
+        snprintf(sibling, PATH_MAX, "%s.%u", root->path, number);
+        made = make_directory(root, sibling, NULL);
+    }
+    return MIN(made, 0);
+}
+
+void root_set_aside(struct root *root)
+{
+    CLEANUP(text_list_release) text_list folders = {0};
+    char sibling[PATH_MAX] = "", from[PATH_MAX], to[PATH_MAX + NAME_MAX];
+    int result = directory_list(root->path, "*", &folders);
+    for (size_t i = 0; result == 0 && i < folders.count; i++) {
+        CLEANUP(text_list_release) text_list files = {0};
+        snprintf(from, sizeof from, "%s/%.255s", root->path, folders.items[i]);
+        if (directory_list(from, "*" RECORDING_SUFFIX "*", &files) < 0 || files.count == 0)
+            continue;
+        if (!*sibling)
+            result = make_sibling(root, sibling);
+        snprintf(to, sizeof to, "%s/%s", sibling, folders.items[i]);
+        if (result == 0 && rename(from, to) < 0) {
+            result = -errno;
+            rmdir(sibling); /* unless an earlier folder is in it */
+        }
+    }
+    if (result < 0)
+        log_warning("cannot set the earlier run in %s aside (%s): reports will add this one to it",
+                    root->path, strerror(-result));
+    else if (*sibling)
+        log_info("moved the earlier run from %s to %s", root->path, sibling);
 }
 
 int root_prepare(struct root *root, const char *folder, struct error *error)

@@ -31,6 +31,11 @@ struct root {
 int root_open(struct root *root, const char *path, gid_t group, struct error *error);
 void root_close(struct root *root);
 
+/*
+ * Moves the folders that hold recordings into a new directory beside the root, and logs where. If
+ * they cannot be moved, it logs that, and they stay.
+ */
+void root_set_aside(struct root *root);
 /* Makes sure of the directory, its lock, and the folder in it. 1 if the folder had to be made. */
 int root_prepare(struct root *root, const char *folder, struct error *error);
 /* A descriptor of a new file, given its whole path, that only its owner and group can read. */

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "daemon/directory.h"
 #include "daemon/lock.h"
 #include "daemon/log.h"
 #include "daemon/queue.h"
+#include "daemon/store/adoption.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
@@ -168,7 +168,8 @@ static void seal(struct store *store, struct stored_file *file)
 {
     struct error error;
     const bool is_first_try = file->contents.state == FILE_OPEN;
-    const int result = file->path ? stored_file_seal(file, &error) : 0;
+    const int result =
+        file->path ? stored_file_seal(file, store_settings(store).keep_for, &error) : 0;
     set_state(store, file, result == 0 ? FILE_SEALED : FILE_UNSEALED);
     if (result == -ENOENT)
         forget_missing(store, true);
@@ -263,12 +264,12 @@ void store_expire_file(struct store *store, struct stored_file *file)
     stored_file_drop(file);
 }
 
-static struct stored_file *find_unsealed(const struct store *store)
+static bool has_unsealed(const struct store *store)
 {
-    ARRAY_FOR_EACH(held, &store->contents.files)
-        if ((*held)->contents.state == FILE_UNSEALED)
-            return *held;
-    return NULL;
+    ARRAY_FOR_EACH(file, &store->contents.files)
+        if ((*file)->contents.state == FILE_UNSEALED)
+            return true;
+    return false;
 }
 
 uint64_t store_check_files(struct store *store, uint64_t now)
@@ -277,96 +278,33 @@ uint64_t store_check_files(struct store *store, uint64_t now)
         forget_missing(store, false);
         store->next_removal_check = now + REMOVAL_CHECK_INTERVAL;
     }
-    struct stored_file *tried = NULL, *file;
-    while ((file = find_unsealed(store)) && file != tried && now >= store->next_repair)
-        seal(store, tried = file);
-    if (tried)
+    const stored_file_list *files = &store->contents.files;
+    if (now >= store->next_repair && has_unsealed(store)) {
+        for (size_t i = 0; i < files->count; i++)
+            if (files->items[i]->contents.state == FILE_UNSEALED)
+                seal(store, files->items[i]);
         store->next_repair = now + SECOND;
-    return file ? store->next_repair : TIME_NEVER;
-}
-
-/*
- * Gives the files of each earlier boot an age. All of one boot are dated by the wall clock as it
- * stood in that boot's last file, so steps of the clock within the boot do not reorder them.
- * Whatever the wall clock says, they ended before this boot began.
- */
-static void date_other_boots(struct store *store)
-{
-    const struct timebase *later = NULL;
-    for (size_t i = store->contents.files.count; i-- > 0;) {
-        struct stored_file *file = store->contents.files.items[i];
-        struct timebase *timebase = &file->timebase;
-        if (later && strcmp(later->boot_id, timebase->boot_id) == 0)
-            timebase->age_offset = later->age_offset;
-        else if (!timebase_is_this_boot(timebase, store->root))
-            timebase->age_offset =
-                MIN(timebase->wall_offset - clock_wall_offset(0), -(int64_t)file->contents.until);
-        if (!later)
-            store->pause.timebase = *timebase;
-        later = timebase;
     }
-}
-
-static void note_end_of_recording(struct store *store, const struct stored_file *file,
-                                  uint64_t complete_until)
-{
-    struct loss *pause = &store->pause;
-    if (strcmp(pause->timebase.boot_id, file->timebase.boot_id) == 0)
-        complete_until = MAX(complete_until, pause->gap.from);
-    *pause = (struct loss){{.cause = GAP_DAEMON_DOWN, .from = complete_until}, file->timebase};
-}
-
-static int adopt_file(struct store *store, const char *folder, const char *name,
-                      struct error *error)
-{
-    uint64_t number, complete_until = 0;
-    const char *suffix = stored_path_parse_name(name, &number);
-    const bool is_sealed = text_equal(suffix, RECORDING_SUFFIX);
-    if (!is_sealed && !text_equal(suffix, RECORDING_OPEN_SUFFIX))
-        return 0;
-    store->next_number = MAX(store->next_number, number + 1);
-    char path[PATH_MAX + NAME_MAX];
-    snprintf(path, sizeof path, "%s/%.*s" RECORDING_SUFFIX, folder, (int)(suffix - name), name);
-    CLEANUP(stored_file_drop_pointer)
-    struct stored_file *file = stored_file_new(store->root, PLACE_FILE, path);
-    if (!file || !ARRAY_RESERVE(&store->contents.files, 1))
-        return error_no_memory(error);
-    file->number = number;
-    file->contents.state = is_sealed ? FILE_SEALED : FILE_UNSEALED;
-
-    struct error cause;
-    int result = stored_file_inspect(file, store->contents.name, &complete_until, &cause);
-    if (result == -ENOMEM)
-        return error_no_memory(error);
-    if (result == -ENODATA && !is_sealed && (result = stored_file_delete(file, &cause)) == 0)
-        return 0;
-    if (result < 0) {
-        log_warning("%s: %s; leaving it alone", store->contents.name, cause.message);
-        return 0;
-    }
-    note_end_of_recording(store, file, complete_until);
-    store->contents.files.items[store->contents.files.count++] = stored_file_hold(file);
-    if (!is_sealed) {
-        log_info("%s: adopting %s, which an earlier run left open", store->contents.name, name);
-        seal(store, file);
-    }
-    return 0;
+    return has_unsealed(store) ? store->next_repair : TIME_NEVER;
 }
 
 static int adopt_files(struct store *store, struct error *error)
 {
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s/%s", store->root->path, store->contents.name);
-    CLEANUP(text_list_release) text_list names = {0};
-    int result = directory_list(folder, "*", &names);
+    stored_file_list *files = &store->contents.files;
+    struct adoption found;
+    const int result =
+        adoption_read_folder(store->root, store->contents.name, files, &found, error);
     if (result < 0)
-        return result == -ENOENT ? 0 : error_set_errno(error, result, "cannot list %s", folder);
-    for (size_t i = 0; result == 0 && i < names.count; i++)
-        result = adopt_file(store, folder, names.items[i], error);
-    date_other_boots(store);
-    store->contents.has_expired =
-        store->contents.files.count > 0 && store->contents.files.items[0]->number > 1;
-    return result;
+        return result;
+    store->next_number = found.next_number;
+    if (files->count > 0)
+        store->pause = (struct loss){{.cause = GAP_DAEMON_DOWN, .from = found.recorded_until},
+                                     files->items[files->count - 1]->timebase};
+    store->contents.has_expired = files->count > 0 && files->items[0]->number > 1;
+    if (!store->config.keep_for)
+        store->config.keep_for = found.keep_for;
+    store_check_files(store, clock_now());
+    return 0;
 }
 
 int store_new(struct root *root, struct writer *writer, struct queue *wakeups, const char *name,
@@ -448,7 +386,7 @@ bool store_is_selected(struct store *store, const text_list *recorders)
         if (text_equal(*name, store->contents.name))
             return true;
     LOCK_SCOPE(&store->lock);
-    return recorders->count == 0 && !store->config.is_temporary && !store->is_closed;
+    return recorders->count == 0 && !store->config.is_temporary;
 }
 
 int store_visit(struct store *store, store_visitor *visit, void *context)

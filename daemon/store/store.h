@@ -33,7 +33,7 @@ struct loss {
 /* What a store has, and what it knows to be missing. */
 struct store_contents {
     char name[CONFIG_MAX_NAME + 1];
-    ARRAY(struct stored_file *) files; /* by number */
+    stored_file_list files; /* by number */
     struct loss losses[LOSS_KINDS];
     bool has_expired;      /* retention has deleted something older than the first file */
     uint64_t expired_from; /* when the deleted time began; 0 if that was in an earlier run */
@@ -60,7 +60,8 @@ typedef int store_visitor(void *context, const struct store_contents *contents);
 
 /*
  * Adopts the files that earlier runs left, which waits for the disk. `wakeups` is the writer's
- * queue, which is woken when the settings change. Recorders get their stores from store_set_open.
+ * queue, which is woken when the settings change. A keep-for of 0 is taken from the files.
+ * Recorders get their stores from store_set_open.
  */
 int store_new(struct root *root, struct writer *writer, struct queue *wakeups, const char *name,
               const struct store_config *config, struct store **made, struct error *error);
@@ -73,7 +74,7 @@ struct writer *store_writer(const struct store *store);
 struct store_config store_settings(struct store *store);
 /* This also opens a closed store again. */
 void store_configure(struct store *store, const struct store_config *config);
-/* For a recorder that is no longer configured. Its streams may still be ending. Takes NULL. */
+/* For a recorder that is no longer configured. Its files stay until they expire. Takes NULL. */
 void store_close(struct store *store);
 bool store_is_closed(struct store *store);
 /* Whether a request for these recorders is for this store. No names mean all but temporary ones. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/statvfs.h>
 
+#include "daemon/directory.h"
 #include "daemon/lock.h"
 #include "daemon/log.h"
 #include "daemon/queue.h"
@@ -11,8 +12,6 @@
 #include "lib/base/quantity.h"
 
 #define SPACE_CHECK_INTERVAL (5 * SECOND)
-
-typedef ARRAY(struct store *) store_list;
 
 struct store_set {
     struct root root;
@@ -27,47 +26,55 @@ struct store_set {
     /* Only the writer's thread uses these. */
     store_list in_upkeep; /* a copy of `stores`, so that no lock is held during I/O */
     uint64_t next_space_check;
-    bool is_short_of_space;
+    struct shortage shortage;
+    bool has_warned[2]; /* of this shortage, by whether deleting could end it */
     bool has_untold_loss;
 };
 
 DEFINE_CLEANUP(struct store_set *, store_set_free)
 
-/* How many more bytes must be free to reach keep-free. */
-static uint64_t measure_shortage(struct store_set *set)
+static void measure_shortage(struct store_set *set)
 {
+    struct shortage *shortage = &set->shortage;
     struct statvfs space;
+    shortage->bytes = 0;
     if (statvfs(set->root.path, &space) < 0 || space.f_blocks == 0)
-        return 0;
+        return;
     LOCK_SCOPE(&set->lock);
-    struct store_set_status *status = &set->status;
-    status->free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
-    status->keep_free = set->keep_free != KEEP_FREE_AUTOMATIC
-                            ? set->keep_free
-                            : MIN(GIB, (uint64_t)space.f_blocks * space.f_frsize / 20);
-    const uint64_t soon_free = status->free_bytes + set->root.lingering_bytes;
-    return status->keep_free > soon_free ? status->keep_free - soon_free : 0;
+    set->status.free_bytes = (uint64_t)space.f_bavail * space.f_frsize;
+    set->status.keep_free = shortage->keep_free =
+        set->keep_free != KEEP_FREE_AUTOMATIC
+            ? set->keep_free
+            : MIN(GIB, (uint64_t)space.f_blocks * space.f_frsize / 20);
+    const uint64_t soon_free = set->status.free_bytes + set->root.lingering_bytes;
+    shortage->bytes = shortage->keep_free - MIN(shortage->keep_free, soon_free);
 }
 
-static void keep_space_free(struct store_set *set)
+static void keep_space_free(struct store_set *set, uint64_t now)
 {
-    const uint64_t shortage = measure_shortage(set);
-    const bool has_deleted =
-        retention_free_space(set->in_upkeep.items, set->in_upkeep.count, shortage);
-    if (has_deleted && !set->is_short_of_space)
-        log_warning("%s has less free space than keep-free: deleting the oldest recordings",
-                    set->root.path);
-    set->is_short_of_space = shortage > 0 && (has_deleted || set->is_short_of_space);
+    measure_shortage(set);
+    if (set->shortage.bytes == 0) {
+        set->shortage.size_limit = 0;
+        set->has_warned[false] = set->has_warned[true] = false;
+        return;
+    }
+    const bool can_end = retention_free_space(&set->in_upkeep, &set->shortage, now);
+    if (!set->has_warned[can_end])
+        log_warning("%s has less free space than keep-free%s", set->root.path,
+                    can_end ? ": deleting the oldest recordings"
+                            : ", and deleting recordings cannot restore it: free some space");
+    set->has_warned[can_end] = true;
 }
 
-/* Frees the closed stores whose streams have ended, and lists the others as far as memory allows.
- */
+/* Frees the closed stores that have nothing more to give, and lists the others. */
 static void list_for_upkeep(struct store_set *set)
 {
     LOCK_SCOPE(&set->lock);
     size_t kept = set->in_upkeep.count = 0;
     ARRAY_FOR_EACH(store, &set->stores) {
-        if (store_is_closed(*store) && writer_count_inputs(set->writer, *store) == 0) {
+        const bool is_spent =
+            store_contents(*store)->files.count == 0 || store_settings(*store).is_temporary;
+        if (is_spent && store_is_closed(*store) && writer_count_inputs(set->writer, *store) == 0) {
             set->has_untold_loss |= store_has_lost_samples(*store);
             store_free(*store);
         } else {
@@ -82,11 +89,10 @@ static uint64_t do_upkeep(void *context, uint64_t now, bool has_finished_file)
 {
     struct store_set *set = context;
     list_for_upkeep(set);
-    /* While the writer is busy, its wakeups bring a check each second. An idle one wakes less
-     * often. */
+    /* A busy writer checks each second, and an idle one is woken for it less often. */
     if (has_finished_file || now >= set->next_space_check) {
         set->next_space_check = now + SECOND;
-        keep_space_free(set);
+        keep_space_free(set, now);
     }
     uint64_t deadline = set->next_space_check + SPACE_CHECK_INTERVAL;
     ARRAY_FOR_EACH(store, &set->in_upkeep) {
@@ -111,6 +117,34 @@ int store_set_configure(struct store_set *set, const struct config *config, stru
     return 0;
 }
 
+/*
+ * Every folder gets a store, which stays closed unless a recorder opens it. A folder without a
+ * recorder cannot grow, so it needs no keep-size.
+ */
+static int adopt_folders(struct store_set *set, const struct config *config, struct error *error)
+{
+    CLEANUP(text_list_release) text_list names = {0};
+    const int listed = directory_list(set->root.path, "*", &names);
+    if (listed < 0)
+        return error_set_errno(error, listed, "cannot list %s", set->root.path);
+    ARRAY_FOR_EACH(name, &names) {
+        if (text_equal(*name, PIN_DIRECTORY) || strlen(*name) > CONFIG_MAX_NAME)
+            continue;
+        struct store_config settings = {.keep_size = CONFIG_UNLIMITED};
+        ARRAY_FOR_EACH(recorder, &config->recorders)
+            if (text_equal((*recorder)->name, *name))
+                settings = (*recorder)->store;
+        struct store *store = NULL;
+        const int result = store_set_open(set, *name, &settings, &store, error);
+        store_close(store);
+        /* Such a thing as lost+found is none of ours. A recorder of that name fails when it opens.
+         */
+        if (result < 0 && result != -ENOTDIR && result != -EACCES && result != -ELOOP)
+            return result;
+    }
+    return 0;
+}
+
 int store_set_new(const struct config *config, struct store_set **made, struct error *error)
 {
     CLEANUP(store_set_free_pointer) struct store_set *set = calloc(1, sizeof *set);
@@ -122,8 +156,12 @@ int store_set_new(const struct config *config, struct store_set **made, struct e
         result = error_no_memory(error);
     if (result != 0 || (result = store_set_configure(set, config, error)) < 0)
         return result;
+    if (config->sets_runs_aside)
+        root_set_aside(&set->root);
     measure_shortage(set);
     result = writer_new(&set->root, set->host, do_upkeep, set, &set->writer, error);
+    if (result == 0)
+        result = adopt_folders(set, config, error);
     if (result == 0)
         *made = TAKE_POINTER(set);
     return result;

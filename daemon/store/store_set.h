@@ -18,7 +18,8 @@ struct store_set_status {
     uint64_t pin_quota;
 };
 
-/* Creates and locks the directory, and starts the writer. Nothing of `config` is kept. */
+/* Creates and locks the directory, adopts what is in it, and starts the writer. It waits for the
+ * disk. */
 int store_set_new(const struct config *config, struct store_set **made, struct error *error);
 /* Takes the new keep-free, pin-size, group and labels. */
 int store_set_configure(struct store_set *set, const struct config *config, struct error *error);
@@ -31,7 +32,8 @@ int store_set_finish(struct store_set *set);
  */
 void store_set_free(struct store_set *set);
 
-/* The store of that name. A new one waits for the disk; one that exists takes the new settings. */
+/* The store of that name. A new one looks for its folder; one that exists takes the new settings.
+ */
 int store_set_open(struct store_set *set, const char *name, const struct store_config *config,
                    struct store **opened, struct error *error);
 

@@ -50,6 +50,7 @@ struct stored_file {
     uint64_t number; /* the order in which a store made them, whatever the clock did */
     char *path;      /* the final one; NULL if it is nameless */
     struct timebase timebase;
+    bool is_unrecognised; /* only its name says that it is ours, so it is never deleted */
 
     struct file_contents contents; /* the writer changes it, under its store's lock */
 
@@ -64,6 +65,8 @@ struct stored_file *stored_file_hold(struct stored_file *file);
 void stored_file_drop(struct stored_file *file);
 DEFINE_CLEANUP(struct stored_file *, stored_file_drop)
 
+typedef ARRAY(struct stored_file *) stored_file_list;
+
 struct stored_path {
     char text[PATH_MAX];
 };
@@ -71,8 +74,6 @@ struct stored_path {
 /* "ROOT/FOLDER/0000000042-20260301T031200Z" + detail + ".ptape" */
 struct stored_path stored_path_make(const struct root *root, const char *folder, uint64_t number,
                                     int64_t wall, const char *detail);
-/* What follows the number and the time in such a name; NULL if it does not begin with them. */
-const char *stored_path_parse_name(const char *name, uint64_t *number);
 /* Where a named file is while it is in that state. */
 struct stored_path stored_path(const struct stored_file *file, enum file_state state);
 
@@ -85,15 +86,7 @@ int stored_file_create(struct stored_file *file, struct error *error);
 /* A descriptor to read it with pread. Any thread may ask. */
 int stored_file_open(struct stored_file *file);
 /* Appends the end, syncs, and gives it its final name. It may be tried again. */
-int stored_file_seal(const struct stored_file *file, struct error *error);
+int stored_file_seal(const struct stored_file *file, uint64_t keep_for, struct error *error);
 /* Call it once nobody can take a new reference. A file that has gone already is no failure. */
 int stored_file_delete(struct stored_file *file, struct error *error);
 bool stored_file_is_missing(const struct stored_file *file, enum file_state state);
-
-/*
- * Learns the timebase and contents of a file that an earlier run left, and until when it is
- * complete. -EMEDIUMTYPE if that recorder did not write it, -ENODATA if it did and nothing is in
- * it.
- */
-int stored_file_inspect(struct stored_file *file, const char *recorder, uint64_t *complete_until,
-                        struct error *error);

@@ -29,6 +29,20 @@ struct scan {
     uint64_t window_until;
 };
 
+const char *recording_parse_name(const char *name, uint64_t *number, int64_t *wall)
+{
+    const char *next = name;
+    for (const char *wanted = "##########-########T######Z"; *wanted; wanted++, next++)
+        if (*wanted == '#' ? *next < '0' || *next > '9' : *next != *wanted)
+            return NULL;
+    struct tm utc = {0};
+    if (!strptime(strchr(name, '-'), "-%Y%m%dT%H%M%SZ", &utc) ||
+        __builtin_mul_overflow(timegm(&utc), (int64_t)SECOND, wall) || *wall < 0)
+        return NULL;
+    *number = strtoull(name, NULL, 10);
+    return next;
+}
+
 int recording_append_header(struct buffer *out)
 {
     if (!buffer_reserve(out, RECORDING_HEADER_SIZE))

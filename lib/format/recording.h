@@ -9,6 +9,12 @@
 #define RECORDING_SUFFIX ".ptape"
 #define RECORDING_OPEN_SUFFIX ".ptape.open"
 
+/*
+ * The daemon names a file by a running number and the wall time at which it began, rounded down to
+ * a second. Returns what follows those in `name`, or NULL if it does not begin with them.
+ */
+const char *recording_parse_name(const char *name, uint64_t *number, int64_t *wall);
+
 int recording_append_header(struct buffer *out);
 /* Limits the segments that follow to a window of their own monotonic time, both ends included. */
 int recording_append_window(struct buffer *out, uint64_t from, uint64_t until);

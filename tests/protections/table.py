@@ -35,11 +35,11 @@ PROTECTIONS = [
                "event_add(lane->timer, &interval) < 0", "!&interval", KILL),
     Protection("gap_since_the_last_run", "daemon/store/store.c",
                "store_add_loss(store, LOSS_PAUSE, &pause.timebase, pause.gap);", ";", KILL),
-    Protection("adopt_open_files", "daemon/store/store.c",
+    Protection("adopt_open_files", "daemon/store/adoption.c",
                " && !text_equal(suffix, RECORDING_OPEN_SUFFIX)", "", KILL),
-    Protection("number_files_onwards", "daemon/store/store.c",
-               "MAX(store->next_number, number + 1)", "1", KILLS),
-    Protection("cut_off_a_torn_block", "daemon/store/stored_file.c",
+    Protection("number_files_onwards", "daemon/store/adoption.c",
+               "MAX(*next_number, number + 1)", "1", KILLS),
+    Protection("cut_off_a_torn_block", "daemon/store/adoption.c",
                "is_sealed ? index.size : last->end", "index.size", KILLS),
     Protection("name_a_pin_only_when_whole", "daemon/store/pins.c",
                '"%s" PARTIAL_SUFFIX, path', '"%s", path', KILLS),
@@ -68,7 +68,7 @@ PROTECTIONS = [
                "fdatasync(descriptor) < 0", "false", POWER + "[1-zeroed]"),
     Protection("sync_a_new_name", "daemon/store/writer.c",
                "root_sync_name(input->file->path) == 0", "true", POWER + "[1-dropped]"),
-    Protection("check_what_a_power_cut_left", "daemon/store/stored_file.c",
+    Protection("check_what_a_power_cut_left", "daemon/store/adoption.c",
                "is_sealed ? SCAN_HEADERS : SCAN_PAYLOADS", "SCAN_HEADERS",
                CRASHES + "test_a_last_block_whose_header_alone_reached_the_disk_is_cut_off"),
 
@@ -86,8 +86,8 @@ PROTECTIONS = [
                "lane->drain.is_starved = !next;",
                "while (!next && !usleep(1000)) next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);",
                STALLED),
-    Protection("delete_only_own_recordings", "daemon/store/store.c",
-               "result == -ENODATA && !is_sealed", "result < 0", STRANGERS),
+    Protection("delete_only_own_recordings", "daemon/store/adoption.c",
+               "result == -ENODATA && is_open", "result < 0", STRANGERS),
 
     # Cut files and flipped bits
     Protection("checksum_payloads", "lib/format/block.c",
@@ -117,7 +117,7 @@ PROTECTIONS = [
                "[1]"),
     Protection("cut_at_a_step", "daemon/capture/follower.c", "if (clock_stepped)", "if (false)",
                CLOCK + "test_each_sample_has_the_time_that_the_clock_showed[1]"),
-    Protection("date_earlier_boots", "daemon/store/store.c", "    date_other_boots(store);", "",
+    Protection("date_earlier_boots", "daemon/store/adoption.c", "    date_other_boots(files);", "",
                CLOCK + "test_an_earlier_boots_files_expire_by_the_wall_clock[1]"),
 
     # The host's limits

@@ -84,3 +84,8 @@ def with_features(data, compatible=0, incompatible=0):
         parts.append(framed(block.header, body[:32] + varint(len(stream)) + stream + guard +
                             body[start + size:]))
     return b"".join(parts)
+
+
+def with_version(data, version):
+    header = data[:8] + struct.pack("<I", version) + data[12:20]
+    return header + struct.pack("<I", xxhash.xxh32_intdigest(header)) + data[FILE_HEADER_SIZE:]

@@ -109,6 +109,48 @@ def test_keep_free_deletes_the_oldest_and_only_its_own(start_on_small_disk):
     assert stranger.exists() and recorder_status(daemon)["lost"] == 0
 
 
+def leave_free(path, size):
+    """Makes `path` as large as leaves that much of its file system free."""
+    path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        path.write_bytes(bytes(shutil.disk_usage(path.parent).free - size))
+
+
+def start_with_history(start_on_small_disk, marks, keep_free):
+    daemon = start_on_small_disk(f"[daemon]\nkeep-free = {keep_free}\n" + only_marks(marks))
+    for _ in range(12):
+        make_quickly(marks, 1000, "noisy")
+        daemon.client("rotate")
+    return daemon, sorted(daemon.directory.glob("main/*.ptape"))
+
+
+def test_a_shortage_that_deleting_cannot_end_costs_only_what_is_recorded_meanwhile(
+        start_on_small_disk):
+    marks = Marks()
+    daemon, history = start_with_history(start_on_small_disk, marks, "400K")
+    leave_free(daemon.directory / "other.log", 150 << 10)
+    daemon.client("rotate")
+    wait_for(lambda: "cannot restore" in daemon.log(), "the warning")
+    assert all(file.exists() for file in history)
+    for _ in range(20):
+        make_quickly(marks, 1000, "noisy")
+        daemon.client("rotate")
+    assert not history[0].exists() and recorder_status(daemon)["lost"] == 0
+    assert len(recordings(daemon.directory)) >= 10
+
+
+def test_a_disk_that_fills_slowly_leaves_the_floor(start_on_small_disk):
+    marks = Marks()
+    daemon, history = start_with_history(start_on_small_disk, marks, "400K")
+    for free in [390 << 10] * 12 + [0] * 3:
+        leave_free(daemon.directory / "other.log", free)
+        daemon.client("rotate")
+    (daemon.directory / "other.log").unlink()
+    daemon.stop()
+    assert not history[0].exists() and history[-1].exists()
+    assert sum(file.stat().st_size for file in recordings(daemon.directory)) >= 100 << 10
+
+
 @ROUNDS
 @pytest.mark.parametrize("removed", [".", "main"])
 def test_a_removed_directory_is_made_and_locked_again(start_daemon, home, removed, rounds):

@@ -4,13 +4,13 @@ import pytest
 from support.blocks import FILE_HEADER_SIZE, HEADER_SIZE, with_features
 from support.client import info, perftape
 from support.faults import make_quickly
-from support.marks import Marks, marks_in
+from support.marks import NAME, Marks, marks_in
 
 UNKNOWN = 1 << 31
 
 
 def samples_in(found):
-    return sum(event["samples"] for event in found["events"])
+    return sum(event["samples"] for event in found["events"] if event["name"] == NAME)
 
 
 @pytest.fixture

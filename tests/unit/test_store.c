@@ -301,7 +301,7 @@ UNIT_TEST(files_of_another_boot_are_adopted_and_age_and_strangers_stay)
     leave_old_file("data/r/0000000001-20200101T000000Z.ptape.open", age + 2 * DAY);
     leave_old_file("data/r/0000000002-20200101T000000Z.ptape.open", age);
     leave_old_file("data/r/my-copy.ptape", age + 2 * DAY);
-    scratch_write("data/r/0000000003-20200101T000000Z.ptape", "a stranger under a name like ours");
+    scratch_write("data/r/0000000000-20200101T000000Z.ptape", "a stranger under a name like ours");
     scratch_write("data/r/0000000004-20200101T000000Z.ptape.open", "");
     stop();
 
