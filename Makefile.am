@@ -34,7 +34,7 @@ perftape_DEPENDENCIES = libclient.a libcommon.a
 if DAEMON
 noinst_LIBRARIES += libdaemon.a
 sbin_PROGRAMS = perftaped
-perftaped_SOURCES = daemon/main.c
+perftaped_SOURCES = daemon/service/main.c
 perftaped_LDADD = $(daemon_libs)
 perftaped_DEPENDENCIES = libdaemon.a libcommon.a
 endif

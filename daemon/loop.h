@@ -1,4 +1,4 @@
-/* Conveniences over libevent. */
+/* Wraps the few calls of libevent that every loop in the daemon makes in the same way. */
 #pragma once
 
 #include <event2/event.h>

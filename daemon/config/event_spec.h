@@ -6,7 +6,7 @@
 
 #include <linux/perf_event.h>
 
-#include "daemon/config/text_list.h"
+#include "daemon/text_list.h"
 #include "lib/base/buffer.h"
 #include "lib/base/error.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/config/text_list.h"
+#include "daemon/text_list.h"
 
 #include <stdarg.h>
 #include <stdio.h>
