@@ -16,6 +16,7 @@ static void destroy(void *pointer)
 {
     struct module *module = pointer;
     symbol_cache_free(&module->cache);
+    source_cache_free(&module->sources);
     ARRAY_FREE(&module->wanted);
     free(module->file.path);
     free(module);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/process/procfs.h"
+#include "daemon/process/source_cache.h"
 #include "daemon/process/symbol_cache.h"
 
 #define ANONYMOUS_PATH "//anon"
@@ -21,6 +22,7 @@ struct module {
     uint64_t copied_in; /* the last segment that asked for all its code */
 
     struct symbol_cache cache;
+    struct source_cache sources;
     ARRAY(uint64_t) wanted; /* offsets that are not in the cache, maybe repeated */
     uint64_t wanted_from;   /* the earliest time of their samples */
     bool has_symbols;       /* the symbolizer has named something in it */

@@ -106,6 +106,11 @@ static void note_symbol(struct naming *naming, struct module *module, struct cac
     if (symbol->noted_in == naming->notes->serial)
         return;
     symbol->noted_in = naming->notes->serial;
+    if (symbol->has_only_bounds)
+        segment_notes_write(
+            naming->notes,
+            &(struct note){NOTE_BOUNDS, .bounds = {segment_notes_add_module(naming->notes, module),
+                                                   symbol->offset, symbol->size}});
     if (!symbol->name)
         return;
     const uint32_t id = *symbol->owner ? note_kernel_owner(naming, symbol)
@@ -115,6 +120,26 @@ static void note_symbol(struct naming *naming, struct module *module, struct cac
                             &(struct note){.type = NOTE_SYMBOL,
                                            .symbol = {id, symbol->offset, symbol->size,
                                                       symbol->from, symbol->name}});
+}
+
+/* False if the place's line must be asked for. */
+static bool note_source(struct naming *naming, struct module *module, uint64_t offset)
+{
+    struct segment_notes *notes = naming->notes;
+    return module->file.kind != MODULE_FILE ||
+           source_cache_note(&module->sources, offset,
+                             &(struct source_sink){notes->serial,
+                                                   segment_notes_add_module(notes, module),
+                                                   notes->write, notes->context});
+}
+
+static void want(struct module *module, uint64_t offset, uint64_t from)
+{
+    if (module->wanted.count == module->wanted.capacity)
+        sort_wanted(module);
+    if (module->is_listed && module->wanted.count < MAX_WANTED && ARRAY_RESERVE(&module->wanted, 1))
+        module->wanted.items[module->wanted.count++] = offset;
+    module->wanted_from = MIN(module->wanted_from, from);
 }
 
 void naming_use(struct naming *naming, struct module *module, uint64_t offset, uint64_t from,
@@ -128,18 +153,12 @@ void naming_use(struct naming *naming, struct module *module, uint64_t offset, u
     /* It may be a return address, whose call is just before it. */
     for (uint64_t place = offset - (offset > 0); place - 1 != offset; place++) {
         struct cached_symbol *symbol = symbol_cache_find(&module->cache, place);
-        if (symbol && (from < symbol->expires || is_from_record)) {
+        const bool is_known = symbol && (from < symbol->expires || is_from_record);
+        if (is_known)
             note_symbol(naming, module, symbol);
-            if (offset - symbol->offset < symbol->size)
-                return;
-        } else if (!is_from_record) {
+        if (!is_from_record && (!is_known || !note_source(naming, module, place))) {
             list_module(naming, module, process, mapping);
-            if (module->wanted.count == module->wanted.capacity)
-                sort_wanted(module);
-            if (module->is_listed && module->wanted.count < MAX_WANTED &&
-                ARRAY_RESERVE(&module->wanted, 1))
-                module->wanted.items[module->wanted.count++] = place;
-            module->wanted_from = MIN(module->wanted_from, from);
+            want(module, place, from);
         }
     }
 }
@@ -220,6 +239,11 @@ void naming_take_answer(struct naming *naming, const struct symbol_job *job)
         symbol->expires = expires;
         if (is_current)
             note_symbol(naming, module, symbol);
+    }
+    ARRAY_FOR_EACH(found, &job->sources) {
+        source_cache_put(&module->sources, found, naming->notes->serial);
+        if (is_current)
+            note_source(naming, module, found->asked);
     }
 }
 

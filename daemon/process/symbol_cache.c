@@ -29,10 +29,12 @@ struct cached_symbol *symbol_cache_put(struct symbol_cache *cache, const struct 
 {
     struct cached_symbol *same = symbol_cache_find(cache, found->offset);
     if (same && same->offset == found->offset && same->size == found->size &&
+        same->has_only_bounds == found->has_only_bounds &&
         strcmp(same->name ? same->name : "", found->name) == 0)
         return same;
 
-    struct cached_symbol symbol = {.offset = found->offset, .size = found->size};
+    struct cached_symbol symbol = {
+        .offset = found->offset, .size = found->size, .has_only_bounds = found->has_only_bounds};
     if (!ARRAY_RESERVE(&cache->symbols, 1) ||
         (*found->name && asprintf(&symbol.name, "%s%c%s", found->name, '\0', found->owner) < 0))
         return NULL;

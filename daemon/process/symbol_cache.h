@@ -9,8 +9,9 @@ struct cached_symbol {
     uint64_t from;     /* when it took the place of another, or 0 */
     uint64_t expires;  /* samples after this must ask again */
     uint64_t noted_in; /* the last segment that used it */
-    char *name;        /* NULL where there is no function */
+    char *name;        /* NULL where there is no function, or it has no name */
     const char *owner; /* in the memory of `name` */
+    bool has_only_bounds;
 };
 
 struct symbol_cache {

@@ -4,10 +4,12 @@
 #include <fnmatch.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 #include "daemon/symbols/code_copy.h"
 #include "daemon/symbols/file_cache.h"
 #include "daemon/symbols/sandbox.h"
+#include "daemon/symbols/source_budget.h"
 #include "daemon/symbols/symbol_search.h"
 #include "daemon/symbols/unwind_job.h"
 #include "daemon/symbols/wire.h"
@@ -35,9 +37,15 @@ static int name_offsets(struct task *task)
         return -ENOENT;
     if (job->offsets.count > 0)
         file_cache_seek_debug(task->cache, file, 0);
-    return symbol_search_elf(file->elf, file->debug,
-                             !file->debug && job->files.items[0].kind == MODULE_VDSO,
-                             job->offsets.items, job->offsets.count, &task->reply);
+    const bool is_vdso = job->files.items[0].kind == MODULE_VDSO;
+    const int result = symbol_search_elf(file->elf, file->debug, !file->debug && is_vdso,
+                                         job->offsets.items, job->offsets.count, &task->reply);
+    if (job->skips_sources && job->offsets.count > 0)
+        reply_put_source(&task->reply,
+                         &(struct found_source){job->offsets.items[0], .size = UINT64_MAX});
+    else if (job->offsets.count > 0)
+        source_budget_answer(task->cache, file, job, &task->reply);
+    return result;
 }
 
 static int unwind_dumps(struct task *task)
@@ -136,9 +144,11 @@ void child_run(void)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     close(STDOUT_FILENO);
     closefrom(STDERR_FILENO + 1);
+    struct stat root = {0};
+    stat("/", &root);
     const int confined = sandbox_enter();
     int result = wire_send(CHILD_SOCKET, WIRE_READY, confined, (struct bytes){0}, -1, TIME_NEVER);
-    struct file_cache cache = {.socket = CHILD_SOCKET};
+    struct file_cache cache = {.socket = CHILD_SOCKET, .root_device = root.st_dev};
     struct unwind_state unwinding = {0};
     while (confined == 0 && (result == 0 || result == -ETIMEDOUT)) {
         result = wire_wait(CHILD_SOCKET, file_cache_expire(&cache));

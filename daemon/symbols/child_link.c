@@ -113,18 +113,37 @@ static int make_ready(struct child_link *link)
     return -EAGAIN;
 }
 
-static bool is_shunned(const struct child_link *link, const struct code_file *file)
+static bool is_shunned(const struct child_link *link, const struct code_file *file,
+                       bool for_sources)
 {
-    for (size_t i = 0; i < MIN(link->shunned_count, CHILD_LINK_MAX_SHUNNED); i++)
-        if (link->shunned[i].key == file->key && clock_now() < link->shunned[i].until)
+    for (size_t i = 0; i < MIN(link->shunned_count, CHILD_LINK_MAX_SHUNNED); i++) {
+        const struct shunned_file *shunned = &link->shunned[i];
+        if (shunned->key == file->key && clock_now() < shunned->until &&
+            (for_sources || !shunned->only_sources))
             return true;
+    }
     return false;
+}
+
+/* Damaged DWARF should not cost a file its names, so the first failure to name it blames that. */
+static void shun(struct child_link *link, const struct symbol_job *job,
+                 const struct code_file *file, int result)
+{
+    const bool only_sources =
+        job->kind == JOB_NAME && !job->skips_sources && file->kind == MODULE_FILE;
+    link->shunned[link->shunned_count++ % CHILD_LINK_MAX_SHUNNED] =
+        (struct shunned_file){file->key, clock_now() + SHUN_FOR, only_sources};
+    if (may_warn(link) || (job->skips_sources && link->last_warned == file->key))
+        log_warning("reading %s %s, so its functions go %s for 10 minutes", file->path,
+                    result == -EPIPE ? "crashed the sandbox" : "took too long",
+                    only_sources ? "without source lines" : "unnamed");
+    link->last_warned = only_sources ? file->key : 0;
 }
 
 static int send_file(const struct child_link *link, const struct symbol_job *job,
                      const struct wire_header *need, struct exchange *exchange)
 {
-    if ((need->type != WIRE_NEED_FILE && need->type != WIRE_NEED_DEBUG) ||
+    if (need->type < WIRE_NEED_FILE || need->type > WIRE_NEED_SHARED ||
         (uint32_t)need->value >= job->files.count)
         return -EBADMSG;
     if (need->type != exchange->last_need.type || need->value != exchange->last_need.value)
@@ -135,7 +154,7 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
     const struct debug_link debug = wire_parse_debug_link(buffer_bytes(&job->reply));
     const uint64_t began = clock_now();
     CLEANUP(close_descriptor) int descriptor = -1;
-    if (!is_shunned(link, file))
+    if (!is_shunned(link, file, false))
         descriptor = need->type == WIRE_NEED_FILE
                          ? file_source_open(file, &exchange->attempt)
                          : file_source_open_debug(file, &debug, &exchange->attempt);
@@ -154,11 +173,14 @@ static int try_job(struct child_link *link, struct symbol_job *job)
     int result = make_ready(link);
     if (result < 0)
         return result;
+    job->skips_sources = job->kind == JOB_NAME && is_shunned(link, &job->files.items[0], true);
     buffer_clear(&job->reply);
     wire_put_job(&job->reply, job);
     if (job->reply.failed)
         return -ENOMEM;
     struct exchange exchange = {.deadline = clock_now() + JOB_TIME_LIMIT};
+    if (job->kind == JOB_NAME)
+        exchange.suspect = &job->files.items[0];
     const int pool = job->dumps.pool ? stack_pool_descriptor(job->dumps.pool) : -1;
     result = wire_send(link->socket, WIRE_JOB, (int32_t)job->kind, buffer_bytes(&job->reply), pool,
                        exchange.deadline);
@@ -172,14 +194,8 @@ static int try_job(struct child_link *link, struct symbol_job *job)
             result = send_file(link, job, &header, &exchange);
     }
     child_link_stop(link);
-    if (exchange.suspect && (result == -EPIPE || result == -ETIMEDOUT)) {
-        link->shunned[link->shunned_count++ % CHILD_LINK_MAX_SHUNNED] =
-            (struct shunned_file){exchange.suspect->key, clock_now() + SHUN_FOR};
-        if (may_warn(link))
-            log_warning("reading %s %s, so its functions go unnamed for 10 minutes",
-                        exchange.suspect->path,
-                        result == -EPIPE ? "crashed the sandbox" : "took too long");
-    }
+    if (exchange.suspect && (result == -EPIPE || result == -ETIMEDOUT))
+        shun(link, job, exchange.suspect, result);
     return result;
 }
 

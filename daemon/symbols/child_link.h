@@ -14,6 +14,7 @@
 struct shunned_file {
     uint64_t key;
     uint64_t until;
+    bool only_sources; /* its symbols are still read */
 };
 
 /* Zeroed, it has no child. */
@@ -23,6 +24,7 @@ struct child_link {
     bool is_ready;
     uint64_t next_start; /* after a failure to start */
     uint64_t next_warning;
+    uint64_t last_warned; /* the key of a file whose failure may yet turn out worse */
     struct shunned_file shunned[CHILD_LINK_MAX_SHUNNED];
     size_t shunned_count; /* ever */
 };

@@ -7,6 +7,7 @@
 #include "lib/base/clock.h"
 
 #define KEEP_FOR (10 * SECOND)
+#define KEEP_DWARF_FOR (5 * MINUTE)
 
 /* The next candidate, or -1. */
 static int ask(const struct file_cache *cache, enum wire_type type, uint32_t index,
@@ -40,11 +41,22 @@ static struct elf_file *ask_for_elf(const struct file_cache *cache, uint32_t ind
     }
 }
 
+void file_cache_close_sources(struct cached_file *file)
+{
+    source_lines_free(file->sources.lines);
+    elf_file_free(file->sources.dwarf);
+    elf_file_free(file->sources.shared);
+    file->sources = (struct cached_sources){0};
+}
+
 static void close_file(struct cached_file *file)
 {
     if (file->used == 0)
         return;
     call_frames_free(file->frames);
+    file_cache_close_sources(file);
+    if (file->debug)
+        close_descriptor(&file->debug_descriptor);
     elf_file_free(file->debug);
     elf_file_free(file->elf);
     close_descriptor(&file->descriptor);
@@ -110,7 +122,7 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
 
 /* The first candidate that the link means, or NULL. */
 static struct elf_file *ask_for_linked(const struct file_cache *cache, enum wire_type type,
-                                       uint32_t index, const struct debug_link *link)
+                                       uint32_t index, const struct debug_link *link, int *kept)
 {
     CLEANUP(buffer_free) struct buffer question = {0};
     wire_put_debug_link(&question, link);
@@ -119,8 +131,10 @@ static struct elf_file *ask_for_linked(const struct file_cache *cache, enum wire
         CLEANUP(elf_file_free_pointer) struct elf_file *file = NULL;
         if (descriptor < 0)
             return NULL;
-        if (elf_file_open(descriptor, &file, NULL) == 0 && debug_link_matches(link, file))
+        if (elf_file_open(descriptor, &file, NULL) == 0 && debug_link_matches(link, file)) {
+            *kept = take_descriptor(&descriptor);
             return TAKE_POINTER(file);
+        }
     }
 }
 
@@ -131,7 +145,32 @@ void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, u
     file->has_sought_debug = true;
     struct debug_link link;
     if (debug_link_is_needed(file->elf) && debug_link_of(file->elf, &link))
-        file->debug = ask_for_linked(cache, WIRE_NEED_DEBUG, index, &link);
+        file->debug = ask_for_linked(cache, WIRE_NEED_DEBUG, index, &link, &file->debug_descriptor);
+}
+
+struct elf_file *file_cache_ask_for_shared(const struct file_cache *cache,
+                                           const struct elf_file *dwarf)
+{
+    CLEANUP(close_descriptor) int descriptor = -1;
+    struct debug_link link;
+    return debug_link_shared_by(dwarf, &link)
+               ? ask_for_linked(cache, WIRE_NEED_SHARED, 0, &link, &descriptor)
+               : NULL;
+}
+
+static bool pins_nothing(const struct file_cache *cache, int descriptor)
+{
+    struct stat status;
+    return fstat(descriptor, &status) == 0 && status.st_dev == cache->root_device &&
+           status.st_nlink > 0;
+}
+
+/* DWARF takes long to read again, so it is kept for longer where that is in nobody's way. */
+static uint64_t expiry_of(const struct file_cache *cache, const struct cached_file *file)
+{
+    const bool stays = file->sources.dwarf && pins_nothing(cache, file->descriptor) &&
+                       (!file->debug || pins_nothing(cache, file->debug_descriptor));
+    return file->used + (stays ? KEEP_DWARF_FOR : KEEP_FOR);
 }
 
 uint64_t file_cache_expire(struct file_cache *cache)
@@ -142,11 +181,13 @@ uint64_t file_cache_expire(struct file_cache *cache)
     for (struct cached_file *file = cache->files; file < cache->files + FILE_CACHE_SIZE; file++) {
         if (file->used == 0)
             continue;
-        if (now >= file->used + KEEP_FOR) {
+        const uint64_t expiry = expiry_of(cache, file);
+        if (now >= expiry) {
             close_file(file);
             has_closed = true;
         } else {
-            next = MIN(next, file->used + KEEP_FOR + KEEP_FOR / 2); /* so that several share it */
+            next = MIN(next,
+                       MIN(expiry, now + KEEP_FOR) + KEEP_FOR / 2); /* so that several share it */
         }
     }
     if (has_closed)

@@ -5,8 +5,17 @@
 #pragma once
 
 #include "daemon/symbols/job.h"
+#include "lib/elf/source_lines.h"
 
 #define FILE_CACHE_SIZE 256
+
+/* Zeroed until a file's lines are first asked for. */
+struct cached_sources {
+    struct source_lines *lines;
+    struct elf_file *dwarf;
+    struct elf_file *shared;
+    uint64_t weight; /* of their memory */
+};
 
 struct cached_file {
     uint64_t key;
@@ -14,17 +23,21 @@ struct cached_file {
     uint64_t asked; /* the last job in which it was checked or asked for */
     struct elf_file *elf;
     struct elf_file *debug;
+    int debug_descriptor; /* if there is a debug file */
     bool has_sought_debug;
+    struct cached_sources sources;
     struct call_frames *frames;
     int descriptor;   /* of the ELF file or JIT map */
     uint64_t written; /* of the ELF file, when it was read */
 };
 
-/* Zeroed but for its socket, it is empty. */
+/* Zeroed but for the first two, it is empty. */
 struct file_cache {
     int socket;
+    uint64_t root_device; /* of the one file system that is never unmounted */
     uint64_t job_number;
     uint64_t job_began;
+    uint64_t sources_paid_at; /* when the CPU time that lines took will have been earned */
     struct cached_file files[FILE_CACHE_SIZE];
 };
 
@@ -35,6 +48,10 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
                                    uint32_t index);
 /* Fills `debug`, if the file is stripped and there is one. */
 void file_cache_seek_debug(struct file_cache *cache, struct cached_file *file, uint32_t index);
+/* The file that the DWARF of the job's first file shares with others, for the caller; or NULL. */
+struct elf_file *file_cache_ask_for_shared(const struct file_cache *cache,
+                                           const struct elf_file *dwarf);
+void file_cache_close_sources(struct cached_file *file);
 
 /* Closes the files that have not been used lately. Returns when to call it again. */
 uint64_t file_cache_expire(struct file_cache *cache);

@@ -3,6 +3,13 @@
 #include <errno.h>
 
 #include "lib/base/cursor.h"
+#include "lib/elf/source_chain.h"
+
+enum entry_kind {
+    ENTRY_SYMBOL,
+    ENTRY_BOUNDS,
+    ENTRY_SOURCE,
+};
 
 struct symbol_job *symbol_job_new(enum job_kind kind)
 {
@@ -25,6 +32,7 @@ void symbol_job_free(struct symbol_job *job)
     free(job->glob);
     buffer_free(&job->reply);
     ARRAY_FREE(&job->symbols);
+    ARRAY_FREE(&job->sources);
     ARRAY_FREE(&job->stacks);
     ARRAY_FREE(&job->frames);
     free(job);
@@ -50,11 +58,41 @@ bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file)
 
 void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol)
 {
+    buffer_put_byte(reply, symbol->has_only_bounds ? ENTRY_BOUNDS : ENTRY_SYMBOL);
     buffer_put_varint(reply, symbol->offset);
     buffer_put_varint(reply, symbol->size);
     buffer_put(reply, symbol->name, strnlen(symbol->name, SYMBOL_MAX_NAME));
     buffer_put_byte(reply, 0);
     buffer_put(reply, symbol->owner, strlen(symbol->owner) + 1);
+}
+
+void reply_put_source(struct buffer *reply, const struct found_source *source)
+{
+    buffer_put_byte(reply, ENTRY_SOURCE);
+    buffer_put_varint(reply, source->asked);
+    buffer_put_varint(reply, source->offset);
+    buffer_put_varint(reply, source->size);
+    buffer_put_sized(reply, source->positions.data, source->positions.size);
+}
+
+static int parse_source(struct symbol_job *job, struct cursor *in)
+{
+    struct found_source source = {.asked = cursor_varint(in)};
+    source.offset = cursor_varint(in);
+    source.size = cursor_varint(in);
+    struct cursor positions = cursor_sized(in);
+    source.positions = (struct bytes){positions.next, positions.left};
+    for (size_t depth = 0; positions.left > 0; depth++) {
+        const size_t function = strlen(cursor_string(&positions));
+        const size_t file = strlen(cursor_string(&positions));
+        if (cursor_varint(&positions) > UINT32_MAX || MAX(function, file) > SYMBOL_MAX_NAME ||
+            depth == SOURCE_MAX_DEPTH)
+            return -EBADMSG;
+    }
+    if (positions.failed || source.size > UINT64_MAX - source.offset ||
+        source.asked - source.offset >= source.size || job->sources.count == job->offsets.count)
+        return -EBADMSG;
+    return ARRAY_PUSH(&job->sources, source) ? 0 : -ENOMEM;
 }
 
 void reply_put_stack(struct buffer *reply, struct unwound unwound)
@@ -71,7 +109,14 @@ static int parse_symbols(struct symbol_job *job, struct cursor *in)
     const struct cursor id = cursor_sized(in);
     job->build_id = build_id_from((struct bytes){id.next, id.left});
     while (in->left > 0) {
-        struct found_symbol symbol;
+        const uint8_t kind = cursor_u8(in);
+        if (kind == ENTRY_SOURCE) {
+            const int result = parse_source(job, in);
+            if (result < 0)
+                return result;
+            continue;
+        }
+        struct found_symbol symbol = {.has_only_bounds = kind == ENTRY_BOUNDS};
         symbol.offset = cursor_varint(in);
         symbol.size = cursor_varint(in);
         symbol.name = cursor_string(in);

@@ -43,12 +43,21 @@ struct code_file {
     struct file_user user;
 };
 
-/* A function; or, with an empty name, a stretch that is known to hold none. */
+/* A function; or, with an empty name and no bounds, a stretch that is known to hold none. */
 struct found_symbol {
     uint64_t offset;
     uint64_t size;
     const char *name;
     const char *owner; /* in the kernel, as kallsyms names it; otherwise "" */
+    bool has_only_bounds;
+};
+
+/* A stretch of code that comes from one place in the source. */
+struct found_source {
+    uint64_t asked; /* an offset in it */
+    uint64_t offset;
+    uint64_t size;
+    struct bytes positions; /* function, file and line of each, innermost first; may be empty */
 };
 
 struct unwound_stack {
@@ -59,7 +68,7 @@ struct unwound_stack {
 };
 
 enum job_kind {
-    JOB_NAME,   /* the build id of one file, and its functions at `offsets` */
+    JOB_NAME,   /* the build id of one file, and its functions and lines at `offsets` */
     JOB_UNWIND, /* the stack of each dump */
     JOB_LIST,   /* the functions of one file that match `glob` */
     JOB_CODE,   /* the code and all the functions of one file */
@@ -84,6 +93,7 @@ struct symbol_job {
     struct stack_dumps dumps;
     char *glob;
     uint64_t limit;
+    bool skips_sources;
 
     int result;
     uint64_t answered; /* when */
@@ -91,6 +101,7 @@ struct symbol_job {
     struct buffer reply; /* holds the symbols' texts */
     struct build_id build_id;
     ARRAY(struct found_symbol) symbols;
+    ARRAY(struct found_source) sources;
     ARRAY(struct unwound_stack) stacks; /* one for each dump */
     ARRAY(uint64_t) frames;
 };
@@ -108,6 +119,7 @@ bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file);
 
 /* The reply to a JOB_NAME is a build id, with its size before it, and then any number of these. */
 void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol);
+void reply_put_source(struct buffer *reply, const struct found_source *source);
 /* That to a JOB_UNWIND has one of these for each dump. */
 void reply_put_stack(struct buffer *reply, struct unwound unwound);
 /* Fills the job's results from its reply, which is not trusted. -EBADMSG or -ENOMEM. */

@@ -237,7 +237,7 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
         else
             high = middle;
     }
-    const struct found_symbol unknown = {address, 1, "", OUTSIDE_KERNEL};
+    const struct found_symbol unknown = {address, 1, "", OUTSIDE_KERNEL, false};
     if (after == 0)
         return unknown;
     const uint64_t start = entries[after - 1].address;
@@ -252,7 +252,7 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
             best = alias;
     }
     if (!best.name)
-        return size <= MAX_PADDING ? (struct found_symbol){start, size, "", ""} : unknown;
+        return size <= MAX_PADDING ? (struct found_symbol){start, size, "", "", false} : unknown;
 
     const char *owner = best.name + strlen(best.name) + 1;
     if (strcmp(owner, KALLSYMS_BPF) == 0)
@@ -260,7 +260,7 @@ static struct found_symbol find(const struct kernel_symbols *symbols, uint64_t a
     else if (size > MAX_FUNCTION_SIZE) /* the last function of its memory has no known end */
         size = PAGE - start % PAGE;
     return address - start < size && start + size > start
-               ? (struct found_symbol){start, size, best.name, owner}
+               ? (struct found_symbol){start, size, best.name, owner, false}
                : unknown;
 }
 

@@ -4,10 +4,13 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "lib/base/clock.h"
 #include "lib/base/quantity.h"
+#include "lib/elf/frame_bounds.h"
 
 #define JIT_MAP_MAX_SIZE (256 * MIB) /* of a larger one, only the end is read */
 #define JIT_READ_SIZE (64 * KIB)     /* and so the longest line */
+#define MAX_SOURCES_SIZE (32 * MIB)  /* in one reply */
 
 /* What is known so far of one offset. Of functions within functions, the innermost is taken. */
 struct match {
@@ -66,11 +69,34 @@ static int match_function_and_target(void *context, const struct elf_function *f
     return match_function(context, function);
 }
 
+/* Divides the stretches without a name, and leaves the others as they are. */
+static int match_bounds(void *context, uint64_t offset, uint64_t size)
+{
+    const struct search *search = context;
+    const uint64_t end = offset + size;
+    size_t i = first_at_or_after(search, offset);
+    for (size_t before = i; before-- > 0 && !search->matches[before].function.name &&
+                            search->matches[before].clear_until > offset;)
+        search->matches[before].clear_until = offset;
+    for (; i < search->count && search->offsets[i] < end; i++) {
+        struct match *match = &search->matches[i];
+        if (!match->function.name)
+            *match = (struct match){{offset, size, .name = ""},
+                                    MAX(match->clear_from, offset),
+                                    MIN(match->clear_until, end)};
+    }
+    for (; i < search->count && !search->matches[i].function.name &&
+           search->matches[i].clear_from < end;
+         i++)
+        search->matches[i].clear_from = end;
+    return 0;
+}
+
 static void put_match(const struct match *match, struct buffer *reply)
 {
     const struct elf_function *function = &match->function;
-    struct found_symbol symbol = {match->clear_from, match->clear_until - match->clear_from, "",
-                                  ""};
+    struct found_symbol symbol = {match->clear_from, match->clear_until - match->clear_from, "", "",
+                                  .has_only_bounds = function->name && !*function->name};
     char name[ELF_MAX_NAME + 1];
     if (function->name) {
         symbol.name = elf_function_name(function, name);
@@ -90,22 +116,59 @@ int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
         return -ENOMEM;
     for (size_t i = 0; i < count; i++)
         matches[i].clear_until = UINT64_MAX;
-    const int result = elf_file_visit_functions(
-        file, debug, match_function_and_target,
-        &(struct search){offsets, count, matches, follows_jumps ? file : NULL});
+    struct search search = {offsets, count, matches, follows_jumps ? file : NULL};
+    const int result = elf_file_visit_functions(file, debug, match_function_and_target, &search);
     if (result < 0)
         return result;
     for (size_t i = count - 1; i-- > 0;)
         matches[i].clear_until = MIN(matches[i].clear_until, matches[i + 1].clear_until);
+    bool lacks_names = false;
     for (size_t i = 0; i < count; i++) {
         struct match *match = &matches[i];
+        lacks_names |= !match->function.name;
         match->clear_from = MAX(match->clear_from, match->function.offset);
         if (i > 0)
             match->clear_from = MAX(match->clear_from, match[-1].clear_from);
-        if (i == 0 || match->clear_from != match[-1].clear_from)
-            put_match(match, reply);
     }
+    if (lacks_names)
+        frame_bounds_visit(file, match_bounds, &search);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || matches[i].clear_from != matches[i - 1].clear_from)
+            put_match(&matches[i], reply);
     return 0;
+}
+
+static void put_positions(const struct source_chain *chain, struct buffer *out)
+{
+    buffer_clear(out);
+    for (size_t i = 0; i < chain->depth; i++) {
+        const struct source_position *position = &chain->positions[i];
+        buffer_put(out, position->function, strnlen(position->function, SYMBOL_MAX_NAME));
+        buffer_put_byte(out, 0);
+        source_position_put_path(position, out);
+        buffer_put_varint(out, position->line);
+    }
+}
+
+void symbol_search_sources(struct source_lines *lines, const uint64_t *offsets, size_t count,
+                           uint64_t deadline, struct buffer *reply)
+{
+    CLEANUP(buffer_free) struct buffer positions = {0};
+    struct source_chain chain = {0};
+    const size_t max_size = reply->size + MAX_SOURCES_SIZE;
+    for (size_t i = 0, found = 0; i < count && offsets[i] < UINT64_MAX; i++) {
+        if (offsets[i] < chain.until)
+            continue;
+        source_lines_find(lines, offsets[i], &chain);
+        put_positions(&chain, &positions);
+        if (!positions.failed && chain.until > offsets[i])
+            reply_put_source(reply, &(struct found_source){offsets[i], chain.from,
+                                                           chain.until - chain.from,
+                                                           buffer_bytes(&positions)});
+        if (reply->size > max_size ||
+            (++found % 8 == 0 && clock_read(CLOCK_THREAD_CPUTIME_ID) > deadline))
+            return;
+    }
 }
 
 static bool parse_hex(char **text, uint64_t *number)
@@ -178,7 +241,7 @@ int symbol_search_jit_map(int descriptor, const uint64_t *offsets, size_t count,
         if (match->function.name && match->clear_from >= covered) {
             reply_put_symbol(reply, &(struct found_symbol){match->clear_from,
                                                            match->clear_until - match->clear_from,
-                                                           match->function.name, ""});
+                                                           match->function.name, "", false});
             covered = match->clear_until;
         }
         free((char *)match->function.name);

@@ -7,6 +7,7 @@
 
 #include "daemon/symbols/job.h"
 #include "lib/elf/elf_functions.h"
+#include "lib/elf/source_lines.h"
 
 /*
  * `debug` may be NULL. With `follows_jumps`, unnamed code takes the name of a function that only
@@ -14,6 +15,10 @@
  */
 int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug, bool follows_jumps,
                       const uint64_t *offsets, size_t count, struct buffer *reply);
+
+/* Appends reply_put_source's entries, until the thread's CPU clock reaches the deadline. */
+void symbol_search_sources(struct source_lines *lines, const uint64_t *offsets, size_t count,
+                           uint64_t deadline, struct buffer *reply);
 
 /* Lines are "START SIZE NAME", in hex. Of those that overlap, the last holds. */
 int symbol_search_jit_map(int descriptor, const uint64_t *offsets, size_t count,

@@ -8,12 +8,13 @@
 
 /* The first message is a job's; the child may then ask for files, and ends with a reply. */
 enum wire_type {
-    WIRE_READY,      /* from the child, once it is confined; `value` is 0 or a negative errno */
-    WIRE_JOB,        /* `value` is its kind. One with dumps has their pool's descriptor */
-    WIRE_NEED_FILE,  /* `value` is its index in the job. Asking again gives the next candidate */
-    WIRE_NEED_DEBUG, /* likewise for its debug file, with the link to it as the payload */
-    WIRE_FILE,       /* with a descriptor, unless no candidate is left */
-    WIRE_REPLY,      /* `value` is 0 or a negative errno */
+    WIRE_READY,       /* from the child, once it is confined; `value` is 0 or a negative errno */
+    WIRE_JOB,         /* `value` is its kind. One with dumps has their pool's descriptor */
+    WIRE_NEED_FILE,   /* `value` is its index in the job. Asking again gives the next candidate */
+    WIRE_NEED_DEBUG,  /* likewise for its debug file, with the link to it as the payload */
+    WIRE_NEED_SHARED, /* and for the file that dwz has moved part of that to */
+    WIRE_FILE,        /* with a descriptor, unless no candidate is left */
+    WIRE_REPLY,       /* `value` is 0 or a negative errno */
 };
 
 struct wire_header {

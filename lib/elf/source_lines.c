@@ -321,10 +321,11 @@ void source_lines_find(struct source_lines *lines, uint64_t offset, struct sourc
             chain->depth = 0;
         return;
     }
+    const bool has_none = !lines->go && !lines->dwarf_file;
     chain->depth = 0;
-    chain->from = offset;
-    chain->until = offset + 1;
-    if (!elf_file_address(lines->file, offset, &address) || offset == UINT64_MAX)
+    chain->from = has_none ? 0 : offset;
+    chain->until = has_none ? UINT64_MAX : offset + 1;
+    if (has_none || !elf_file_address(lines->file, offset, &address))
         return;
     /* Addresses and offsets run side by side only within a segment, and so within a page. */
     const uint64_t page = address / 4096 * 4096;

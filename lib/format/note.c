@@ -47,6 +47,9 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
     [NOTE_CLOCK] = {OF(clock.time), OF(clock.ticks)},
     [NOTE_ESTIMATE] = {OF(estimate.cpu), OF(estimate.sequence), OF(estimate.count),
                        OF(estimate.time), OF(estimate.step)},
+    [NOTE_BOUNDS] = {OF(bounds.module), OF(bounds.offset), OF(bounds.size)},
+    [NOTE_TEXT] = {OF(text.module), OF(text.id), OF(text.text)},
+    [NOTE_SOURCE] = {OF(source.module), OF(source.offset), OF(source.size), OF(source.chain)},
 };
 
 struct column {

@@ -31,6 +31,9 @@ enum note_type {
     NOTE_CODE,
     NOTE_CLOCK,
     NOTE_ESTIMATE,
+    NOTE_BOUNDS,
+    NOTE_TEXT,
+    NOTE_SOURCE,
     NOTE_TYPE_END,
 };
 
@@ -142,6 +145,31 @@ struct symbol_note {
     const char *name; /* as in the file: readers demangle */
 };
 
+/* A function that has no name. A symbol that overlaps it holds instead. */
+struct bounds_note {
+    uint32_t module;
+    uint64_t offset;
+    uint64_t size;
+};
+
+/* The name of a function or of a source file, for its module's source notes. */
+struct text_note {
+    uint32_t module;
+    uint32_t id;
+    const char *text;
+};
+
+/*
+ * Where some instructions come from. The chain has three varints for each inlined call, innermost
+ * first, and then for the real function: the ids of its name and of its file, and its line.
+ */
+struct source_note {
+    uint32_t module;
+    uint64_t offset;
+    uint64_t size;
+    struct bytes chain;
+};
+
 /* A node of the prefix tree of stacks that were unwound after their samples were stored. */
 struct frame_note {
     uint32_t id;     /* from 1, and unique in the segment */
@@ -222,6 +250,9 @@ struct note {
         struct module_note module;
         struct mapping_note mapping;
         struct symbol_note symbol;
+        struct bounds_note bounds;
+        struct text_note text;
+        struct source_note source;
         struct frame_note frame;
         struct unwound_note unwound;
         struct reading_note reading;

@@ -84,9 +84,9 @@ UNIT_TEST(one_pass_over_an_elf_file_agrees_with_its_sorted_table)
     ARRAY_FOR_EACH(offset, &job->offsets) {
         const struct found_symbol *found = symbol_at(job, *offset);
         const struct elf_function *function = elf_function_table_find(&table, *offset);
-        if (function && !*function->name)
-            continue;
-        UNIT_REQUIRE(found && (*found->name != '\0') == (function != NULL));
+        if (found && found->has_only_bounds && !function)
+            continue; /* the table leaves out what follows a name within the same bounds */
+        UNIT_REQUIRE(found && (*found->name || found->has_only_bounds) == (function != NULL));
         UNIT_REQUIRE(elf_function_table_find(&table, found->offset) == function);
         UNIT_REQUIRE(elf_function_table_find(&table, found->offset + found->size - 1) == function);
         UNIT_REQUIRE(!function ||
