@@ -8,11 +8,13 @@
 #include "lib/elf/kallsyms.h"
 
 #define MIN_ASK_INTERVAL (200 * MILLISECOND)
-#define MAX_ASK_INTERVAL (5 * SECOND) /* well within the time that the symbolizer keeps a file */
+#define MAX_ASK_INTERVAL (4 * SECOND) /* within the shipped flush-every, and the time a file is kept */
 #define KERNEL_MODULE_TRUST (10 * SECOND)
 
 enum {
-    REST_FOR_EACH_SEARCH = 100, /* times as long as it took */
+    /* Times as long as it took. A JIT reuses its memory, so its names cannot wait as long. */
+    REST_FOR_EACH_SEARCH = 2000,
+    REST_FOR_EACH_JIT_SEARCH = 100,
     MAX_WANTED = 1 << 18,
 };
 
@@ -217,10 +219,11 @@ void naming_take_answer(struct naming *naming, const struct symbol_job *job)
     module->is_asking = false;
     if (job->result < 0)
         return;
+    const uint64_t rest =
+        module->file.kind == MODULE_JIT ? REST_FOR_EACH_JIT_SEARCH : REST_FOR_EACH_SEARCH;
     if (job->offsets.count > 0)
         module->next_ask =
-            job->answered +
-            MIN(MAX(job->duration * REST_FOR_EACH_SEARCH, MIN_ASK_INTERVAL), MAX_ASK_INTERVAL);
+            job->answered + MIN(MAX(job->duration * rest, MIN_ASK_INTERVAL), MAX_ASK_INTERVAL);
 
     if (module->build_id.size == 0 && job->build_id.size > 0) {
         module->build_id = job->build_id;

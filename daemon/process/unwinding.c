@@ -207,7 +207,8 @@ void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job 
         struct stack stack = {0};
         if (unwound && unwound->depth > 0)
             stack = (struct stack){job->frames.items + unwound->first_frame, unwound->depth};
-        if (stack.depth == 0 || !note_frames(unwinding, stack, ids)) {
+        ids[0] = 0;
+        if (!unwound || !note_frames(unwinding, stack, ids)) {
             cut(unwinding, 1, job->from, job->until);
             continue;
         }

@@ -18,6 +18,7 @@ static struct rule rule_of_size(const struct machine *machine, int32_t size)
     rule.cfa_register = machine->sp;
     rule.loses_sp = false;
     rule.has_record = size > 0;
+    rule.is_frameless_go = size == 0;
     rule.cfa_offset = machine->has_link_register ? size : size + 8;
     rule.ra_offset = machine->has_link_register ? -size : -8;
     rule.fp_offset = size > 0 ? rule.ra_offset - 8 : RULE_NOT_SAVED;
@@ -50,7 +51,7 @@ bool go_rule(const struct machine *machine, const struct go_table *table, struct
         (function.flags & GO_FUNCTION_IS_OUTERMOST &&
          strcmp(function.name, "runtime.sigtramp") != 0)) {
         *rule = (struct rule){.kind = RULE_OUTERMOST};
-    } else if (function.flags & GO_FUNCTION_SWITCHES_STACK) {
+    } else if (function.flags & GO_FUNCTION_SWITCHES_STACK && offset != function.offset) {
         *rule = rule_of_switch(machine, &function, offset, size);
     } else {
         *rule = rule_of_size(machine, (int32_t)size);

@@ -22,12 +22,13 @@ enum rule_kind {
 
 /* The CFA is what the stack pointer was in the caller. Registers are saved at offsets from it. */
 struct rule {
-    uint8_t kind;         /* enum rule_kind */
-    uint8_t cfa_register; /* CFA = this + `cfa_offset` */
-    bool has_record : 1;  /* the frame pointer leads to the saved one, and the return address */
-    bool loses_sp : 1;    /* the offsets hold, but the CFA is not the caller's stack pointer */
-    bool is_inferred : 1; /* from the instructions, and not from a table */
-    bool interrupts : 1;  /* the caller made no call: it was stopped at the return address */
+    uint8_t kind;             /* enum rule_kind */
+    uint8_t cfa_register;     /* CFA = this + `cfa_offset` */
+    bool has_record : 1;      /* the frame pointer leads to the saved one, and the return address */
+    bool loses_sp : 1;        /* the offsets hold, but the CFA is not the caller's stack pointer */
+    bool is_inferred : 1;     /* from the instructions, and not from a table */
+    bool interrupts : 1;      /* the caller made no call: it was stopped at the return address */
+    bool is_frameless_go : 1; /* so the frame pointer is sure to be its caller's */
     int32_t cfa_offset;
     int32_t ra_offset; /* or RULE_NOT_SAVED */
     int32_t fp_offset;

@@ -338,10 +338,11 @@ static bool step_before_go_switch(struct walk *walk, struct place place, const s
 }
 
 /*
- * The caller's record gives the caller's own return address, and the call before that names the
- * caller. A goroutine's first function was not called, but the closure that it passed names it.
+ * For a Go function without a frame, whose return address is out of reach. The caller's record
+ * gives the caller's own return address, and the call before that names the caller. A goroutine's
+ * first function was not called, but the closure that it passed to the switch names it.
  */
-static bool step_over_go_switch(struct walk *walk, struct place place)
+static bool step_over_go_caller(struct walk *walk, struct place place, const struct rule *rule)
 {
     uint64_t *frames = walk->unwinder->frames;
     const uint64_t base = walk->state.pc - place.offset;
@@ -350,7 +351,7 @@ static bool step_over_go_switch(struct walk *walk, struct place place)
         return false;
     if (!find_callee(walk, walk->state.pc, place.file, &caller)) {
         const struct call_frames *file = open_file(walk, place);
-        if (!file || walk->depth < 2 ||
+        if (!file || rule->kind != RULE_GO_SWITCH || walk->depth < 2 ||
             !call_frames_closure_parent(file, frames[walk->depth - 2] - base, &caller))
             return false;
     }
@@ -365,14 +366,15 @@ static bool step(struct walk *walk, struct place place, const struct rule *rule)
     bool is_done;
     switch (rule->kind) {
     case RULE_OFFSETS:
-        is_done = step_by_offsets(walk, rule);
+        is_done = step_by_offsets(walk, rule) ||
+                  (rule->is_frameless_go && step_over_go_caller(walk, place, rule));
         break;
     case RULE_SIGNAL:
         is_done = step_over_signal(walk);
         break;
     case RULE_GO_SWITCH:
         is_done = step_before_go_switch(walk, place, rule) ||
-                  (rule->has_record && step_over_go_switch(walk, place));
+                  (rule->has_record && step_over_go_caller(walk, place, rule));
         break;
     case RULE_EXPRESSION:
         frames = open_file(walk, place);
@@ -444,6 +446,12 @@ struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_sour
     state->stack_address = state->registers[machine->sp];
     state->stack = copy.stack;
     walk.first_fp = state->registers[machine->fp];
+
+    /* A thread that is ending or loading a program has no user stack, only the old registers. */
+    struct place place;
+    if (copy.stack.size == 0 &&
+        (copy.chain.depth == 0 || !find_place(&walk, state->pc, false, &place)))
+        return (struct unwound){.is_whole = true};
 
     bool is_whole = false;
     if (dump->abi == PERF_SAMPLE_REGS_ABI_64)
