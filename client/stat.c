@@ -1,4 +1,5 @@
 #include "client/cli/text.h"
+#include "client/read/sample_key.h"
 #include "client/stat/printout.h"
 #include "lib/base/clock.h"
 
@@ -155,6 +156,19 @@ static int check_usage(const struct invocation *invocation, struct error *error)
     return 0;
 }
 
+/* Counters can be selected by what holds for a whole host. */
+static bool selects_among_tasks(const struct selection *selection)
+{
+    ARRAY_FOR_EACH(condition, &selection->where) {
+        struct sample_key key;
+        if (sample_key_parse(*condition, strcspn(*condition, "!="), NULL, 0, false, &key, NULL) <
+                0 ||
+            !sample_key_is_of_source(&key))
+            return true;
+    }
+    return selection->pids.count || selection->comms.count || selection->units.count;
+}
+
 static int run_stat(struct invocation *invocation, struct error *error)
 {
     int result = check_usage(invocation, error);
@@ -162,8 +176,7 @@ static int run_stat(struct invocation *invocation, struct error *error)
         return result;
     const struct stat_options *given = invocation->options;
     const struct selection selection = invocation->selection;
-    const bool selects_tasks = selection.pids.count || selection.comms.count ||
-                               selection.units.count || selection.where.count;
+    const bool selects_tasks = selects_among_tasks(&selection);
     const uint64_t default_interval = given->follows ? SECOND : 0;
     struct stat_run run = {
         .invocation = invocation,

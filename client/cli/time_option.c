@@ -316,7 +316,7 @@ static bool choose_day(struct time_option *time, int64_t limit, int direction)
 {
     /* Half days, because a day on which the clocks change has 23 or 25 hours. */
     for (int step = 0; time->time_of_day && step < 5; step++) {
-        struct time_option moved;
+        struct time_option moved = {0};
         const int64_t day = limit + (int64_t)(DAY / 2) * direction * step;
         if (time_option_parse(time->time_of_day, day, &moved, NULL) == 0 &&
             COMPARE(limit, moved.wall) != direction) {

@@ -36,10 +36,12 @@ int export_require_one_boot(const struct source **first, const struct sample *sa
         *first = sample->source;
     if ((*first)->boot == sample->source->boot)
         return 0;
+    const bool is_one_host = (*first)->host == sample->source->host;
     return error_set(error, -EINVAL,
                      "this format has one clock, but the recordings are of several hosts or boots "
-                     "(%s and %s): export one at a time, or choose a window",
-                     (*first)->host_name, sample->source->host_name);
+                     "(%s and %s): export one at a time, as with --where %s=%s",
+                     (*first)->host_name, sample->source->host_name, is_one_host ? "boot" : "host",
+                     is_one_host ? (*first)->stream->boot_id : (*first)->host_name);
 }
 
 void export_put_function(struct buffer *out, const struct function *function,

@@ -114,11 +114,10 @@ class Page {
     const causes = [...new Set(gaps.map(gap => gap.cause))].join(", ");
     const notes = [gapCount ? `Gaps: ${formatNumber(gapCount)} (${causes}).` : "No gaps."];
     if (!this.profile) return notes;
-    const {samples, withStacks, truncated, borrowed, unit} = this.profile.event;
+    const {samples, withStacks, truncated, remedy, borrowed, unit} = this.profile.event;
     notes[0] = `${formatNumber(samples)} ${unit === "wait" ? "waits" : "samples"}. ${notes[0]}`;
     if (truncated >= withStacks / 100 && truncated)
-      notes.push(`${formatShare(truncated, withStacks)} of stacks are truncated: build with ` +
-                 "frame pointers, or record with call-graph=dwarf and a larger stack-size.");
+      notes.push(`${formatShare(truncated, withStacks)} of stacks are truncated. ${remedy}`);
     if (borrowed)
       notes.push(`${formatShare(borrowed, samples)} of stacks are borrowed from the reference.`);
     if (leastSamples > 1)

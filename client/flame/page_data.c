@@ -108,6 +108,7 @@ static void put_events(struct page *page)
         json_put_unsigned(json, "samples", totals->samples);
         json_put_unsigned(json, "withStacks", totals->stacks);
         json_put_unsigned(json, "truncated", totals->truncated);
+        json_put_text(json, "remedy", advice_on_stacks(totals->cuts));
         json_put_unsigned(json, "borrowed", totals->borrowed);
         cell = put_stacks(page, cell, i);
         json_end_object(json);

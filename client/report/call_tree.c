@@ -34,6 +34,7 @@ void call_tree_release(struct call_tree *tree)
 {
     ARRAY_FREE(&tree->nodes);
     map_free(&tree->by_caller);
+    map_free(&tree->unnamed_causes);
 }
 
 void call_tree_clear(struct call_tree *tree)
@@ -84,8 +85,9 @@ static bool is_scheduler(const struct function *function)
     return strcmp(function->name, "schedule") == 0;
 }
 
-static int descend(struct call_tree *tree, const struct function *function, uint32_t *node)
+static int descend(struct call_tree *tree, const struct frame *frame, uint32_t *node)
 {
+    const struct function *function = frame->function;
     const uint32_t known = map_get(&tree->by_caller, *node, function->index);
     if (known != MAP_MISSING) {
         *node = known;
@@ -93,7 +95,9 @@ static int descend(struct call_tree *tree, const struct function *function, uint
     }
     const uint32_t added = (uint32_t)tree->nodes.count;
     if (!ARRAY_PUSH(&tree->nodes, (struct call_node){function, *node}) ||
-        !map_put(&tree->by_caller, *node, function->index, added))
+        !map_put(&tree->by_caller, *node, function->index, added) ||
+        (!function->name &&
+         !map_put(&tree->unnamed_causes, function->index, 0, advice_find_unnamed_cause(frame))))
         return -ENOMEM;
     *node = added;
     return 0;
@@ -103,12 +107,12 @@ int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_
 {
     if (tree->nodes.count == 0 && !ARRAY_PUSH(&tree->nodes, (struct call_node){0}))
         return -ENOMEM;
-    *path = (struct call_path){CALL_TREE_ROOT, false};
+    *path = (struct call_path){CALL_TREE_ROOT, stack ? stack->depth : 0, false};
     if (!stack)
         return 0;
     const uint32_t memo = stack->memo - tree->first_memo;
     if (stack->memo && memo >= 2 && memo / 2 < tree->nodes.count) {
-        *path = (struct call_path){memo / 2, memo % 2};
+        *path = (struct call_path){memo / 2, stack->depth, memo % 2};
         return 0;
     }
 
@@ -117,7 +121,7 @@ int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_
            is_scheduler(stack->frames[innermost].function))
         innermost++;
     for (uint32_t i = stack->depth; i-- > innermost;)
-        if (descend(tree, stack->frames[i].function, &path->node) < 0)
+        if (descend(tree, &stack->frames[i], &path->node) < 0)
             return -ENOMEM;
     path->is_truncated = stack->is_cut || !reaches_entry(stack);
     stack->memo = tree->first_memo + 2 * path->node + path->is_truncated;

@@ -1,7 +1,7 @@
 /* Stacks as a prefix tree of functions, shared by all processes and hosts. */
 #pragma once
 
-#include "client/read/sample.h"
+#include "client/report/advice.h"
 #include "lib/base/map.h"
 
 #define CALL_TREE_ROOT 0 /* the empty stack, which has no function */
@@ -15,6 +15,7 @@ struct call_node {
 struct call_tree {
     ARRAY(struct call_node) nodes;
     struct map by_caller;
+    struct map unnamed_causes; /* enum unnamed_cause, by function; it outlasts clearing */
     uint32_t first_memo;  /* memos up to it are from before the tree was last cleared */
     bool hides_scheduler; /* leaves out the frames that every switch has */
 };
@@ -26,6 +27,7 @@ uint64_t call_tree_weight(const struct call_tree *tree);
 /* What a stack came to. */
 struct call_path {
     uint32_t node;
+    uint32_t depth; /* as it was recorded */
     bool is_truncated; /* it is not known to reach the start of its thread */
 };
 

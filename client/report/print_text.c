@@ -3,9 +3,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
-/* Below this share, in percent, a flaw is stated without its remedy. */
-#define WORTH_A_REMEDY 1.0
-
 static void print_window(const struct report *report, enum side which)
 {
     const struct report_side *side = &report->sides[which];
@@ -53,22 +50,21 @@ static void print_totals(const struct report *report, const struct event *event,
     putchar('\n');
 }
 
-static void print_unnamed(const struct naming *naming)
+static void print_unnamed(const struct profile *profile, const struct naming *naming)
 {
     const double share = percent_of(naming->unnamed, naming->frames);
     printf("  Unnamed frames: %.1f%%", share);
-    const struct function *worst = naming->worst;
-    if (share < WORTH_A_REMEDY)
+    if (share < ADVICE_MIN_SHARE) {
         puts(".");
-    else if (worst->in_kernel)
-        puts(", most in the kernel. Record with symbols = on, and with CAP_SYSLOG.");
-    else if (!worst->dso)
-        puts(", most outside any known file: usually the ends of broken stacks.");
-    else if (worst->dso[0] != '/' || worst->dso[1] == '/' || strstr(worst->dso, "/perf-"))
-        text_print(stdout, ", most in %s. A JIT must write /tmp/perf-PID.map.\n", worst->dso);
-    else
-        text_print(stdout, ", most in %s. Give its debug file with --symbols DIR.\n",
-                   names_short_path(worst->dso));
+        return;
+    }
+    const struct function *worst = naming->worst;
+    const enum unnamed_cause cause = map_get(&profile->tree.unnamed_causes, worst->index, 0);
+    text_print(stdout, ", most in %s. %s\n",
+               worst->in_kernel ? "the kernel"
+               : worst->dso     ? names_short_path(worst->dso)
+                                : "no known file",
+               advice_on_names(profile->reader, cause));
 }
 
 static void print_flaws(const struct report *report, const struct event *event)
@@ -76,13 +72,10 @@ static void print_flaws(const struct report *report, const struct event *event)
     const struct event_totals *totals = &report->sides[SIDE_NOW].events[event->index].totals;
     const double truncated = percent_of(totals->truncated, totals->stacks);
     if (totals->stacks)
-        printf("  Truncated stacks: %.1f%%.%s\n", truncated,
-               truncated < WORTH_A_REMEDY ? ""
-               : event->description->flags & EVENT_IS_UNWOUND
-                   ? " Raise stack-size, or lower the frequency."
-                   : " Build with frame pointers, or record with call-graph=dwarf.");
+        printf("  Truncated stacks: %.1f%%.%s%s\n", truncated, truncated < ADVICE_MIN_SHARE ? "" : " ",
+               truncated < ADVICE_MIN_SHARE ? "" : advice_on_stacks(totals->cuts));
     if (report->rows.naming[event->index].frames)
-        print_unnamed(&report->rows.naming[event->index]);
+        print_unnamed(&report->profile, &report->rows.naming[event->index]);
     if (totals->borrowed)
         printf("  Stacks borrowed from the reference: %.1f%% of samples.\n",
                percent_of(totals->borrowed, totals->samples));
@@ -171,7 +164,12 @@ int report_print_text(const struct report *report)
             shown++;
         }
     }
+    bool has_samples = false;
+    for (size_t i = 0; i < count; i++)
+        has_samples |=
+            events[i]->is_selected && !(events[i]->description->flags & EVENT_IS_COUNTER);
     if (shown == 0 && count > 0)
-        puts("\nThese events are counters, and have no samples: see 'perftape stat'.");
+        puts(has_samples ? "\nNone of these events has the fields that --sort names."
+                         : "\nThese events are counters, and have no samples: see 'perftape stat'.");
     return result;
 }

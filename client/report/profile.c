@@ -37,13 +37,26 @@ int profile_charge(struct profile *profile, struct error *error)
                          error);
 }
 
+static enum cut_cause find_cut_cause(const struct profile *profile,
+                                     const struct observation *observation)
+{
+    size_t count;
+    const struct sample *sample = observation->sample;
+    return advice_find_cut_cause(sample ? sample->source : *reader_sources(profile->reader, &count),
+                                 sample ? sample->description : observation->event->description,
+                                 observation->path.depth);
+}
+
 int profile_add(struct profile *profile, const struct observation *observation, struct error *error)
 {
     struct event_totals *totals = &profile->totals[observation->event->index];
     totals->samples++;
     totals->weight += observation->weight;
     totals->stacks += observation->has_callers;
-    totals->truncated += observation->has_callers && observation->path.is_truncated;
+    if (observation->has_callers && observation->path.is_truncated) {
+        totals->truncated++;
+        totals->cuts[find_cut_cause(profile, observation)]++;
+    }
     const int result = profile->observe(profile->context, observation, error);
     return result < 0 || totals->samples % 64 != 0 ? result : profile_charge(profile, error);
 }

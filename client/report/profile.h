@@ -45,6 +45,7 @@ struct event_totals {
     uint64_t idle; /* samples that were left out */
     uint64_t stacks;
     uint64_t truncated;
+    uint64_t cuts[CUT_CAUSES]; /* the truncated ones, by cause */
     uint64_t borrowed;
     uint64_t ambiguous;
 };

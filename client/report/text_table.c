@@ -115,18 +115,24 @@ static bool is_system_call(const struct function *function)
     return function->name && function->name[0] == '_' && strstr(function->name, "_sys_");
 }
 
-/* Where the kernel was, the system call, and the innermost of the program's own frames. */
+/* Where the kernel was, the system call, and the innermost of the program's own frames.
+ * "..." stands for any that are left out. */
 static void add_stack(struct table *table, const struct call_tree *tree, uint32_t node)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     size_t kernel_frames = 0, user_frames = 0;
-    bool has_system_call = false;
+    bool has_system_call = false, was_shown = true;
     buffer_printf(&text, "%s", node == CALL_TREE_ROOT ? "-" : "");
     for (; node != CALL_TREE_ROOT; node = tree->nodes.items[node].caller) {
         const struct function *function = tree->nodes.items[node].function;
         const bool names_call = function->in_kernel && !has_system_call && is_system_call(function);
         has_system_call |= names_call;
-        if (function->in_kernel && ++kernel_frames > SHOWN_KERNEL_FRAMES && !names_call)
+        const bool is_shown =
+            !function->in_kernel || ++kernel_frames <= SHOWN_KERNEL_FRAMES || names_call;
+        if (was_shown && !is_shown)
+            buffer_printf(&text, " < ...");
+        was_shown = is_shown;
+        if (!is_shown)
             continue;
         if (!function->in_kernel && ++user_frames > SHOWN_USER_FRAMES) {
             buffer_printf(&text, " < ...");

@@ -9,6 +9,7 @@
 
 #define STREAM_MAX_EVENTS 8192
 #define STREAM_LABEL_PREFIX "label."
+#define MAX_STACK_ATTRIBUTE "max-stack"
 
 /*
  * A segment declares its features in its description of the stream, so they travel with it into

@@ -1,14 +1,20 @@
 """Each remedy that the client offers works when it is followed."""
+import os
 import re
 import shutil
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from pytest import approx
 
-from support.client import dump, perftape
+from support.blocks import as_host
+from support.cgroups import unified_hierarchy
+from support.client import dump, info, perftape
 from support.counted import stat_totals
-from support.programs import program
+from support.daemon import record_command
+from support.programs import FRAME_POINTERS, program
 from support.reports import record_shares, report
 
 
@@ -49,3 +55,148 @@ def test_stat_and_report_agree_on_a_clock(start_daemon):
     for idle in ((), ("--idle",)):
         counts = stat_totals(daemon.directory, "--event", "cpu-clock", *idle)["counts"]
         assert counts["cpu-clock"] / 1e9 == approx(report(daemon.directory, *idle)["cpu_seconds"])
+
+
+def test_a_thread_given_as_a_pid_is_told_apart(kernel, home):
+    data = record(home, "call-graph=fp", program("nested"), 100, "thread")
+    sample = next(each for each in dump(data) if each["tid"] != each["pid"])
+    assert advice(r"use --pid (\d+)", "report", "--pid", sample["tid"], data) == str(sample["pid"])
+
+
+def test_a_unit_is_named_as_systemd_does(kernel, home):
+    if not (root := unified_hierarchy()):
+        pytest.skip("samples do not carry cgroups of the unified hierarchy here")
+    unit = root / f"{home.name}.slice/web-front.service"
+    unit.mkdir(parents=True)
+    try:
+        data = record(home, "call-graph=fp", "sh", "-c",
+                      f"echo 0 >{unit}/cgroup.procs; exec {program('deep')} 1 50")
+    finally:
+        unit.rmdir()
+        unit.parent.rmdir()
+    inside = dump(data, "--where", f"unit={unit.name}")
+    assert 0 < len(inside) <= len(dump(data))
+    for name in ("web-front", unit.name, "web*", "other,web-front", unit.parent.name):
+        assert dump(data, "--unit", name) == inside
+    assert report(data, "-u", "web-front")["samples"] == len(inside)
+    assert advice(r"names are: ([^,\n]+)", "report", "--unit", "web", data) == unit.name
+
+
+def record(home, terms, *command, keys=""):
+    config = f"[recorder r]\nscope = command\nreference = cpu-clock/freq=999,{terms}/\n{keys}\n"
+    return record_command(home / str(len(os.listdir(home))), config, *command)[0]
+
+
+def remedy(flaw, data, *arguments):
+    """What `report` advises about a flaw of the stacks."""
+    return advice(rf"{flaw}: [\d.]+%(.*)", "report", data, *arguments)
+
+
+def share(data, part, whole, *arguments):
+    event = report(data, *arguments)
+    return event[part] / event[whole]
+
+
+def truncated(data):
+    return share(data, "truncated_stacks", "stacks")
+
+
+def test_stacks_without_frame_pointers(kernel, home):
+    bare = program("deep", ("-O1", "-fomit-frame-pointer"))
+    data = record(home, "call-graph=fp", bare, 5, 200)
+    assert "frame pointers, or record with call-graph=dwarf" in remedy("Truncated stacks", data)
+    assert "frame pointers" in perftape("flame", "--json", data).stdout
+    assert truncated(record(home, "call-graph=fp", program("deep"), 5, 200)) < 0.1
+    assert truncated(record(home, "call-graph=dwarf", bare, 5, 200)) < 0.1
+
+
+def test_stacks_that_are_too_deep_are_not_blamed_on_frame_pointers(kernel, home):
+    limit = int(Path("/proc/sys/kernel/perf_event_max_stack").read_text())
+    data = record(home, "call-graph=fp", program("deep"), limit + 10, 200)
+    for text in (remedy("Truncated stacks", data), perftape("flame", "--json", data).stdout):
+        assert "raise kernel.perf_event_max_stack" in text and "frame pointers" not in text
+    data = record(home, "call-graph=fp,max-stack=20", program("deep"), 30, 200)
+    assert "the event's max-stack" in remedy("Truncated stacks", data)
+    assert truncated(record(home, "call-graph=fp,max-stack=60", program("deep"), 30, 200)) < 0.1
+
+
+def test_stacks_that_are_larger_than_their_copy(kernel, home):
+    data = record(home, "call-graph=dwarf,stack-size=1024", program("deep"), 100, 200)
+    assert "Raise stack-size" in remedy("Truncated stacks", data)
+    assert truncated(record(home, "call-graph=dwarf,stack-size=16384", program("deep"), 100,
+                            200)) < 0.1
+
+
+@pytest.mark.parametrize("build_id", ["sha1", "none"])
+def test_symbols_is_advised_only_where_it_can_work(kernel, home, build_id):
+    full = program("deep", (*FRAME_POINTERS, f"-Wl,--build-id={build_id}"))
+    subprocess.run(["strip", "-o", home / "stripped", full], check=True)
+    data = record(home, "call-graph=fp", home / "stripped", 30, 100)
+    text = remedy("Unnamed frames", data)
+    assert "most in stripped" in text and ("--symbols" in text) == (build_id != "none")
+    if build_id == "none":
+        data = record(home, "call-graph=fp", full, 30, 100)
+    assert share(data, "unnamed_frames", "frames", "--symbols", full.parent) < 0.1
+
+
+IN_KERNEL = ("dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=40")
+
+
+def test_unnamed_frames_in_the_kernel(kernel, home):
+    text = remedy("Unnamed frames", record(home, "call-graph=fp", *IN_KERNEL, keys="symbols = off"))
+    assert "symbols = on" in text and "--symbols" not in text
+    assert "in the kernel" not in remedy("Unnamed frames", record(home, "call-graph=fp", *IN_KERNEL))
+
+
+def test_a_stack_in_text_marks_the_frames_that_it_leaves_out(kernel, home):
+    data = record(home, "call-graph=fp", *IN_KERNEL)
+    whole = [frame.get("symbol", r"\[\S+\]")
+             for frame in report(data, "--sort", "stack")["rows"][0]["stack"]]
+    shown = advice(r"STACK\n +\S+ +\S+ +\S+ +(.*)", "report", "--sort", "stack", data).split(" < ")
+    assert "..." in shown[:-1]
+    pattern = " ".join(".+" if name == "..." else r"\S+" if name[0] == "[" else re.escape(name)
+                       for name in shown)
+    assert re.fullmatch(pattern, " ".join(whole))
+
+
+def test_remedies_that_are_options(server, home):
+    assert advice("raise --max-memory", "report", server, "--max-memory", "1K", status=1)
+    assert report(server, "--max-memory", "64M")
+    top = advice(r"--top (\d+) shows all", "report", server, "--top", "1")
+    assert "more;" not in perftape("report", server, "--top", top).stdout
+    glob = advice(r"such as '(\S+)'", "report", server, "--callers", "larges", status=1)
+    assert report(server, "--callers", glob)["callers"]
+    event = advice(r"hold: (\S+)", "report", server, "--event", "cycles", status=1)
+    recorder = advice(r"hold: (\S+)", "report", server, "--recorder", "x", status=1)
+    assert report(server, "--event", event, "--recorder", recorder)
+    window = re.split(" to ", advice(r"run from (.*)", "report", server, "--until", "1h", status=1))
+    assert report(server, "--since", window[0], "--until", window[1])
+    assert dump(server, "--since", next(server.glob("r/*"))) == dump(server, "--since", "5m")
+    for key in advice(r"; use (.*), label", "report", server, "--sort", "x", status=2).split(", "):
+        assert report(server, "--sort", key)["rows"]
+
+
+def test_an_export_of_two_hosts_says_how_to_choose_one(server, home):
+    (home / "other.ptape").write_bytes(as_host(next(server.glob("r/*")).read_bytes(), b"other"))
+    command = ("export", "--format", "perf", "-o", home / "out", server, home / "other.ptape")
+    where = advice(r"--where ([^\s,]+)", *command, status=1)
+    perftape(*command, "--where", where)
+
+
+def test_remedies_about_counters(kernel, home):
+    counted = (program("counted"), 500, 0, 0)
+    data, _ = record_command(home / "a", "[daemon]\nlabel.role = db\n[recorder r]\n"
+                             "scope = command\ncounter = page-faults\n", *counted)
+    assert advice("see 'perftape stat'", "report", data)
+    assert stat_totals(data, "--where", "label.role=db")["counts"]["page-faults"] >= 500
+    assert "role=db" in perftape("info", data).stdout and info(data, "--where", "label.role=db")
+    key = advice(r"record with '(.*)'", "stat", data, "-f", "switches", status=1)
+    data, _ = record_command(home / "b", f"[recorder r]\nscope = command\n{key}\n", *counted)
+    assert stat_totals(data, "-f", "switches")["formulas"]
+
+
+def test_a_field_that_the_selected_events_lack_is_not_blamed_on_counters(kernel, home):
+    data = record(home, "call-graph=fp", "true", keys="event = raw_syscalls:sys_enter")
+    assert advice("None of these events has", "report", data, "--event", "cpu-clock", "--sort", "id")
+    element = advice(r"as (args\S+)", "report", data, "--sort", "args", status=2)
+    assert report(data, "--sort", element)["rows"]
