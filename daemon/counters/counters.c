@@ -325,3 +325,18 @@ struct tally *counters_tally(const struct recorder_run *recorder)
     const struct counters *counters = recorder_extension_state(recorder, &counters_extension);
     return counters ? counters->tally : NULL;
 }
+
+void counters_hand_over(const struct recorder_run *old_run, const struct recorder_run *new_run)
+{
+    struct counters *old = recorder_extension_state(old_run, &counters_extension);
+    struct counters *new = recorder_extension_state(new_run, &counters_extension);
+    if (!old || !new)
+        return;
+    begin_reading(old);
+    const uint64_t now = begin_reading(new);
+    for (size_t cpu = 0; cpu < MIN(old->cpus.count, new->cpus.count); cpu++) {
+        read_cpu(new, (int)cpu, now);
+        read_cpu(old, (int)cpu, now);
+        old->cpus.items[cpu].enabled_groups = 0;
+    }
+}

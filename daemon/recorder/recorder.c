@@ -171,6 +171,7 @@ static struct recorder_run *end_run(struct recorder *recorder)
 static void take_prepared(struct recorder *recorder)
 {
     if (recorder->running) {
+        counters_hand_over(recorder->running, recorder->prepared);
         struct recorder_run *previous = end_run(recorder);
         const struct gap_note overlap = {
             .cause = GAP_OVERLAP,

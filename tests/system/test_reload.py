@@ -78,6 +78,17 @@ def test_a_change_of_labels_counts_each_call_once(start_daemon, terms):
     assert stat_totals(daemon.directory, "--event", NAME)["counts"] == {NAME: marks.count}
 
 
+def test_a_reload_counts_what_a_counter_counted_once(start_daemon):
+    marks = Marks()
+    recorder = f"[recorder main]\ncounter = {marks.event('name=marks')}\n"
+    daemon = start_daemon(recorder)
+    configs = (f"[daemon]\nlabel.round = {i}\n{recorder}" for i in range(10))
+    reload_often(daemon, marks, configs, "restarted")
+    daemon.stop()
+    # The two runs' counters are read one after the other, and a call can fall in between.
+    assert marks.count <= stat_totals(daemon.directory)["counts"]["marks"] <= marks.count + 5
+
+
 def test_two_daemons_that_record_the_same_count_it_once(start_daemon):
     marks = Marks()
     first = start_daemon(marks.recorder())
