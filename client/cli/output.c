@@ -35,9 +35,10 @@ static int check_replaceable(const char *path, const char *name, enum output_kin
         fnmatch(STORED_FILE_PATTERN, path, 0) == 0)
         what = "an input or another of a daemon's recordings";
     else if (kind == OUTPUT_RECORDING)
-        what = memcmp(start, "PERFILE2", MAGIC_SIZE) != 0 && memcmp(start, "2ELIFREP", MAGIC_SIZE) != 0
-                   ? NULL
-                   : "a perf.data";
+        what =
+            memcmp(start, "PERFILE2", MAGIC_SIZE) != 0 && memcmp(start, "2ELIFREP", MAGIC_SIZE) != 0
+                ? NULL
+                : "a perf.data";
     else if (memcmp(start, RECORDING_MAGIC, MAGIC_SIZE) == 0 ||
              fnmatch("*" RECORDING_SUFFIX, path, 0) == 0)
         what = "an input or another recording";

@@ -7,10 +7,10 @@
 #define ADVICE_MIN_SHARE 1.0
 
 enum cut_cause {
-    CUT_BY_CODE,       /* a function without a frame pointer ended the chain */
-    CUT_BY_SYSCTL,     /* kernel.perf_event_max_stack */
-    CUT_BY_TERM,       /* the event's own max-stack */
-    CUT_BY_UNWINDING,  /* the copy of the stack ended, or was not unwound in time */
+    CUT_BY_CODE,      /* a function without a frame pointer ended the chain */
+    CUT_BY_SYSCTL,    /* kernel.perf_event_max_stack */
+    CUT_BY_TERM,      /* the event's own max-stack */
+    CUT_BY_UNWINDING, /* the copy of the stack ended, or was not unwound in time */
     CUT_CAUSES,
 };
 

@@ -16,8 +16,8 @@ struct call_tree {
     ARRAY(struct call_node) nodes;
     struct map by_caller;
     struct map unnamed_causes; /* enum unnamed_cause, by function; it outlasts clearing */
-    uint32_t first_memo;  /* memos up to it are from before the tree was last cleared */
-    bool hides_scheduler; /* leaves out the frames that every switch has */
+    uint32_t first_memo;       /* memos up to it are from before the tree was last cleared */
+    bool hides_scheduler;      /* leaves out the frames that every switch has */
 };
 
 void call_tree_release(struct call_tree *tree);
@@ -27,7 +27,7 @@ uint64_t call_tree_weight(const struct call_tree *tree);
 /* What a stack came to. */
 struct call_path {
     uint32_t node;
-    uint32_t depth; /* as it was recorded */
+    uint32_t depth;    /* as it was recorded */
     bool is_truncated; /* it is not known to reach the start of its thread */
 };
 

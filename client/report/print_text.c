@@ -72,7 +72,8 @@ static void print_flaws(const struct report *report, const struct event *event)
     const struct event_totals *totals = &report->sides[SIDE_NOW].events[event->index].totals;
     const double truncated = percent_of(totals->truncated, totals->stacks);
     if (totals->stacks)
-        printf("  Truncated stacks: %.1f%%.%s%s\n", truncated, truncated < ADVICE_MIN_SHARE ? "" : " ",
+        printf("  Truncated stacks: %.1f%%.%s%s\n", truncated,
+               truncated < ADVICE_MIN_SHARE ? "" : " ",
                truncated < ADVICE_MIN_SHARE ? "" : advice_on_stacks(totals->cuts));
     if (report->rows.naming[event->index].frames)
         print_unnamed(&report->profile, &report->rows.naming[event->index]);
@@ -169,7 +170,8 @@ int report_print_text(const struct report *report)
         has_samples |=
             events[i]->is_selected && !(events[i]->description->flags & EVENT_IS_COUNTER);
     if (shown == 0 && count > 0)
-        puts(has_samples ? "\nNone of these events has the fields that --sort names."
-                         : "\nThese events are counters, and have no samples: see 'perftape stat'.");
+        puts(has_samples
+                 ? "\nNone of these events has the fields that --sort names."
+                 : "\nThese events are counters, and have no samples: see 'perftape stat'.");
     return result;
 }

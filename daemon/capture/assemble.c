@@ -104,7 +104,8 @@ static int set_attributes(struct recorder_run *recorder, const struct config *co
     snprintf(started, sizeof started, "%" PRIu64, clock_now());
     int result = stream_set_attribute(recorder->stream, "started", started);
     char depth[24];
-    snprintf(depth, sizeof depth, "%ld", host_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
+    snprintf(depth, sizeof depth, "%ld",
+             host_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
     if (result == 0)
         result = stream_set_attribute(recorder->stream, MAX_STACK_ATTRIBUTE, depth);
     if (result == 0)
