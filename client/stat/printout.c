@@ -49,6 +49,18 @@ static void put_counts(const struct printer *printer, const struct series_row *r
     }
     json_end_object(json);
 
+    json_begin_object(json, "units");
+    for (size_t i = 0; i < printer->column_count; i++) {
+        const struct event_description *event = printer->columns[i]->description;
+        if (!row->counts[i].measure || !(event->scale || event->unit))
+            continue;
+        json_begin_object(json, printer->columns[i]->name);
+        json_put_real(json, "value", count_in_unit(&row->counts[i].count, event));
+        json_put_text(json, "unit", event->unit);
+        json_end_object(json);
+    }
+    json_end_object(json);
+
     json_begin_array(json, "sampled");
     for (size_t i = 0; i < printer->column_count; i++)
         if (row->counts[i].measure & MEASURE_SAMPLED)
@@ -173,7 +185,7 @@ static int print_totals(const struct printer *printer, const struct series_row *
         const struct series_count *count = &row->counts[i];
         if (!count->measure)
             continue;
-        table_cell(&table, "%s", count_text(&count->count).text);
+        table_cell(&table, "%s", count_text(&count->count, printer->columns[i]->description).text);
         table_cell(&table, "%s", printer->columns[i]->name);
         table_cell(&table, "%s",
                    count->measure & MEASURE_SAMPLED ? "from samples"
@@ -229,7 +241,8 @@ static int print_table_row(const struct printer *printer, const struct series_ro
         const struct count *count = &row->counts[i].count;
         output->has_scaled |= count_is_scaled(count);
         put_value(&heading, &line, printer->columns[i]->label,
-                  row->counts[i].measure ? count_text(count).text : "",
+                  row->counts[i].measure ? count_text(count, printer->columns[i]->description).text
+                                         : "",
                   count_is_scaled(count) ? "*" : "");
     }
     for (size_t i = 0; i < printer->catalog->formulas.count; i++)

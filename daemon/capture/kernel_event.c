@@ -123,14 +123,12 @@ static int join_group(struct kernel_event **events, size_t count)
     return 0;
 }
 
-static int open_members(const struct perf_event_attr *given, size_t count,
+static int open_members(struct perf_event_attr *attributes, size_t count,
                         const struct event_target *target, struct kernel_event **events,
                         size_t *failed)
 {
     const bool in_cgroup = target->kind == TARGET_CGROUP;
-    struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS];
     for (size_t i = 0; i < count; i++) {
-        attributes[i] = complete_attributes(&given[i], target, i == 0);
         events[i] = malloc(sizeof *events[i]);
         if (!events[i])
             return -ENOMEM;
@@ -154,26 +152,47 @@ static int open_members(const struct perf_event_attr *given, size_t count,
     return result;
 }
 
-int kernel_event_open_group(const struct perf_event_attr *attributes, size_t count,
+/* AMD's precise sampling cannot exclude guests, and Apple's PMU counts only if it does. */
+static bool may_be_about_guests(const struct perf_event_attr *attributes, int refusal)
+{
+    return attributes->exclude_guest ? refusal == -EINVAL && attributes->precise_ip
+                                     : refusal == -EOPNOTSUPP && !attributes->exclude_host;
+}
+
+int kernel_event_open_group(const struct perf_event_attr *given, size_t count,
                             const struct event_target *target, struct kernel_event **events,
                             size_t *failed)
 {
-    struct kernel_event *opened[KERNEL_GROUP_MAX_EVENTS] = {NULL};
+    struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS];
     size_t refused = 0;
+    int result = -E2BIG;
     assert(count > 0);
-    const int result = count > KERNEL_GROUP_MAX_EVENTS
-                           ? -E2BIG
-                           : open_members(attributes, count, target, opened, &refused);
-    if (result == 0) {
-        for (size_t i = 0; i < count; i++)
-            events[i] = opened[i];
-        return 0;
+    for (size_t i = 0; i < MIN(count, COUNT_OF(attributes)); i++)
+        attributes[i] = complete_attributes(&given[i], target, i == 0);
+    while (count <= COUNT_OF(attributes)) {
+        struct kernel_event *opened[KERNEL_GROUP_MAX_EVENTS] = {NULL};
+        result = open_members(attributes, count, target, opened, &refused);
+        if (result == 0) {
+            memcpy((void *)events, (void *)opened, count * sizeof(struct kernel_event *));
+            return 0;
+        }
+        for (size_t i = count; i-- > 0;)
+            kernel_event_close(opened[i]);
+        struct perf_event_attr *member = &attributes[refused];
+        if (member->exclude_guest != given[refused].exclude_guest ||
+            !may_be_about_guests(member, result))
+            break;
+        member->exclude_guest = !member->exclude_guest;
     }
-    for (size_t i = COUNT_OF(opened); i-- > 0;)
-        kernel_event_close(opened[i]);
     if (failed)
         *failed = refused;
     return result;
+}
+
+int kernel_event_try(const struct perf_event_attr *attributes, const struct event_target *target)
+{
+    CLEANUP(kernel_event_close_pointer) struct kernel_event *event = NULL;
+    return kernel_event_open(attributes, target, &event);
 }
 
 int kernel_event_open(const struct perf_event_attr *attributes, const struct event_target *target,

@@ -42,13 +42,16 @@ struct kernel_event;
 /*
  * Opens a group, whose leader is the first, disabled until kernel_event_enable of the leader. Sets
  * `size`, `disabled`, `inherit` and `enable_on_exec` as the target needs, and adds the id and times
- * to `read_format`. On failure `*failed`, unless NULL, is the member that was refused.
+ * to `read_format`. `exclude_guest` gives way to what the PMU demands. On failure `*failed`, unless
+ * NULL, is the member that was refused.
  */
-int kernel_event_open_group(const struct perf_event_attr *attributes, size_t count,
+int kernel_event_open_group(const struct perf_event_attr *given, size_t count,
                             const struct event_target *target, struct kernel_event **events,
                             size_t *failed);
 int kernel_event_open(const struct perf_event_attr *attributes, const struct event_target *target,
                       struct kernel_event **event);
+/* Opens it and closes it again. */
+int kernel_event_try(const struct perf_event_attr *attributes, const struct event_target *target);
 /* Takes NULL. Unmaps the ring too. */
 void kernel_event_close(struct kernel_event *event);
 DEFINE_CLEANUP(struct kernel_event *, kernel_event_close)
@@ -59,6 +62,9 @@ int kernel_event_explain(struct error *error, int code, const char *name,
                          const struct event_target *target);
 /* Whether a refusal means that this host has no such event. */
 bool kernel_event_is_missing(int code);
+/* Whether it means that the target's CPU lacks an event that another has, as on hybrid CPUs. */
+bool kernel_event_is_elsewhere(int code, const struct perf_event_attr *attributes,
+                               const struct event_target *target);
 
 int kernel_event_descriptor(const struct kernel_event *event);
 uint64_t kernel_event_id(const struct kernel_event *event);

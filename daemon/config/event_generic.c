@@ -94,9 +94,10 @@ static bool host_has(uint32_t type, uint64_t config)
     const struct perf_event_attr attr = {
         .type = type, .config = config, .exclude_kernel = 1, .exclude_hv = 1};
     const struct event_target this_thread = {.kind = TARGET_THREAD, .cpu = -1};
-    CLEANUP(kernel_event_close_pointer) struct kernel_event *event = NULL;
-    const int result = kernel_event_open(&attr, &this_thread, &event);
-    return result == 0 || (type == PERF_TYPE_SOFTWARE && !kernel_event_is_missing(result));
+    const int result = kernel_event_try(&attr, &this_thread);
+    return result == 0 ||
+           (type == PERF_TYPE_SOFTWARE ? !kernel_event_is_missing(result)
+                                       : kernel_event_is_elsewhere(result, &attr, &this_thread));
 }
 
 int generic_event_visit(bool is_probed, event_visitor *visit, void *context)

@@ -90,9 +90,21 @@ static bool has_term(const struct term_list *terms, const char *key)
     return false;
 }
 
+static int read_property(struct pmu *pmu, const char *alias, const char *property, char **text,
+                         struct error *error)
+{
+    char name[PATH_MAX];
+    snprintf(name, sizeof name, "%s.%s", alias, property);
+    const int result = read_entry(pmu, "events/", name);
+    if (result < 0)
+        return result == -ENOENT ? 0 : error_set_errno(error, result, "cannot read '%s'", name);
+    free(*text);
+    return (*text = strdup(pmu->line)) ? 0 : error_no_memory(error);
+}
+
 /* Applies the named event that was just read. The user's own terms take precedence. */
-static int apply_alias(struct pmu *pmu, const struct term_list *given, struct perf_event_attr *attr,
-                       struct error *error)
+static int apply_alias(struct pmu *pmu, const char *alias, const struct term_list *given,
+                       struct event_spec *event, struct error *error)
 {
     CLEANUP(term_list_release) struct term_list terms = {0};
     const char *definition = pmu->line;
@@ -103,18 +115,20 @@ static int apply_alias(struct pmu *pmu, const struct term_list *given, struct pe
             continue;
         result = text_equal(term->value, "?")
                      ? error_set(error, -EINVAL, "it needs a value: add %s=NUMBER", term->key)
-                     : apply_field(pmu, term, attr, error);
+                     : apply_field(pmu, term, &event->attr, error);
     }
-    return result;
+    if (result == 0)
+        result = read_property(pmu, alias, "scale", &event->scale, error);
+    return result < 0 ? result : read_property(pmu, alias, "unit", &event->unit, error);
 }
 
 static int apply_term(struct pmu *pmu, const struct term *term, const struct term_list *given,
-                      struct perf_event_attr *attr, struct error *error)
+                      struct event_spec *event, struct error *error)
 {
     const int result = term->value ? -ENOENT : read_entry(pmu, "events/", term->key);
     if (result == -ENOENT)
-        return apply_field(pmu, term, attr, error);
-    return result == 0 ? apply_alias(pmu, given, attr, error)
+        return apply_field(pmu, term, &event->attr, error);
+    return result == 0 ? apply_alias(pmu, term->key, given, event, error)
                        : error_set_errno(error, result, "cannot read the event '%s'", term->key);
 }
 
@@ -145,7 +159,7 @@ int pmu_event_resolve(const char *pmus, const char *name, const struct term_list
         const struct term *term = &terms->items[i];
         if (term_is_general(term))
             continue;
-        result = apply_term(&pmu, term, terms, &event->attr, error);
+        result = apply_term(&pmu, term, terms, event, error);
         buffer_printf(&identity, "%s%s%s%s", separator, term->key, term->value ? "=" : "",
                       term->value ? term->value : "");
         separator = ",";
@@ -180,7 +194,7 @@ int pmu_event_resolve_alias(const char *pmus, const char *alias, struct event_sp
     if (!found.name)
         return -ENOENT;
     const struct term_list no_terms = {0};
-    result = apply_alias(&found, &no_terms, &event->attr, error);
+    result = apply_alias(&found, alias, &no_terms, event, error);
     return result < 0 ? result : describe_pmu(&found, event, error);
 }
 

@@ -19,8 +19,26 @@ void event_spec_release(struct event_spec *event)
     buffer_free(&event->format);
     free(event->pmu);
     free(event->pmu_cpus);
+    free(event->scale);
+    free(event->unit);
     free(event->modifiers);
     *event = (struct event_spec){0};
+}
+
+static bool copy_text(char **copy, const char *text)
+{
+    return !text || (*copy = strdup(text));
+}
+
+int event_spec_describe(const struct event_spec *event, struct event_description *description)
+{
+    description->type = event->attr.type;
+    description->config = event->attr.config;
+    const bool is_copied = copy_text(&description->name, event->name) &&
+                           copy_text(&description->spelling, event->spelling) &&
+                           copy_text(&description->scale, event->scale) &&
+                           copy_text(&description->unit, event->unit);
+    return is_copied ? 0 : -ENOMEM;
 }
 
 void event_list_release(struct event_list *list)

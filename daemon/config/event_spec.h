@@ -9,9 +9,12 @@
 #include "daemon/text_list.h"
 #include "lib/base/buffer.h"
 #include "lib/base/error.h"
+#include "lib/format/event.h"
 
 #define EVENT_LIST_MAX 4096
 #define DEFAULT_REFERENCE "cpu-clock/freq=99,call-graph=fp/"
+/* Each new task starts a period afresh, so short ones are sampled only if the period is shorter. */
+#define DEFAULT_TASK_REFERENCE "cpu-clock/freq=1999,call-graph=fp/"
 #define DEFAULT_FREQUENCY 999 /* of clocks and hardware events; others record every hit */
 #define DWARF_STACK_SIZE 8192
 #define AUTO_STACK_SIZE 32768
@@ -51,6 +54,8 @@ struct event_spec {
     struct buffer format; /* the tracepoint's format file */
     char *pmu;            /* the name in sysfs of a `pmu/.../` event, or NULL */
     char *pmu_cpus;       /* the only CPUs that it can be opened on ("0,8-11"), or NULL */
+    char *scale;          /* the text of the PMU's .scale file for it, or NULL */
+    char *unit;           /* likewise */
 
     bool is_reference;
     bool is_optional; /* if it does not open, skip it with a warning */
@@ -96,6 +101,8 @@ void event_list_release(struct event_list *list);
 
 /* Applies terms such as "time=10us,call-graph=fp" to an event that the caller made. */
 int event_spec_apply_terms(struct event_spec *event, const char *text, struct error *error);
+/* Gives a zeroed description the event's name, spelling, type, config and unit. */
+int event_spec_describe(const struct event_spec *event, struct event_description *description);
 void event_spec_release(struct event_spec *event);
 
 /* `kind` is hardware, cache, software, pmu, tracepoint or breakpoint. A negative result ends it. */

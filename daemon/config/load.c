@@ -228,9 +228,12 @@ static int add_recorder_arguments(struct settings *settings, const char *name,
 {
     const bool has_reference =
         arguments->event_count && strncmp(arguments->events[0], "intel_pt/", 9) != 0;
+    const char *scope = arguments->scope ? arguments->scope : default_scope;
+    const bool is_of_tasks = strcmp(scope, "command") == 0 || strncmp(scope, "pid:", 4) == 0;
+    const char *reference = is_of_tasks ? DEFAULT_TASK_REFERENCE : DEFAULT_REFERENCE;
     const char *const fixed[][3] = {
-        {"reference", has_reference ? arguments->events[0] : DEFAULT_REFERENCE, "-e"},
-        {"scope", arguments->scope ? arguments->scope : default_scope, "arguments"},
+        {"reference", has_reference ? arguments->events[0] : reference, "-e"},
+        {"scope", scope, "arguments"},
         {"keep-size", "unlimited", ""},
         {"keep-for", "unlimited", ""},
     };

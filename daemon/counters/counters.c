@@ -235,11 +235,9 @@ static void destroy(void *state)
 
 static bool may_count_kernel(void)
 {
-    CLEANUP(kernel_event_close_pointer) struct kernel_event *probe = NULL;
     const struct perf_event_attr attributes = {.type = PERF_TYPE_SOFTWARE,
                                                .config = PERF_COUNT_SW_DUMMY};
-    return kernel_event_open(&attributes, &(struct event_target){.kind = TARGET_THREAD}, &probe) !=
-           -EACCES;
+    return kernel_event_try(&attributes, &(struct event_target){.kind = TARGET_THREAD}) != -EACCES;
 }
 
 static int add_counter(struct counters *counters, size_t index, bool with_kernel,
@@ -262,14 +260,10 @@ static int add_counter(struct counters *counters, size_t index, bool with_kernel
     struct event_description *description = stream_add_event(stream);
     if (!description)
         return -ENOMEM;
-    description->name = strdup(event->name);
-    description->spelling = strdup(event->spelling);
-    description->type = event->attr.type;
-    description->config = event->attr.config;
     description->flags = EVENT_IS_COUNTER |
                          (spec->attributes.exclude_user ? EVENT_EXCLUDES_USER : 0) |
                          (spec->attributes.exclude_kernel ? EVENT_EXCLUDES_KERNEL : 0);
-    return description->name && description->spelling ? 0 : -ENOMEM;
+    return event_spec_describe(event, description);
 }
 
 static int describe(struct counters *counters, struct stream *stream)

@@ -244,8 +244,8 @@ int tally_print_totals(const struct tally *tally, FILE *out)
     fprintf(out, "\nCounted by recorder %s:\n", tally->stream->recorder);
     for (size_t i = 0; i < tally->event_count; i++)
         if (tally->is_read[i])
-            print_line(out, count_text(&all->counts[i]).text, tally->stream->events.items[i].name,
-                       count_remark(&all->counts[i]).text);
+            print_line(out, count_text(&all->counts[i], &tally->stream->events.items[i]).text,
+                       tally->stream->events.items[i].name, count_remark(&all->counts[i]).text);
     print_line(out, formula_value_text(describe(tally, all).seconds).text, "duration_time",
                "seconds");
     ARRAY_FOR_EACH(bound, &tally->sets) {

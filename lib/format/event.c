@@ -21,6 +21,8 @@ void event_release(struct event_description *event)
     free(event->spelling);
     free(event->tracepoint);
     free(event->format);
+    free(event->scale);
+    free(event->unit);
     *event = (struct event_description){0};
 }
 

@@ -92,6 +92,11 @@ struct event_description {
     uint32_t first_counted;
     uint32_t counted;
 
+    /* What one count stands for, as its PMU says: "6.103515625e-5" and "MiB". Either may be NULL.
+     */
+    char *scale;
+    char *unit;
+
     char *tracepoint; /* "sched:sched_switch", whatever the name; NULL for other kinds */
     char *format;     /* the tracepoint's format file */
     ARRAY(struct field) fields;

@@ -58,6 +58,8 @@ static const struct member event_members[] = {
     MEMBER(struct event_description, counted),
     MEMBER(struct event_description, tracepoint),
     MEMBER(struct event_description, format),
+    MEMBER(struct event_description, scale),
+    MEMBER(struct event_description, unit),
     {MEMBER_END, 0},
 };
 
@@ -223,6 +225,8 @@ static int get_event(struct cursor *in, struct event_description *event)
     forget_if_empty(&event->spelling);
     forget_if_empty(&event->tracepoint);
     forget_if_empty(&event->format);
+    forget_if_empty(&event->scale);
+    forget_if_empty(&event->unit);
     for (uint64_t left = cursor_varint(in); left > 0 && result == 0; left--) {
         struct field field = {0};
         result = get_object(in, field_members, &field);

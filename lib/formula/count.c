@@ -46,8 +46,21 @@ void covered_time_add(struct covered_time *time, const struct reading_note *read
     time->until = MAX(time->until, reading->until);
 }
 
-struct quantity count_text(const struct count *count)
+double count_in_unit(const struct count *count, const struct event_description *event)
 {
+    const double scale = event->scale ? strtod(event->scale, NULL) : 1;
+    return count_estimate(count) * (isnormal(scale) ? scale : 1);
+}
+
+struct quantity count_text(const struct count *count, const struct event_description *event)
+{
+    if ((event->scale || event->unit) && !isnan(count_estimate(count))) {
+        struct quantity shown = formula_value_text(count_in_unit(count, event));
+        const size_t length = strlen(shown.text);
+        if (event->unit)
+            snprintf(shown.text + length, sizeof shown.text - length, " %s", event->unit);
+        return shown;
+    }
     if (!count_is_scaled(count))
         return quantity_count(count->value);
     const double estimate = count_estimate(count);

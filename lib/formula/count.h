@@ -2,6 +2,7 @@
 #pragma once
 
 #include "lib/base/quantity.h"
+#include "lib/format/event.h"
 #include "lib/format/note.h"
 
 struct count {
@@ -31,8 +32,11 @@ struct covered_time {
 
 void covered_time_add(struct covered_time *time, const struct reading_note *reading);
 
-/* "1,234", or "not counted". */
-struct quantity count_text(const struct count *count);
+/* The estimate in the event's unit, if its PMU gives one. */
+double count_in_unit(const struct count *count, const struct event_description *event);
+
+/* "1,234", "5.321 Joules" or "not counted". */
+struct quantity count_text(const struct count *count, const struct event_description *event);
 /* "scaled: counted 49.8% of the time", or "". */
 struct count_remark {
     char text[48];

@@ -1,6 +1,5 @@
 """Every hit is stored once or is counted as lost, and the kernel is asked for the least."""
 import os
-import shutil
 import re
 import shutil
 import signal

@@ -196,6 +196,6 @@ UNIT_TEST(a_command_needs_no_file)
     const struct recorder_config *recorder = config->recorders.items[0];
     ck_assert_str_eq(config->directory, "perftape.data");
     ck_assert_ptr_null(config->socket);
-    ck_assert_str_eq(recorder->events.items[0].spelling, DEFAULT_REFERENCE);
+    ck_assert_str_eq(recorder->events.items[0].spelling, DEFAULT_TASK_REFERENCE);
     ck_assert(recorder->scope.kind == SCOPE_COMMAND && !recorder->store.is_always_on);
 }

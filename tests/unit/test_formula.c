@@ -194,17 +194,18 @@ UNIT_TEST(recorded_events_are_matched_by_what_they_count)
 
 UNIT_TEST(multiplexed_counts_are_scaled_reading_by_reading)
 {
+    const struct event_description plain = {0};
     struct count count = {0};
     count_add_reading(&count, &(struct reading_note){.enabled = 100});
-    ck_assert_str_eq(count_text(&count).text, "not counted");
+    ck_assert_str_eq(count_text(&count, &plain).text, "not counted");
     count_add_reading(&count, &(struct reading_note){.value = 500, .enabled = 100, .running = 25});
     count_add_reading(&count,
                       &(struct reading_note){.value = 1000, .enabled = 100, .running = 100});
-    ck_assert_str_eq(count_text(&count).text, "4,500");
+    ck_assert_str_eq(count_text(&count, &plain).text, "4,500");
     ck_assert_str_eq(count_remark(&count).text, "scaled: counted 41.6% of the time");
 
     const struct count whole = {.value = UINT64_MAX, .enabled = 5, .running = 5};
-    ck_assert_str_eq(count_text(&whole).text, "18,446,744,073,709,551,615");
+    ck_assert_str_eq(count_text(&whole, &plain).text, "18,446,744,073,709,551,615");
     ck_assert_str_eq(count_remark(&whole).text, "");
 }
 
