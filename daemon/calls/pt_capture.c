@@ -8,6 +8,7 @@
 #include "daemon/calls/pt_host.h"
 #include "daemon/calls/switch_log.h"
 #include "daemon/config/config.h"
+#include "daemon/log.h"
 #include "daemon/loop.h"
 #include "lib/base/clock.h"
 
@@ -239,18 +240,20 @@ static int attach(void *state, const struct event_target *target, struct error *
     return result;
 }
 
-static void switch_events(const struct traced_cpu *traced, int (*change)(struct kernel_event *))
+static int switch_events(const struct traced_cpu *traced, int (*change)(struct kernel_event *))
 {
-    /* Neither ioctl fails on a descriptor that is open. */
-    ARRAY_FOR_EACH(event, &traced->events)
-        change(*event);
+    int result = 0;
+    ARRAY_FOR_EACH(event, &traced->events) {
+        const int changed = change(*event);
+        result = MIN(result, changed);
+    }
+    return result;
 }
 
-static void enable(void *state, int cpu)
+static int enable(void *state, int cpu)
 {
     struct traced_cpu *const *const traced = find_cpu(state, cpu);
-    if (traced && !(*traced)->waits_for_exec)
-        switch_events(*traced, kernel_event_enable);
+    return traced && !(*traced)->waits_for_exec ? switch_events(*traced, kernel_event_enable) : 0;
 }
 
 static void detach(void *state, int cpu)
@@ -343,11 +346,18 @@ static void before_cut(void *state, enum cut_reason reason)
     store_clock_pair(capture, read_clock_pair());
     ARRAY_FOR_EACH(traced, &capture->cpus) {
         store_snapshot(capture, *traced);
-        switch_events(*traced, kernel_event_enable);
+        const int result = switch_events(*traced, kernel_event_enable);
+        if (result == 0)
+            continue;
+        log_warning("cannot resume tracing CPU %d until the next snapshot: %s", (*traced)->cpu,
+                    strerror(-result));
+        add_gap(capture, &(struct trace_note){.event = capture->event, .cpu = (*traced)->cpu},
+                GAP_NOT_ENABLED, clock_now());
     }
 }
 
 const struct extension pt_capture_extension = {
+    .follows_threads = true,
     .create = create,
     .destroy = destroy,
     .attach = attach,

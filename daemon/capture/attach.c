@@ -4,13 +4,23 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
+#include "daemon/capture/attributes.h"
 #include "daemon/capture/closer.h"
 #include "daemon/capture/tracker.h"
 #include "daemon/log.h"
+#include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
 /* The rest of the ring is the lane's time to wake up. */
 #define WAKE_FRACTION 4
+
+/* A thread that is being started is not listed yet, though it has taken its creator's events. */
+#define THREAD_START_TIME (10 * MILLISECOND)
+#define CHASE_THREADS_FOR SECOND
+
+/* Every living task is part of the way through a period, so a small shortfall means nothing. */
+#define FEWEST_UNSAMPLED 8U
+#define UNSAMPLED_SHARE 50 /* one period in this many */
 
 static bool takes_samples(const struct recorder_run *recorder)
 {
@@ -213,23 +223,37 @@ static unsigned levels_of(const struct planned_event *planned)
     return planned->stand_in ? THINNING_LEVELS : 1;
 }
 
-static int open_events(struct recorder_run *recorder, struct recorded_cpu *cpu,
-                       const struct event_target *target, struct error *error)
+static bool lacks(const struct recorded_cpu *cpu, const struct planned_event *planned)
 {
-    int result = 0;
-    ARRAY_FOR_EACH(planned, &recorder->plan.events) {
-        if (!planned->members ||
-            (planned->cpus.count && !cpu_list_has(&planned->cpus, cpu->number)))
-            continue;
-        for (unsigned level = 0; level < levels_of(planned) && result == 0; level++)
-            result = open_group(cpu, planned, level, target, error);
-        for (size_t i = 0; i < planned->members && result == 0; i++)
-            if (planned[i].has_counter)
-                result = open_counter(cpu, &planned[i], target, error);
-    }
-    ARRAY_FOR_EACH(use, &recorder->extensions)
-        if (result == 0 && use->operations->attach)
-            result = use->operations->attach(use->state, target, error);
+    ARRAY_FOR_EACH(event, &cpu->lacking)
+        if (*event == planned->event)
+            return true;
+    return planned->cpus.count && !cpu_list_has(&planned->cpus, cpu->number);
+}
+
+static int leave_out(struct recorded_cpu *cpu, struct planned_event *leader, struct error *error)
+{
+    if (!leader->is_partial)
+        log_warning("%s is recorded only on the CPUs that have it, which CPU %d is not among",
+                    leader->spec->name, cpu->number);
+    leader->is_partial = true;
+    for (size_t i = 0; i < leader->members; i++)
+        if (!ARRAY_PUSH(&cpu->lacking, leader[i].event))
+            return error_no_memory(error);
+    return 0;
+}
+
+static int open_planned(struct recorded_cpu *cpu, struct planned_event *leader,
+                        const struct event_target *target, struct error *error)
+{
+    int result = open_group(cpu, leader, 0, target, error);
+    if (result < 0 && plan_is_elsewhere(leader, result, target))
+        return leave_out(cpu, leader, error);
+    for (unsigned level = 1; level < levels_of(leader) && result == 0; level++)
+        result = open_group(cpu, leader, level, target, error);
+    for (size_t i = 0; i < leader->members && result == 0; i++)
+        if (leader[i].has_counter)
+            result = open_counter(cpu, &leader[i], target, error);
     return result;
 }
 
@@ -239,8 +263,16 @@ static int open_target(struct recorder_run *recorder, struct recorded_cpu *cpu,
     target.cpu = cpu->number;
     int result =
         scope_is_of_tasks(&recorder->scope) ? open_tracker(recorder, cpu, &target, error) : 0;
-    if (result == 0)
-        result = open_events(recorder, cpu, &target, error);
+    ARRAY_FOR_EACH(planned, &recorder->plan.events)
+        if (result == 0 && planned->members && !lacks(cpu, planned))
+            result = open_planned(cpu, planned, &target, error);
+    /* Only samples can be told from their repeats, so a late thread gets no counters of its own. */
+    ARRAY_FOR_EACH(use, &recorder->extensions) {
+        if (recorder->first_late_thread)
+            recorder->may_miss_threads |= use->operations->follows_threads;
+        else if (result == 0 && use->operations->attach)
+            result = use->operations->attach(use->state, &target, error);
+    }
     const bool thread_has_gone = result == -ESRCH && target.kind == TARGET_FAMILY;
     return thread_has_gone ? 0 : result;
 }
@@ -270,9 +302,67 @@ int attach_cpu(struct recorder_run *recorder, struct recorded_cpu *cpu, struct e
     return result;
 }
 
+static int list_new_threads(struct recorder_run *recorder, struct error *error)
+{
+    const int result = scope_add_new_threads(&recorder->scope);
+    return result < 0 ? error_set_errno(error, result, "cannot list the threads of process %d",
+                                        recorder->scope.pid)
+                      : 0;
+}
+
+static int open_threads_from(struct recorder_run *recorder, size_t first, struct error *error)
+{
+    int result = 0;
+    for (size_t i = first; i < recorder->scope.targets.count; i++)
+        ARRAY_FOR_EACH(cpu, &recorder->cpus)
+            if (result == 0 && cpu->is_attached)
+                result = open_target(recorder, cpu, recorder->scope.targets.items[i], error);
+    return result;
+}
+
+/*
+ * A thread that began while we opened events has inherited all, some or none of its creator's, and
+ * the kernel does not say which. So it gets its own, until no new thread appears, and the lanes
+ * drop the samples that then come twice.
+ */
+static int open_late_threads(struct recorder_run *recorder, struct error *error)
+{
+    const uint64_t began = clock_now();
+    const size_t first = recorder->scope.targets.count;
+    for (;;) {
+        const size_t known = recorder->scope.targets.count;
+        const uint64_t elapsed = clock_now() - began;
+        int result = list_new_threads(recorder, error);
+        const bool has_new = recorder->scope.targets.count > known;
+        if (result == 0 && has_new) {
+            recorder->first_late_thread = first;
+            result = open_threads_from(recorder, known, error);
+        }
+        if (result < 0)
+            return result;
+        recorder->may_miss_threads |= has_new && elapsed > CHASE_THREADS_FOR;
+        if (elapsed > (has_new ? CHASE_THREADS_FOR : THREAD_START_TIME))
+            break;
+        if (!has_new)
+            usleep(THREAD_START_TIME / MICROSECOND / 4);
+    }
+    ARRAY_FOR_EACH(cpu, &recorder->cpus)
+        if (cpu->is_attached && recorder->first_late_thread)
+            cpu_ring_expect_repeats(cpu->ring);
+    if (recorder->may_miss_threads)
+        log_warning("recorder %s may miss threads that process %d started while it attached",
+                    recorder->settings->name, recorder->scope.pid);
+    return 0;
+}
+
 int attach_all(struct recorder_run *recorder, const cpu_list *online, struct error *error)
 {
+    const bool has_threads = recorder->scope.config->kind == SCOPE_PID;
     int result = make_rings(recorder, online, error);
+    if (result == 0 && has_threads) {
+        host_raise_limit(RLIMIT_NOFILE); /* for threads that we have not counted */
+        result = list_new_threads(recorder, error);
+    }
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {
         if (result < 0 || !cpu->ring_owner)
             continue;
@@ -282,7 +372,7 @@ int attach_all(struct recorder_run *recorder, const cpu_list *online, struct err
             result = 0;
         }
     }
-    return result;
+    return result == 0 && has_threads ? open_late_threads(recorder, error) : result;
 }
 
 int recorder_add_source(struct recorder_run *recorder, const struct extension_source *given,
@@ -315,41 +405,153 @@ int recorder_add_source(struct recorder_run *recorder, const struct extension_so
     return keep(cpu, opened, &source, error);
 }
 
+static void keep_failure(struct recorded_cpu *cpu, int result)
+{
+    if (result < 0)
+        cpu->switch_failure = result;
+}
+
+static void switch_event(struct recorded_cpu *cpu, const struct open_event *opened, bool is_on)
+{
+    keep_failure(cpu, is_on ? kernel_event_enable(opened->kernel)
+                            : kernel_event_disable(opened->kernel));
+}
+
+/* Begins a gap if an event has failed to switch. It lasts until attach_retry succeeds. */
+static void report_failure(struct recorder_run *recorder, struct recorded_cpu *cpu, uint64_t since)
+{
+    if (cpu->switch_failure == 0 || cpu->is_stuck)
+        return;
+    cpu->is_stuck = true;
+    log_warning("recorder %s cannot enable its events on CPU %d: %s; it tries again each second",
+                recorder->settings->name, cpu->number, strerror(-cpu->switch_failure));
+    recorder_add_gap(recorder, GAP_NOT_ENABLED, since, TIME_NEVER, cpu->number, NO_EVENT);
+}
+
+static bool is_due(const struct open_event *opened)
+{
+    const struct planned_event *planned = opened->planned;
+    const bool is_follower = planned && planned->members == 0 && opened->level == 0;
+    return !planned ||
+           (is_follower ? planned->level != LEVEL_PAUSED : planned->level == opened->level);
+}
+
+static void enable_extensions(struct recorder_run *recorder, struct recorded_cpu *cpu)
+{
+    ARRAY_FOR_EACH(use, &recorder->extensions)
+        if (cpu->is_attached && recorder->scope.targets.count > 0 && use->operations->enable)
+            keep_failure(cpu, use->operations->enable(use->state, cpu->number));
+}
+
 void attach_enable_trackers(struct recorded_cpu *cpu)
 {
     ARRAY_FOR_EACH(opened, &cpu->events)
         if (opened->is_tracker && !opened->starts_at_exec)
-            kernel_event_enable(opened->kernel);
+            switch_event(cpu, opened, true);
 }
 
 void attach_enable_events(struct recorder_run *recorder, struct recorded_cpu *cpu)
 {
-    ARRAY_FOR_EACH(opened, &cpu->events) {
-        const struct planned_event *planned = opened->planned;
-        const bool is_follower = planned && planned->members == 0 && opened->level == 0;
-        if (is_follower && planned->level == LEVEL_PAUSED)
-            kernel_event_disable(opened->kernel);
-        const bool is_due = !planned || (!is_follower && planned->level == opened->level);
-        if (is_due && !opened->is_tracker && !opened->starts_at_exec)
-            kernel_event_enable(opened->kernel);
+    const uint64_t began = clock_now();
+    /* A thread that is being started can copy an event just before it is enabled. */
+    for (int pass = recorder->scope.config->kind == SCOPE_PID ? 2 : 1; pass > 0; pass--) {
+        /* Backwards, so that a group's followers are settled before its leader starts it. */
+        for (size_t i = cpu->events.count; i-- > 0;) {
+            const struct open_event *opened = &cpu->events.items[i];
+            if (!opened->starts_at_exec && (is_due(opened) || opened->planned->members == 0))
+                switch_event(cpu, opened, is_due(opened));
+        }
     }
-    ARRAY_FOR_EACH(use, &recorder->extensions)
-        if (cpu->is_attached && recorder->scope.targets.count > 0 && use->operations->enable)
-            use->operations->enable(use->state, cpu->number);
+    enable_extensions(recorder, cpu);
+    report_failure(recorder, cpu, began);
+
+    ARRAY_FOR_EACH(event, &cpu->lacking)
+        recorder_add_gap(recorder, GAP_UNSUPPORTED, began, TIME_NEVER, cpu->number,
+                         (int32_t)*event);
+    if (recorder->may_miss_threads)
+        recorder_add_gap(recorder, GAP_THREADS_MISSED, began, TIME_NEVER, NO_CPU, NO_EVENT);
+}
+
+void attach_retry(struct recorder_run *recorder, struct recorded_cpu *cpu)
+{
+    if (!cpu->is_stuck)
+        return;
+    cpu->switch_failure = 0;
+    ARRAY_FOR_EACH(opened, &cpu->events)
+        switch_event(cpu, opened, is_due(opened));
+    enable_extensions(recorder, cpu);
+    if (cpu->switch_failure < 0)
+        return;
+    cpu->is_stuck = false;
+    const uint64_t now = clock_now();
+    log_info("recorder %s has enabled its events on CPU %d", recorder->settings->name, cpu->number);
+    recorder_add_gap(recorder, GAP_NOT_ENABLED, now, now, cpu->number, NO_EVENT);
+    lane_note_missed_processes(cpu->lane);
 }
 
 void attach_set_level(struct recorder_run *recorder, struct planned_event *planned, unsigned level)
 {
+    const uint64_t began = clock_now();
     /* On before off, so that no hit falls in between. The lane counts none twice. */
     ARRAY_FOR_EACH(cpu, &recorder->cpus) {
         ARRAY_FOR_EACH(opened, &cpu->events)
             if (opened->planned == planned && opened->level == level)
-                kernel_event_enable(opened->kernel);
+                switch_event(cpu, opened, true);
         ARRAY_FOR_EACH(opened, &cpu->events)
             if (opened->planned == planned && opened->level == planned->level)
-                kernel_event_disable(opened->kernel);
+                switch_event(cpu, opened, false);
+        report_failure(recorder, cpu, began);
     }
     planned->level = level;
+}
+
+/* Whether the kernel's count of the event says how many samples it should have given. */
+static bool has_known_rate(const struct planned_event *planned)
+{
+    const struct perf_event_attr *attributes = &planned->attributes;
+    return !attributes->freq && attributes->sample_period > 1 && !planned->stand_in &&
+           !(attributes_are_of_clock(attributes) && planned->spec->has_privilege);
+}
+
+static uint64_t count_periods(const struct recorder_run *recorder,
+                              const struct planned_event *planned)
+{
+    uint64_t total = 0;
+    ARRAY_FOR_EACH(cpu, &recorder->cpus)
+        ARRAY_FOR_EACH(opened, &cpu->events) {
+            struct kernel_count count;
+            if (opened->planned == planned && opened->level == 0 &&
+                kernel_event_read(opened->kernel, &count) == 0)
+                total += count.value;
+        }
+    return total / planned->attributes.sample_period;
+}
+
+void attach_note_unsampled(struct recorder_run *recorder)
+{
+    if (!scope_is_of_tasks(&recorder->scope) || recorder->first_late_thread)
+        return;
+    const uint64_t from = MAX(recorder->started, recorder->unsampled_checked_at);
+    const uint64_t now = recorder->unsampled_checked_at = clock_now();
+    ARRAY_FOR_EACH(planned, &recorder->plan.events) {
+        if (!has_known_rate(planned))
+            continue;
+        /* The count comes first, so that every sample which it covers has been drained. */
+        const uint64_t periods = count_periods(recorder, planned);
+        ARRAY_FOR_EACH(lane, &recorder->lanes)
+            lane_drain(*lane);
+        recorder_tally(recorder);
+        const struct event_tally *tally = &recorder->tallies[planned->event];
+        const uint64_t missing =
+            time_subtract(periods, tally->samples + tally->lost + planned->unsampled);
+        if (missing < MAX(FEWEST_UNSAMPLED, (periods - planned->periods) / UNSAMPLED_SHARE))
+            continue;
+        planned->periods = periods;
+        planned->unsampled += missing;
+        const struct gap_note gap = {GAP_UNSAMPLED,           from,    now,        NO_CPU,
+                                     (int32_t)planned->event, missing, GAP_AT_MOST};
+        recorder_add_note(recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
+    }
 }
 
 bool attach_count_hits(struct recorder_run *recorder, const struct planned_event *planned,
@@ -410,6 +612,7 @@ void attach_release(struct recorder_run *recorder)
         while (cpu->events.count > 0)
             kernel_event_close(cpu->events.items[--cpu->events.count].kernel);
         ARRAY_FREE(&cpu->events);
+        ARRAY_FREE(&cpu->lacking);
         kernel_event_close(cpu->ring_owner);
     }
     ARRAY_FREE(&recorder->cpus);

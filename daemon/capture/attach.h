@@ -13,12 +13,20 @@ int attach_cpu(struct recorder_run *recorder, struct recorded_cpu *cpu, struct e
 
 void attach_enable_trackers(struct recorded_cpu *cpu);
 void attach_enable_events(struct recorder_run *recorder, struct recorded_cpu *cpu);
+/* What cannot be enabled is logged and is a gap. This tries it again. */
+void attach_retry(struct recorder_run *recorder, struct recorded_cpu *cpu);
 /* Moves an event to another level of thinning, on every CPU. */
 void attach_set_level(struct recorder_run *recorder, struct planned_event *planned, unsigned level);
 
 /* Adds what the event's counters have counted since the last call. False if one gave no count. */
 bool attach_count_hits(struct recorder_run *recorder, const struct planned_event *planned,
                        uint64_t *hits);
+
+/*
+ * Each task starts a period afresh on each CPU, and what it counts after its last sample is in
+ * none. This makes a gap of that, by comparing the samples with the kernel's count.
+ */
+void attach_note_unsampled(struct recorder_run *recorder);
 
 void attach_disable(struct recorded_cpu *cpu, bool keep_trackers);
 /* Disables the CPU's events, takes their last records, and retires them. Its ring stays. */

@@ -7,9 +7,6 @@
 #include "lib/base/clock.h"
 #include "lib/unwind/machine.h"
 
-/* The kernel fires a clock no more often than this, whatever its period. */
-#define SHORTEST_CLOCK_PERIOD (10 * MICROSECOND)
-
 static const char *const fed_systems[] = {
     "raw_syscalls", "syscalls", "block", "filemap", "iomap", "writeback",
     "btrfs",        "ext4",     "f2fs",  "xfs",     "sock",
@@ -58,7 +55,7 @@ struct perf_event_attr attributes_for(const struct event_spec *spec,
         const uint64_t period =
             attributes.freq ? SECOND / attributes.sample_freq : attributes.sample_period;
         attributes.freq = 0;
-        attributes.sample_period = MAX(period, SHORTEST_CLOCK_PERIOD);
+        attributes.sample_period = MAX(period, 1U);
     }
 
     attributes.read_format = needs->counts_lost ? PERF_FORMAT_LOST : 0;

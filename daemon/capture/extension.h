@@ -10,6 +10,11 @@
 #include "lib/format/sample.h"
 #include "lib/format/stream.h"
 
+#define GAP_NOT_ENABLED "not-enabled"
+#define GAP_THREADS_MISSED "threads-missed"
+#define GAP_UNSAMPLED "unsampled"     /* what tasks counted after their last sample */
+#define GAP_UNSUPPORTED "unsupported" /* only other kinds of core have the event */
+
 struct config;
 struct event_base;
 struct recorder_run;
@@ -33,6 +38,8 @@ enum cut_reason {
 };
 
 struct extension {
+    bool follows_threads; /* in pid scope its events are each thread's, not the whole CPU's */
+
     /* Leaves `*state` NULL if the recorder does not use it; nothing else is then called. */
     int (*create)(const struct extension_context *context, void **state, struct error *error);
     void (*destroy)(void *state);
@@ -45,9 +52,10 @@ struct extension {
     int (*attach)(void *state, const struct event_target *target, struct error *error);
     /*
      * Enables what was attached on the CPU. The kernel enables a TARGET_COMMAND's by itself, so
-     * leave those. After hotplug or a unit's restart, attach and enable come again.
+     * leave those. After hotplug or a unit's restart, attach and enable come again, and after a
+     * failure enable alone does.
      */
-    void (*enable)(void *state, int cpu);
+    int (*enable)(void *state, int cpu);
     /* The CPU went offline, the cgroup was replaced, or recording ends: read last counts, and
      * close. */
     void (*detach)(void *state, int cpu);

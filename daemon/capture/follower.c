@@ -26,10 +26,11 @@ struct follower {
     char device_events[24];
 };
 
-static void note_offline(struct recorder_run *recorder, struct recorded_cpu *cpu, uint64_t now)
+static void begin_offline(struct recorder_run *recorder, struct recorded_cpu *cpu, uint64_t since)
 {
-    recorder_add_gap(recorder, GAP_CPU_OFFLINE, cpu->offline_since, now, cpu->number, NO_EVENT);
-    cpu->offline_since = now;
+    if (!cpu->is_in_gap)
+        recorder_add_gap(recorder, GAP_CPU_OFFLINE, since, TIME_NEVER, cpu->number, NO_EVENT);
+    cpu->is_in_gap = true;
 }
 
 /* A CPU that fails is treated as offline, and so is in the ledger and is tried again. */
@@ -43,7 +44,7 @@ static bool resume(struct follower *follower, struct recorded_cpu *cpu, uint64_t
                         cpu->number, error.message);
         cpu->has_failed = true;
         attach_retire(recorder, cpu, false);
-        cpu->offline_since = cpu->offline_since ? cpu->offline_since : missing_since;
+        begin_offline(recorder, cpu, missing_since);
         follower->ticks_until_cpu_check = 1;
         return false;
     }
@@ -58,18 +59,19 @@ static void check_cpu(struct follower *follower, struct recorded_cpu *cpu, bool 
     struct recorder_run *recorder = follower->recorder;
     if (cpu->is_attached && (!is_online || kernel_event_has_stopped(cpu->events.items[0].kernel))) {
         log_info("recorder %s: CPU %d went offline", recorder->settings->name, cpu->number);
-        cpu->offline_since = MAX(recorder->started, follower->ticked_at - OFFLINE_NOTICE_DELAY);
+        begin_offline(recorder, cpu,
+                      MAX(recorder->started, follower->ticked_at - OFFLINE_NOTICE_DELAY));
         attach_retire(recorder, cpu, false);
     }
     if (cpu->is_attached || !is_online)
         return;
-    if (!cpu->offline_since)
-        cpu->offline_since = follower->ticked_at;
+    begin_offline(recorder, cpu, follower->ticked_at);
     if (!resume(follower, cpu, 0))
         return;
     log_info("recorder %s: recording CPU %d", recorder->settings->name, cpu->number);
-    note_offline(recorder, cpu, clock_now());
-    cpu->offline_since = 0;
+    const uint64_t now = clock_now();
+    recorder_add_gap(recorder, GAP_CPU_OFFLINE, now, now, cpu->number, NO_EVENT);
+    cpu->is_in_gap = false;
     lane_note_missed_processes(cpu->lane);
 }
 
@@ -149,6 +151,8 @@ static void on_tick(evutil_socket_t descriptor, short what, void *context)
         if (devices_changed(follower) || clock_stepped || --follower->ticks_until_cpu_check == 0)
             check_cpus(follower);
     }
+    ARRAY_FOR_EACH(cpu, &recorder->cpus)
+        attach_retry(recorder, cpu);
     follower->ticked_at = now;
     if (await_tick(follower) < 0)
         log_error("recorder %s no longer follows CPUs and its scope: out of memory",
@@ -190,8 +194,5 @@ void follower_free(struct follower *follower)
 
 void follower_note_gaps(struct follower *follower)
 {
-    const uint64_t now = clock_now();
-    ARRAY_FOR_EACH(cpu, &follower->recorder->cpus)
-        if (cpu->offline_since)
-            note_offline(follower->recorder, cpu, now);
+    attach_note_unsampled(follower->recorder);
 }

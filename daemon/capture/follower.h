@@ -12,5 +12,5 @@ int follower_new(struct recorder_run *recorder, struct follower **follower, stru
 /* Takes NULL. */
 void follower_free(struct follower *follower);
 
-/* Tells the ledger of the CPUs that have been offline up to now. */
+/* Tells the ledger of what has gone unsampled up to now. */
 void follower_note_gaps(struct follower *follower);

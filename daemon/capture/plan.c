@@ -11,6 +11,9 @@
 #include "lib/format/tracepoint.h"
 #include "lib/unwind/machine.h"
 
+/* The kernel fires a clock no more often than this in a second, whatever its period. */
+#define FASTEST_CLOCK 100000
+
 static int apply_filter(const struct planned_event *planned, struct kernel_event *event,
                         struct error *error)
 {
@@ -116,12 +119,15 @@ static void warn_of_changes(const struct planned_event *leader)
                     spec->name);
 }
 
-static int choose_cpu(const struct planned_event *planned, const cpu_list *cpus)
+bool plan_is_elsewhere(const struct planned_event *leader, int refusal,
+                       const struct event_target *target)
 {
-    ARRAY_FOR_EACH(cpu, cpus)
-        if (cpu_list_has(&planned->cpus, *cpu))
-            return *cpu;
-    return cpus->items[0];
+    struct event_target own_target = *target;
+    own_target.without_children = leader->without_children;
+    for (size_t i = 0; i < leader->members; i++)
+        if (kernel_event_is_elsewhere(refusal, &leader[i].attributes, &own_target))
+            return true;
+    return false;
 }
 
 static int try_group(struct plan *plan, struct planned_event *leader, struct event_target target,
@@ -129,15 +135,28 @@ static int try_group(struct plan *plan, struct planned_event *leader, struct eve
 {
     if (!ARRAY_RESERVE(&plan->trials, leader->members))
         return error_no_memory(error);
-    target.cpu = choose_cpu(leader, cpus);
-    int result;
-    do
-        result =
-            plan_open_group(leader, 0, &target, plan->trials.items + plan->trials.count, error);
-    while (result < 0 && give_way(leader, result, &target));
+    struct kernel_event **trial = plan->trials.items + plan->trials.count;
+    int result = error_set(error, -ENODEV, "%s: %s is only on CPUs %s; add one of them to 'cpus'",
+                           leader->spec->origin, leader->spec->name,
+                           leader->spec->pmu_cpus ? leader->spec->pmu_cpus : "");
+    ARRAY_FOR_EACH(cpu, cpus) {
+        if (leader->cpus.count && !cpu_list_has(&leader->cpus, *cpu))
+            continue;
+        target.cpu = *cpu;
+        do
+            result = plan_open_group(leader, 0, &target, trial, error);
+        while (result < 0 && give_way(leader, result, &target));
+        if (result == 0 || !plan_is_elsewhere(leader, result, &target))
+            break;
+    }
     if (result < 0)
         return result;
-    plan->trials.count += leader->members;
+    /* Any other trial would hold on to what is scarce, such as a debug register. */
+    if (leader->spec->tracepoint_system)
+        plan->trials.count += leader->members;
+    else
+        for (size_t i = leader->members; i-- > 0;)
+            kernel_event_close(trial[i]);
     for (size_t i = 0; i < leader->members; i++)
         leader[i].is_batched = attributes_allow_batching(&leader[i].attributes);
     warn_of_changes(leader);
@@ -171,6 +190,10 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
     if (attributes_limit_rate(&planned->attributes, (uint64_t)limit))
         log_warning("%s is sampled only %ld times a second, the limit in kernel." MAX_SAMPLE_RATE,
                     spec->name, limit);
+    if (attributes_are_of_clock(&planned->attributes) &&
+        attributes_limit_rate(&planned->attributes, FASTEST_CLOCK))
+        log_warning("%s is sampled only %d times a second, the most that a clock can fire",
+                    spec->name, FASTEST_CLOCK);
     if (spec->pmu_cpus && cpu_list_parse(spec->pmu_cpus, &planned->cpus) < 0)
         return error_no_memory(error);
     return 0;
@@ -205,6 +228,27 @@ static int add_group(struct plan *plan, const struct event_spec *leader,
     return 0;
 }
 
+/* Advises on the most that any event needs, so that following the advice once is enough. */
+static int explain_denial(const struct recorder_config *settings, const struct event_target *target,
+                          struct error *error)
+{
+    const struct event_list *const lists[] = {&settings->events, &settings->counters};
+    struct perf_event_attr needs = {.exclude_kernel = 1};
+    const char *name = NULL;
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        ARRAY_FOR_EACH(spec, lists[i]) {
+            const bool has_fields = spec->tracepoint_system && !spec->is_counted;
+            const bool needs_kernel =
+                (spec->has_privilege || spec->tracepoint_system) && !spec->attr.exclude_kernel;
+            if (!name || (!needs.sample_type && (has_fields || needs_kernel)))
+                name = spec->name;
+            needs.sample_type |= has_fields ? PERF_SAMPLE_RAW : 0;
+            needs.exclude_kernel &= !needs_kernel;
+        }
+    }
+    return kernel_event_explain(error, -EACCES, name ? name : "any event", &needs, target);
+}
+
 int plan_make(struct plan *plan, const struct recorder_config *settings,
               const struct event_target *target, const cpu_list *cpus, struct error *error)
 {
@@ -215,7 +259,7 @@ int plan_make(struct plan *plan, const struct recorder_config *settings,
         if (spec->leader_distance == 0 && !is_extensions)
             result = add_group(plan, spec, target, cpus, error);
     }
-    return result;
+    return result == -EACCES ? explain_denial(settings, target, error) : result;
 }
 
 void plan_close_trials(struct plan *plan)

@@ -26,6 +26,7 @@ struct planned_event {
     bool without_children;
     bool is_batched;
     bool omits_own_work;
+    bool is_partial; /* some CPU lacks it, and the log has been told */
 
     uint32_t event;    /* in the stream */
     uint32_t stand_in; /* likewise; 0 if it cannot be thinned */
@@ -33,6 +34,9 @@ struct planned_event {
     bool is_paired;
     bool has_counter; /* which counts its hits while it is paused */
     unsigned level;   /* as max-rate has set it */
+
+    uint64_t unsampled; /* periods that gaps have told of */
+    uint64_t periods;   /* that the kernel had counted at the last such gap */
 };
 
 /* Zeroed when empty. It borrows the settings that it was made from. */
@@ -56,6 +60,10 @@ int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, st
 int plan_open_group(const struct planned_event *leader, unsigned level,
                     const struct event_target *target, struct kernel_event **events,
                     struct error *error);
+
+/* Whether a refusal of the group means only that other kinds of core have it. */
+bool plan_is_elsewhere(const struct planned_event *leader, int refusal,
+                       const struct event_target *target);
 
 /* Opens what counts the hits of an event that `has_counter`, and takes no samples. */
 int plan_open_counter(const struct planned_event *planned, const struct event_target *target,

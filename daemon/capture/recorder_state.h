@@ -22,9 +22,12 @@ struct recorded_cpu {
     struct cpu_ring *ring;
     struct lane *lane;
     ARRAY(struct open_event) events; /* trackers first */
+    ARRAY(uint32_t) lacking;         /* the stream's events that only other kinds of core have */
     bool is_attached;
-    uint64_t offline_since; /* as far as the ledger has not been told; or 0 */
-    bool has_failed;        /* and the log has been told */
+    bool is_stuck;      /* an event could not be enabled or disabled */
+    int switch_failure; /* of the present attempt at that; or 0 */
+    bool is_in_gap;     /* for being offline */
+    bool has_failed;    /* and the log has been told */
 };
 
 struct extension_use {
@@ -44,6 +47,9 @@ struct recorder_run {
     ARRAY(struct kernel_event *) retired; /* disabled and forgotten, but not closed yet */
     uint64_t ring_size;
     size_t ring_count;
+    size_t first_late_thread; /* among the scope's targets; 0 if none began during the opening */
+    bool may_miss_threads;
+    uint64_t unsampled_checked_at;
 
     ARRAY(struct lane *) lanes;
     struct cuts cuts;

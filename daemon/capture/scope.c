@@ -14,30 +14,37 @@
 #include "daemon/directory.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "lib/base/map.h"
 
 static int add_target(struct scope *scope, enum target_kind kind, int id)
 {
     return ARRAY_PUSH(&scope->targets, (struct event_target){.kind = kind, .id = id}) ? 0 : -ENOMEM;
 }
 
-static int add_threads(struct scope *scope)
+int scope_add_new_threads(struct scope *scope)
 {
+    CLEANUP(map_free) struct map known = {0};
+    ARRAY_FOR_EACH(target, &scope->targets)
+        if (!map_put(&known, (uint64_t)target->id, 0, 0))
+            return -ENOMEM;
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", scope->pid);
-    text_list threads = {0};
+    CLEANUP(text_list_release) text_list threads = {0};
     int result = directory_list(path, "*", &threads);
-    ARRAY_FOR_EACH(thread, &threads)
-        if (result == 0)
-            result = add_target(scope, TARGET_FAMILY, (int)strtol(*thread, NULL, 10));
-    text_list_release(&threads);
-    return result == 0 && scope->targets.count == 0 ? -ESRCH : result;
+    ARRAY_FOR_EACH(thread, &threads) {
+        const int tid = (int)strtol(*thread, NULL, 10);
+        if (result == 0 && map_get(&known, (uint64_t)tid, 0) == MAP_MISSING)
+            result = add_target(scope, TARGET_FAMILY, tid);
+    }
+    const bool is_listed = result == 0 || result == -ENOENT || result == -ESRCH;
+    return !is_listed ? result : scope->targets.count > 0 ? 0 : -ESRCH;
 }
 
 static int init_process(struct scope *scope, struct error *error)
 {
     scope->pid = scope->config->pid;
     scope->notifier = (int)syscall(SYS_pidfd_open, scope->pid, 0);
-    const int result = scope->notifier < 0 ? -errno : add_threads(scope);
+    const int result = scope->notifier < 0 ? -errno : scope_add_new_threads(scope);
     if (result == -ESRCH || result == -EINVAL || result == -ENOENT)
         return error_set(
             error, -ESRCH,

@@ -29,6 +29,9 @@ int scope_init(struct scope *scope, const struct scope_config *config, int comma
 /* Takes a zeroed one. */
 void scope_release(struct scope *scope);
 
+/* Appends a target for each thread of a pid scope's process that has none yet. */
+int scope_add_new_threads(struct scope *scope);
+
 /* Whether its events belong to tasks, and so outlast a CPU's going offline. */
 static inline bool scope_is_of_tasks(const struct scope *scope)
 {

@@ -15,8 +15,7 @@ bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
         return false;
     struct source *added = &ring->sources.items[ring->sources.count++];
     *added = *source;
-    added->is_plain = !source->layout.has_extras && !source->extension && source->level == 0 &&
-                      !source->may_repeat;
+    added->is_plain = !source->layout.has_extras && !source->extension && source->level == 0;
     ring->has_batched |= source->is_batched;
     return true;
 }
@@ -40,6 +39,14 @@ void cpu_ring_release(struct cpu_ring *ring)
     ARRAY_FREE(&ring->sources);
     map_free(&ring->sources_by_id);
     map_free(&ring->turns);
+}
+
+void cpu_ring_expect_repeats(struct cpu_ring *ring)
+{
+    ARRAY_FOR_EACH(source, &ring->sources) {
+        source->may_repeat = !source->extension;
+        source->is_plain = false;
+    }
 }
 
 bool sample_is_own_work(const struct stored_sample *sample, uint64_t time)

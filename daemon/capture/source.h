@@ -99,6 +99,8 @@ static inline uint64_t source_weigh(struct source *source)
 /* Whether the daemon caused the sample, which was taken at `time` or later. */
 bool sample_is_own_work(const struct stored_sample *sample, uint64_t time);
 
+/* Before the lane starts: some threads may have an event twice. */
+void cpu_ring_expect_repeats(struct cpu_ring *ring);
 /* Whether another source of the same event has already given this sample of the thread. */
 bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid);
 

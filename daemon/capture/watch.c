@@ -6,6 +6,7 @@
 
 #include "daemon/capture/host.h"
 #include "daemon/capture/ring.h"
+#include "daemon/log.h"
 #include "daemon/loop.h"
 #include "lib/base/clock.h"
 
@@ -27,6 +28,7 @@ struct watch {
     struct event *quiet_ends;
     struct event *cpu_check;
     bool is_quiet;
+    bool has_failed; /* and the log has been told */
 };
 
 static void close_cpu(struct watched_cpu *cpu)
@@ -114,8 +116,8 @@ static int open_cpu(struct watch *watch, struct watched_cpu *cpu, struct error *
                               EV_READ | EV_PERSIST, on_look, watch);
     if (!cpu->readable || (!watch->is_quiet && event_add(cpu->readable, NULL) < 0))
         return error_no_memory(error);
-    kernel_event_enable(cpu->kernel);
-    return 0;
+    result = kernel_event_enable(cpu->kernel);
+    return result < 0 ? error_set_errno(error, result, "cannot enable %s", watch->name) : 0;
 }
 
 static int follow_cpus(struct watch *watch, struct error *error)
@@ -139,7 +141,12 @@ static void on_cpu_check(evutil_socket_t descriptor, short what, void *context)
 {
     (void)descriptor;
     (void)what;
-    follow_cpus(context, NULL);
+    struct watch *watch = context;
+    struct error error;
+    const bool has_failed = follow_cpus(watch, &error) < 0;
+    if (has_failed && !watch->has_failed)
+        log_warning("a trigger does not watch every CPU for now: %s", error.message);
+    watch->has_failed = has_failed;
 }
 
 static int build(struct watch *watch, struct error *error)

@@ -9,6 +9,7 @@ struct counter_spec {
     const char *name;
     const char *filter; /* or NULL */
     struct perf_event_attr attributes;
+    bool is_partial; /* some CPU lacks it, and the log has been told */
 };
 
 struct counter_group;

@@ -19,6 +19,7 @@ struct open_group {
 
 struct cpu_counters {
     ARRAY(struct open_group) groups;
+    ARRAY(int32_t) lacking; /* the stream's events that only other kinds of core have */
     size_t enabled_groups;
     uint64_t read_at;
     uint64_t *idle_taken; /* for each counter: the idle time that has been taken off it */
@@ -141,6 +142,7 @@ static void close_cpu(struct cpu_counters *open)
     ARRAY_FOR_EACH(group, &open->groups)
         counter_group_close(group->group);
     ARRAY_FREE(&open->groups);
+    ARRAY_FREE(&open->lacking);
     free(open->idle_taken);
     *open = (struct cpu_counters){0};
 }
@@ -154,28 +156,54 @@ static void detach(void *state, int cpu)
     close_cpu(&counters->cpus.items[cpu]);
 }
 
-static void enable(void *state, int cpu)
+static int enable(void *state, int cpu)
 {
     struct counters *counters = state;
     if ((size_t)cpu >= counters->cpus.count)
-        return;
+        return 0;
     struct cpu_counters *open = &counters->cpus.items[cpu];
     if (open->enabled_groups == 0) {
         open->read_at = begin_reading(counters);
         for (size_t i = 0; open->idle_taken && i < counters->count; i++)
             open->idle_taken[i] = idle_time(&counters->idle_times, cpu);
     }
-    for (; open->enabled_groups < open->groups.count; open->enabled_groups++) {
-        const struct open_group *group = &open->groups.items[open->enabled_groups];
-        const int result = counter_group_enable(group->group);
-        if (result < 0)
-            log_warning("cannot start counting %s on CPU %d: %s",
-                        counters->specs[group->first].name, cpu, strerror(-result));
-    }
     if (!evtimer_pending(counters->timer, NULL)) {
         counters->round_began = open->read_at;
         schedule_reading(counters, 0);
     }
+    ARRAY_FOR_EACH(event, &open->lacking) {
+        const struct gap_note gap = {GAP_UNSUPPORTED, open->read_at, TIME_NEVER, cpu, *event, 0,
+                                     GAP_UNKNOWN};
+        recorder_add_note(counters->recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
+    }
+    for (; open->enabled_groups < open->groups.count; open->enabled_groups++) {
+        const int result = counter_group_enable(open->groups.items[open->enabled_groups].group);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+/* Passes over a group that only other kinds of core have. Any other refusal is returned. */
+static int leave_out(struct counters *counters, size_t first, int refusal,
+                     const struct event_target *target, struct error *error)
+{
+    struct counter_spec *leader = &counters->specs[first];
+    const size_t count = counters->settings->counters.items[first].followers + 1;
+    bool is_elsewhere = false;
+    for (size_t i = 0; i < count && !is_elsewhere; i++)
+        is_elsewhere = kernel_event_is_elsewhere(refusal, &leader[i].attributes, target);
+    if (!is_elsewhere)
+        return refusal;
+    if (!leader->is_partial)
+        log_warning("%s is counted only on the CPUs that have it, which CPU %d is not among",
+                    leader->name, target->cpu);
+    leader->is_partial = true;
+    for (size_t i = first; i < first + count; i++)
+        if (!ARRAY_PUSH(&counters->cpus.items[target->cpu].lacking,
+                        (int32_t)(counters->first_event + i)))
+            return error_no_memory(error);
+    return 0;
 }
 
 /* A PMU that a whole socket shares is read through one of its CPUs. Negative without memory. */
@@ -209,11 +237,12 @@ static int attach(void *state, const struct event_target *target, struct error *
         if (is_counted < 0 || !ARRAY_RESERVE(&open->groups, 1))
             return error_no_memory(error);
         struct open_group group = {.first = first};
-        const int result = counter_group_open(&counters->specs[first], events[first].followers + 1,
-                                              target, &group.group, error);
-        if (result < 0)
+        int result = counter_group_open(&counters->specs[first], events[first].followers + 1,
+                                        target, &group.group, error);
+        if (result == 0)
+            open->groups.items[open->groups.count++] = group;
+        else if ((result = leave_out(counters, first, result, target, error)) < 0)
             return result;
-        open->groups.items[open->groups.count++] = group;
     }
     return 0;
 }
@@ -245,7 +274,7 @@ static int add_counter(struct counters *counters, size_t index, bool with_kernel
 {
     const struct event_spec *event = &counters->settings->counters.items[index];
     struct counter_spec *spec = &counters->specs[index];
-    *spec = (struct counter_spec){event->name, event->filter, event->attr};
+    *spec = (struct counter_spec){event->name, event->filter, event->attr, false};
     spec->attributes.freq = 0;
     spec->attributes.sample_period = 0;
     spec->attributes.precise_ip = 0;
@@ -306,6 +335,7 @@ static int create(const struct extension_context *context, void **state, struct 
 }
 
 const struct extension counters_extension = {
+    .follows_threads = true,
     .create = create,
     .destroy = destroy,
     .attach = attach,

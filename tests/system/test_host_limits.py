@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from support.client import dump
-from support.daemon import record_command
+from support.client import dump, perftape
+from support.daemon import perftaped, record_command
+from support.faults import gaps_in
 from support.marks import Marks, marks_in
 from support.paths import PERFTAPED
 from support.programs import program
@@ -56,7 +57,7 @@ def test_a_rate_above_the_kernels_limit_is_lowered(kernel, home, event):
     config = f"[recorder r]\nscope = command\nreference = {event}/freq={limit * 4}/\n"
     data, done = record_command(home, config, program("counted"), 100, 0, 0)
     assert dump(data)
-    assert event == "cpu-clock" or f"is sampled only {limit} times a second" in done.stderr
+    assert f"is sampled only {limit} times a second" in done.stderr
 
 
 @pytest.fixture
@@ -84,3 +85,18 @@ def test_refused_permission_gets_its_remedy(as_nobody, home, keys, remedy):
     _, done = record_command(home, f"[recorder r]\n{keys}\n", "true", status=1, **as_nobody)
     assert len(done.stderr.splitlines()) == 1
     assert "cannot open cpu-clock" in done.stderr and remedy in done.stderr
+    assert "grant CAP_PERFMON" in done.stderr
+    record_command(home, f"[recorder r]\n{keys}\nsymbols = off\n", "true", cwd=home, prefix=(
+        "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "--inh-caps=+perfmon",
+        "--ambient-caps=+perfmon"))
+
+
+def test_without_privilege_short_processes_are_counted_or_stated(as_nobody, home):
+    done = perftaped("-d", "data", "--", shutil.copy(program("spawner"), home), "processes", 300,
+                     input="\n", **as_nobody)
+    used = sum(map(float, done.stdout.split()))
+    samples = dump(home / "data")
+    unsampled = sum(gap["lost"] for gap in gaps_in(home / "data", cause="unsampled"))
+    assert len(samples) > 2 * unsampled > 0
+    assert (len(samples) + unsampled) * samples[0]["period"] / 1e9 == pytest.approx(used, rel=0.15)
+    assert "Gap: unsampled" in perftape("report", home / "data").stdout

@@ -1,12 +1,15 @@
 """Events open on PMUs with demands of their own, and the advice on a refusal works."""
 import os
 import platform
+import time
 from pathlib import Path
 
 import pytest
 
 from support.client import dump, perftape, perftape_json
-from support.daemon import record_command
+from support.daemon import record_command, wait_for
+from support.faults import gaps_in
+from support.marks import Marks, marks_in
 from support.programs import program
 
 DEVICES = "/sys/bus/event_source/devices"
@@ -78,6 +81,8 @@ def test_advice_on_an_uncore_event_works(home, uncore):
     ("event = mem:0x1000:r", "use the access 'rw'", "event = mem:0x1000:rw"),
     ("event = mem:0x1001/8:r", "use the access 'rw', and use the length 1",
      "event = mem:0x1001/1:rw"),
+    ("event = " + ",".join(f"mem:0x{i}000:w" for i in range(1, 6)), "ask for fewer",
+     "event = " + ",".join(f"mem:0x{i}000:w" for i in range(1, 5))),
     ("event = cpu-clock/call-graph=fp,max-stack=60000/", "lower the one or raise the other",
      "event = cpu-clock/call-graph=fp,max-stack=16/"),
 ])
@@ -98,3 +103,59 @@ def test_a_counter_is_shown_in_its_unit(home, uncore):
     for text in done.stderr, perftape("stat", data).stdout:
         value, unit, _ = next(line for line in text.splitlines() if "imc/reads/" in line).split()
         assert (float(value.replace(",", "")), unit) == (pytest.approx(in_unit, rel=1e-3), "MiB")
+
+
+@pytest.mark.parametrize("keys, level", [
+    ("reference = cpu-clock", 2), ("reference = cpu-clock\nevent = page-faults:k", 1),
+    ("counter = page-faults\nscope = system", 0),
+    ("reference = cpu-clock\nevent = sched:sched_switch", -1)])
+def test_the_setting_that_is_advised_allows_every_event(kernel, home, keys, level):
+    (home / "paranoid").write_text("3\n")
+    script = 'mount --bind "$0" /proc/sys/kernel/perf_event_paranoid; exec "$@"'
+    _, done = record(home, keys, status=1, **on("debian"),
+                     prefix=["unshare", "--mount", "sh", "-ec", script, home / "paranoid"])
+    assert f"CAP_SYS_ADMIN, or run 'sysctl kernel.perf_event_paranoid={level}'" in done.stderr
+
+
+@pytest.mark.parametrize("lacking", [0, 1])
+@pytest.mark.parametrize("key", ["event", "optional-event", "counter"])
+def test_an_event_that_some_cores_lack_is_recorded_on_the_others(kernel, home, key, lacking):
+    if not {0, 1} <= os.sched_getaffinity(0):
+        pytest.skip("it needs two CPUs")
+    work = f"for cpu in 0 1; do taskset -c $cpu {program('shares')} 5; done"
+    data, done = record_command(home, f"[recorder r]\nscope = command\n{key} = cache-misses\n",
+                                "sh", "-c", work, **on("hybrid", PMU_LACKING=lacking))
+    assert done.stderr.count("only on the CPUs that have it") == 1
+    rows = perftape_json("stat", "--per-cpu", data)["rows"]
+    counting = {row["cpu"] for row in rows if row["counts"].get("cache-misses")}
+    assert counting & {0, 1} == {1 - lacking}
+    assert {(gap["cpu"], gap["event"]) for gap in gaps_in(data, cause="unsupported")} == {
+        (lacking, "cache-misses")}
+
+
+def test_a_failed_enable_is_a_gap_until_it_succeeds(start_daemon, home):
+    marks = Marks()
+    (home / "stuck").touch()
+    daemon = start_daemon(marks.recorder(keys="counter = page-faults"),
+                          **on("stuck", PMU_STUCK=home / "stuck"))
+    assert "cannot enable its events on CPU" in daemon.log()
+    before = time.monotonic_ns()
+    marks.make(5)
+    after = time.monotonic_ns()
+    (home / "stuck").unlink()
+    wait_for(lambda: daemon.log().count("has enabled") == os.cpu_count(), "it to try again")
+    recovered = time.monotonic_ns()
+    later = marks.make(5)
+    daemon.stop()
+    assert marks_in(daemon.directory) == later
+    assert perftape_json("stat", daemon.directory)["rows"][0]["counts"]["page-faults"] > 0
+    gaps = gaps_in(daemon.directory, cause="not-enabled")
+    assert len({gap["cpu"] for gap in gaps}) == os.cpu_count()
+    assert min(gap["from"] for gap in gaps) < before
+    assert after < max(gap["until"] for gap in gaps) < recovered + 10**8
+
+
+def test_a_trigger_that_cannot_be_enabled_is_an_error(kernel, home):
+    _, done = record(home, "counter = page-faults\n[trigger t]\nevent = oom:mark_victim", status=1,
+                     **on("stuck", PMU_STUCK=home))
+    assert "cannot enable oom:mark_victim" in done.stderr

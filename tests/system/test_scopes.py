@@ -1,5 +1,6 @@
 """A recorder takes the events of its scope and its CPUs, and no others."""
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from support.client import dump
-from support.daemon import record_command, wait_for
+from support.client import dump, perftape
+from support.daemon import perftaped, record_command, wait_for
 from support.faults import gaps_in, make_quickly
 from support.marks import NAME, Marks, marks_in
 from support.paths import PERFTAPE
@@ -153,3 +154,60 @@ def test_a_temporary_recorder_keeps_to_its_scope(slice_directory, start_daemon, 
         finally:
             client.send_signal(signal.SIGINT)
     assert marks_in(home / "recorded") == inside
+
+
+def clock_seconds(data):
+    return sum(sample["period"] for sample in dump(data, "--event", "cpu-clock")) / 1e9
+
+
+def test_threads_that_start_during_the_attach_are_recorded_once(start_daemon):
+    marks = Marks()
+    with subprocess.Popen([program("spawner"), "threads", str(marks.descriptor), "1500"],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        daemon = start_daemon(marks.recorder(
+            keys=f"scope = pid:{process.pid}\nreference = cpu-clock/freq=9999/"))
+        used = sum(map(float, process.communicate(b"\n")[0].split()))
+    daemon.stop()
+    assert gaps_in(daemon.directory, cause="threads-missed") == []
+    assert marks_in(daemon.directory) == list(range(1500))
+    assert 0.7 * used < clock_seconds(daemon.directory) < 1.15 * used
+
+
+def test_counters_say_that_they_may_miss_such_threads(start_daemon):
+    with subprocess.Popen([program("spawner"), "threads", "-1", "1500"], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        daemon = start_daemon(f"[recorder r]\nscope = pid:{process.pid}\ncounter = page-faults\n")
+        still_starting = len(os.listdir(f"/proc/{process.pid}/task")) < 1500
+        process.communicate(b"\n")
+    daemon.stop()
+    if not still_starting and "may miss threads" not in daemon.log():
+        pytest.skip("the daemon took too long to start")
+    assert gaps_in(daemon.directory, cause="threads-missed")
+
+
+def test_short_processes_are_counted_by_default(kernel, home):
+    done = perftaped("-d", home, "--", program("spawner"), "processes", 300, input="\n")
+    assert clock_seconds(home) == pytest.approx(sum(map(float, done.stdout.split())), rel=0.15)
+
+
+def test_short_children_of_a_process_are_counted_by_default(start_daemon, home):
+    daemon = start_daemon(Marks().recorder())
+    with subprocess.Popen([program("spawner"), "processes", "300"], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as process:
+        with subprocess.Popen([PERFTAPE, "-s", daemon.socket, "record", "--pid", str(process.pid),
+                               "--for", "1h", "-o", home / "recorded"]):
+            wait_for(lambda: daemon.json("status")["temporary_recorders"], "it to record")
+            used = sum(map(float, process.communicate(b"\n")[0].split()))
+    assert clock_seconds(home / "recorded") == pytest.approx(used, rel=0.15)
+
+
+def test_what_short_processes_hide_from_a_slow_clock_is_stated(kernel, home):
+    done = perftaped("-d", home, "-e", "cpu-clock/freq=99/", "--", program("spawner"), "processes",
+                     300, input="\n")
+    used = sum(map(float, done.stdout.split()))
+    unsampled = sum(gap["lost"] for gap in gaps_in(home, cause="unsampled")) / 99
+    assert unsampled > used / 2
+    assert clock_seconds(home) + unsampled == pytest.approx(used, rel=0.15)
+    assert re.search(r"Gap: unsampled", perftape("report", home).stdout)
