@@ -60,6 +60,7 @@ include client/report/module.am
 include client/flame/module.am
 include client/control/module.am
 include client/import/module.am
+include client/trace/module.am
 include client/export/module.am
 include client/sched/module.am
 include client/stat/module.am

@@ -59,8 +59,6 @@ static int print_window(struct stat_run *run, bool is_whole, struct error *error
 {
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
     CLEANUP(series_free_pointer) struct series *series = NULL;
-    run->series.since = run->invocation->selection.since;
-    run->series.until = run->invocation->selection.until;
     int result = reader_open(run->invocation, &reader, error);
     if (result == 0)
         result = series_new(reader, &run->series, &series, error);

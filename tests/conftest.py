@@ -14,7 +14,7 @@ def pytest_runtest_setup(item):
         pytest.skip("it cannot run on a build with sanitizers")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def kernel():
     """For tests that record: they need every CPU's events, and tracefs."""
     if os.geteuid() != 0:
@@ -23,13 +23,16 @@ def kernel():
         pytest.skip("tracefs is not mounted on /sys/kernel/tracing")
 
 
-@pytest.fixture
-def home():
+def make_home():
     """A directory whose path is short enough for a socket, and that other users can enter."""
     path = Path(tempfile.mkdtemp(prefix="perftape-"))
     path.chmod(0o755)
     yield path
     shutil.rmtree(path, ignore_errors=True)
+
+
+home = pytest.fixture(make_home, name="home")
+module_home = pytest.fixture(make_home, name="module_home", scope="module")
 
 
 @pytest.fixture

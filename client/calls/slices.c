@@ -2,23 +2,22 @@
 
 #include "client/calls/feed.h"
 
-static const char *arguments_of(const struct step *step)
-{
-    if (step->kind == STEP_MISSING_RETURN)
-        return "{\"missing\":\"return\"}";
-    if (step->flags & STEP_LACKS_CALL)
-        return "{\"missing\":\"call\"}";
-    return step->flags & STEP_SPANS_GAP ? "{\"spans_gap\":true}" : NULL;
-}
-
 static void write_step(void *writer, const struct step *step)
 {
     const struct trace_track track = {step->thread->identity.pid, step->thread->identity.tid};
-    if (step->kind == STEP_GAP)
-        trace_write_instant(writer, track, "gap", step->name, step->moment.time, NULL);
-    else if (step->kind != STEP_CALL)
-        trace_write_slice(writer, track, "call", step->name, step->began, step->moment.time,
-                          arguments_of(step));
+    if (step->kind == STEP_CALL)
+        return;
+    if (step->kind == STEP_GAP) {
+        trace_begin_instant(writer, track, "gap", step->name, step->moment.time);
+    } else {
+        trace_begin_slice(writer, track, "call", step->name, step->began, step->moment.time);
+        if (step->kind == STEP_MISSING_RETURN || step->flags & STEP_LACKS_CALL)
+            json_put_text(trace_arguments(writer), "missing",
+                          step->kind == STEP_MISSING_RETURN ? "return" : "call");
+        else if (step->flags & STEP_SPANS_GAP)
+            json_put_bool(trace_arguments(writer), "spans_gap", true);
+    }
+    trace_end_event(writer);
 }
 
 static void free_part(void *state)

@@ -1,6 +1,6 @@
 /* Calls as nested slices of their threads, for trace-json. */
 #pragma once
 
-#include "client/export/trace_writer.h"
+#include "client/trace/writer.h"
 
 extern const struct trace_part calls_trace_part;

@@ -1,6 +1,7 @@
 #include "client/cli/json_writer.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "client/cli/text.h"
@@ -130,6 +131,13 @@ void json_put_signed(struct json_writer *writer, const char *key, int64_t value)
     if (value < 0)
         buffer_put_byte(&writer->pending, '-');
     put_digits(writer, value < 0 ? 0 - (uint64_t)value : (uint64_t)value, 10);
+    end_value(writer);
+}
+
+void json_put_thousandths(struct json_writer *writer, const char *key, uint64_t value)
+{
+    begin_value(writer, key);
+    buffer_printf(&writer->pending, "%" PRIu64 ".%03" PRIu64, value / 1000, value % 1000);
     end_value(writer);
 }
 

@@ -29,6 +29,8 @@ void json_put_text(struct json_writer *writer, const char *key, const char *text
 void json_put_bytes(struct json_writer *writer, const char *key, struct bytes text);
 void json_put_unsigned(struct json_writer *writer, const char *key, uint64_t value);
 void json_put_signed(struct json_writer *writer, const char *key, int64_t value);
+/* The value divided by 1,000, exactly: 12.340 */
+void json_put_thousandths(struct json_writer *writer, const char *key, uint64_t value);
 /* null unless it is finite. */
 void json_put_real(struct json_writer *writer, const char *key, double value);
 void json_put_bool(struct json_writer *writer, const char *key, bool value);

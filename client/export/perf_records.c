@@ -7,11 +7,11 @@
 #include "lib/base/cursor.h"
 #include "lib/elf/elf_file.h"
 #include "lib/elf/kallsyms.h"
+#include "lib/format/payload.h"
 
 enum {
     FIRST_ID = 1, /* of the event that owns the records that are no samples */
     COMM_LIMIT = 15,
-    MAX_PAYLOAD = 60000,
     SAMPLE_OVERHEAD = 128,
 };
 
@@ -217,61 +217,16 @@ static void introduce_code(struct perf_records *records, const struct trailer *w
     }
 }
 
-static void store(struct buffer *payload, size_t offset, const void *data, size_t size)
-{
-    if (offset + size > MAX_PAYLOAD || size == 0)
-        return;
-    put_zeros(payload, offset + size - MIN(offset + size, payload->size));
-    if (!payload->failed)
-        memcpy(payload->data + offset, data, size);
-}
-
-static void store_number(struct buffer *payload, size_t offset, uint64_t number, size_t size)
-{
-    store(payload, offset,
-          (const uint8_t *)&number + (HOST_IS_BIG_ENDIAN ? sizeof number - size : 0), size);
-}
-
-/* Returns the size of the field's contents. */
-static size_t store_field(struct buffer *payload, size_t offset, const struct sample *sample,
-                          const struct field *field)
-{
-    if (field->type == FIELD_TEXT) {
-        const char *text = field_text(field, sample->values);
-        const size_t size = strlen(text) + 1;
-        store(payload, offset, text, field->place <= FIELD_ARRAY ? MIN(size, field->size) : size);
-        return size;
-    }
-    const size_t length = field_length(field, sample->values);
-    for (size_t i = 0; i < length; i++)
-        store_number(payload, offset + i * field->element_size,
-                     field_element(field, sample->values, i, sample->source->stream->big_endian),
-                     field->element_size);
-    return length * field->element_size;
-}
-
-/* Lays the values out again as the format says. Fields that were dropped are zero. */
 static void build_payload(struct buffer *payload, const struct sample *sample,
                           uint64_t tracepoint_id)
 {
-    const struct event_description *event = sample->description;
-    size_t fixed_size = 0;
-    ARRAY_FOR_EACH(field, &event->fields)
-        fixed_size = MAX(fixed_size, field->offset + field->size);
-    buffer_clear(payload);
-    put_zeros(payload, MIN(fixed_size, MAX_PAYLOAD));
-    store_number(payload, 0, tracepoint_id, sizeof(uint16_t));
-    ARRAY_FOR_EACH(field, &event->fields) {
-        if (field->place != FIELD_DATA_LOC && field->place != FIELD_REL_LOC) {
-            store_field(payload, field->offset, sample, field);
-            continue;
-        }
-        const size_t offset = payload->size;
-        store_field(payload, offset, sample, field);
-        const size_t base = field->place == FIELD_REL_LOC ? field->offset + field->size : 0;
-        store_number(payload, field->offset,
-                     (payload->size - offset) << 16 | ((offset - base) & UINT16_MAX), field->size);
-    }
+    const struct payload_source source = {sample->description, sample->values,
+                                          sample->source->stream->big_endian};
+    payload_rebuild(payload, source, HOST_IS_BIG_ENDIAN);
+    const uint16_t type = (uint16_t)tracepoint_id;
+    put_zeros(payload, sizeof type - MIN(sizeof type, payload->size));
+    if (!payload->failed)
+        memcpy(payload->data, &type, sizeof type);
     put_zeros(payload, 7 - (payload->size + sizeof(uint32_t) + 7) % 8);
 }
 

@@ -178,6 +178,9 @@ static struct note_place place_note(const struct note *note)
     else if (note->type == NOTE_TRACE)
         place = (struct note_place){.cpu = note->trace.cpu, .event = note->trace.event};
     note_times(note, &place.times.min, &place.times.max);
+    /* A reading belongs to the window that holds its middle, so that windows add up. */
+    if (note->type == NOTE_READING)
+        place.times.min = place.times.max -= time_subtract(place.times.max, place.times.min) / 2;
     return place;
 }
 

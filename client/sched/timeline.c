@@ -39,9 +39,9 @@ static const struct thread *waker_of(const struct timeline *timeline, const stru
                : NULL;
 }
 
-static void put_details(struct timeline *timeline, const struct slice *slice)
+static void put_details(const struct timeline *timeline, const struct slice *slice,
+                        struct json_writer *json)
 {
-    struct json_writer *json = &timeline->json;
     thread_put_json(json, slice->thread);
     if (slice->state != THREAD_UNKNOWN)
         json_put_text(json, "state", state_name(slice->state));
@@ -78,7 +78,7 @@ static int print_json(void *context, const struct slice *slice, struct error *er
     json_put_unsigned(json, "from", slice->from.time);
     json_put_unsigned(json, "until", slice->until.time);
     json_put_wall(json, "wall", wall_of(slice));
-    put_details(timeline, slice);
+    put_details(timeline, slice, json);
     json_end_object(json);
     return ferror(stdout) ? error_set(error, -EIO, "cannot write standard output") : 0;
 }
@@ -148,14 +148,12 @@ static int write_slice(void *context, const struct slice *slice, struct error *e
         if (!map_put(&timeline->named_cpus, (uint32_t)slice->cpu, 0, 0))
             return error_no_memory(error);
     }
-    json_begin_object(&timeline->json, NULL);
-    json_put_signed(&timeline->json, "cpu", slice->cpu);
-    put_details(timeline, slice);
-    const char *arguments = trace_end_arguments(&timeline->json);
-    if (!arguments)
-        return error_no_memory(error);
-    trace_write_slice(timeline->trace, track, "sched", slice->thread->comm, slice->from.time,
-                      slice->until.time, arguments);
+    trace_begin_slice(timeline->trace, track, "sched", slice->thread->comm, slice->from.time,
+                      slice->until.time);
+    struct json_writer *json = trace_arguments(timeline->trace);
+    json_put_signed(json, "cpu", slice->cpu);
+    put_details(timeline, slice, json);
+    trace_end_event(timeline->trace);
     return 0;
 }
 
@@ -198,7 +196,6 @@ static void free_trace(void *state)
     if (!timeline)
         return;
     threads_free(timeline->threads);
-    buffer_free(&timeline->json.pending);
     map_free(&timeline->named_cpus);
     free(timeline);
 }

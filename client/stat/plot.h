@@ -1,8 +1,8 @@
 /* Counters and formulas as curves, for the flame page and for traces. */
 #pragma once
 
-#include "client/export/trace_writer.h"
 #include "client/read/reader.h"
+#include "client/trace/writer.h"
 
 /*
  * Adds the member "series": [{"name", "description", "points": [[FROM, UNTIL, VALUE]]}], with times

@@ -202,11 +202,6 @@ static int add_note(void *context, const struct segment *segment, const struct n
         return 0;
     const uint64_t length = reading->until - reading->from;
     const int64_t middle = segment_wall(segment, reading->from + length / 2);
-    const struct series_options *options = &series->options;
-    if ((options->since.is_set && middle < options->since.wall) ||
-        (options->until.is_set && middle >= options->until.wall))
-        return 0;
-
     struct cell *cell =
         find_cell(series, segment, interval_at(series, middle), reading->cpu, error);
     if (!cell)

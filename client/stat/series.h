@@ -15,9 +15,6 @@ struct series_options {
     bool counts_idle; /* in the samples of a clock */
     /* Sampled events are otherwise left out if there are counters, unless a formula needs them. */
     bool shows_all_events;
-    /* A reading is never split: it belongs to the window, and the interval, of its middle. */
-    struct time_option since;
-    struct time_option until;
 };
 
 struct series_count {

@@ -312,9 +312,10 @@ static void begin_slice(struct cpu_record *cpu, struct thread_record *record, st
 }
 
 /* Any sample shows which thread is on its CPU. Some kernels leave out some threads' switches. */
-static int see_running(struct thread_model *model, int32_t number, struct thread_record *record,
-                       struct error *error)
+static int see_running(struct thread_model *model, const struct sample *sample,
+                       struct thread_record *record, struct error *error)
 {
+    const int32_t number = sample->cpu;
     struct cpu_record *cpu = &model->cpus.items[number];
     if (cpu->is_known && thread_at(model, cpu->thread) == record)
         return 0;
@@ -322,8 +323,9 @@ static int see_running(struct thread_model *model, int32_t number, struct thread
     const bool is_unbroken = !cpu->is_known && has_all_switches(model) && record &&
                              record->state == THREAD_UNKNOWN && record->cpu == NO_CPU &&
                              model->first_switch.time;
+    const struct moment seen = {.time = sample->time_max, .order = model->now.order};
     const struct slice slice = {
-        .cpu = number, .from = is_unbroken ? model->first_switch : model->now, .is_cut = true};
+        .cpu = number, .from = is_unbroken ? model->first_switch : seen, .is_cut = true};
     model->counts.broken_slices += is_counting(model) && cpu->is_known && record;
     int result = end_slice(model, cpu, false, model->now, error);
     if (result == 0 && record && record->cpu == NO_CPU)
@@ -641,7 +643,7 @@ int thread_model_add_sample(struct thread_model *model, const struct followed_so
     if (current)
         learn_from_own(model, current, sample);
     if (result == 0 && event->current)
-        result = see_running(model, sample->cpu, current, error);
+        result = see_running(model, sample, current, error);
     if (result != 0)
         return result;
 

@@ -9,7 +9,7 @@
 
 struct extract_summary {
     uint64_t bytes;
-    uint64_t samples;  /* of whole segments, so maybe more than the window holds */
+    uint64_t samples;
     int64_t from_wall; /* the part of the window that was really recorded */
     int64_t until_wall;
     bool is_incomplete; /* a recorder did not hand over its newest samples in time */

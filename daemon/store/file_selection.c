@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "lib/base/clock.h"
+#include "lib/trim/trim.h"
 
 struct window {
     uint64_t from;
@@ -201,7 +202,23 @@ static int add_unknown_gap(struct assembly *assembly, const struct selected_file
                                      .certainty = GAP_UNKNOWN});
 }
 
-static int add_segment(struct assembly *assembly, const struct selected_file *item,
+/* Adds only what lies within the segment's window, since the extract may be sent to anyone. */
+static int add_trimmed(struct assembly *assembly, const struct selected_file *item, int descriptor,
+                       struct segment_extent *segment)
+{
+    const struct bounds window = {segment->window_from, segment->window_until};
+    const int result =
+        trim_segment(descriptor, segment, window, &assembly->extract->own, &segment->samples);
+    if (result == 0)
+        extract_summarise(&assembly->extract->summary, segment);
+    if (result == 0 || result == -ENOMEM)
+        return result;
+    return add_unknown_gap(assembly, item,
+                           result == -EPROTONOSUPPORT ? GAP_NEWER_FORMAT : GAP_DAMAGED,
+                           segment->start.time, segment->ended);
+}
+
+static int add_segment(struct assembly *assembly, const struct selected_file *item, int descriptor,
                        struct segment_extent *segment)
 {
     struct timebase timebase = item->file->timebase;
@@ -215,12 +232,15 @@ static int add_segment(struct assembly *assembly, const struct selected_file *it
         return 0;
     segment->window_from = window.from;
     segment->window_until = window.until;
-    extract_summarise(&assembly->extract->summary, segment);
+    segment->end = MIN(segment->end, item->contents.size);
     assembly->has_gaps |= segment->time_min < segment->start.time;
     const int result = enter_window(assembly, window);
-    return result < 0 ? result
-                      : extract_add(assembly->extract, item->file, segment->offset,
-                                    MIN(segment->end, item->contents.size));
+    if (result < 0)
+        return result;
+    if (trim_is_needed(segment, (struct bounds){window.from, window.until}))
+        return add_trimmed(assembly, item, descriptor, segment);
+    extract_summarise(&assembly->extract->summary, segment);
+    return extract_add(assembly->extract, item->file, segment->offset, segment->end);
 }
 
 static int add_damages(struct assembly *assembly, const struct selected_file *item,
@@ -262,7 +282,7 @@ static int add_file(struct assembly *assembly, const struct selected_file *item)
                                0, TIME_NEVER);
     ARRAY_FOR_EACH(segment, &index.segments)
         if (result == 0)
-            result = add_segment(assembly, item, segment);
+            result = add_segment(assembly, item, descriptor, segment);
     return result < 0 ? result : add_damages(assembly, item, &index);
 }
 

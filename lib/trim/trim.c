@@ -196,8 +196,15 @@ static bool is_inside(const struct trimmer *trimmer, const struct run *run, size
 static int copy_entries(struct trimmer *trimmer, struct trimmed_lane *lane, const struct run *run,
                         size_t begin, size_t end, uint64_t *sequence)
 {
+    while (run->entries[begin].kind == ENTRY_ANCHOR)
+        begin++;
+    while (run->entries[end - 1].kind == ENTRY_ANCHOR)
+        end--;
     const struct bounds anchors = placement_anchors_around(trimmer->stream, run, begin, end);
-    const bool is_whole = begin == 0 && end == run->entry_count;
+    /* Beside a loss, estimates follow the pace of earlier samples. */
+    bool has_loss = false;
+    for (size_t i = 0; i < run->entry_count; i++)
+        has_loss |= run->entries[i].kind == ENTRY_LOSS;
     int result = 0;
     encoder_begin_run(lane->encoder, run->cpu, *sequence, run->from);
     if (anchors.min > 0)
@@ -212,8 +219,8 @@ static int copy_entries(struct trimmer *trimmer, struct trimmed_lane *lane, cons
         } else {
             const struct sample_place place = {.cpu = run->cpu, .sequence = (*sequence)++};
             result = keep_sample(trimmer, lane, &place, entry);
-            if (result == 0 && !is_whole && !placement->is_exact &&
-                (placement->likely.min < trimmer->window.min ||
+            if (result == 0 && !placement->is_exact &&
+                (has_loss || placement->likely.min < trimmer->window.min ||
                  placement->likely.max > trimmer->window.max))
                 result = keep_estimate(trimmer, &place, placement->time);
         }

@@ -10,7 +10,7 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/cursor.h"
 #include "lib/base/io.h"
-#include "lib/format/recording.h"
+#include "lib/trim/trim.h"
 
 /* The first byte of the input chooses one. */
 static const struct {
@@ -43,7 +43,7 @@ static void make_valid(struct cursor in, struct buffer *out)
     while (in.left >= BLOCK_HEADER_SIZE) {
         struct block_summary summary;
         cursor_take(&in, 4);
-        summary.type = cursor_u8(&in) % (BLOCK_FILE_END + 2);
+        summary.type = cursor_u8(&in) % (BLOCK_CHECKPOINT + 2);
         cursor_take(&in, 1);
         summary.lane = cursor_u16(&in) % BLOCK_MAX_LANES;
         cursor_take(&in, 12);
@@ -68,6 +68,19 @@ static int store(struct bytes contents)
     return descriptor;
 }
 
+/* The daemon trims the segments of its own files, which anything may have happened to. */
+static void trim_to_second_halves(int descriptor)
+{
+    CLEANUP(recording_index_release) struct recording_index index = {0};
+    CLEANUP(buffer_free) struct buffer out = {0};
+    uint64_t samples;
+    recording_scan(descriptor, SCAN_HEADERS, &index, NULL);
+    ARRAY_FOR_EACH(segment, &index.segments) {
+        const struct bounds window = {segment->start.time / 2 + segment->ended / 2, segment->ended};
+        trim_segment(descriptor, segment, window, &out, &samples);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     CLEANUP(close_descriptor) int as_given = store((struct bytes){data, size});
@@ -79,6 +92,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(buffer_free) struct buffer valid = {0};
     make_valid(cursor_over(data, size), &valid);
     CLEANUP(close_descriptor) int descriptor = store(buffer_bytes(&valid));
+    trim_to_second_halves(descriptor);
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
 

@@ -2,15 +2,18 @@
 import json
 from collections import Counter
 
-from support.client import dump
+from support.client import dump, perftape
 from support.daemon import record_command
 from support.paths import SOURCE
+from support.perf_data import PerfData
 from support.programs import program
 
 CONFIG = (SOURCE / "conf/examples/scheduler.conf").read_text()
 STAGES = ("relay-source", "relay-middle", "relay-sink")
 LONGEST_RUN = 3_500_000
 RELAY_TASKS = ("--comm", ",".join(STAGES))
+RUNNING, SLEEPING, UNINTERRUPTIBLE, DEAD, PREEMPTED = 0, 1, 2, 0x10, 0x100
+IN_INTERRUPT = 0x08
 
 
 def by_comm(rows):
@@ -19,6 +22,10 @@ def by_comm(rows):
 
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def timeline(*arguments):
+    return json_lines(perftape("sched", "--timeline", "--json", *arguments).stdout)
 
 
 def record_relay(home, config=CONFIG, rounds=20):
@@ -52,3 +59,28 @@ def assert_replayed(tasks, is_emulated=False):
         assert 0 < recorded["wakeups"] <= replayed["wakeups"] <= recorded["wakeups"] + 2, task
         assert replayed["run"] >= recorded["run"] * 0.9, task
         assert is_emulated or replayed["run"] <= recorded["run"] * 1.1, task
+
+
+class Trace(PerfData):
+    """Scheduler events as a 32-bit big-endian machine numbers and lays them out."""
+
+    def __init__(self):
+        super().__init__(">", 4, arch="ppc")
+        self.switch_event = self.add_tracepoint("sched:sched_switch", 9001, [
+            ("char prev_comm[16]", 16, 0), ("pid_t prev_pid", 4, 1), ("long prev_state", 4, 1),
+            ("char next_comm[16]", 16, 0), ("pid_t next_pid", 4, 1)])
+        self.wake_event = self.add_tracepoint("sched:sched_waking", 9002, [("char comm[16]", 16, 0),
+                                                                           ("pid_t pid", 4, 1)])
+
+    def switch(self, time, previous, state, following, cpu=0):
+        self.sample(self.switch_event, time, previous, cpu=cpu, payload=self.pack(
+            "16sii16si", b"task%d" % previous, previous, state, b"task%d" % following, following))
+
+    def wake(self, time, waker, woken, cpu=0, flags=0):
+        self.sample(self.wake_event, time, waker, cpu=cpu, flags=flags,
+                    payload=self.pack("16si", b"task%d" % woken, woken))
+
+    def recording(self, directory):
+        (directory / "perf.data").write_bytes(self.as_file())
+        perftape("import", directory / "perf.data", "-o", directory / "trace.ptape")
+        return directory / "trace.ptape"

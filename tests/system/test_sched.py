@@ -7,16 +7,10 @@ import pytest
 from support.client import dump, perftape, perftape_json
 from support.daemon import record_command
 from support.paths import PERFTAPE
-from support.perf_data import LOST, PerfData
-from support.scheduler import (CONFIG, LONGEST_RUN, STAGES, assert_replayed, by_comm, json_lines,
-                               only, record_relay, unseen_slices)
-
-RUNNING, SLEEPING, UNINTERRUPTIBLE, DEAD, PREEMPTED = 0, 1, 2, 0x10, 0x100
-IN_INTERRUPT = 0x08
-
-
-def timeline(*arguments):
-    return json_lines(perftape("sched", "--timeline", "--json", *arguments).stdout)
+from support.perf_data import LOST
+from support.scheduler import (CONFIG, DEAD, IN_INTERRUPT, LONGEST_RUN, PREEMPTED, RUNNING,
+                               SLEEPING, STAGES, UNINTERRUPTIBLE, Trace, assert_replayed, by_comm,
+                               only, record_relay, timeline, unseen_slices)
 
 
 def process_of(recording, truth):
@@ -110,31 +104,6 @@ def test_a_replay_does_what_was_recorded(kernel, home):
         early = by_comm(tasks)[pair[1]]["replayed"]["early_wakeups"]
         assert before[pair] - early - 2 <= after[pair] <= before[pair] + 2 and before[pair] > 0
     assert after["relay-source", "relay-sink"] <= 2
-
-
-class Trace(PerfData):
-    """Scheduler events as a 32-bit big-endian machine numbers and lays them out."""
-
-    def __init__(self):
-        super().__init__(">", 4, arch="ppc")
-        self.switch_event = self.add_tracepoint("sched:sched_switch", 9001, [
-            ("char prev_comm[16]", 16, 0), ("pid_t prev_pid", 4, 1), ("long prev_state", 4, 1),
-            ("char next_comm[16]", 16, 0), ("pid_t next_pid", 4, 1)])
-        self.wake_event = self.add_tracepoint("sched:sched_waking", 9002, [("char comm[16]", 16, 0),
-                                                                           ("pid_t pid", 4, 1)])
-
-    def switch(self, time, previous, state, following, cpu=0):
-        self.sample(self.switch_event, time, previous, cpu=cpu, payload=self.pack(
-            "16sii16si", b"task%d" % previous, previous, state, b"task%d" % following, following))
-
-    def wake(self, time, waker, woken, cpu=0, flags=0):
-        self.sample(self.wake_event, time, waker, cpu=cpu, flags=flags,
-                    payload=self.pack("16si", b"task%d" % woken, woken))
-
-    def recording(self, directory):
-        (directory / "perf.data").write_bytes(self.as_file())
-        perftape("import", directory / "perf.data", "-o", directory / "trace.ptape")
-        return directory / "trace.ptape"
 
 
 def test_every_figure_of_a_trace_worked_out_on_paper(tmp_path):

@@ -4,35 +4,42 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
+#include "client/cli/json_writer.h"
 #include "lib/base/error.h"
 
-struct json_writer;
 struct reader;
 struct sample;
 struct segment;
-struct trace_writer;
+
+struct trace_writer {
+    struct json_writer json; /* the caller finishes it */
+    uint64_t origin;
+    bool has_arguments;
+};
 
 struct trace_track {
     int32_t pid;
     int32_t tid;
 };
 
-/* `arguments` is the text of a JSON object, or NULL. Slices of one track must nest. */
-void trace_write_slice(struct trace_writer *writer, struct trace_track track, const char *category,
-                       const char *name, uint64_t from, uint64_t until, const char *arguments);
-void trace_write_instant(struct trace_writer *writer, struct trace_track track,
-                         const char *category, const char *name, uint64_t time,
-                         const char *arguments);
+/* For counters, gaps and marks. It is above any pid. */
+#define TRACE_RECORDING_TRACK ((struct trace_track){1 << 23, 1 << 23})
+
+void trace_begin(struct trace_writer *writer, FILE *out, uint64_t first_time);
+void trace_end(struct trace_writer *writer);
+
+/* Each begins an event, which trace_end_event ends. Slices of one track must nest. */
+void trace_begin_slice(struct trace_writer *writer, struct trace_track track, const char *category,
+                       const char *name, uint64_t from, uint64_t until);
+void trace_begin_instant(struct trace_writer *writer, struct trace_track track,
+                         const char *category, const char *name, uint64_t time);
+/* Where the members of that event's arguments go. */
+struct json_writer *trace_arguments(struct trace_writer *writer);
+void trace_end_event(struct trace_writer *writer);
+
 /* The series has this value from `time` on. A value that is not finite is left out. */
 void trace_write_counter(struct trace_writer *writer, const char *series, uint64_t time,
                          double value);
-
-/* Ends the one object of a writer without a file. The text lasts until its next; NULL on failure.
- */
-const char *trace_end_arguments(struct json_writer *arguments);
 
 /* Names a track that is no thread, and with tid -1 the group of tracks. */
 void trace_name_track(struct trace_writer *writer, struct trace_track track, const char *name);
