@@ -108,8 +108,8 @@ def read_events(payload):
 
 
 class Lane:
-    def __init__(self, description):
-        self.events = list(read_events(description))
+    def __init__(self, events):
+        self.events = list(events)
         self.cpus, self.until, self.tokens, self.previous = {}, 0, [], None
         self.tids, self.pids, self.texts, self.anchor_pace = [0], {0: 0}, [b""], [0, 192]
         self.nodes, self.pages, self.newest_pages = [()], [], defaultdict(int)
@@ -265,6 +265,6 @@ def samples(data):
     for block in blocks.blocks(data):
         if block.header.type == blocks.SEGMENT:
             description = blocks.payload(data, block)
-            lanes = defaultdict(lambda: Lane(description))
+            lanes = defaultdict(lambda: Lane(read_events(description)))
         elif block.header.type == blocks.SAMPLES:
             yield from lanes[block.header.lane].block(blocks.payload(data, block))

@@ -1,4 +1,5 @@
 """Readers that share no code with perftape find what it finds."""
+import re
 import subprocess
 from collections import defaultdict
 from pathlib import Path
@@ -45,6 +46,31 @@ def assert_readers_agree(path):
     assert len(found) == sum(map(len, by_cpu.values())) > 0
     for sample in reversed(found):
         assert_same(sample, by_cpu[sample.event.name, sample.cpu].pop())
+
+
+def example_event(flags, resolution, **roles):
+    fields = [plain_reader.Record(name=name, type=0, place=0, role=role, size=8, element=8)
+              for name, role in roles.items()]
+    event = plain_reader.Record(flags=flags, resolution=resolution, fields=fields, period=1,
+                                counted=0)
+    plain_reader.lay_out(event)
+    return event
+
+
+def test_the_worked_example_holds_what_the_documentation_says():
+    page = (SOURCE / "docs/format-samples.md").read_text()
+    listing = page.split("```hex")[1].split("```")[0]
+    data = bytes.fromhex(" ".join(re.findall(r"^ {0,3}((?:[0-9a-f]{2} )+)", listing, re.M)))
+    assert f"the {len(data)} bytes" in page
+    events = [example_event(plain_reader.HAS_TID, 0, id=plain_reader.KEY, fd=0),
+              example_event(plain_reader.HAS_TID | plain_reader.HAS_IP | plain_reader.HAS_STACK, 1)]
+    lane = plain_reader.Lane(events)
+    *calls, last = found = list(lane.block(data))
+    assert [(each.cpu, each.sequence, each.tid, each.run) for each in found] == \
+        [(1, number, 42, (1000, 2000)) for number in range(4)]
+    assert [call.fields for call in calls] == [{"id": [1], "fd": [5]}] * 3
+    assert (last.time, last.ip, last.kernel, last.user) == \
+        (1500, 0x401234, [], [0x401234, 0x401100])
 
 
 def test_a_fresh_recording_reads_by_the_documentation(kernel, home):
