@@ -13,7 +13,7 @@ enum {
     FLAG_COMPRESSED = 1,
     CHECKED_SIZE = BLOCK_HEADER_SIZE - sizeof(uint32_t),
     THOROUGH_MIN_SIZE = 16384,
-    THOROUGH_MAX_SAMPLES = 60000, /* a block fills only when they come fast */
+    THOROUGH_MAX_SAMPLES = 60000, /* more than this in one block means a flood */
     THOROUGH_NANOSECONDS_A_BYTE = 4000,
     THOROUGH_LEVEL = 4,
     HASTY_ACCELERATION = 3,

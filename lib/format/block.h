@@ -1,4 +1,4 @@
-/* The checksummed, compressed unit that recordings are made of. See docs/format.md. */
+/* Recordings are made of blocks, each compressed and checksummed alone. See docs/format.md. */
 #pragma once
 
 #include "lib/base/buffer.h"

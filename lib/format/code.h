@@ -1,4 +1,4 @@
-/* The two codes that sample blocks use beside varints: one for indexes, and one for times. */
+/* Besides varints, sample blocks use two codes for numbers: one for indexes, one for times. */
 #pragma once
 
 #include "lib/base/cursor.h"

@@ -24,7 +24,7 @@ struct decoder {
     size_t values_left;
 };
 
-/* The sample in hand. */
+/* The sample that is being decoded. */
 struct draft {
     struct entry *entry;
     struct model_event *event;

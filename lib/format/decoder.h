@@ -12,7 +12,7 @@ enum entry_kind {
 
 struct entry {
     enum entry_kind kind;
-    /* Equal within the lane and segment for equal ips and stacks at equal places in their files. */
+    /* Within a lane and segment, it is the same for samples with the same ip and stack nodes. */
     uint64_t stack_key;
     struct stored_sample sample;
 };
@@ -40,8 +40,7 @@ void decoded_block_release(struct decoded_block *block);
 
 struct decoder;
 
-/* The stream must outlive the decoder, and the decoder the `bytes` of values. NULL without memory.
- */
+/* The stream must outlive the decoder, which owns the values' `bytes`. NULL without memory. */
 struct decoder *decoder_new(const struct stream *stream);
 void decoder_free(struct decoder *decoder);
 

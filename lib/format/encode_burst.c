@@ -1,4 +1,4 @@
-/* Floods: samples in a row, with what they share checked and counted once. */
+/* This is the fast path for floods: what consecutive samples share is checked only once. */
 #include "lib/format/encode_slot.h"
 
 /* Adds samples for as long as they are plain and of the first one's thread. Returns how many. */
@@ -10,7 +10,7 @@ static size_t add_plain_samples(struct encoder *encoder, const struct bare_sampl
         return 0;
     struct model_event *const *events = encoder->model.events;
     uint32_t *const counts = encoder->block.samples_by_event.items;
-    /* Written after the loop: where a code goes depends on all the work on the one before. */
+    /* Codes vary in size, so writing each at once would make it wait for the sample before. */
     uint32_t codes[ENCODER_MAX_BURST];
     uint32_t added = 0, values = 0;
     for (; added < count && samples[added].tid == tid; added++) {

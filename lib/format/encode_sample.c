@@ -1,7 +1,7 @@
-/* One sample: its slots are gathered, compared with their predictions, and summed up in a token. */
+/* This encodes one sample: it compares each slot with its prediction, and writes a token. */
 #include "lib/format/encode_slot.h"
 
-/* The sample in hand. */
+/* The sample that is being encoded. */
 struct draft {
     const struct stored_sample *sample;
     struct model_event *event;

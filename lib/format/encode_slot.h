@@ -1,4 +1,5 @@
-/* The steps from a slot's value to its mode, and from modes to a token, that every sample takes. */
+/* These steps choose each slot's mode and find the token. They are inline: all samples take them.
+ */
 #pragma once
 
 #include "lib/format/encoder_state.h"
@@ -46,7 +47,7 @@ static ALWAYS_INLINE void put_mode(struct model_event *event, uint32_t index, un
         buffer_put_byte(&event->columns[index], (uint8_t)mode);
 }
 
-/* For a value that is not new, and not its cell's. Returns its mode. */
+/* Encodes a number or known reference that differs from its cell's value. Returns its mode. */
 static ALWAYS_INLINE unsigned put_change(struct encoder *encoder, struct model_event *event,
                                          uint32_t index, struct cell *cell, uint64_t value,
                                          int32_t tid, bool is_reference)

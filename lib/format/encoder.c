@@ -2,7 +2,7 @@
 
 #include "lib/format/encoder_state.h"
 
-/* A block is full while the samples up to the next check, with their anchors, are sure to fit. */
+/* A block counts as full early, so that the samples and anchors until the next check still fit. */
 enum {
 
     FULL_ENTRIES = BLOCK_MAX_ENTRIES - (CHECK_EVERY + ENCODER_MAX_BURST) * 8,

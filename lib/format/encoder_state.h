@@ -1,9 +1,9 @@
-/* What the encoder's files share: encoder.c makes runs and blocks of the others' samples. */
+/* This is the encoder's state. encode_*.c encode samples, and encoder.c makes runs and blocks. */
 #pragma once
 
 #include "lib/format/stack_tree.h"
 
-/* What is stored only if the next sample's time is not exact. */
+/* Anchors and losses are held back, and stored only if the next sample's time is not exact. */
 enum held {
     HOLDS_ANCHOR = 1 << 0,
     HOLDS_LOSS = 1 << 1,
@@ -53,11 +53,11 @@ struct encoder {
     } run;
 
     struct buffer padded_payload;
-    /* In front of `token_by_shape`: one probe that nearly always hits is well predicted. */
+    /* A cache of `token_by_shape`. It nearly always hits, so the processor predicts its branch. */
     struct recent_token recent_tokens[1 << RECENT_TOKEN_BITS];
 };
 
-/* What only the first sample of a run needs, and one that follows an anchor or a loss. */
+/* Does the extra work before the first sample of a run, or one after an anchor or a loss. */
 bool encoder_prepare_sample(struct encoder *encoder);
 bool encoder_is_full(const struct encoder *encoder);
 void encode_time(struct encoder *encoder, struct pace *pace, uint64_t time, uint64_t base);

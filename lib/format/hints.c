@@ -54,7 +54,7 @@ void hints_add_mapping(struct hint_table *table, int32_t pid, uint64_t start, ui
 
 void hints_add_fork(struct hint_table *table, int32_t pid, int32_t parent)
 {
-    /* The child's CPU may have been drained first, and what it said is the newer. */
+    /* If the child's CPU was drained first, the child has hints already, and those are newer. */
     if (hints_of(table, pid) || !hints_of(table, parent))
         return;
     struct hint_list *list = claim(table, pid);

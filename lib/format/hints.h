@@ -1,6 +1,6 @@
 /*
- * What an encoder has been told of where processes map their files. It is a bounded cache: a hint
- * that is missing or stale costs only size. A zeroed table is empty.
+ * Hints tell an encoder where processes have mapped their files. The table is a bounded cache: a
+ * hint that is missing or stale costs only size. A zeroed table is empty.
  */
 #pragma once
 

@@ -45,7 +45,7 @@ static void add_key(struct layout *layout, const struct field *key, bool big_end
         add_slot(layout, SLOT_IP);
     else
         return;
-    /* Threads are many and change places freely, so a token for each would seldom repeat. */
+    /* A key that is a thread has too many values: a token for each would seldom repeat. */
     layout->key_kind = key && key->role != ROLE_KEY ? KEY_IN_SLOT : KEY_IN_TOKEN;
     layout->switches_thread = key && key->role == ROLE_NEXT_THREAD;
     if (layout->key_kind == KEY_IN_TOKEN)

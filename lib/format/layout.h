@@ -1,6 +1,6 @@
 /*
- * An event's samples as rows of 64-bit slots, worked out once for each event so that no record is
- * interpreted. Each slot has a column of its own in a block.
+ * A layout says how an event's samples become rows of 64-bit slots. It is worked out once, so that
+ * encoding need not interpret fields. Each slot has a column of its own in a block.
  */
 #pragma once
 

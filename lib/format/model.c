@@ -9,7 +9,7 @@ bool model_start(struct model *model, const struct stream *stream)
     model->stream = stream;
     model->anchor_pace.error_bits = FIRST_ERROR_BITS;
     model->events = calloc(stream->events.count + 1, sizeof *model->events);
-    /* Rows and CPUs start with zeros, so those must refer to something. */
+    /* Rows and CPUs start as zeros, so thread 0 and text 0 must exist. */
     return model->events && model_text(model, (struct bytes){0}) != MAP_MISSING &&
            model_thread(model, 0) != MAP_MISSING;
 }

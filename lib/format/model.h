@@ -1,6 +1,6 @@
 /*
- * What the encoder and the decoder of a lane both know after each sample, and so what they both
- * predict. Every change to it is a change of the format: docs/format-samples.md specifies it.
+ * The model is what a lane's encoder and decoder both know after each sample, and predict from.
+ * Every change to it is a change of the format: docs/format-samples.md specifies it.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 #include "lib/format/sample.h"
 #include "lib/format/stream.h"
 
-/* A reader refuses a block past these, and a model past the last. */
+/* A reader refuses a block that exceeds these limits. The last one limits a whole model. */
 #define BLOCK_MAX_ENTRIES (1U << 16)
 #define BLOCK_MAX_FRAMES (1U << 18)
 #define BLOCK_MAX_VALUES (1U << 19)
@@ -97,7 +97,7 @@ struct pace {
     uint32_t error_bits; /* in sixteenths */
 };
 
-/* An event and a key. */
+/* A context is an event with one value of its key. */
 struct context {
     uint64_t key;
     uint32_t event;
@@ -113,7 +113,7 @@ struct token {
 struct model_thread {
     int32_t tid;
     int32_t pid;
-    /* The encoder's: where it stands in the list of the block with this number. */
+    /* For the encoder: the last block that listed this thread as used, and its index there. */
     uint32_t used_in;
     uint32_t use;
 };
@@ -141,10 +141,10 @@ struct model_event {
     uint32_t thread;     /* whose row was last looked up, and that row */
     uint32_t thread_row;
     uint64_t *latest;  /* the slots of its last sample */
-    uint64_t *current; /* and of the one in hand */
+    uint64_t *current; /* the slots of the sample being coded */
     uint64_t *caches;
     struct buffer *columns; /* the encoder's, and its to free */
-    /* Copies, since a flood's cost is mostly the chain of loads from its event to its row. */
+    /* These repeat what is found elsewhere, to shorten the chain of loads from event to row. */
     struct slot key; /* a mask of 0 unless it is a number in the token */
     struct recent_context recent_contexts[RECENT_CONTEXTS]; /* by the low bits of their keys */
     uint64_t storage[];
@@ -178,8 +178,7 @@ bool model_start(struct model *model, const struct stream *stream);
 /* Leaves it zeroed. */
 void model_release(struct model *model);
 
-/* Each finds the item or adds it; a context also becomes recent. NULL or MAP_MISSING without
- * memory. */
+/* Each finds the item or adds it. NULL or MAP_MISSING without memory. */
 struct model_event *model_add_event(struct model *model, uint32_t index);
 uint32_t model_find_context(struct model *model, struct model_event *event, uint64_t key);
 uint32_t model_thread(struct model *model, int32_t tid);
@@ -199,7 +198,7 @@ static inline uint32_t model_context(struct model *model, struct model_event *ev
     return recent->key == key ? recent->context : model_find_context(model, event, key);
 }
 
-/* Makes the sample in hand the event's latest. */
+/* Makes the sample that was just coded the event's latest. */
 static inline void model_end_sample(struct model *model, struct model_event *event)
 {
     uint64_t *const spare = event->latest;
@@ -227,7 +226,7 @@ static inline uint64_t model_time_base(const struct model_event *event, const st
     return event->follows_period ? MAX(cpu->reference_time + period, cpu->time) : cpu->time;
 }
 
-/* A clock's lateness has nothing to do with what it found. */
+/* How late a clock fires does not depend on what was sampled, so its tokens share one pace. */
 static inline struct pace *model_pace(struct model_event *event, struct token *token)
 {
     return event->follows_period ? &event->pace : &token->pace;

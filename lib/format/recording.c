@@ -147,7 +147,7 @@ static int take_block(struct scan *scan, uint64_t offset, const struct block_hea
         scan->window_from = header->summary.time_min;
         scan->window_until = header->summary.time_max;
     }
-    /* Blocks of a newer writer that stand between segments have no index. */
+    /* Index 0 marks a block between segments, even one of a type that we do not know. */
     if (type != BLOCK_SEGMENT && header->index == 0) {
         scan->in_segment = false;
         return 0;

@@ -1,4 +1,4 @@
-/* A recording file: a header, segments and an end. This frames one, and finds what one holds. */
+/* A recording is a header, segments and an end. This module writes that frame, and scans it. */
 #pragma once
 
 #include "lib/format/segment.h"
@@ -36,7 +36,7 @@ struct segment_extent {
     bool has_checkpoint;
 };
 
-/* Bytes that gave nothing: damaged, or depending on some that were. */
+/* A range of bytes that cannot be read, because it or a block that it depends on is damaged. */
 struct damage {
     uint64_t offset;
     uint64_t end;

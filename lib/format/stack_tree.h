@@ -1,5 +1,5 @@
 /*
- * Stacks and ips as nodes of a prefix tree. A frame is an offset in a file, so that the same code
+ * Stacks and ips are nodes of a prefix tree. A frame is an offset in a file, so that the same code
  * is the same node in every process; a *binding* says where a process has that file. A zeroed
  * encoder or decoder is empty.
  */
@@ -12,7 +12,7 @@
 #define EMPTY_STACK 0
 #define PAGE_BITS 16 /* frames are stored as a page of a file, and two bytes */
 
-/* The first files are no files: their offsets are addresses. */
+/* The first file numbers stand for ranges of addresses: an offset in them is the address. */
 enum {
     FILE_LOW, /* below 4 GiB, where junk that a stack walk finds is far from the rest */
     FILE_USER,
@@ -32,7 +32,7 @@ struct stack_encoder {
     int32_t bound_owner;
     uint64_t bound_bias;
 
-    /* An epoch lasts while a node means one address in one process. */
+    /* A node's address depends on the process and its bindings. A change begins a new epoch. */
     uint32_t epoch;
     uint32_t block_epoch;
     int32_t owner;
