@@ -142,6 +142,12 @@ static bool is_kept(const struct note_filter *filter, const struct note *note)
         return is_used(filter, USE_MODULE, note->module.id);
     case NOTE_SYMBOL:
         return is_used(filter, USE_MODULE, note->symbol.module);
+    case NOTE_BOUNDS:
+        return is_used(filter, USE_MODULE, note->bounds.module);
+    case NOTE_TEXT:
+        return is_used(filter, USE_MODULE, note->text.module);
+    case NOTE_SOURCE:
+        return is_used(filter, USE_MODULE, note->source.module);
     case NOTE_CODE:
         return filter->has_trace;
     case NOTE_FRAME:
