@@ -9,6 +9,8 @@ struct cause_total {
     size_t gaps;
     int64_t until;
     uint64_t lost;
+    uint64_t cpu_time; /* that the lost samples of clocks stand for */
+    bool omits_kernel;
     bool has_upper_bound;
     bool has_unknown;
 };
@@ -21,9 +23,15 @@ static int64_t gap_wall(const struct gap *gap, uint64_t time)
 static void print_cause(const struct cause_total *total, bool utc, FILE *out)
 {
     const struct gap *first = total->first;
-    char lost[96] = "";
+    char lost[192] = "";
     if (strcmp(first->note.cause, GAP_OVERLAP) == 0)
         snprintf(lost, sizeof lost, "; recorded twice, and counted once");
+    else if (strcmp(first->note.cause, GAP_UNSAMPLED) == 0 && total->cpu_time > 0)
+        snprintf(lost, sizeof lost, "; about %s of CPU time has no samples: it was %s",
+                 quantity_duration(total->cpu_time).text,
+                 total->omits_kernel
+                     ? "in the kernel, which may not be recorded, or in tasks that ended too soon"
+                     : "in tasks that ended between two, of which a higher rate sees more");
     else if (total->lost > 0)
         snprintf(lost, sizeof lost, "; %s%s %s%s", total->has_upper_bound ? "at most " : "",
                  quantity_count(total->lost).text,
@@ -53,6 +61,10 @@ void reader_print_gaps(const struct reader *reader, FILE *out)
         total->gaps++;
         total->until = MAX(total->until, gap_wall(gap, gap->note.until));
         total->lost += gap->note.certainty == GAP_UNKNOWN ? 0 : gap->note.lost;
+        if (gap->event && event_is_clock(gap->event->description)) {
+            total->cpu_time += gap->note.lost * gap->event->description->period;
+            total->omits_kernel |= gap->event->description->flags & EVENT_EXCLUDES_KERNEL;
+        }
         total->has_upper_bound |= gap->note.certainty == GAP_AT_MOST;
         total->has_unknown |= gap->note.certainty == GAP_UNKNOWN;
     }

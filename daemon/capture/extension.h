@@ -10,11 +10,6 @@
 #include "lib/format/sample.h"
 #include "lib/format/stream.h"
 
-#define GAP_NOT_ENABLED "not-enabled"
-#define GAP_THREADS_MISSED "threads-missed"
-#define GAP_UNSAMPLED "unsampled"     /* what tasks counted after their last sample */
-#define GAP_UNSUPPORTED "unsupported" /* only other kinds of core have the event */
-
 struct config;
 struct event_base;
 struct recorder_run;

@@ -58,6 +58,10 @@ enum note_type {
 #define GAP_STACKS_CUT "stacks-cut"
 #define GAP_TRACE_LOST "trace-lost"
 #define GAP_DAMAGED "damaged"
+#define GAP_NOT_ENABLED "not-enabled"
+#define GAP_THREADS_MISSED "threads-missed"
+#define GAP_UNSAMPLED "unsampled"       /* what tasks counted after their last sample */
+#define GAP_UNSUPPORTED "unsupported"   /* only other kinds of core have the event */
 #define GAP_NEWER_FORMAT "newer-format" /* only a later perftape can read what is there */
 
 enum gap_certainty {

@@ -99,4 +99,4 @@ def test_without_privilege_short_processes_are_counted_or_stated(as_nobody, home
     unsampled = sum(gap["lost"] for gap in gaps_in(home / "data", cause="unsampled"))
     assert len(samples) > 2 * unsampled > 0
     assert (len(samples) + unsampled) * samples[0]["period"] / 1e9 == pytest.approx(used, rel=0.15)
-    assert "Gap: unsampled" in perftape("report", home / "data").stdout
+    assert "in the kernel, which" in perftape("report", home / "data").stdout

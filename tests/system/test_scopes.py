@@ -210,4 +210,5 @@ def test_what_short_processes_hide_from_a_slow_clock_is_stated(kernel, home):
     unsampled = sum(gap["lost"] for gap in gaps_in(home, cause="unsampled")) / 99
     assert unsampled > used / 2
     assert clock_seconds(home) + unsampled == pytest.approx(used, rel=0.15)
-    assert re.search(r"Gap: unsampled", perftape("report", home).stdout)
+    stated = re.search(r"about (\S+) s of CPU time.*higher rate", perftape("report", home).stdout)
+    assert float(stated[1]) == pytest.approx(unsampled, rel=0.01)
