@@ -1,23 +1,29 @@
 /*
  * A library for LD_PRELOAD that makes allocations and I/O fail, stall or leave a trace. It acts
- * only in the process that it was given to. A site is a call together with its callers.
+ * only in the process that it was given to. A site is a call together with the innermost frames of
+ * the program that led to it.
  *
  *   FAULT_KIND=allocation|io   which calls have sites
- *   FAULT_SITE=HEX             the first call from this site fails,
+ *   FAULT_DEPTH=N              how many frames a site has
+ *   FAULT_SITE=HEX             a call from this site fails:
+ *   FAULT_SKIP=N               the first, or the one after N others,
  *   FAULT_FOR_GOOD=1           and so does every later call of its kind
  *   FAULT_STALL=FILE           writes to files wait while FILE exists
  *   FAULT_KILL=CALL:N          the Nth call of that name is replaced by kill -9
- *   FAULT_LOG=FILE             gets "site HEX" for each, if none is to fail; "failed" and the
- *                              callers; "synced INODE SIZE"; and "named INODE" for each file in a
- *                              directory that is synced
+ *   FAULT_LOG=FILE             gets "site HEX" for each call, if none is to fail; "failed" and the
+ *                              callers; "synced INODE SIZE"; "named INODE" for each file in a
+ *                              directory that is synced; and "held BYTES" of the heap at the exit
  */
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <link.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -39,8 +45,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define SITE_DEPTH 10
-#define SITE_SLOTS 65536
+#define MAX_FRAMES 20
 #define LOG_DESCRIPTOR 900
 #define REAL(name)                                                                                 \
     ({                                                                                             \
@@ -50,11 +55,12 @@
 
 static const char *kind = "", *stall_file, *kill_call;
 static uint64_t chosen_site;
+static int site_depth;
+static uintptr_t program_start, program_end;
 static bool is_for_good;
 static pid_t owner;
 static atomic_bool has_failed;
-static atomic_long calls_until_kill;
-static _Atomic uint64_t seen[SITE_SLOTS];
+static atomic_long calls_until_kill, calls_to_skip;
 static __thread __attribute__((tls_model("initial-exec"))) bool is_inside;
 
 static void log_line(const char *format, unsigned long first, unsigned long second)
@@ -78,6 +84,25 @@ static void load_unwinder(void)
         __lsan_enable();
 }
 
+/* The first object is the program. */
+static int find_program(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size, (void)context;
+    program_start = object->dlpi_addr;
+    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_LOAD)
+            program_end = program_start + part->p_vaddr + part->p_memsz;
+    return 1;
+}
+
+__attribute__((destructor)) static void log_heap(void)
+{
+    const struct mallinfo2 heap = mallinfo2();
+    if (getpid() == owner)
+        log_line("held %lu\n", heap.uordblks + heap.hblkhd, 0);
+}
+
 __attribute__((constructor)) static void set_up(void)
 {
     load_unwinder();
@@ -88,7 +113,10 @@ __attribute__((constructor)) static void set_up(void)
         close(log);
     }
     kind = getenv("FAULT_KIND") ?: "";
+    site_depth = atoi(getenv("FAULT_DEPTH") ?: "8");
+    dl_iterate_phdr(find_program, NULL);
     chosen_site = strtoull(getenv("FAULT_SITE") ?: "0", NULL, 16);
+    calls_to_skip = atol(getenv("FAULT_SKIP") ?: "0");
     is_for_good = getenv("FAULT_FOR_GOOD");
     stall_file = getenv("FAULT_STALL");
     if ((kill_call = getenv("FAULT_KILL")))
@@ -97,7 +125,13 @@ __attribute__((constructor)) static void set_up(void)
     owner = getpid();
 }
 
-static bool should_fail(const char *call_kind, const char *name)
+/* Only a library address's last bits are the same in every run. */
+#define OFFSET_BITS 12
+#define OFFSET_MASK ((1UL << OFFSET_BITS) - 1)
+#define should_fail(call_kind, name)                                                               \
+    is_chosen(call_kind, name, (uintptr_t)__builtin_return_address(0) & OFFSET_MASK)
+
+static bool is_chosen(const char *call_kind, const char *name, uintptr_t caller)
 {
     if (!owner || is_inside || getpid() != owner)
         return false;
@@ -106,18 +140,28 @@ static bool should_fail(const char *call_kind, const char *name)
         kill(owner, SIGKILL);
     if (strcmp(kind, call_kind) != 0 || has_failed)
         return is_for_good && strcmp(kind, call_kind) == 0;
+    /* A site ends in its caller, which spares most calls the cost of unwinding. */
+    if (chosen_site && (chosen_site & OFFSET_MASK) != caller)
+        return false;
 
     is_inside = true;
-    void *frames[SITE_DEPTH];
-    const int depth = backtrace(frames, SITE_DEPTH);
+    void *frames[MAX_FRAMES];
+    const int depth = backtrace(frames, MAX_FRAMES);
     uint64_t site = 1;
-    for (int i = 0; i < depth; i++) /* only an address's last bits are the same in every run */
-        site = (site ^ ((uintptr_t)frames[i] & 0xfff)) * 0x100000001b3;
-    const bool fails = site == chosen_site && !atomic_exchange(&has_failed, true);
+    for (int i = 0, taken = 0; i < depth && taken < site_depth; i++) {
+        const uintptr_t frame = (uintptr_t)frames[i];
+        if (frame >= program_start && frame < program_end) {
+            site = (site ^ (frame - program_start)) * 0x100000001b3;
+            taken++;
+        }
+    }
+    site = site << OFFSET_BITS | caller;
+    const bool fails = site == chosen_site && calls_to_skip-- == 0;
     if (fails) {
+        has_failed = true;
         log_line("failed\n", 0, 0);
         backtrace_symbols_fd(frames, depth, LOG_DESCRIPTOR);
-    } else if (!chosen_site && atomic_exchange(&seen[site % SITE_SLOTS], site) != site) {
+    } else if (!chosen_site) {
         log_line("site %lx\n", site, 0);
     }
     is_inside = false;
@@ -178,6 +222,8 @@ IO(int, socketpair, (int domain, int type, int protocol, int ends[2]),
 IO(int, memfd_create, (const char *name, unsigned flags), (name, flags))
 IO(int, eventfd, (unsigned value, int flags), (value, flags))
 IO(int, epoll_create1, (int flags), (flags))
+WRAP("io", ENOSPC, -1, int, epoll_ctl, (int poll, int operation, int d, struct epoll_event *event),
+     (poll, operation, d, event), operation == EPOLL_CTL_ADD)
 IO(int, inotify_init1, (int flags), (flags))
 IO(int, inotify_add_watch, (int d, const char *path, uint32_t mask), (d, path, mask))
 IO(int, signalfd, (int d, const sigset_t *signals, int flags), (d, signals, flags))
@@ -212,6 +258,10 @@ WRAP("allocation", EAGAIN, EAGAIN, int, pthread_create,
      (thread, attributes, run, context), true)
 WRAP("io", EIO, NULL, struct dirent *, readdir, (DIR * directory), (directory), true)
 WRAP("allocation", EAGAIN, -1, pid_t, fork, (void), (), true)
+WRAP("allocation", EAGAIN, EAGAIN, int, posix_spawn,
+     (pid_t * pid, const char *path, const posix_spawn_file_actions_t *actions,
+      const posix_spawnattr_t *attributes, char *const words[], char *const variables[]),
+     (pid, path, actions, attributes, words, variables), true)
 WRAP("io", EIO, NULL, char *, realpath, (const char *path, char *whole), (path, whole), true)
 WRAP("io", EIO, NULL, FILE *, tmpfile, (void), (), true)
 WRAP("io", EIO, spoil(file), size_t, fread, (void *data, size_t size, size_t count, FILE *file),

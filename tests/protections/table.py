@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 CRASHES = "system/test_crashes.py::"
 CALLS = "system/test_failing_calls.py::"
+SCAN = "guest/test_failing_daemon.py::test_every_case"
 DISK = "system/test_disk_faults.py::"
 READING = "system/test_reading.py::"
 CLOCK = "guest/test_clock_steps.py::"
@@ -47,7 +48,7 @@ PROTECTIONS = [
 
     # Failing allocations and I/O
     Protection("check_an_allocation", "lib/base/array.c", "if (!items)", "if (false)",
-               "guest/test_failing_daemon.py::test_the_daemon[None-allocation]"),
+               SCAN),
     Protection("keep_memory_that_cannot_grow", "lib/base/array.c", "if (!items)",
                "if (!items && memset(address_of_items, 0, sizeof items) && !(*capacity = 0))",
                CALLS + "test_commands_that_read[None-allocation]"),
@@ -57,7 +58,7 @@ PROTECTIONS = [
     Protection("notice_a_failed_write", "daemon/store/writer.c",
                "io_write_all(input->descriptor, blocks.data, blocks.size);",
                "0 * io_write_all(input->descriptor, blocks.data, blocks.size);",
-               CALLS + "test_the_daemon_counts_what_it_loses[None-io]"),
+               SCAN),
 
     # Power cuts
     Protection("sync_on_a_timer", "daemon/store/writer.c",

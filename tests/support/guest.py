@@ -75,8 +75,12 @@ def add_script(root, arch, script, timeout, files):
         root.add_file(path, contents)
 
 
-def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), append=""):
-    """Boots DIRECTORY/root.cpio, and requires the script's exit status, unless that is None."""
+def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), append="",
+         limits=()):
+    """Boots DIRECTORY/root.cpio, and requires the script's exit status, unless that is None.
+
+    `limits` are options of prlimit, which bind QEMU.
+    """
     machine, console, disk = MACHINES[arch]
     # Many CPUs that spin waiting for each other starve a small host, unless they take turns.
     # With a thread for each CPU, an x86 guest can also lock up while the host is busy.
@@ -86,7 +90,8 @@ def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), ap
     with open(results, "wb") as image:
         image.truncate(1 << 30)
     try:
-        run(f"qemu-system-{ARCHITECTURES[arch].qemu}", *machine, "-accel", accel, "-smp", cpus,
+        run("prlimit", *limits, "--",
+            f"qemu-system-{ARCHITECTURES[arch].qemu}", *machine, "-accel", accel, "-smp", cpus,
             "-m", memory, "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
             "-serial", f"file:{log}", "-kernel", kernel(arch) / "image",
             "-initrd", directory / "root.cpio",

@@ -8,10 +8,12 @@ import subprocess
 import pytest
 
 from support.calls import OPTIMIZED
-from support.client import info, perftape
+from support.client import perftape
 from support.daemon import record_command
-from support.failing_calls import Subject, daemon_subject
+from support.failing_calls import Subject
+from support.failing_daemon import SCENARIOS, DaemonSubject, audit
 from support.faults import seeded
+from support.marks import NAME
 from support.paths import PERFTAPE, PERFTAPED, SOURCE
 from support.programs import program
 
@@ -24,8 +26,6 @@ event = sched:sched_switch/time=1/
 event = sched:sched_wakeup/time=1/
 formulas = cpu
 """
-FAULTS = 300
-COUNTED = "[recorder r]\nscope = command\nreference = page-faults:u/period=1/\nflush-every = 10ms\n"
 READING_COMMANDS = ("info", "dump --json", "verify", "report", "flame -o out", "stat", "sched",
                     "dump --ref-stacks", "report --off-cpu", "report --base-where comm=counted",
                     "export --format pprof -o out", "export --format trace-json -o out")
@@ -47,11 +47,6 @@ def imported(done, place):
     return perftape("dump", "--json", place / "out").stdout
 
 
-def is_stored_or_in_the_ledger(done, place):
-    found = info(place / "data")
-    return bool(found["gaps"]) or sum(event["samples"] for event in found["events"]) >= FAULTS
-
-
 def reader_subject(home, kind, command):
     directory = home / "recorded/data"
     if not directory.exists():
@@ -61,18 +56,33 @@ def reader_subject(home, kind, command):
 
 @KINDS
 def test_the_daemon(kernel, home, kind):
-    daemon_subject(home, kind).fail_in_turn(5)
+    scenario = SCENARIOS["requests"] + SCENARIOS["system"] + SCENARIOS["names"]
+    DaemonSubject(home, kind, scenario).fail_in_turn(4)
 
 
-@KINDS
-@forms(10)
-def test_the_daemon_counts_what_it_loses(kernel, home, kind, limit):
-    (home / "perftape.conf").write_text(COUNTED)
-    command = [PERFTAPED, "-c", home / "perftape.conf", "-d", "data", "--", program("counted"),
-               str(FAULTS), "0", "30"]
-    subject = Subject(home, kind, command, is_stored_or_in_the_ledger)
-    subject.fail_in_turn(limit)
-    assert subject.usual_result and not subject.usual_messages.count("warning")
+def gap(first, last, lost=None, certainty="exact", cause="write-failed"):
+    return {"from": 10 * first, "until": 10 * last + 1, "lost": lost, "certainty": certainty,
+            "cause": cause}
+
+
+@pytest.mark.parametrize("stored, gaps, is_right", [
+    ([0, 1, 2, 3], [], True),
+    ([0, 3], [gap(1, 2, 2)], True),
+    ([0, 3], [gap(0, 3, 4, "at-most")], True),
+    ([0, 3], [gap(1, 2, certainty="unknown")], True),
+    ([0, 3], [], False),
+    ([0, 3], [gap(1, 2, 1)], False),
+    ([0, 3], [gap(1, 2, 3)], False),
+    ([0, 3], [gap(2, 3, 2)], False),
+    ([0, 3], [gap(1, 1, certainty="unknown")], False),
+    ([0, 3], [gap(1, 2, certainty="unknown", cause="process-records-lost")], False),
+    ([0, 1, 1, 2, 3], [], False),
+])
+def test_the_audit_passes_only_a_true_account(stored, gaps, is_right):
+    times = [(10 * number, 10 * number + 1) for number in range(4)]
+    samples = [{"event": NAME, "time": 10 * number, "fields": {"offset": number}}
+               for number in stored]
+    assert (audit(times, samples, gaps) is None) == is_right
 
 
 @KINDS
@@ -102,9 +112,9 @@ def test_calls(kernel, home, kind, limit):
     binary = shutil.copy(program("call_flows", OPTIMIZED), home)
     record = [PERFTAPED, "--calls", f"{binary}:fib", "-d", "data", "--", binary, "family"]
     subprocess.run(record, cwd=home, check=True, capture_output=True)
-    for command in (record, [PERFTAPE, "calls", home / "data"],
-                    [PERFTAPE, "calls", "--summary", home / "data"]):
-        Subject(home, kind, command, None if command is record else output).fail_in_turn(limit)
+    for options in ([], ["--summary"]):
+        command = [PERFTAPE, "calls", *options, home / "data"]
+        Subject(home, kind, command, output).fail_in_turn(limit)
 
 
 @KINDS
