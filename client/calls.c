@@ -8,7 +8,7 @@
 
 struct calls_options {
     uint64_t depth;
-    struct text_list functions;
+    struct word_list functions;
     uint64_t min_duration;
     bool summary;
     bool branches;

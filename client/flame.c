@@ -14,11 +14,11 @@ static const unsigned char page[] = {
 
 struct flame_options {
     struct profile_options profile;
-    struct text_list sort;
+    struct word_list sort;
     const char *output;
 };
 
-static int choose_roots(struct profile *profile, const struct text_list *sort, struct error *error)
+static int choose_roots(struct profile *profile, const struct word_list *sort, struct error *error)
 {
     size_t count, hosts = 0;
     struct source *const *sources = reader_sources(profile->reader, &count);

@@ -2,10 +2,10 @@
 #include <signal.h>
 #include <sys/stat.h>
 
+#include "client/cli/command.h"
 #include "client/cli/json_writer.h"
 #include "client/cli/output.h"
 #include "client/cli/text.h"
-#include "client/command.h"
 #include "client/import/import.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/io.h"

@@ -2,8 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/cli/help.h"
-#include "client/cli/options.h"
+#include "client/cli/command.h"
 #include "client/cli/text.h"
 #include "lib/base/cleanup.h"
 
@@ -19,7 +18,11 @@ static const struct command *const reading_commands[] = {
     &command_calls, &command_export, &command_import,
 };
 
-static const struct command_group groups[] = {
+static const struct command_group {
+    const char *title;
+    const struct command *const *commands;
+    size_t count;
+} groups[] = {
     {"Talk to a daemon", daemon_commands, COUNT_OF(daemon_commands)},
     {"Read recordings", reading_commands, COUNT_OF(reading_commands)},
 };
@@ -33,62 +36,57 @@ static const struct command *find_command(const char *name)
     return NULL;
 }
 
-static int run_command(const struct command *command, char **words, int name_at,
-                       struct error *error)
+static void print_overview(void)
 {
-    CLEANUP(options_release) struct invocation invocation = {.command = command};
-    int result = options_parse(&invocation, words, name_at, error);
-    if (result == OPTIONS_WANT_HELP) {
-        help_print_command(command);
-        return STATUS_SUCCESS;
+    puts("Usage: perftape [-s SOCKET | -H [USER@]HOST]... COMMAND [OPTION]... [ARGUMENT]...\n\n"
+         "Controls perftaped, fetches its recordings and reads them. Reading commands take\n"
+         "files or directories; given none, they fetch the last five minutes.");
+    for (const struct command_group *group = groups; group < groups + COUNT_OF(groups); group++) {
+        printf("\n%s:\n", group->title);
+        for (size_t i = 0; i < group->count; i++)
+            if (!(group->commands[i]->flags & COMMAND_IS_HIDDEN))
+                printf("  %-9s %s\n", group->commands[i]->name, group->commands[i]->summary);
     }
-    if (result == 0)
-        result = command->run(&invocation, error);
-    return result == STATUS_SUCCESS && invocation.is_incomplete ? STATUS_INCOMPLETE : result;
+    command_print_help(NULL);
+    puts("\n'perftape COMMAND --help' lists a command's options.\n"
+         "Exit status: 0 success, 1 failure, 2 usage, 3 some input damaged or host failed.");
 }
 
-static bool has_word(char **words, const char *word)
+static int dispatch(struct invocation *invocation, char **words, struct error *error)
 {
-    for (; *words; words++)
-        if (strcmp(*words, word) == 0)
-            return true;
-    return false;
-}
+    size_t name_at = 0;
+    int result = command_find_name(invocation, words, &name_at, error);
+    if (result < 0)
+        return result;
+    if (words[name_at] && strcmp(words[name_at], "help") == 0) {
+        invocation->wants_help = true;
+        name_at++;
+    }
+    const char *name = words[name_at];
+    if (name && !(invocation->command = find_command(name)))
+        return error_set(error, ERROR_USAGE, "there is no command '%s'", name);
+    if (name && (result = command_parse(invocation, words, name_at, error)) < 0)
+        return result;
 
-static int run_without_command(char **words, struct error *error)
-{
-    if (has_word(words, "--version") || has_word(words, "-V"))
+    if (name && !invocation->wants_help)
+        result = invocation->command->run(invocation, error);
+    else if (name)
+        command_print_help(invocation->command);
+    else if (invocation->wants_version)
         puts("perftape " PACKAGE_VERSION);
-    else if (has_word(words, "--help") || has_word(words, "-h") || has_word(words, "help"))
-        help_print_overview(groups, COUNT_OF(groups));
+    else if (invocation->wants_help)
+        print_overview();
     else
         return error_set(error, ERROR_USAGE, "no command was given");
-    return STATUS_SUCCESS;
-}
-
-static int dispatch(char **words, const struct command **command, struct error *error)
-{
-    const int name_at = options_find_command(words, error);
-    if (name_at < 0)
-        return name_at;
-    const bool wants_help = words[name_at] && strcmp(words[name_at], "help") == 0;
-    const char *name = words[name_at + wants_help];
-    if (!name)
-        return run_without_command(words, error);
-    *command = find_command(name);
-    if (!*command)
-        return error_set(error, ERROR_USAGE, "there is no command '%s'", name);
-    if (!wants_help)
-        return run_command(*command, words, name_at, error);
-    help_print_command(*command);
-    return STATUS_SUCCESS;
+    return result == STATUS_SUCCESS && invocation->is_incomplete ? STATUS_INCOMPLETE : result;
 }
 
 int main(int argc, char **argv)
 {
     struct error error = {{0}};
-    const struct command *command = NULL;
-    int result = dispatch(argv + (argc > 0), &command, &error);
+    CLEANUP(invocation_release) struct invocation invocation = {0};
+    int result = dispatch(&invocation, argv + (argc > 0), &error);
+    const struct command *command = invocation.command;
     errno = 0;
     if ((fflush(stdout) != 0 || ferror(stdout)) && result >= 0)
         result = error_set_errno(&error, errno ? -errno : -EIO, "cannot write the output");

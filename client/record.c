@@ -1,7 +1,7 @@
 #include "client/control/ask.h"
 
 struct record_options {
-    struct text_list events;
+    struct word_list events;
     const char *pid;
     const char *unit;
     const char *cgroup;

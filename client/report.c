@@ -10,8 +10,8 @@
 struct report_options {
     struct profile_options profile;
     struct base_options base;
-    struct text_list sort;
-    struct text_list formulas;
+    struct word_list sort;
+    struct word_list formulas;
     const char *callers;
     const char *callees;
     uint64_t top;

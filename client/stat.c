@@ -7,7 +7,7 @@
 #define FOLLOW_DELAY (100 * MILLISECOND)
 
 struct stat_options {
-    struct text_list formulas;
+    struct word_list formulas;
     uint64_t interval;
     bool per_cpu;
     bool merges_hosts;
@@ -39,7 +39,7 @@ struct stat_run {
     struct series_options series;
     struct printout output;
     struct dictionary recorders; /* that had something to show */
-    struct text_list followed;   /* their names */
+    struct word_list followed;   /* their names */
 };
 
 static int note_recorders(struct stat_run *run, const struct series *series)

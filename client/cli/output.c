@@ -8,7 +8,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "client/command.h"
+#include "client/cli/command.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/io.h"
 #include "lib/format/recording.h"

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "client/cli/command.h"
 #include "client/cli/text.h"
-#include "client/command.h"
 #include "lib/base/quantity.h"
 
 struct answer {

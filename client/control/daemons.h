@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-#include "client/command.h"
+#include "client/cli/command.h"
 
 struct fetched_recording {
     char *name;     /* of its daemon, for messages */

@@ -1,7 +1,7 @@
 /* The daemons that -s, -H and --hosts name. */
 #pragma once
 
-#include "client/command.h"
+#include "client/cli/command.h"
 
 #define DEFAULT_SOCKET "/run/perftape/control"
 #define TARGETS_MAX 10000

@@ -1,6 +1,6 @@
 #include "client/export/export.h"
 
-#include "client/fleet/clickhouse.h"
+#include "client/export/clickhouse.h"
 #include "client/read/reader.h"
 #include "lib/base/cleanup.h"
 

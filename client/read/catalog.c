@@ -81,7 +81,7 @@ static int find_source(struct segment_catalog *catalog, int descriptor, struct c
             return payload.failed ? -ENOMEM : 0;
         }
     }
-    const struct text_list *wanted = &catalog->inputs->invocation->selection.recorders;
+    const struct word_list *wanted = &catalog->inputs->invocation->selection.recorders;
     if (wanted->count > 0 && *stream->recorder && !filter_lists_name(wanted, stream->recorder)) {
         result = dictionary_intern(&catalog->other_recorders, stream->recorder) ? 0 : -ENOMEM;
         stream_free(stream);

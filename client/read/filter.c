@@ -32,7 +32,7 @@ struct condition {
     struct sample_key key;
     bool is_negated;
     enum pattern_kind kind;
-    struct text_list patterns;
+    struct word_list patterns;
     const char *last_text; /* samples come in runs of one value */
     bool last_matched;
     bool has_matched;
@@ -60,7 +60,7 @@ static bool item_lists_name(const char *item, const char *name)
     return false;
 }
 
-bool filter_lists_name(const struct text_list *list, const char *name)
+bool filter_lists_name(const struct word_list *list, const char *name)
 {
     ARRAY_FOR_EACH(item, list)
         if (item_lists_name(*item, name))
@@ -80,7 +80,7 @@ static bool take_number(const char **next, int32_t *number)
     return true;
 }
 
-static int parse_numbers(const char *option, const struct text_list *list, number_set *set,
+static int parse_numbers(const char *option, const struct word_list *list, number_set *set,
                          struct error *error)
 {
     ARRAY_FOR_EACH(item, list) {
@@ -140,7 +140,7 @@ static int add_where(struct filter *filter, const char *text, struct event *cons
     return result < 0 ? result : add_pattern(filter, &like, pattern, error);
 }
 
-static int select_events(const struct text_list *wanted, struct event *const *events, size_t count,
+static int select_events(const struct word_list *wanted, struct event *const *events, size_t count,
                          struct error *error)
 {
     bool any = false;
@@ -203,7 +203,7 @@ bool filter_accepts_cpu(const struct filter *filter, int32_t cpu)
 }
 
 /* As in systemd, a unit holds all below its cgroup, and ".service" goes without saying. */
-static bool is_in_unit(const struct text_list *units, const char *cgroup)
+static bool is_in_unit(const struct word_list *units, const char *cgroup)
 {
     while (*(cgroup += strspn(cgroup, "/"))) {
         char name[NAME_MAX + 1];
@@ -331,7 +331,7 @@ static void explain_condition(const struct condition *condition, struct buffer *
     ARRAY_FOR_EACH(pattern, &condition->patterns)
         buffer_printf(text, "--%s%s%s%s ", is_where ? "where " : "", condition->key.name,
                       is_where ? "=" : " ", *pattern);
-    struct text_list values = {0};
+    struct word_list values = {0};
     ARRAY_FOR_EACH(value, &condition->values_seen.entries)
         if ((*value)->size > 0)
             text->failed |= !ARRAY_PUSH(&values, (const char *)(*value)->data);

@@ -1,7 +1,7 @@
 /* A selection, apart from its window and recorders, made ready for testing samples. */
 #pragma once
 
-#include "client/command.h"
+#include "client/cli/command.h"
 #include "client/read/sample_key.h"
 
 struct number_range {
@@ -40,6 +40,6 @@ static inline bool filter_is_empty(const struct filter *filter)
 }
 
 /* Whether the name is, or matches as a glob, an item of the list or a part between its commas. */
-bool filter_lists_name(const struct text_list *list, const char *name);
+bool filter_lists_name(const struct word_list *list, const char *name);
 /* Whether the text is the pattern, or matches it as a glob. */
 bool filter_matches(const char *pattern, const char *text);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/cli/command.h"
 #include "client/cli/json_writer.h"
-#include "client/command.h"
 #include "client/read/sample.h"
 
 struct reader;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "client/command.h"
+#include "client/cli/command.h"
 #include "client/read/segment_state.h"
 
 #define FIELD_PREFIX "field."

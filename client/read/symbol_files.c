@@ -98,7 +98,7 @@ static int index_file(void *context, const char *path, bool was_named, int probl
     return result < 0 ? error_no_memory(error) : 0;
 }
 
-int symbol_files_index(struct symbol_files *files, const struct text_list *directories,
+int symbol_files_index(struct symbol_files *files, const struct word_list *directories,
                        struct error *error)
 {
     ARRAY_FOR_EACH(directory, directories) {

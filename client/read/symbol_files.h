@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/command.h"
+#include "client/cli/command.h"
 #include "lib/base/dictionary.h"
 #include "lib/elf/elf_functions.h"
 #include "lib/format/note.h"
@@ -15,7 +15,7 @@ struct symbol_files {
     ARRAY(struct symbol_file) files; /* for each of `keys` */
 };
 
-int symbol_files_index(struct symbol_files *files, const struct text_list *directories,
+int symbol_files_index(struct symbol_files *files, const struct word_list *directories,
                        struct error *error);
 void symbol_files_release(struct symbol_files *files);
 

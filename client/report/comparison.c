@@ -17,7 +17,7 @@ static size_t key_length(const char *condition)
     return strcspn(condition, "!= ");
 }
 
-static bool has_key_of(const struct text_list *conditions, const char *condition)
+static bool has_key_of(const struct word_list *conditions, const char *condition)
 {
     const size_t length = key_length(condition);
     ARRAY_FOR_EACH(other, conditions)
@@ -40,8 +40,8 @@ static int add_negation(struct comparison *comparison, const char *condition)
 
 /* The base's conditions replace those of the same key. Left unsaid, "now" is all that is no base.
  */
-static int plan_conditions(struct comparison *comparison, const struct text_list *given,
-                           const struct text_list *base, bool shares_window, struct error *error)
+static int plan_conditions(struct comparison *comparison, const struct word_list *given,
+                           const struct word_list *base, bool shares_window, struct error *error)
 {
     ARRAY_FOR_EACH(condition, given)
         if (!ARRAY_PUSH(&comparison->now.where, *condition) ||
@@ -96,8 +96,8 @@ int comparison_plan(struct comparison *comparison, const struct selection *given
                     const struct base_options *base, struct error *error)
 {
     comparison->now = comparison->base = comparison->both = *given;
-    comparison->now.where = comparison->base.where = (struct text_list){0};
-    comparison->both.where = (struct text_list){0};
+    comparison->now.where = comparison->base.where = (struct word_list){0};
+    comparison->both.where = (struct word_list){0};
     const bool shares_window = !base->since.is_set && !base->until.is_set;
     const int result =
         plan_conditions(comparison, &given->where, &base->where, shares_window, error);

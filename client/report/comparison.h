@@ -8,7 +8,7 @@
 struct base_options {
     struct time_option since;
     struct time_option until;
-    struct text_list where;
+    struct word_list where;
 };
 
 static inline bool base_is_given(const struct base_options *base)

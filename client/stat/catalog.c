@@ -197,7 +197,7 @@ static int use_recorded(struct builder *builder)
 static int use_chosen(struct builder *builder)
 {
     struct catalog *catalog = builder->catalog;
-    const struct text_list *choices = builder->request->choices;
+    const struct word_list *choices = builder->request->choices;
     int result = formula_library_add_built_in(&catalog->library, builder->error);
     for (size_t i = 0; result == 0 && i < builder->source_count; i++)
         result = load_recorded(builder, builder->sources[i]);

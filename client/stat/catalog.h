@@ -40,7 +40,7 @@ struct catalog {
 };
 
 struct catalog_request {
-    const struct text_list *choices; /* -f; each must apply to some stream. May be NULL */
+    const struct word_list *choices; /* -f; each must apply to some stream. May be NULL */
     bool takes_recorded;             /* without choices, each stream has the sets that it carries */
     unsigned measures;               /* enum measure */
     bool is_quiet;                   /* no warnings */

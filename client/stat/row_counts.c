@@ -98,7 +98,7 @@ static bool lay_out(struct row_counts *counts, const struct source *source)
     return true;
 }
 
-int row_counts_new(struct reader *reader, const struct text_list *choices,
+int row_counts_new(struct reader *reader, const struct word_list *choices,
                    struct row_counts **counts, struct error *error)
 {
     CLEANUP(row_counts_free_pointer) struct row_counts *made = calloc(1, sizeof *made);

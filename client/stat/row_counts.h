@@ -13,7 +13,7 @@ struct row_counts;
  * `choices` are the values of -f. Leaves `*counts` NULL if there are none and no selected event
  * reads a group. The reader must outlive it.
  */
-int row_counts_new(struct reader *reader, const struct text_list *choices,
+int row_counts_new(struct reader *reader, const struct word_list *choices,
                    struct row_counts **counts, struct error *error);
 void row_counts_free(struct row_counts *counts);
 

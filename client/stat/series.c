@@ -20,7 +20,7 @@ static bool add_column(struct series *series, const struct event *event)
 static bool add_columns(struct series *series, const struct source *source, unsigned measures)
 {
     const struct source_catalog *entry = &series->catalog.sources.items[source->index];
-    const struct text_list *choices = series->options.catalog.choices;
+    const struct word_list *choices = series->options.catalog.choices;
     if (choices && choices->count > 0 && entry->bindings.count == 0)
         return true;
     for (size_t i = 0; i < source->stream->events.count; i++) {

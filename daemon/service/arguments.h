@@ -1,30 +1,22 @@
-/* The daemon's command line. */
+/* Parses the daemon's command line, and prints its --help. */
 #pragma once
-
-#include <errno.h>
 
 #include "daemon/config/config.h"
 #include "lib/base/cleanup.h"
-
-enum action {
-    ACTION_RUN,
-    ACTION_CHECK,
-    ACTION_HELP,
-    ACTION_VERSION,
-};
+#include "lib/base/options.h"
 
 /* Zeroed at first. Its texts are borrowed from argv. */
 struct arguments {
-    enum action action;
+    bool wants_check, wants_help, wants_version, records_all;
     struct config_arguments config;
     char **command; /* ended by NULL; NULL without a command */
-    ARRAY(const char *) events;
-    ARRAY(const char *) formulas;
-    ARRAY(const char *) calls;
+    struct word_list events;
+    struct word_list formulas;
+    struct word_list calls;
 };
 
-/* -EINVAL for wrong usage. Release the arguments even then. */
-int arguments_parse(int argc, char **argv, struct arguments *arguments, struct error *error);
+/* `words` follow the program's name. Release the arguments whatever the result. */
+int arguments_parse(char **words, struct arguments *arguments, struct error *error);
 void arguments_release(struct arguments *arguments);
 
-void arguments_print_help(FILE *out);
+void arguments_print_help(void);

@@ -16,26 +16,18 @@ int main(int argc, char **argv)
 
     struct error error;
     CLEANUP(arguments_release) struct arguments arguments = {0};
-    int result = arguments_parse(argc, argv, &arguments, &error);
+    int result = arguments_parse(argv + (argc > 0), &arguments, &error);
     if (result < 0) {
-        log_error("%s", error.message);
-        return result == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+        log_error("%s; see perftaped --help", error.message);
+        return result == -ENOMEM ? EXIT_FAILURE : EXIT_USAGE;
     }
 
-    switch (arguments.action) {
-    case ACTION_HELP:
-        arguments_print_help(stdout);
-        break;
-    case ACTION_VERSION:
+    if (arguments.wants_help)
+        arguments_print_help();
+    else if (arguments.wants_version)
         puts("perftaped " PACKAGE_VERSION);
-        break;
-    case ACTION_CHECK:
-        result = daemon_check(&arguments, &error);
-        break;
-    case ACTION_RUN:
-        result = daemon_run(&arguments, &error);
-        break;
-    }
+    else
+        result = (arguments.wants_check ? daemon_check : daemon_run)(&arguments, &error);
     if (result >= 0 && fflush(stdout) != 0)
         result = error_set_errno(&error, -errno, "cannot write to standard output");
     if (result < 0)

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "client/cli/options.h"
+#include "client/cli/command.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/cursor.h"
 #include "lib/base/io.h"
@@ -100,8 +100,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *words[7] = {uses[use].command->name, path};
     memcpy(words + 2, uses[use].options, sizeof uses[use].options);
     struct error error;
-    CLEANUP(options_release) struct invocation invocation = {.command = uses[use].command};
-    if (options_parse(&invocation, (char *const *)words, 0, &error) != 0)
+    CLEANUP(invocation_release) struct invocation invocation = {.command = uses[use].command};
+    if (command_parse(&invocation, (char *const *)words, 0, &error) != 0)
         abort();
     invocation.command->run(&invocation, &error);
     return 0;

@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error error;
     time_option_parse(text, INT64_C(1772355600000000000), &time, &error);
 
-    const struct text_list list = {(const char *[]){text}, 1, 1};
+    const struct word_list list = {(const char *[]){text}, 1, 1};
     try_selection(&(struct selection){.where = list}, "name");
     try_selection(&(struct selection){.cpus = list}, NULL);
     try_selection(&(struct selection){.comms = list, .events = list}, "name");

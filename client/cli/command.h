@@ -4,13 +4,10 @@
  */
 #pragma once
 
-#include <errno.h>
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
-#include "lib/base/array.h"
-#include "lib/base/error.h"
+#include "client/cli/time_option.h"
+#include "lib/base/options.h"
 
 enum exit_status {
     STATUS_SUCCESS = 0,
@@ -19,70 +16,33 @@ enum exit_status {
     STATUS_INCOMPLETE = 3, /* done, but some input was damaged or some host failed */
 };
 
-/* The error code that exits with STATUS_USAGE: `return error_set(error, ERROR_USAGE, ...)`. */
-#define ERROR_USAGE (-EBADRQC)
-
-/* The texts are borrowed, and last until the program ends. */
-struct text_list {
-    const char **items;
-    size_t count;
-    size_t capacity;
-};
-
-/* A time as journalctl spells it. */
-struct time_option {
-    bool is_set;
-    bool is_relative;        /* to now, as "-5min" is: another host may use its own clock */
-    int64_t wall;            /* nanoseconds since 1970, by this host's clock */
-    int64_t from_now;        /* if it is relative; negative in the past */
-    const char *time_of_day; /* its text, if that names no day */
-};
-
-/* Each kind names the type of the member that it fills. */
-enum option_kind {
-    OPTION_FLAG,     /* bool */
-    OPTION_TEXT,     /* const char * */
-    OPTION_LIST,     /* struct text_list: an item each time that it is given */
-    OPTION_COUNT,    /* uint64_t */
-    OPTION_SIZE,     /* uint64_t, bytes */
-    OPTION_DURATION, /* uint64_t, nanoseconds */
-    OPTION_TIME,     /* struct time_option */
-};
-
-struct command_option {
-    const char *name; /* without dashes; NULL ends a table */
-    char letter;      /* or 0 */
-    enum option_kind kind;
-    size_t offset;        /* of the member, in the command's own struct of options */
-    const char *argument; /* "FILE", for --help; NULL for a flag */
-    const char *help;
-};
-
 /* Lists hold what was typed: an item may be several values, with commas between them. */
 struct selection {
     struct time_option since;
     struct time_option until;
-    struct text_list recorders;
-    struct text_list events;
-    struct text_list cpus;
-    struct text_list pids;
-    struct text_list comms;
-    struct text_list units;
-    struct text_list where;
-    struct text_list symbol_directories;
+    struct word_list recorders;
+    struct word_list events;
+    struct word_list cpus;
+    struct word_list pids;
+    struct word_list comms;
+    struct word_list units;
+    struct word_list where;
+    struct word_list symbol_directories;
 };
 
 struct invocation {
     const struct command *command;
     const void *options;        /* the command's own struct */
-    struct text_list arguments; /* all that is no option, and all after `--` */
+    struct word_list arguments; /* all that is no option, and all after `--` */
 
-    struct text_list sockets;    /* -s */
-    struct text_list hosts;      /* -H */
-    struct text_list host_files; /* --hosts */
+    struct word_list sockets;    /* -s */
+    struct word_list hosts;      /* -H */
+    struct word_list host_files; /* --hosts */
     uint64_t timeout;            /* --timeout, for each host; 0 unless given */
     uint64_t max_memory;         /* --max-memory, for a reader; 0 unless given */
     bool json;
+    bool wants_help;
+    bool wants_version;
     bool utc;
     struct selection selection;
     bool reads_waits; /* so that --where also takes `state` and `waker` */
@@ -121,6 +81,17 @@ struct command {
      */
     int (*run)(struct invocation *invocation, struct error *error);
 };
+
+/* Steps over the options before a command's name, noting only --help and --version. */
+int command_find_name(struct invocation *invocation, char *const *words, size_t *name_at,
+                      struct error *error);
+/* `invocation->command` is set, and named at `name_at`. Release it whatever the result. */
+int command_parse(struct invocation *invocation, char *const *words, size_t name_at,
+                  struct error *error);
+void invocation_release(struct invocation *invocation);
+
+/* Given NULL, it prints only the options that come before any command. */
+void command_print_help(const struct command *command);
 
 /* Each is defined in client/NAME.c. */
 extern const struct command command_status, command_events, command_list, command_rotate,

@@ -1,4 +1,4 @@
-#include "client/fleet/clickhouse.h"
+#include "client/export/clickhouse.h"
 
 #include <inttypes.h>
 
