@@ -61,6 +61,11 @@ struct quantity count_text(const struct count *count, const struct event_descrip
             snprintf(shown.text + length, sizeof shown.text - length, " %s", event->unit);
         return shown;
     }
+    if (event_is_clock(event) && !isnan(count_estimate(count))) {
+        struct quantity shown;
+        snprintf(shown.text, sizeof shown.text, "%.3f s", count_estimate(count) / (double)SECOND);
+        return shown;
+    }
     if (!count_is_scaled(count))
         return quantity_count(count->value);
     const double estimate = count_estimate(count);

@@ -55,6 +55,8 @@ def test_stat_and_report_agree_on_a_clock(start_daemon):
     for idle in ((), ("--idle",)):
         counts = stat_totals(daemon.directory, "--event", "cpu-clock", *idle)["counts"]
         assert counts["cpu-clock"] / 1e9 == approx(report(daemon.directory, *idle)["cpu_seconds"])
+        shown = advice(r"(\S+) s +cpu-clock", "stat", daemon.directory, *idle)
+        assert float(shown) == approx(counts["cpu-clock"] / 1e9, abs=0.001)
 
 
 def test_a_thread_given_as_a_pid_is_told_apart(kernel, home):

@@ -55,7 +55,7 @@ UNIT_TEST(what_is_no_time_is_refused_with_its_cause)
 {
     static const char *const cases[][2] = {
         {"", "not a time"},
-        {"5min", "-5min"},
+        {"5", "-5min"},
         {"25:00", "time of day"},
         {"2026-02-30", "no such date"},
         {"2026-03-29 02:30", "never showed"},
