@@ -1,6 +1,6 @@
 #include "daemon/control/methods.h"
 
-#include "daemon/control/selection.h"
+#include "daemon/control/store_calls.h"
 #include "lib/base/clock.h"
 
 #define DEFAULT_FETCH (5 * MINUTE)
@@ -64,14 +64,14 @@ static void send_listing(void *context, struct outcome *outcome)
 static int serve_files(struct control *control, struct connection *client, const struct call *call,
                        struct error *error)
 {
-    struct selection selection;
-    const int result = selection_of(call, TIME_NEVER, &selection, error);
+    struct request_range range;
+    const int result = range_of_call(call, TIME_NEVER, &range, error);
     if (result < 0)
         return result;
     struct request_worker *requests = control->shared.requests;
     const bool is_asked = call->method == METHOD_LIST
-                              ? request_list(requests, &selection, send_listing, client)
-                              : request_rotate(requests, &selection, send_listing, client);
+                              ? request_list(requests, &range, send_listing, client)
+                              : request_rotate(requests, &range, send_listing, client);
     return is_asked ? 0 : error_no_memory(error);
 }
 
@@ -80,11 +80,11 @@ static int serve_fetch(struct control *control, struct connection *client, const
 {
     if (call->id)
         return triggers_fetch_pin(control->triggers, client, call->id, error);
-    struct selection selection;
-    const int result = selection_of(call, DEFAULT_FETCH, &selection, error);
+    struct request_range range;
+    const int result = range_of_call(call, DEFAULT_FETCH, &range, error);
     if (result < 0)
         return result;
-    return request_fetch(control->shared.requests, &selection, connection_send_extract, client)
+    return request_fetch(control->shared.requests, &range, connection_send_extract, client)
                ? 0
                : error_no_memory(error);
 }

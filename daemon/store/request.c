@@ -359,9 +359,9 @@ void request_worker_free(struct request_worker *worker)
     free(worker);
 }
 
-/* NULL without memory. `selection` may be NULL. */
+/* NULL without memory. `range` may be NULL. */
 static struct request *prepare(struct request_worker *worker, request_server *serve,
-                               enum writer_demand demand, const struct selection *selection,
+                               enum writer_demand demand, const struct request_range *range,
                                request_callback *done, void *context)
 {
     struct request *request = malloc(sizeof *request);
@@ -376,16 +376,16 @@ static struct request *prepare(struct request_worker *worker, request_server *se
                                 .context = context};
     struct file_selection *files = &request->files;
     *files = (struct file_selection){.stores = worker->stores,
-                                     .since = selection ? selection->since : MOMENT_FIRST,
-                                     .until = selection ? selection->until : MOMENT_LAST,
+                                     .since = range ? range->since : MOMENT_FIRST,
+                                     .until = range ? range->until : MOMENT_LAST,
                                      .timebase = timebase_now(store_set_root(worker->stores))};
     /* "Until now" means until the cut: an untimed sample's estimate may fall after the request. */
     const uint64_t until = file_selection_place(files, files->until, &files->timebase);
     if (files->until.is_relative && until <= now + MILLISECOND &&
         until >= time_subtract(now, NOW_ALLOWANCE))
         files->until = MOMENT_LAST;
-    for (size_t i = 0; request && selection && i < selection->recorder_count; i++)
-        if (!text_list_add(&files->recorders, "%s", selection->recorders[i]))
+    for (size_t i = 0; request && range && i < range->recorder_count; i++)
+        if (!text_list_add(&files->recorders, "%s", range->recorders[i]))
             request_free(TAKE_POINTER(request));
     return request;
 }
@@ -405,30 +405,30 @@ static bool submit(struct request_worker *worker, struct request *request, const
     return true;
 }
 
-bool request_list(struct request_worker *worker, const struct selection *selection,
+bool request_list(struct request_worker *worker, const struct request_range *range,
                   request_callback *done, void *context)
 {
-    return submit(worker, prepare(worker, serve_list, DEMAND_NOTHING, selection, done, context),
-                  NULL, 0);
+    return submit(worker, prepare(worker, serve_list, DEMAND_NOTHING, range, done, context), NULL,
+                  0);
 }
 
-bool request_rotate(struct request_worker *worker, const struct selection *selection,
+bool request_rotate(struct request_worker *worker, const struct request_range *range,
                     request_callback *done, void *context)
 {
-    const struct selection current = {{(int64_t)clock_read(CLOCK_REALTIME), true},
-                                      MOMENT_LAST,
-                                      selection->recorders,
-                                      selection->recorder_count};
+    const struct request_range current = {{(int64_t)clock_read(CLOCK_REALTIME), true},
+                                          MOMENT_LAST,
+                                          range->recorders,
+                                          range->recorder_count};
     return submit(worker, prepare(worker, serve_rotate, DEMAND_ROTATION, &current, done, context),
                   NULL, 0);
 }
 
-bool request_fetch(struct request_worker *worker, const struct selection *selection,
+bool request_fetch(struct request_worker *worker, const struct request_range *range,
                    request_callback *done, void *context)
 {
-    struct request *request = prepare(worker, serve_fetch, DEMAND_CUT, selection, done, context);
+    struct request *request = prepare(worker, serve_fetch, DEMAND_CUT, range, done, context);
     /* After a step of the clock, an absolute time may lie anywhere in the open segment. */
-    if (request && selection->until.is_relative) {
+    if (request && range->until.is_relative) {
         const struct file_selection *files = &request->files;
         const uint64_t until = file_selection_place(files, files->until, &files->timebase);
         request->due = MIN(request->due, until);
@@ -436,10 +436,10 @@ bool request_fetch(struct request_worker *worker, const struct selection *select
     return submit(worker, request, NULL, 0);
 }
 
-bool request_pin(struct request_worker *worker, const struct selection *selection,
+bool request_pin(struct request_worker *worker, const struct request_range *range,
                  const struct pin_label *label, request_callback *done, void *context)
 {
-    struct request *request = prepare(worker, serve_pin, DEMAND_CUT, selection, done, context);
+    struct request *request = prepare(worker, serve_pin, DEMAND_CUT, range, done, context);
     if (!request)
         return false;
     const struct file_selection *files = &request->files;

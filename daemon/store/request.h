@@ -23,7 +23,7 @@ static inline struct moment moment_of(struct instant instant, int64_t wall_now,
     return (struct moment){instant_resolve(instant, wall_now, 0), instant.kind == INSTANT_FROM_NOW};
 }
 
-struct selection {
+struct request_range {
     struct moment since;
     struct moment until;
     const char *const *recorders; /* with none, all but the temporary ones */
@@ -76,19 +76,19 @@ void request_worker_free(struct request_worker *worker);
  */
 
 /* Files, flight memory, and with no recorder named pins, that overlap the window. */
-bool request_list(struct request_worker *worker, const struct selection *selection,
+bool request_list(struct request_worker *worker, const struct request_range *range,
                   request_callback *done, void *context);
 /* Cuts, and finishes the open files. The window is ignored. */
-bool request_rotate(struct request_worker *worker, const struct selection *selection,
+bool request_rotate(struct request_worker *worker, const struct request_range *range,
                     request_callback *done, void *context);
 /* Cuts if need be, and gathers the window, up to this instant, as one recording. */
-bool request_fetch(struct request_worker *worker, const struct selection *selection,
+bool request_fetch(struct request_worker *worker, const struct request_range *range,
                    request_callback *done, void *context);
 /*
  * Saves the window as a pinned recording with a mark at this instant. If it ends in the future,
  * what is held now is kept safe until then. -EDQUOT if the quota cannot hold it.
  */
-bool request_pin(struct request_worker *worker, const struct selection *selection,
+bool request_pin(struct request_worker *worker, const struct request_range *range,
                  const struct pin_label *label, request_callback *done, void *context);
 /* An extract of the newest pin with this id, file name or path. */
 bool request_fetch_pin(struct request_worker *worker, const char *pin, request_callback *done,

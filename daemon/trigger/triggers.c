@@ -33,7 +33,7 @@ struct triggers {
 struct firing {
     const struct trigger_config *declared; /* or NULL */
     struct pin_label label;
-    struct selection selection;
+    struct request_range range;
     ARRAY(const char *) recorders;
     uint64_t left; /* until its window ends */
 };
@@ -150,15 +150,15 @@ static int choose_window(struct firing *firing, const struct call *call, uint64_
 
     const int64_t now = (int64_t)clock_read(CLOCK_REALTIME);
     const int64_t then = wall_add(now, -(int64_t)time_subtract(clock_now(), time));
-    struct selection *selection = &firing->selection;
-    selection->until = moment_of(
-        call->until, now, (struct moment){wall_add(then, (int64_t)MIN(after, INT64_MAX)), true});
+    struct request_range *range = &firing->range;
+    range->until = moment_of(call->until, now,
+                             (struct moment){wall_add(then, (int64_t)MIN(after, INT64_MAX)), true});
     struct moment start = moment_of(call->until, now, (struct moment){then, true});
     start.wall = wall_add(MIN(start.wall, then), -(int64_t)MIN(before, INT64_MAX));
-    selection->since = moment_of(call->since, now, start);
+    range->since = moment_of(call->since, now, start);
 
-    firing->left = time_subtract((uint64_t)selection->until.wall, (uint64_t)now);
-    if (selection->since.wall > selection->until.wall)
+    firing->left = time_subtract((uint64_t)range->until.wall, (uint64_t)now);
+    if (range->since.wall > range->until.wall)
         return error_set(error, -EINVAL, "the window ends before it begins");
     if (firing->left > MAX_AFTER)
         return error_set(error, ERROR_LIMIT,
@@ -189,8 +189,8 @@ static int choose_recorders(const struct triggers *triggers, struct firing *firi
     }
     if (detail && !ARRAY_PUSH(&firing->recorders, detail))
         return error_no_memory(error);
-    firing->selection.recorders = firing->recorders.items;
-    firing->selection.recorder_count = firing->recorders.count;
+    firing->range.recorders = firing->recorders.items;
+    firing->range.recorder_count = firing->recorders.count;
     return 0;
 }
 
@@ -229,7 +229,7 @@ static int ask_for_pin(struct triggers *triggers, const struct firing *firing,
                                 .client = firing->left == 0 ? client : NULL};
     snprintf(pending->name, sizeof pending->name, "%s", firing->label.name);
     snprintf(pending->id, sizeof pending->id, "%s", firing->label.id);
-    if (!request_pin(triggers->context->requests, &firing->selection, &firing->label, on_pinned,
+    if (!request_pin(triggers->context->requests, &firing->range, &firing->label, on_pinned,
                      pending))
         return error_no_memory(error);
     triggers->pending.items[triggers->pending.count++] = TAKE_POINTER(pending);
@@ -262,7 +262,7 @@ static void reply_pending(const struct triggers *triggers, const struct firing *
         oldest = held ? MIN(oldest, held) : oldest;
     }
     json_auto_t *window =
-        window_to_json(MAX(firing->selection.since.wall, oldest), firing->selection.until.wall);
+        window_to_json(MAX(firing->range.since.wall, oldest), firing->range.until.wall);
     reply(triggers, client, firing->label.name, firing->label.id, "pending",
           json_pack("{sO sI}", "window", window, "pending", (json_int_t)firing->left));
 }

@@ -1,7 +1,7 @@
 #define UNIT_SUITE "protocol"
 #include "tests/unit/unit.h"
 
-#include "daemon/control/selection.h"
+#include "daemon/control/store_calls.h"
 #include "daemon/trigger/firings.h"
 #include "lib/base/clock.h"
 
@@ -21,10 +21,10 @@ UNIT_TEST(the_default_window_ends_at_until)
 {
     struct call call = call_of(METHOD_FETCH);
     call.until = (struct instant){INSTANT_WALL, 1000 * SECOND};
-    struct selection selection;
-    ck_assert_int_eq(selection_of(&call, 5 * MINUTE, &selection, NULL), 0);
-    ck_assert_int_eq(selection.since.wall, 700 * SECOND);
-    ck_assert(!selection.since.is_relative);
+    struct request_range range;
+    ck_assert_int_eq(range_of_call(&call, 5 * MINUTE, &range, NULL), 0);
+    ck_assert_int_eq(range.since.wall, 700 * SECOND);
+    ck_assert(!range.since.is_relative);
 }
 
 UNIT_TEST(a_long_listing_keeps_the_newest_and_fits_a_reply)

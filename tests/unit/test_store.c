@@ -18,7 +18,7 @@
 #include "tests/unit/unit.h"
 
 #define SEGMENT_BYTES 3000
-#define EVERYTHING ((struct selection){MOMENT_FIRST, MOMENT_LAST, NULL, 0})
+#define EVERYTHING ((struct request_range){MOMENT_FIRST, MOMENT_LAST, NULL, 0})
 
 static struct event_base *base;
 static struct store_set *stores;
@@ -122,9 +122,9 @@ static int await(bool is_asked)
     return answer.code;
 }
 
-static struct extract *fetch(struct selection selection)
+static struct extract *fetch(struct request_range range)
 {
-    ck_assert_msg(await(request_fetch(worker, &selection, take_answer, NULL)) == 0, "%s",
+    ck_assert_msg(await(request_fetch(worker, &range, take_answer, NULL)) == 0, "%s",
                   answer.error.message);
     return answer.extract;
 }
@@ -172,11 +172,11 @@ static uint64_t examine(struct extract *extract)
     return found.samples;
 }
 
-static struct selection last(uint64_t duration)
+static struct request_range last(uint64_t duration)
 {
-    struct selection selection = EVERYTHING;
-    selection.since.wall = (int64_t)(clock_read(CLOCK_REALTIME) - duration);
-    return selection;
+    struct request_range range = EVERYTHING;
+    range.since.wall = (int64_t)(clock_read(CLOCK_REALTIME) - duration);
+    return range;
 }
 
 static size_t count_files(const char *folder)
@@ -232,9 +232,9 @@ UNIT_TEST(a_pending_pin_keeps_what_flight_mode_lets_go)
     start();
     record(3);
     examine(fetch(EVERYTHING));
-    struct selection selection = EVERYTHING;
-    selection.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) + HOUR);
-    request_pin(worker, &selection, &(struct pin_label){"n", "i", "", false}, take_answer, NULL);
+    struct request_range range = EVERYTHING;
+    range.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) + HOUR);
+    request_pin(worker, &range, &(struct pin_label){"n", "i", "", false}, take_answer, NULL);
     await(request_list(worker, &EVERYTHING, take_answer, NULL));
     store_close(store);
     ck_assert_int_eq(store_set_finish(stores), 0);
@@ -271,7 +271,7 @@ UNIT_TEST(files_sort_and_windows_hold_across_a_step_of_the_clock)
     record_stepped(2, (int64_t)HOUR);
     record_stepped(3, -(int64_t)HOUR);
     ck_assert_uint_eq(examine(fetch(last(MINUTE))), 5);
-    struct selection as_the_clock_showed = last(MINUTE);
+    struct request_range as_the_clock_showed = last(MINUTE);
     as_the_clock_showed.since.is_relative = false;
     ck_assert_uint_eq(examine(fetch(as_the_clock_showed)), 2);
     ck_assert_int_eq(await(request_list(worker, &EVERYTHING, take_answer, NULL)), 0);
@@ -322,9 +322,9 @@ UNIT_TEST(an_empty_window_says_what_is_held)
     ck_assert_int_eq(await(request_fetch(worker, &EVERYTHING, take_answer, NULL)), -ENODATA);
     record(1);
     examine(fetch(EVERYTHING));
-    struct selection selection = EVERYTHING;
-    selection.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) - HOUR);
-    ck_assert_int_eq(await(request_fetch(worker, &selection, take_answer, NULL)), -ENODATA);
+    struct request_range range = EVERYTHING;
+    range.until.wall = (int64_t)(clock_read(CLOCK_REALTIME) - HOUR);
+    ck_assert_int_eq(await(request_fetch(worker, &range, take_answer, NULL)), -ENODATA);
     ck_assert_ptr_nonnull(strstr(answer.error.message, "there is from 2"));
     stop();
 }

@@ -1,4 +1,4 @@
-#include "daemon/control/selection.h"
+#include "daemon/control/store_calls.h"
 
 #include <errno.h>
 
@@ -7,8 +7,8 @@
 /* Well within the limit on a reply, whatever the paths and notes. */
 #define MAX_LISTING_BYTES (VARLINK_MAX_REPLY / 2)
 
-int selection_of(const struct call *call, uint64_t default_length, struct selection *selection,
-                 struct error *error)
+int range_of_call(const struct call *call, uint64_t default_length, struct request_range *range,
+                  struct error *error)
 {
     const int64_t now = (int64_t)clock_read(CLOCK_REALTIME);
     struct moment start = MOMENT_FIRST;
@@ -16,13 +16,13 @@ int selection_of(const struct call *call, uint64_t default_length, struct select
         start = moment_of(call->until, now, (struct moment){now, true});
         start.wall = wall_add(MIN(start.wall, now), -(int64_t)default_length);
     }
-    *selection = (struct selection){
+    *range = (struct request_range){
         .since = moment_of(call->since, now, start),
         .until = moment_of(call->until, now, MOMENT_LAST),
         .recorders = call->recorders.items,
         .recorder_count = call->recorders.count,
     };
-    if (selection->since.wall > selection->until.wall)
+    if (range->since.wall > range->until.wall)
         return error_set(error, -EINVAL, "the window ends before it begins");
     return 0;
 }

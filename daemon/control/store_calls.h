@@ -5,8 +5,8 @@
 #include "lib/protocol/call.h"
 
 /* Without a beginning, the window is `default_length` long; or, if that is TIME_NEVER, endless. */
-int selection_of(const struct call *call, uint64_t default_length, struct selection *selection,
-                 struct error *error);
+int range_of_call(const struct call *call, uint64_t default_length, struct request_range *range,
+                  struct error *error);
 
 /* The reply to List, Rotate and Unpin. NULL without memory. */
 json_t *listing_to_json(const struct outcome *outcome);
