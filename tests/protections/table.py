@@ -87,6 +87,11 @@ PROTECTIONS = [
                "lane->drain.is_starved = !next;",
                "while (!next && !usleep(1000)) next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);",
                STALLED),
+    Protection("keep_the_floor", "daemon/store/retention.c", "is_in_floor ||", "",
+               "system/test_disk_faults.py::test_a_disk_that_fills_slowly_leaves_the_floor"),
+    Protection("adopt_damaged_files", "daemon/store/adoption.c", "file->number == 0", "true",
+               "system/test_store_restarts.py::"
+               "test_a_file_that_cannot_be_opened_is_a_gap_and_is_never_deleted"),
     Protection("delete_only_own_recordings", "daemon/store/adoption.c",
                "result == -ENODATA && is_open", "result < 0", STRANGERS),
 

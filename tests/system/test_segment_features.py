@@ -50,3 +50,13 @@ def test_a_fetch_keeps_the_features_of_its_segments(three_files):
     files[1].write_bytes(with_features(files[1].read_bytes(), incompatible=UNKNOWN))
     found = daemon.start().json("info", status=3)
     assert samples_in(found) == 20 and "newer-format" in [gap["cause"] for gap in found["gaps"]]
+
+
+def test_a_window_may_begin_inside_a_newer_segment(three_files):
+    daemon, files = three_files
+    span, = info(files[1])["spans"]
+    middle = (span["from"] + span["until"]) // 2 + span["wall_offset"]
+    files[1].write_bytes(with_features(files[1].read_bytes(), incompatible=UNKNOWN))
+    found = daemon.start().json("info", "--since", f"@{middle // 10**9}.{middle % 10**9:09}",
+                                status=3)
+    assert samples_in(found) == 10 and "newer-format" in [gap["cause"] for gap in found["gaps"]]

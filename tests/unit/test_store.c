@@ -316,6 +316,26 @@ UNIT_TEST(files_of_another_boot_are_adopted_and_age_and_strangers_stay)
     stop();
 }
 
+UNIT_TEST(an_emptied_file_of_an_earlier_boot_is_a_gap_up_to_the_next_file)
+{
+    const uint64_t age = clock_now() + HOUR;
+    const time_t began = (time_t)((clock_read(CLOCK_REALTIME) - age - HOUR) / SECOND);
+    char name[64];
+    struct tm utc;
+    strftime(name, sizeof name, "data/r/0000000001-%Y%m%dT%H%M%SZ.ptape", gmtime_r(&began, &utc));
+    start();
+    scratch_write(name, "");
+    leave_old_file("data/r/0000000002-20200101T000000Z.ptape.open", age);
+    stop();
+
+    start();
+    ck_assert_uint_eq(examine(fetch(last(age + 2 * HOUR))), 1);
+    ck_assert_str_eq(found.gaps, "damaged ");
+    ck_assert(found.gap_length > HOUR - MINUTE && found.gap_length < HOUR + MINUTE);
+    ck_assert_uint_eq(examine(fetch(last(age + MINUTE / 2))), 1);
+    stop();
+}
+
 UNIT_TEST(an_empty_window_says_what_is_held)
 {
     start();
