@@ -77,7 +77,12 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
         any |= (*source)->is_selected = filter_accepts_source(&reader->filter, *source);
     if (result < 0 || any)
         return result;
-    return error_set(error, -ENOENT, "no host matches; 'perftape info' lists hosts and labels");
+    CLEANUP(buffer_free) struct buffer hint = {0};
+    filter_explain(&reader->filter, &hint);
+    filter_release(&reader->filter);
+    return error_set(error, -ENOENT, "no host matches: %s",
+                     hint.data ? (const char *)hint.data
+                               : "'perftape info' lists hosts and labels");
 }
 
 static int read_segment(struct reader *reader, const struct catalog_entry *entry,

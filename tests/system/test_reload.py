@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from support.client import info
+from support.client import dump, info
 from support.counted import stat_totals
 from support.daemon import wait_for
 from support.marks import NAME, Marks, marks_in
@@ -70,7 +70,13 @@ def test_a_change_of_labels_counts_each_call_once(start_daemon, terms):
     daemon = start_daemon(recorder)
     configs = (f"[daemon]\nlabel.round = {i}\n{recorder}" for i in range(10))
     reload_often(daemon, marks, configs, "restarted")
+    daemon.client("rotate")
+    middle = dump(daemon.directory, "--event", NAME)[marks.count // 2]["wall"]
+    saved = [daemon.home / "early.ptape", daemon.home / "late.ptape"]
+    daemon.client("fetch", "--until", middle, "--since", "1h", "-o", saved[0])
+    daemon.client("fetch", "--since", middle, "-o", saved[1])
     daemon.stop()
+    assert marks_in(*saved) == marks_in(*saved, daemon.directory) == marks.made()
     assert marks_in(daemon.directory) == marks.made()
     found = info(daemon.directory)
     assert [each["samples"] for each in found["events"] if each["name"] == NAME] == [marks.count]
