@@ -42,8 +42,10 @@ def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
         # This perf comes first among the listeners, and leaves its mark in the daemon's records.
         perf record -q --no-bpf-event --buildid-mmap -a -e dummy -o /tmp/first -- sh -c '
             /disk/puppet touch
-            perf record -q --no-bpf-event -o /tmp/later -- /disk/puppet touch
-            echo $? >/out/status_of_later'
+            perf record -q --no-bpf-event -e page-faults/period=1/ -o /tmp/later -- \\
+                /disk/puppet touch || :'
+        perf buildid-list -i /tmp/later >later || :
+        uname -v >version
         kill $!; wait $!""", tmp_path / "guest", programs=[puppet], perf=True,
                      files={"/faults.conf": recorder("system")},
                      qemu=("-drive", f"file={tmp_path}/disk.img,format=raw,if=none,id=programs",
@@ -52,7 +54,7 @@ def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
     assert alone.split()[:2] == [build_id(puppet), "/disk/puppet"] and "mark" in alone
     assert (done.files / "beside").read_text() == alone
     assert places(done.files / "data") == {("/disk/puppet", "mark"): 3 * FAULTS}
-    if (done.files / "status_of_later").read_text() == "0\n":
+    if build_id(puppet) in (done.files / "later").read_text():
         pytest.skip("this kernel keeps listeners' build ids apart, so the test shows nothing")
 
 
