@@ -54,6 +54,10 @@ include lib/trim/module.am
 include lib/protocol/module.am
 include lib/formula/module.am
 include lib/elf/module.am
+include lib/symbols/module.am
+include lib/segment/module.am
+include lib/process/module.am
+include lib/perf/module.am
 include client/read/module.am
 include client/threads/module.am
 include client/report/module.am

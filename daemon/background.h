@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "daemon/queue.h"
+#include "lib/base/queue.h"
 
 struct background;
 struct event_base;

@@ -13,10 +13,10 @@
 #include <systemd/sd-journal.h>
 
 #include "daemon/own_work.h"
-#include "daemon/queue.h"
 #include "lib/base/array.h"
 #include "lib/base/clock.h"
 #include "lib/base/escape.h"
+#include "lib/base/queue.h"
 
 #define MAX_MESSAGE 2048
 #define MAX_FIELDS 12

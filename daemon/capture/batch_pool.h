@@ -1,7 +1,7 @@
-/* A lane's batches, and how it fills one. Only batch_release is for other threads. */
+/* The pool holds a lane's batches. Only batch_release is for other threads. */
 #pragma once
 
-#include "daemon/capture/batch.h"
+#include "lib/segment/batch.h"
 
 #define BATCH_POOL_SIZE 32
 
@@ -14,9 +14,5 @@ void batch_pool_free(struct batch_pool *pool);
 struct batch *batch_pool_take(struct batch_pool *pool, size_t spare);
 size_t batch_pool_available(struct batch_pool *pool);
 
-/* Whether it holds so much beside its samples that it should be handed over. */
-bool batch_is_heavy(const struct batch *batch);
-
-/* Each is false, and leaves the batch as it was, without memory or once it is far too heavy. */
-bool batch_add_record(struct batch *batch, const struct process_record *record, const char *text);
-bool batch_add_note(struct batch *batch, const struct note *note);
+/* Gives the batch back to its lane. Any thread may call it, until annotator_free returns. */
+void batch_release(struct batch *batch);

@@ -149,6 +149,7 @@ static __attribute__((noinline)) void add_cgroup_record(struct pass *pass, bool 
     if (sample->tid <= 0 || map_get(&drain->cgroups_told, (uint32_t)sample->tid, place) == hash)
         return;
     struct process_record record = {.type = PROCESS_IN_CGROUP,
+                                    .text = "",
                                     .time = pass->last_time,
                                     .tid = sample->tid,
                                     .cgroup = {id, pass->last_time}};
@@ -156,7 +157,7 @@ static __attribute__((noinline)) void add_cgroup_record(struct pass *pass, bool 
         const uint64_t anchor = find_next_anchor(pass, position);
         record.time = MAX(record.time, (anchor ? anchor : pass->until) - 1);
     }
-    if (batch_add_record(drain->batch, &record, ""))
+    if (batch_add_record(drain->batch, &record))
         map_put(&drain->cgroups_told, (uint32_t)sample->tid, place, hash);
     pause_if_heavy(pass);
 }
@@ -214,7 +215,7 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
 static void keep_process_record(struct drain *drain, int32_t cpu,
                                 const struct tracker_record *record)
 {
-    if (!batch_add_record(drain->batch, &record->process, record->text))
+    if (!batch_add_record(drain->batch, &record->process))
         loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
 }
 
@@ -413,9 +414,9 @@ void drain_settle(struct drain *drain, struct cpu_ring *ring)
 
 void drain_close_batch(struct drain *drain)
 {
-    const struct process_record lost = {.type = PROCESS_RECORDS_LOST,
-                                        .time = drain->records_lost_at};
-    if (lost.time && batch_add_record(drain->batch, &lost, ""))
+    const struct process_record lost = {
+        .type = PROCESS_RECORDS_LOST, .text = "", .time = drain->records_lost_at};
+    if (lost.time && batch_add_record(drain->batch, &lost))
         drain->records_lost_at = 0;
     map_clear(&drain->cgroups_told);
     ledger_move_to(&drain->ledger, drain->batch);

@@ -1,8 +1,8 @@
 /* The gaps that a lane has not handed over yet. Like gaps that are close together become one. */
 #pragma once
 
-#include "daemon/capture/batch.h"
 #include "lib/base/map.h"
+#include "lib/segment/batch.h"
 
 /* A zeroed ledger is empty. */
 struct ledger {

@@ -4,11 +4,11 @@
 #include <inttypes.h>
 
 #include "daemon/capture/attributes.h"
-#include "daemon/capture/batch.h"
 #include "daemon/capture/pairs.h"
 #include "daemon/log.h"
 #include "lib/base/cursor.h"
 #include "lib/format/tracepoint.h"
+#include "lib/segment/batch.h"
 #include "lib/unwind/machine.h"
 
 /* The kernel fires a clock no more often than this in a second, whatever its period. */

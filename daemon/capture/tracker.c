@@ -33,43 +33,6 @@ struct perf_event_attr tracker_attributes(const struct host_features *features, 
     return attributes;
 }
 
-static void parse_task(struct cursor *body, struct process_record *process)
-{
-    process->pid = (int32_t)cursor_u32(body);
-    process->task.parent_pid = (int32_t)cursor_u32(body);
-    process->tid = (int32_t)cursor_u32(body);
-    process->task.parent_tid = (int32_t)cursor_u32(body);
-}
-
-static void parse_thread(struct cursor *body, struct process_record *process)
-{
-    process->pid = (int32_t)cursor_u32(body);
-    process->tid = (int32_t)cursor_u32(body);
-}
-
-/* The flag that announces a build id is ignored: it can be left over from another listener. */
-static void parse_mapping(struct cursor *body, struct process_record *process)
-{
-    parse_thread(body, process);
-    process->mmap.start = cursor_u64(body);
-    process->mmap.size = cursor_u64(body);
-    process->mmap.offset = cursor_u64(body);
-    process->mmap.major = cursor_u32(body);
-    process->mmap.minor = cursor_u32(body);
-    process->mmap.inode = cursor_u64(body);
-    process->mmap.inode_generation = cursor_u64(body);
-    process->mmap.protection = cursor_u32(body);
-    process->mmap.flags = cursor_u32(body);
-}
-
-static void parse_kernel_symbol(struct cursor *body, struct process_record *process)
-{
-    process->ksymbol.address = cursor_u64(body);
-    process->ksymbol.size = cursor_u32(body);
-    process->ksymbol.kind = cursor_u16(body);
-    process->ksymbol.is_removed = cursor_u16(body) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
-}
-
 bool tracker_parse(const struct perf_event_header *header, struct tracker_record *record)
 {
     if (header->size < sizeof *header + TRAILER_SIZE)
@@ -83,38 +46,11 @@ bool tracker_parse(const struct perf_event_header *header, struct tracker_record
     if (!record->is_about_process)
         return true;
 
-    struct process_record *process = &record->process;
-    memset(process, 0, sizeof *process);
-    process->time = record->time;
-    record->text = "";
-    switch (header->type) {
-    case PERF_RECORD_FORK:
-    case PERF_RECORD_EXIT:
-        process->type = header->type == PERF_RECORD_FORK ? PROCESS_FORK : PROCESS_EXIT;
-        parse_task(&body, process);
-        return !body.failed;
-    case PERF_RECORD_COMM:
-        process->type = PROCESS_COMM;
-        process->comm.is_exec = header->misc & PERF_RECORD_MISC_COMM_EXEC;
-        parse_thread(&body, process);
-        break;
-    case PERF_RECORD_MMAP2:
-        process->type = PROCESS_MMAP;
-        parse_mapping(&body, process);
-        break;
-    case PERF_RECORD_KSYMBOL:
-        process->type = PROCESS_KSYMBOL;
-        parse_kernel_symbol(&body, process);
-        break;
-    case PERF_RECORD_CGROUP:
-        process->type = PROCESS_CGROUP;
-        process->cgroup.id = cursor_u64(&body);
-        break;
-    default:
-        return false;
-    }
-    record->text = cursor_string(&body);
-    return !body.failed;
+    /* The flag that announces a build id can be left over from another listener. */
+    const uint16_t misc = header->type == PERF_RECORD_MMAP2 ? PERF_RECORD_MISC_USER : header->misc;
+    const bool is_parsed = process_record_parse(header->type, misc, body, &record->process) > 0;
+    record->process.time = record->time;
+    return is_parsed;
 }
 
 void tracker_hint(const struct tracker_record *record, struct encoder *encoder)
@@ -122,7 +58,8 @@ void tracker_hint(const struct tracker_record *record, struct encoder *encoder)
     const struct process_record *process = &record->process;
     if (process->type == PROCESS_MMAP)
         encoder_hint_mapping(encoder, process->pid, process->mmap.start, process->mmap.size,
-                             process->mmap.offset, XXH3_64bits(record->text, strlen(record->text)));
+                             process->mmap.offset,
+                             XXH3_64bits(process->text, strlen(process->text)));
     else if (process->type == PROCESS_FORK && process->pid != process->task.parent_pid)
         encoder_hint_fork(encoder, process->pid, process->task.parent_pid);
     else if (process->type == PROCESS_COMM && process->comm.is_exec)

@@ -1,8 +1,8 @@
 /* The tracker is the dummy event that reports mappings, names, forks, exits and switches. */
 #pragma once
 
-#include "daemon/capture/batch.h"
 #include "daemon/capture/host.h"
+#include "lib/segment/batch.h"
 
 struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches);
 /* Reports only what concerns every task, whoever causes it: new kernel code and new cgroups. */
@@ -13,7 +13,6 @@ struct tracker_record {
     int32_t running_pid;   /* of the task that wrote it */
     bool is_about_process; /* otherwise the rest is not set */
     struct process_record process;
-    const char *text; /* in the ring's record, or "" */
 };
 
 /* False if the record is malformed, or is not a tracker's. */

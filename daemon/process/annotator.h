@@ -1,10 +1,10 @@
 /*
- * The thread between a recorder's lanes and its store. It follows processes, writes the notes that
- * each block of samples needs, and frames, compresses and ends segments.
+ * The annotator is the thread between a recorder's lanes and its store. It runs the segment
+ * builder, with /proc for what the records leave out and the symbolizer for names.
  */
 #pragma once
 
-#include "daemon/capture/batch.h"
+#include "lib/segment/batch.h"
 
 struct annotator;
 struct writer_input;
@@ -24,7 +24,7 @@ struct annotator_options {
 
     /* Both are called on the annotator's thread, and must only wake someone. */
     void (*request_cut)(void *context);
-    /* Another lane's block waits for this lane to drain and hand over its records. May be NULL. */
+    /* Another lane's block waits for this lane to drain and hand over its records. */
     void (*request_records)(void *context, uint16_t lane);
     void *context;
 };
@@ -38,8 +38,8 @@ void annotator_scan(struct annotator *annotator);
 /* Any thread may call it. It neither fails nor blocks, and batch_release follows in time. */
 void annotator_submit(struct annotator *annotator, struct batch *batch);
 
-/* Stack dumps that were handed over and not unwound, in all. Any thread may ask. */
-uint64_t annotator_stacks_cut(const struct annotator *annotator);
+/* The samples that it had no memory for, in all. Any thread may ask. */
+uint64_t annotator_lost_samples(const struct annotator *annotator);
 
 /* Returns once all that was submitted is with the store, and its segment is ended. Takes NULL. */
 void annotator_free(struct annotator *annotator);

@@ -10,7 +10,35 @@
 #include <sys/syscall.h>
 #include <xxhash.h>
 
+#include "daemon/process/cgroup_table.h"
+#include "daemon/symbols/kernel_symbols.h"
+#include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
+#include "lib/elf/kallsyms.h"
+
+#define SWEEP_EVERY MINUTE
+#define MIN_REST SECOND
+#define REST_FOR_EACH_SCAN 50 /* times as long as it took */
+
+struct process_scan {
+    struct process_host host;
+    struct process_table *table;
+    int32_t scope_pid;
+    char *scope_cgroup;
+
+    id_list unread;
+    uint64_t
+        changed_at; /* to which those are dated if they differ from the table; 0 at the start */
+    uint64_t began;
+    uint64_t rests_until;
+    uint64_t lost_at; /* the earliest loss that has not been made up for, or 0 */
+    uint64_t next_sweep;
+
+    struct cgroup_table cgroups;
+    uint64_t round; /* of the table, in which these files were mapped: */
+    struct map ctime_by_file;
+    ARRAY(struct timespec) ctimes; /* zero where a file was out of reach */
+};
 
 DEFINE_CLEANUP(FILE *, fclose)
 
@@ -59,14 +87,14 @@ static bool is_path_of(const struct module *module, const char *path)
 }
 
 struct comparison {
-    const struct maps_line *line;
+    const struct mapped_code *line;
     bool is_known;
 };
 
 static void compare_mapping(void *context, const struct mapping *mapping)
 {
     struct comparison *comparison = context;
-    const struct maps_line *line = comparison->line;
+    const struct mapped_code *line = comparison->line;
     comparison->is_known = mapping->start - mapping->offset == line->start - line->offset &&
                            is_path_of(mapping->module, line->path);
 }
@@ -77,7 +105,7 @@ static void read_mappings(struct process_table *table, struct process *process,
     CLEANUP(fclose_pointer) FILE *maps = fopen(procfs_path(process->version.id, "maps").text, "re");
     CLEANUP(free_pointer) char *text = NULL;
     for (size_t capacity = 0; maps && getline(&text, &capacity, maps) > 0;) {
-        struct maps_line line;
+        struct mapped_code line;
         if (!procfs_parse_code_mapping(text, &line))
             continue;
         /* A record says more of the file than is listed here. */
@@ -121,15 +149,23 @@ static void read_process(struct process_table *table, const struct task_status *
         process->version.seen = process->changed;
 }
 
-void process_scan_read(struct process_table *table, int32_t pid, uint64_t time)
+/* What is new to the table has always been so; what differs changed at `time`. */
+static void read_pid(struct process_table *table, int32_t pid, uint64_t time)
 {
     struct task_status status;
     if (pid > 0 && procfs_read_status(pid, &status) == 0 && status.pid == pid)
         read_process(table, &status, time);
 }
 
-void process_scan_read_thread(struct process_table *table, int32_t tid)
+static void read_unknown_process(void *context, int32_t pid)
 {
+    const struct process_scan *scan = context;
+    read_pid(scan->table, pid, 0);
+}
+
+static void read_unknown_thread(void *context, int32_t tid)
+{
+    struct process_table *table = ((struct process_scan *)context)->table;
     struct task_status status;
     if (procfs_read_status(tid, &status) < 0)
         return;
@@ -142,13 +178,18 @@ void process_scan_read_thread(struct process_table *table, int32_t tid)
 
 static bool is_gone(const struct version *version)
 {
-    return is_alive(version) && kill(version->id, 0) < 0 && errno == ESRCH;
+    return version->id > 0 && is_alive(version) && kill(version->id, 0) < 0 && errno == ESRCH;
 }
 
-void process_scan_sweep(struct process_table *table)
+/* An exit that is merely still on its way is only made a little late by this. */
+void process_scan_sweep(struct process_scan *scan)
 {
-    /* An exit that is merely still on its way is only made a little late by this. */
+    struct process_table *table = scan->table;
     const uint64_t now = clock_now();
+    if (now < scan->next_sweep)
+        return;
+    scan->next_sweep = now + SWEEP_EVERY;
+    cgroup_table_prune(&scan->cgroups);
     ARRAY_FOR_EACH(newest, &table->threads.newest)
         if (is_gone(*newest))
             process_table_end_thread(table, (struct thread *)*newest, now, LIFE_UNKNOWN);
@@ -157,8 +198,11 @@ void process_scan_sweep(struct process_table *table)
             process_table_end_process(table, (struct process *)*newest, now);
 }
 
-void process_scan_cgroup(struct process_table *table, struct process *process, uint64_t now)
+/* Reads the cgroup of a living process, unless its samples have shown that lately. */
+static void read_cgroup(void *context, struct process *process)
 {
+    struct process_table *table = ((struct process_scan *)context)->table;
+    const uint64_t now = clock_now();
     if (now < process->cgroup_expires || !is_alive(&process->version))
         return;
     /* Most moves come early in a process's life. */
@@ -182,7 +226,7 @@ void process_scan_cgroup(struct process_table *table, struct process *process, u
 }
 
 /* Only the kernel's caches are asked, so that a file system that hangs cannot hold this up. */
-static bool read_ctime(int32_t pid, const struct maps_line *line, struct timespec *ctime)
+static bool read_ctime(int32_t pid, const struct mapped_code *line, struct timespec *ctime)
 {
     CLEANUP(close_descriptor)
     int root = open(pid > 0 ? procfs_path(pid, "root").text : "/", O_PATH | O_CLOEXEC);
@@ -199,25 +243,137 @@ static bool read_ctime(int32_t pid, const struct maps_line *line, struct timespe
     return true;
 }
 
-uint64_t process_scan_file_version(struct process_table *table, const struct process *process,
-                                   const struct maps_line *line, uint64_t time)
+/* It is the file's ctime or, where that proves nothing, the round. */
+static uint64_t file_version(void *context, const struct process *process,
+                             const struct mapped_code *line, uint64_t time)
 {
+    struct process_scan *scan = context;
+    const struct process_table *table = scan->table;
     if (line->identity.inode == 0)
         return 0;
+    if (scan->round != table->round) {
+        scan->round = table->round;
+        map_free(&scan->ctime_by_file);
+        ARRAY_FREE(&scan->ctimes);
+    }
     const uint64_t key = XXH3_64bits_withSeed(line->path, strlen(line->path), line->identity.inode);
-    const uint32_t index = map_get(&table->ctime_by_file, key, (uint32_t)line->identity.device);
+    const uint32_t index = map_get(&scan->ctime_by_file, key, (uint32_t)line->identity.device);
     struct timespec ctime = {0};
     if (index != MAP_MISSING) {
-        ctime = table->ctimes.items[index];
+        ctime = scan->ctimes.items[index];
     } else {
         if (!read_ctime(process->version.id, line, &ctime) &&
             !read_ctime(process_table_user(table, process, NULL).ancestor, line, &ctime))
             read_ctime(0, line, &ctime);
-        if (ARRAY_PUSH(&table->ctimes, ctime))
-            map_put(&table->ctime_by_file, key, (uint32_t)line->identity.device,
-                    (uint32_t)table->ctimes.count - 1);
+        if (ARRAY_PUSH(&scan->ctimes, ctime))
+            map_put(&scan->ctime_by_file, key, (uint32_t)line->identity.device,
+                    (uint32_t)scan->ctimes.count - 1);
     }
     const uint64_t changed = clock_nanoseconds(ctime);
     const uint64_t mapped = time + (clock_read(CLOCK_REALTIME) - clock_now());
     return changed != 0 && changed <= mapped ? changed : table->round;
+}
+
+static void add_cgroup(void *context, uint64_t id, const char *path)
+{
+    cgroup_table_add(&((struct process_scan *)context)->cgroups, id, path);
+}
+
+static const char *cgroup_path(void *context, uint64_t id)
+{
+    return cgroup_table_path(&((struct process_scan *)context)->cgroups, id);
+}
+
+struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup)
+{
+    struct process_scan *scan = malloc(sizeof *scan);
+    if (!scan)
+        return NULL;
+    *scan = (struct process_scan){.host = {read_unknown_process, read_unknown_thread, read_cgroup,
+                                           file_version, add_cgroup, cgroup_path,
+                                           kernel_symbols_build_id, scan},
+                                  .scope_pid = scope_pid,
+                                  .next_sweep = clock_now() + SWEEP_EVERY};
+    if (scope_cgroup && !(scan->scope_cgroup = strdup(scope_cgroup)))
+        free(TAKE_POINTER(scan));
+    return scan;
+}
+
+void process_scan_free(struct process_scan *scan)
+{
+    if (!scan)
+        return;
+    ARRAY_FREE(&scan->unread);
+    ARRAY_FREE(&scan->ctimes);
+    map_free(&scan->ctime_by_file);
+    cgroup_table_release(&scan->cgroups);
+    free(scan->scope_cgroup);
+    free(scan);
+}
+
+const struct process_host *process_scan_host(const struct process_scan *scan)
+{
+    return &scan->host;
+}
+
+void process_scan_attach(struct process_scan *scan, struct process_table *table,
+                         const struct stream *stream)
+{
+    scan->table = table;
+    process_table_apply(
+        table, &(struct process_record){.type = PROCESS_MMAP,
+                                        .text = KERNEL_PATH,
+                                        .mmap = {.start = kernel_symbols_text_start(),
+                                                 .identity.build_id = kernel_symbols_build_id(NULL),
+                                                 .in_kernel = true}});
+    uint64_t parts = 0;
+    ARRAY_FOR_EACH(event, &stream->events)
+        parts |= event->sample_type;
+    if (parts & PERF_SAMPLE_CGROUP)
+        cgroup_table_scan(&scan->cgroups);
+}
+
+static void list_scope(struct process_scan *scan, uint64_t changed_at)
+{
+    if (scan->scope_cgroup)
+        procfs_list_cgroup(scan->scope_cgroup, &scan->unread);
+    else if (scan->scope_pid <= 0)
+        procfs_list_ids("/proc", &scan->unread);
+    else if (changed_at == 0)
+        (void)ARRAY_PUSH(&scan->unread, scan->scope_pid);
+    else
+        ARRAY_FOR_EACH(process, &scan->table->processes.newest)
+            (void)ARRAY_PUSH(&scan->unread, (*process)->id);
+    scan->changed_at = changed_at;
+    scan->began = clock_now();
+}
+
+void process_scan_start(struct process_scan *scan)
+{
+    list_scope(scan, 0);
+}
+
+bool process_scan_make_up(struct process_scan *scan, uint64_t lost_at)
+{
+    if (scan->lost_at == 0)
+        scan->lost_at = lost_at;
+    if (scan->lost_at != 0 && clock_now() >= scan->rests_until) {
+        list_scope(scan, scan->lost_at);
+        scan->lost_at = 0;
+    }
+    return scan->unread.count > 0;
+}
+
+bool process_scan_step(struct process_scan *scan)
+{
+    if (scan->unread.count == 0)
+        return false;
+    read_pid(scan->table, scan->unread.items[--scan->unread.count], scan->changed_at);
+    if (scan->unread.count == 0) {
+        ARRAY_FREE(&scan->unread);
+        const uint64_t now = clock_now();
+        if (scan->changed_at != 0)
+            scan->rests_until = now + MAX((now - scan->began) * REST_FOR_EACH_SCAN, MIN_REST);
+    }
+    return true;
 }

@@ -1,22 +1,30 @@
-/* Fills the process table from /proc, for what no record tells. */
+/*
+ * Fills a process table with what no record tells, from /proc and /sys. It reads all the processes
+ * of a recorder's scope at the start and after records were lost, and answers the table's questions
+ * about single ones. It belongs to the annotator's thread.
+ */
 #pragma once
 
-#include "daemon/process/process_table.h"
+#include "lib/format/stream.h"
+#include "lib/process/process_table.h"
 
-/* Reads a process. What is new to the table has always been so; what differs changed at `time`. */
-void process_scan_read(struct process_table *table, int32_t pid, uint64_t time);
-/* Reads a thread that the table lacks, and if need be its process. */
-void process_scan_read_thread(struct process_table *table, int32_t tid);
+struct process_scan;
 
-/* Ends the threads and processes that are gone though no record said so. */
-void process_scan_sweep(struct process_table *table);
+/* With neither part of a scope, it is the whole system. NULL without memory. */
+struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup);
+void process_scan_free(struct process_scan *scan);
+const struct process_host *process_scan_host(const struct process_scan *scan);
 
-/* Reads the cgroup of a living process, unless its samples have shown that lately. */
-void process_scan_cgroup(struct process_table *table, struct process *process, uint64_t now);
+/* Call it before those below. It reads the kernel's place, and the cgroups if samples have them. */
+void process_scan_attach(struct process_scan *scan, struct process_table *table,
+                         const struct stream *stream);
 
-/*
- * An inode can be overwritten. This number is equal for mappings of it, made at `time`, only if its
- * contents were: it is the file's ctime or, where that proves nothing, the round.
- */
-uint64_t process_scan_file_version(struct process_table *table, const struct process *process,
-                                   const struct maps_line *line, uint64_t time);
+/* Lists the scope's processes, for process_scan_step. */
+void process_scan_start(struct process_scan *scan);
+/* Lists them again for a loss of records, now or once it has rested. True if there are any. */
+bool process_scan_make_up(struct process_scan *scan, uint64_t lost_at);
+/* Reads one listed process. False if none was left. */
+bool process_scan_step(struct process_scan *scan);
+
+/* When that is due, ends the threads and processes that are gone though no record said so. */
+void process_scan_sweep(struct process_scan *scan);

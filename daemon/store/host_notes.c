@@ -1,6 +1,6 @@
 #include "daemon/store/host_notes.h"
 
-#include "daemon/lock.h"
+#include "lib/base/lock.h"
 
 struct host_notes {
     pthread_mutex_t lock;

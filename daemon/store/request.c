@@ -5,8 +5,8 @@
 
 #include "daemon/loop.h"
 #include "daemon/own_work.h"
-#include "daemon/queue.h"
 #include "lib/base/clock.h"
+#include "lib/base/queue.h"
 
 /* How long a request waits for a recorder, before it makes do without its newest samples. */
 #define CUT_PATIENCE (10 * SECOND)

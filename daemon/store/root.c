@@ -9,9 +9,9 @@
 
 #include "daemon/config/config.h"
 #include "daemon/directory.h"
-#include "daemon/lock.h"
 #include "daemon/log.h"
 #include "lib/base/io.h"
+#include "lib/base/lock.h"
 #include "lib/format/recording.h"
 
 int root_sync_name(const char *path)

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "daemon/lock.h"
 #include "daemon/log.h"
-#include "daemon/queue.h"
 #include "daemon/store/adoption.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 #include "lib/base/quantity.h"
+#include "lib/base/queue.h"
 
 #define REMOVAL_CHECK_INTERVAL MINUTE
 

@@ -4,12 +4,12 @@
 #include <sys/statvfs.h>
 
 #include "daemon/directory.h"
-#include "daemon/lock.h"
 #include "daemon/log.h"
-#include "daemon/queue.h"
 #include "daemon/store/retention.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 #include "lib/base/quantity.h"
+#include "lib/base/queue.h"
 
 #define SPACE_CHECK_INTERVAL (5 * SECOND)
 

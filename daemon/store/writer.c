@@ -4,12 +4,12 @@
 #include <semaphore.h>
 #include <sys/stat.h>
 
-#include "daemon/lock.h"
 #include "daemon/own_work.h"
-#include "daemon/queue.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
+#include "lib/base/lock.h"
 #include "lib/base/quantity.h"
+#include "lib/base/queue.h"
 
 #define QUEUE_SIZE (8 * MIB)
 /* A longer segment packs better; a shorter one makes fetches tighter and damage smaller. */

@@ -6,14 +6,14 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "daemon/symbols/code_copy.h"
 #include "daemon/symbols/file_cache.h"
 #include "daemon/symbols/sandbox.h"
 #include "daemon/symbols/source_budget.h"
-#include "daemon/symbols/symbol_search.h"
 #include "daemon/symbols/unwind_job.h"
 #include "daemon/symbols/wire.h"
 #include "lib/base/clock.h"
+#include "lib/symbols/code_copy.h"
+#include "lib/symbols/symbol_search.h"
 
 struct task {
     struct file_cache *cache;

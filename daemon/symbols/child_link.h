@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "daemon/symbols/job.h"
+#include "lib/symbols/job.h"
 
 #define CHILD_LINK_MAX_SHUNNED 16
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "daemon/symbols/job.h"
 #include "lib/elf/source_lines.h"
+#include "lib/symbols/job.h"
 
 #define FILE_CACHE_SIZE 256
 

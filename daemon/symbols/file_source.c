@@ -14,7 +14,7 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
-#include "daemon/process/procfs.h"
+#include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "daemon/symbols/job.h"
 #include "lib/elf/debug_link.h"
+#include "lib/symbols/job.h"
 
 /*
  * Each returns a descriptor of the next candidate, or -1 when none is left. `attempt` is 0 at

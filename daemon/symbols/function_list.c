@@ -3,10 +3,10 @@
 #include <fcntl.h>
 #include <semaphore.h>
 
-#include "daemon/symbols/job.h"
 #include "daemon/symbols/symbolizer.h"
 #include "lib/base/clock.h"
 #include "lib/base/cursor.h"
+#include "lib/symbols/job.h"
 
 #define WAIT_FOR_LIST (20 * SECOND)
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/symbols/job.h"
+#include "lib/symbols/job.h"
 
 struct kernel_symbols;
 

@@ -2,9 +2,9 @@
 
 #include <malloc.h>
 
-#include "daemon/symbols/symbol_search.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
+#include "lib/symbols/symbol_search.h"
 
 #define MAX_UNPACKED (128 * MIB) /* of one file's compressed DWARF */
 #define MAX_WEIGHT_OF_ONE (256 * MIB)

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "daemon/lock.h"
 #include "daemon/own_work.h"
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/child_link.h"
 #include "daemon/symbols/kernel_symbols.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 #define WAIT_FOR_THREAD (2 * SECOND)
 #define MAX_WAITING 16384 /* which only a file system that hangs leads to */

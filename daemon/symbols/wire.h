@@ -1,8 +1,8 @@
 /* Messages between the symbolizer and its child, which are the same program, on a stream socket. */
 #pragma once
 
-#include "daemon/symbols/job.h"
 #include "lib/elf/debug_link.h"
+#include "lib/symbols/job.h"
 
 #define WIRE_MAX_SIZE (256U << 20)
 

@@ -1,12 +1,12 @@
 /* The lines of /proc/PID/maps and /proc/kallsyms, and the kernel's notes. */
-#include "daemon/process/procfs.h"
+#include "daemon/symbols/procfs.h"
 #include "lib/elf/kallsyms.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     CLEANUP(free_pointer) char *mapping_text = strndup((const char *)data, size);
     CLEANUP(free_pointer) char *symbol_text = strndup((const char *)data, size);
-    struct maps_line mapping;
+    struct mapped_code mapping;
     if (procfs_parse_code_mapping(mapping_text, &mapping) &&
         (mapping.size == 0 || strchr(mapping.path, '\n')))
         abort();

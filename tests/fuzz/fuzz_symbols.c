@@ -1,9 +1,9 @@
 /* One file as an ELF file, a JIT's map and the child's reply, which all come from users. */
 #include <sys/mman.h>
 
-#include "daemon/symbols/code_copy.h"
-#include "daemon/symbols/symbol_search.h"
 #include "lib/base/io.h"
+#include "lib/symbols/code_copy.h"
+#include "lib/symbols/symbol_search.h"
 
 enum {
     PLACES = 64,

@@ -140,7 +140,7 @@ PROTECTIONS = [
                LIMITS + "test_a_rate_above_the_kernels_limit_is_lowered[page-faults]"),
 
     # Fork storms, many mappings and reused pids
-    Protection("inherit_mappings", "daemon/process/process_table.c",
+    Protection("inherit_mappings", "lib/process/process_table.c",
                "address_space_share(parent->space)", "NULL", PROCESSES + "test_a_fork_storm"),
     Protection("drain_at_the_watermark", "daemon/capture/lane.c",
                "watched->readable && event_add(watched->readable, NULL) == 0", "true",
@@ -148,7 +148,7 @@ PROTECTIONS = [
     Protection("hand_over_heavy_batches", "daemon/capture/drain.c",
                "!pass->drain->is_starved && batch_is_heavy(pass->drain->batch)", "false",
                PROCESSES + "test_a_process_with_60000_mappings"),
-    Protection("tell_a_pids_processes_apart", "daemon/process/history.h",
+    Protection("tell_a_pids_processes_apart", "lib/process/history.h",
                "return version->from > from ? version_at(version->older, version->from) : NULL;",
                "return NULL;", PROCESSES + "test_a_pid_that_is_used_again"),
 
@@ -165,8 +165,8 @@ PROTECTIONS = [
                "unit/test_lane.c::work_grows_no_faster_than_the_cpus"),
 
     # A long run
-    Protection("forget_ended_processes", "daemon/process/annotator.c",
-               "process_table_prune(&annotator->table, horizon(annotator));", "",
+    Protection("forget_ended_processes", "lib/segment/builder.c",
+               "process_table_prune(&builder->table, horizon(builder));", "",
                SOAK + "[10000]"),
     Protection("close_finished_files", "daemon/store/writer.c",
                "close_descriptor(&input->descriptor);", "", SOAK + "[100]"),

@@ -1,6 +1,6 @@
 #define UNIT_SUITE "address_space"
-#include "daemon/process/address_space.h"
 #include "lib/base/clock.h"
+#include "lib/process/address_space.h"
 #include "tests/unit/unit.h"
 
 enum {

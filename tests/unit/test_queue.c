@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
-#include "daemon/queue.h"
 #include "lib/base/clock.h"
+#include "lib/base/queue.h"
 #include "tests/unit/unit.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "daemon/symbols/symbol_search.h"
+#include "lib/symbols/symbol_search.h"
 #include "tests/unit/unit.h"
 
 static struct symbol_job *ask_for(uint64_t limit, uint64_t spacing)

@@ -1,0 +1,402 @@
+#include "lib/process/process_table.h"
+
+#include "lib/base/clock.h"
+#include "lib/elf/kallsyms.h"
+
+enum {
+    MAX_ANCESTORS = 16
+};
+
+static void destroy_thread(struct version *version)
+{
+    free(version);
+}
+
+static void destroy_process(struct version *version)
+{
+    struct process *process = (struct process *)version;
+    module_drop(process->executable);
+    module_drop(process->generated);
+    address_space_drop(process->space);
+    ARRAY_FOR_EACH(stay, &process->stays)
+        free(stay->path);
+    ARRAY_FREE(&process->stays);
+    free(process);
+}
+
+/* What /proc showed after a change says nothing of the time before it, so that version is void. */
+static uint64_t end_by_change(const struct version *old, uint64_t time)
+{
+    return old->seen > time ? old->from : time;
+}
+
+void process_table_end_thread(struct process_table *table, struct thread *thread, uint64_t time,
+                              enum life_change cause)
+{
+    if (thread->version.until != TIME_NEVER)
+        return;
+    thread->version.until = MAX(time, thread->version.from);
+    thread->ended_by = (uint8_t)cause;
+    table->listener.thread_ended(table->listener.context, thread);
+}
+
+void process_table_end_process(struct process_table *table, struct process *process, uint64_t time)
+{
+    if (process->version.until != TIME_NEVER)
+        return;
+    process->version.until = MAX(time, process->version.from);
+    table->listener.process_changed(table->listener.context, process,
+                                    MAX(process->stays.count, 1U) - 1);
+}
+
+struct thread *process_table_begin_thread(struct process_table *table, int32_t tid, int32_t pid,
+                                          const char *comm, uint64_t time, enum life_change cause)
+{
+    struct thread *old = process_table_thread(table, tid);
+    if (old) {
+        process_table_end_thread(table, old, end_by_change(&old->version, time),
+                                 cause == LIFE_FORK ? LIFE_EXIT : cause);
+        time = MAX(time, old->version.until);
+    }
+    struct thread *thread = malloc(sizeof *thread);
+    if (!thread)
+        return NULL;
+    *thread = (struct thread){.version = {.id = tid, .from = time, .until = TIME_NEVER},
+                              .pid = pid,
+                              .began_by = (uint8_t)(time > 0 ? cause : LIFE_UNKNOWN)};
+    memcpy(thread->comm, comm, strnlen(comm, COMM_SIZE - 1));
+    if (history_add(&table->threads, &thread->version))
+        return thread;
+    free(thread);
+    return NULL;
+}
+
+struct process *process_table_begin_process(struct process_table *table, int32_t pid,
+                                            int32_t parent, uint64_t time)
+{
+    struct process *old = process_table_process(table, pid);
+    if (old) {
+        process_table_end_process(table, old, end_by_change(&old->version, time));
+        time = MAX(time, old->version.until);
+        old->replaced = MIN(old->replaced, time);
+    }
+    if (time > 0)
+        table->listener.pid_replaced(table->listener.context, pid, time);
+    struct process *process = malloc(sizeof *process);
+    if (!process)
+        return NULL;
+    *process = (struct process){.version = {.id = pid, .from = time, .until = TIME_NEVER},
+                                .parent = parent,
+                                .threads = 1,
+                                .replaced = TIME_NEVER,
+                                .changed = time,
+                                .stays_from = time};
+    if (history_add(&table->processes, &process->version))
+        return process;
+    free(process);
+    return NULL;
+}
+
+struct module *process_table_map(struct process_table *table, struct process *process,
+                                 const struct mapped_code *line, uint64_t time, uint64_t instance)
+{
+    struct module *module = module_get_mapped(&table->modules, line, instance);
+    if (module && module->file.first_mapped == 0)
+        module->file.first_mapped = time ? time : clock_now();
+    const enum module_kind kind = module ? module->file.kind : MODULE_FILE;
+    const uint64_t offset = kind == MODULE_FILE   ? line->offset
+                            : kind == MODULE_VDSO ? 0
+                                                  : line->start;
+    address_space_map(&process->space,
+                      &(struct mapping){line->start, line->size, offset, time, TIME_NEVER, module});
+    process->changed = MAX(process->changed, time);
+    return module;
+}
+
+struct thread *process_table_find_thread(struct process_table *table, int32_t tid)
+{
+    if (table->host && !process_table_thread(table, tid))
+        table->host->read_thread(table->host->context, tid);
+    return process_table_thread(table, tid);
+}
+
+struct process *process_table_find_process(struct process_table *table, int32_t pid)
+{
+    if (table->host && !process_table_process(table, pid))
+        table->host->read_process(table->host->context, pid);
+    return process_table_process(table, pid);
+}
+
+static void apply_fork(struct process_table *table, const struct process_record *record)
+{
+    const bool is_witnessed = record->time > 0 && !record->task.is_listed;
+    struct process *parent = process_table_find_process(table, record->task.parent_pid);
+    const struct thread *known = process_table_thread(table, record->tid);
+    const struct thread *namesake =
+        is_witnessed ? process_table_thread(table, record->task.parent_tid) : known;
+    const bool was_counted = known && known->version.seen > record->time;
+    process_table_begin_thread(table, record->tid, record->pid, namesake ? namesake->comm : "",
+                               record->time, LIFE_FORK);
+    if (record->pid != record->tid) {
+        if (parent && !was_counted)
+            parent->threads++;
+        return;
+    }
+    struct process *child = record->time == 0 ? process_table_process(table, record->pid) : NULL;
+    if (!child && !(child = process_table_begin_process(table, record->pid, 0, record->time)))
+        return;
+    child->parent = record->task.parent_pid;
+    child->forked = record->time;
+    if (parent && is_witnessed) {
+        child->executable = module_hold(parent->executable);
+        child->space = address_space_share(parent->space);
+    }
+}
+
+static void apply_exit(struct process_table *table, const struct process_record *record)
+{
+    struct thread *thread = process_table_thread(table, record->tid);
+    struct process *process = process_table_process(table, record->pid);
+    if (!thread || thread->version.until != TIME_NEVER)
+        return;
+    process_table_end_thread(table, thread, record->time, LIFE_EXIT);
+    if (process && --process->threads <= 0)
+        process_table_end_process(table, process, record->time);
+}
+
+static void apply_comm(struct process_table *table, const struct process_record *record)
+{
+    const char *comm = record->text;
+    const struct thread *thread = process_table_thread(table, record->tid);
+    if (!record->comm.is_exec) {
+        if (!thread || strcmp(thread->comm, comm) != 0)
+            process_table_begin_thread(table, record->tid, record->pid, comm, record->time,
+                                       LIFE_RENAME);
+        return;
+    }
+    process_table_begin_thread(table, record->tid, record->pid, comm, record->time, LIFE_EXEC);
+    const struct process *old = process_table_process(table, record->pid);
+    struct process *process =
+        process_table_begin_process(table, record->pid, old ? old->parent : 0, record->time);
+    if (!process)
+        return;
+    process->began_by_exec = true;
+    process->forked = old ? old->forked : 0;
+}
+
+static void apply_mmap(struct process_table *table, const struct process_record *record)
+{
+    struct process *process = process_table_find_process(table, record->pid);
+    if (!process && !(process = process_table_begin_process(table, record->pid, 0, 0)))
+        return;
+    const struct mapped_code code = {record->mmap.start,  record->mmap.size,
+                                     record->mmap.offset, record->mmap.identity,
+                                     record->text,        record->mmap.is_shared};
+    const struct process_host *host = table->host;
+    CLEANUP(module_drop_pointer)
+    struct module *module = process_table_map(
+        table, process, &code, record->time,
+        host ? host->file_version(host->context, process, &code, record->time) : 0);
+    /* The executable comes first, after an exec and in perf's lists of what was already running. */
+    if (!process->executable && (process->began_by_exec || !host) && module &&
+        module->file.kind == MODULE_FILE) {
+        process->executable = module_hold(module);
+        table->listener.process_changed(table->listener.context, process, 0);
+    }
+}
+
+/* Offsets in the kernel and its modules are addresses. A size of 0 was hidden by kptr_restrict. */
+static void apply_kernel_mmap(struct process_table *table, const struct process_record *record)
+{
+    const bool is_image = strncmp(record->text, KERNEL_PATH, strlen(KERNEL_PATH)) == 0;
+    const uint64_t start = record->mmap.start;
+    const uint64_t size = is_image && record->mmap.size == 0 ? UINT64_MAX : record->mmap.size;
+    CLEANUP(module_drop_pointer)
+    struct module *module =
+        module_get(&table->modules, is_image ? MODULE_KERNEL : MODULE_KERNEL_MODULE,
+                   is_image ? KERNEL_PATH : record->text, &record->mmap.identity, 0);
+    const struct mapping mapping = {
+        start, MIN(size, UINT64_MAX - start), start, record->time, TIME_NEVER, module};
+    if (!is_image) {
+        address_space_map(&table->kernel, &mapping);
+    } else if (!table->kernel_image.module) {
+        table->kernel_image = mapping;
+        module_hold(module);
+    }
+    table->kernel_changed = record->time;
+}
+
+/* Maps code that is all one function, or unmaps the place if it has no name. */
+static void map_kernel_function(struct process_table *table, enum module_kind kind,
+                                const char *name, struct mapping place)
+{
+    CLEANUP(module_drop_pointer) struct module *module = NULL;
+    if (name && place.size > 0 &&
+        (module = module_get(&table->modules, kind, name, NULL, place.size))) {
+        module->is_named_by_record = true;
+        symbol_cache_put(&module->cache,
+                         &(struct found_symbol){.size = place.size, .name = name, .owner = ""}, 0);
+    }
+    place.module = module;
+    address_space_map(&table->kernel, &place);
+    table->kernel_changed = place.from;
+}
+
+static void apply_ksymbol(struct process_table *table, const struct process_record *record)
+{
+    map_kernel_function(table, record->ksymbol.is_bpf ? MODULE_BPF : MODULE_KERNEL_MODULE,
+                        record->ksymbol.is_removed ? NULL : record->text,
+                        (struct mapping){record->ksymbol.address, record->ksymbol.size, 0,
+                                         record->time, TIME_NEVER, NULL});
+}
+
+static void insert_stay(struct process *process, size_t index, const char *path, uint64_t time)
+{
+    char *copy = strdup(path);
+    if (!copy || !ARRAY_RESERVE(&process->stays, 1)) {
+        free(copy);
+        return;
+    }
+    struct cgroup_stay *stay = &process->stays.items[index];
+    memmove(stay + 1, stay, (process->stays.count++ - index) * sizeof *stay);
+    *stay = (struct cgroup_stay){time, time, copy};
+}
+
+/* A ring that is drained late can tell of a time before what is already known. */
+void process_table_see_cgroup(struct process_table *table, struct process *process,
+                              const char *path, uint64_t time)
+{
+    size_t next = process->stays.count;
+    while (next > 0 && process->stays.items[next - 1].first_seen > time)
+        next--;
+    const size_t index = MAX(next, 1U) - 1;
+    if (process->stays.count > 0) {
+        struct cgroup_stay *stay = &process->stays.items[index];
+        const uint64_t last_seen = stay->last_seen;
+        if (strcmp(stay->path, path) == 0) {
+            stay->first_seen = MIN(stay->first_seen, time);
+            stay->last_seen = MAX(last_seen, time);
+            return;
+        }
+        if (time == stay->first_seen || time < process->stays_from)
+            return;
+        if (next > 0 && last_seen > time) {
+            stay->last_seen = stay->first_seen;
+            insert_stay(process, next, stay->path, last_seen);
+        }
+    }
+    insert_stay(process, next, path, time);
+    table->listener.process_changed(table->listener.context, process, index);
+}
+
+static void apply_cgroup(struct process_table *table, const struct process_record *record)
+{
+    struct thread *newest = process_table_find_thread(table, record->tid);
+    const struct thread *thread =
+        (struct thread *)version_at((struct version *)newest, record->time);
+    struct process *process =
+        thread ? (struct process *)version_at(history_newest(&table->processes, thread->pid),
+                                              record->time)
+               : NULL;
+    if (!process)
+        return;
+    /* An untimed sample may be from before an exec, and must not overrule a timed one. */
+    const uint64_t earliest = record->cgroup.earliest;
+    if (earliest < record->time &&
+        ((process->began_by_exec && process->version.from > earliest) ||
+         (process->stays.count > 0 &&
+          process->stays.items[process->stays.count - 1].last_seen >= earliest)))
+        return;
+    const struct process_host *host = table->host;
+    const char *path = host ? host->cgroup_path(host->context, record->cgroup.id) : record->text;
+    if (strlen(path) > 1)
+        process->cgroup_expires = record->time + CGROUP_MAX_AGE;
+    else if (process->is_in_old_hierarchy)
+        return;
+    process_table_see_cgroup(table, process, path, MAX(earliest, process->version.from));
+}
+
+void process_table_init(struct process_table *table, struct process_listener listener,
+                        const struct process_host *host)
+{
+    *table = (struct process_table){.listener = listener, .host = host};
+    process_table_begin_thread(table, 0, 0, "swapper", 0, LIFE_UNKNOWN);
+    map_kernel_function(table, MODULE_GUEST, GUEST_PATH,
+                        (struct mapping){GUEST_ADDRESS, 1, 0, 0, TIME_NEVER, NULL});
+}
+
+void process_table_apply(struct process_table *table, const struct process_record *record)
+{
+    if (record->type == PROCESS_KSYMBOL)
+        apply_ksymbol(table, record);
+    else if (record->type == PROCESS_MMAP && record->mmap.in_kernel)
+        apply_kernel_mmap(table, record);
+    else if (record->type == PROCESS_CGROUP && table->host)
+        table->host->add_cgroup(table->host->context, record->cgroup.id, record->text);
+    else if (record->type == PROCESS_IN_CGROUP)
+        apply_cgroup(table, record);
+    else if (record->pid <= 0 || record->tid <= 0)
+        return; /* outside the recorder's PID namespace */
+    else if (record->type == PROCESS_FORK)
+        apply_fork(table, record);
+    else if (record->type == PROCESS_EXIT)
+        apply_exit(table, record);
+    else if (record->type == PROCESS_COMM)
+        apply_comm(table, record);
+    else if (record->type == PROCESS_MMAP)
+        apply_mmap(table, record);
+}
+
+struct process *process_table_parent(const struct process_table *table,
+                                     const struct process *process)
+{
+    return (struct process *)version_at(history_newest(&table->processes, process->parent),
+                                        process->forked ? process->forked : TIME_NEVER);
+}
+
+struct file_user process_table_user(const struct process_table *table,
+                                    const struct process *process, const struct mapping *mapping)
+{
+    struct file_user user = {.pid = process->version.id,
+                             .has_ended = process->version.until != TIME_NEVER,
+                             .started = process->version.seen ? 0 : process->version.from};
+    if (mapping) {
+        user.start = mapping->start;
+        user.size = mapping->size;
+    }
+    for (int i = 0; i < MAX_ANCESTORS && (process = process_table_parent(table, process)); i++) {
+        if (process_table_process(table, process->version.id)->version.until == TIME_NEVER) {
+            user.ancestor = process->version.id;
+            break;
+        }
+    }
+    return user;
+}
+
+static void prune_process(struct process *process, uint64_t horizon)
+{
+    address_space_prune(process->space, horizon);
+    struct cgroup_stay *stays = process->stays.items;
+    while (process->stays.count > 1 && stays[1].first_seen < horizon) {
+        free(stays->path);
+        memmove(stays, stays + 1, --process->stays.count * sizeof *stays);
+        process->stays_from = stays->first_seen;
+    }
+}
+
+void process_table_prune(struct process_table *table, uint64_t horizon)
+{
+    history_prune(&table->threads, horizon, destroy_thread);
+    history_prune(&table->processes, horizon, destroy_process);
+    ARRAY_FOR_EACH(newest, &table->processes.newest)
+        prune_process((struct process *)*newest, horizon);
+    address_space_prune(table->kernel, horizon);
+}
+
+void process_table_release(struct process_table *table)
+{
+    history_free(&table->threads, destroy_thread);
+    history_free(&table->processes, destroy_process);
+    address_space_drop(TAKE_POINTER(table->kernel));
+    module_table_free(&table->modules);
+}

@@ -1,0 +1,242 @@
+#include "lib/segment/unwinding.h"
+
+#include "lib/base/clock.h"
+#include "lib/base/quantity.h"
+#include "lib/segment/references.h"
+
+/* Less than the pool, so that one recorder's flood leaves room for the others. */
+#define MAX_BYTES_HELD (80 * MIB)
+/* Frames are described anew this often, in case a file could not be read at the time. */
+#define TRUST_DESCRIPTIONS_FOR (10 * SECOND)
+
+enum {
+    MAX_MAPPINGS = 4096, /* of one process */
+    MAX_DESCRIBED = 64 * 1024,
+};
+
+/* Gathers the mappings of a job's processes. */
+struct collection {
+    const struct process_table *table;
+    const struct process *process;
+    struct symbol_job *job;
+    struct map file_by_key;
+    size_t count;                         /* of this process's */
+    ARRAY(struct unwind_mapping) current; /* which go after those that have ended */
+};
+
+static void count_stacks(struct cut_stacks *stacks, uint64_t count, uint64_t from, uint64_t until)
+{
+    if (count == 0)
+        return;
+    if (stacks->count > 0) {
+        from = MIN(from, stacks->from);
+        until = MAX(until, stacks->until);
+    }
+    *stacks = (struct cut_stacks){stacks->count + count, from, until};
+}
+
+static void cut(struct unwinding *unwinding, uint64_t count, uint64_t from, uint64_t until)
+{
+    count_stacks(&unwinding->cut, count, from, until);
+}
+
+struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch)
+{
+    const struct block_summary *summary = &batch->samples.summary;
+    if (batch->dumps.list.count == 0)
+        return NULL;
+    struct symbol_job *job =
+        unwinding->bytes_held < MAX_BYTES_HELD ? symbol_job_new(JOB_UNWIND) : NULL;
+    if (!job) {
+        cut(unwinding, batch->dumps.list.count, summary->time_min, summary->time_max);
+        return NULL;
+    }
+    job->from = summary->time_min;
+    job->until = summary->time_max;
+    job->dumps = batch->dumps;
+    batch->dumps = (struct stack_dumps){0};
+    unwinding->bytes_held += stack_dumps_weight(&job->dumps);
+    return job;
+}
+
+/* A process that is alive is the surest way to its files. False without memory. */
+static bool collect_file(struct collection *collection, const struct mapping *mapping,
+                         uint32_t *index)
+{
+    struct symbol_job *job = collection->job;
+    const struct code_file *file = &mapping->module->file;
+    *index = map_get(&collection->file_by_key, file->key, 0);
+    if (*index == MAP_MISSING) {
+        *index = (uint32_t)job->files.count;
+        if (!symbol_job_add_file(job, file))
+            return false;
+        map_put(&collection->file_by_key, file->key, 0, *index);
+    } else if (!job->files.items[*index].user.has_ended ||
+               collection->process->version.until != TIME_NEVER) {
+        return true;
+    }
+    job->files.items[*index].user =
+        process_table_user(collection->table, collection->process, mapping);
+    return true;
+}
+
+static void collect_mapping(void *context, const struct mapping *mapping)
+{
+    struct collection *collection = context;
+    struct symbol_job *job = collection->job;
+    const bool is_anonymous = mapping->module->file.kind == MODULE_ANONYMOUS;
+    struct unwind_mapping served = {mapping->start, mapping->size, mapping->offset,
+                                    MIN(mapping->until, collection->process->replaced),
+                                    UNWIND_NO_FILE};
+    if (collection->count >= (is_anonymous ? MAX_MAPPINGS / 2 : MAX_MAPPINGS) ||
+        mapping->from > job->until || mapping->until <= job->from ||
+        (!is_anonymous && !collect_file(collection, mapping, &served.file)))
+        return;
+    collection->count += served.until == TIME_NEVER ? ARRAY_PUSH(&collection->current, served)
+                                                    : ARRAY_PUSH(&job->mappings, served);
+}
+
+static void collect_process(struct collection *collection, struct stack_dump *dump)
+{
+    struct symbol_job *job = collection->job;
+    dump->first_mapping = (uint32_t)job->mappings.count;
+    collection->count = collection->current.count = 0;
+    HISTORY_FOR_EACH_DURING(version, &collection->table->processes, dump->pid, job->from,
+                            job->until) {
+        collection->process = (const struct process *)version;
+        address_space_visit(collection->process->space, collect_mapping, collection);
+    }
+    dump->ended_mappings = (uint16_t)(job->mappings.count - dump->first_mapping);
+    ARRAY_FOR_EACH(mapping, &collection->current)
+        if (ARRAY_PUSH(&job->mappings, *mapping))
+            dump->current_mappings++;
+}
+
+void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job)
+{
+    if (!job)
+        return;
+    struct naming *naming = unwinding->naming;
+    struct collection collection = {.table = naming->table, .job = job};
+    CLEANUP(map_free) struct map first_by_pid = {0};
+    struct stack_dump *dumps = job->dumps.list.items;
+    for (uint32_t i = 0; i < job->dumps.list.count; i++) {
+        const uint32_t first = map_get(&first_by_pid, (uint32_t)dumps[i].pid, 0);
+        if (first == MAP_MISSING) {
+            map_put(&first_by_pid, (uint32_t)dumps[i].pid, 0, i);
+            collect_process(&collection, &dumps[i]);
+        } else {
+            dumps[i].first_mapping = dumps[first].first_mapping;
+            dumps[i].ended_mappings = dumps[first].ended_mappings;
+            dumps[i].current_mappings = dumps[first].current_mappings;
+        }
+    }
+    map_free(&collection.file_by_key);
+    ARRAY_FREE(&collection.current);
+    job->segment = naming->notes->serial;
+    count_stacks(&unwinding->unanswered, job->dumps.list.count, job->from, job->until);
+    naming->outlet.submit(naming->outlet.context, job);
+}
+
+void unwinding_discard(struct unwinding *unwinding, struct symbol_job *job)
+{
+    if (!job)
+        return;
+    unwinding->bytes_held -= stack_dumps_weight(&job->dumps);
+    cut(unwinding, job->dumps.list.count, job->from, job->until);
+    symbol_job_free(job);
+}
+
+/* Gives each frame its id. False without memory. */
+static bool note_frames(struct unwinding *unwinding, struct stack stack, uint32_t *ids)
+{
+    uint32_t caller = 0;
+    for (uint32_t i = stack.depth; i-- > 0;) {
+        uint32_t id = map_get(&unwinding->frames, stack.frames[i], caller);
+        if (id == MAP_MISSING) {
+            if (!map_put(&unwinding->frames, stack.frames[i], caller, unwinding->frame_count + 1))
+                return false;
+            id = ++unwinding->frame_count;
+            process_notes_write(
+                unwinding->naming->notes,
+                &(struct note){.type = NOTE_FRAME, .frame = {id, caller, stack.frames[i]}});
+        }
+        ids[i] = caller = id;
+    }
+    return true;
+}
+
+/*
+ * A frame that has been described stands for its callers too, while its process is unchanged.
+ * Generated code may be given new names at any time, so its descriptions last for only one job.
+ */
+static void describe_frames(struct unwinding *unwinding, const struct symbol_job *job, int32_t pid,
+                            struct stack stack, const uint32_t *ids)
+{
+    const struct process *process = process_table_process(unwinding->naming->table, pid);
+    const bool is_steady = process && !process->generated && process->changed < job->from &&
+                           process->version.from < job->from;
+    const uint32_t stamp =
+        (uint32_t)((is_steady ? process->changed ^ process->version.from : job->answered) %
+                   MAP_MISSING);
+    uint32_t depth = 0;
+    while (depth < stack.depth &&
+           map_get(&unwinding->described, (uint32_t)pid, ids[depth]) != stamp)
+        map_put(&unwinding->described, (uint32_t)pid, ids[depth++], stamp);
+    references_describe_stack(unwinding->naming, pid, (struct stack){stack.frames, depth},
+                              job->from, job->until);
+}
+
+void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job *job)
+{
+    struct naming *naming = unwinding->naming;
+    unwinding->bytes_held -= stack_dumps_weight(&job->dumps);
+    if (job->segment != naming->notes->serial)
+        return;
+    unwinding->unanswered.count -= job->dumps.list.count;
+    if (unwinding->described.count > MAX_DESCRIBED ||
+        job->answered > unwinding->described_since + TRUST_DESCRIPTIONS_FOR) {
+        map_clear(&unwinding->described);
+        unwinding->described_since = job->answered;
+    }
+    uint32_t ids[UNWIND_MAX_FRAMES];
+    for (size_t i = 0; i < job->dumps.list.count; i++) {
+        const struct stack_dump *dump = &job->dumps.list.items[i];
+        const struct unwound_stack *unwound = job->result == 0 ? &job->stacks.items[i] : NULL;
+        struct stack stack = {0};
+        if (unwound && unwound->depth > 0)
+            stack = (struct stack){job->frames.items + unwound->first_frame, unwound->depth};
+        ids[0] = 0;
+        if (!unwound || !note_frames(unwinding, stack, ids)) {
+            cut(unwinding, 1, job->from, job->until);
+            continue;
+        }
+        process_notes_write(
+            naming->notes,
+            &(struct note){.type = NOTE_UNWOUND,
+                           .unwound = {dump->cpu, dump->sequence, ids[0], unwound->is_truncated}});
+        describe_frames(unwinding, job, dump->pid, stack, ids);
+        if (unwound->end != 0 && unwound->end != dump->stack_size)
+            stack_dumps_note_end(&job->dumps, dump, unwound->end);
+    }
+}
+
+bool unwinding_take_gap(struct unwinding *unwinding, struct note *gap)
+{
+    const struct cut_stacks stacks = unwinding->cut;
+    unwinding->cut.count = 0;
+    *gap = (struct note){.type = NOTE_GAP,
+                         .gap = {GAP_STACKS_CUT, stacks.from, stacks.until, NO_CPU, NO_EVENT,
+                                 stacks.count, GAP_EXACT}};
+    return stacks.count > 0;
+}
+
+void unwinding_end_segment(struct unwinding *unwinding)
+{
+    const struct cut_stacks stacks = unwinding->unanswered;
+    cut(unwinding, stacks.count, stacks.from, stacks.until);
+    unwinding->unanswered.count = 0;
+    map_free(&unwinding->frames);
+    map_free(&unwinding->described);
+    unwinding->frame_count = 0;
+}
