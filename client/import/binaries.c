@@ -10,6 +10,8 @@
 #include "lib/base/io.h"
 #include "lib/elf/debug_link.h"
 #include "lib/elf/kallsyms.h"
+#include "lib/symbols/code_copy.h"
+#include "lib/symbols/symbol_search.h"
 
 enum {
     MAX_KALLSYMS_SIZE = 256 << 20,
@@ -23,12 +25,13 @@ struct path {
 
 void binaries_release(struct binaries *binaries)
 {
-    for (size_t i = 0; binaries->items && i < binaries->history->modules.count; i++) {
-        ARRAY_FREE(&binaries->items[i].functions);
-        elf_file_free(binaries->items[i].file);
-        elf_file_free(binaries->items[i].debug);
+    ARRAY_FOR_EACH(binary, &binaries->sought) {
+        elf_file_free(binary->file);
+        elf_file_free(binary->debug);
     }
-    free(binaries->items);
+    ARRAY_FREE(&binaries->sought);
+    ARRAY_FREE(&binaries->kernel);
+    map_free(&binaries->sought_by_key);
     dictionary_free(&binaries->names);
 }
 
@@ -77,38 +80,38 @@ static int open_elf(const char *path, struct bytes id, struct elf_file **file)
     return result == -ENOMEM ? result : 0;
 }
 
-static bool is_unchanged(const struct binaries *binaries, const struct history_module *module)
+static bool is_unchanged(const struct binaries *binaries, const struct code_file *file)
 {
     struct stat status;
-    return stat(module->note.path, &status) == 0 && status.st_ctime <= binaries->written &&
-           (module->inode ? module->inode == status.st_ino : binaries->header->host_name != NULL) &&
-           (!binaries->header->host_name || is_this_host(binaries->header));
+    return stat(file->path, &status) == 0 && status.st_ctime <= binaries->written &&
+           (file->identity.inode ? file->identity.inode == status.st_ino
+                                 : binaries->survey->header.host_name != NULL) &&
+           (!binaries->survey->header.host_name || is_this_host(&binaries->survey->header));
 }
 
-static int find_file(const struct binaries *binaries, const struct history_module *module,
+static int find_file(const struct binaries *binaries, const struct code_file *file,
                      struct binary *binary)
 {
-    struct bytes id = module->note.build_id;
-    const bool is_file = module->note.kind == MODULE_FILE;
+    struct bytes id = build_id_bytes(&file->identity.build_id);
+    const bool is_file = file->kind == MODULE_FILE;
     int result = 0;
-    if (is_file && (id.size > 0 || is_unchanged(binaries, module)))
-        result = open_elf(module->note.path, id, &binary->file);
+    if (is_file && (id.size > 0 || is_unchanged(binaries, file)))
+        result = open_elf(file->path, id, &binary->file);
     if (result == 0)
         result = open_elf(in_cache(id, is_file ? "/elf" : "/vdso").text, id, &binary->file);
     if (result < 0 || !binary->file)
         return result;
     struct debug_link link;
     if (debug_link_is_needed(binary->file) && debug_link_of(binary->file, &link))
-        binary->debug = debug_link_open(&link, module->note.path);
-    result = elf_function_table_load(&binary->functions, binary->file, binary->debug);
-    return result == -ENOMEM ? result : 0;
+        binary->debug = debug_link_open(&link, file->path);
+    return 0;
 }
 
 static bool is_running_kernel(const struct binaries *binaries, struct bytes id)
 {
     CLEANUP(buffer_free) struct buffer notes = {0};
     if (id.size == 0)
-        return is_this_host(binaries->header);
+        return is_this_host(&binaries->survey->header);
     return io_read_file("/sys/kernel/notes", MAX_NOTES_SIZE, &notes) == 0 &&
            is_same_id(id, notes_find_build_id(buffer_bytes(&notes)));
 }
@@ -134,11 +137,13 @@ static void finish_kernel_table(elf_function_table *table, uint64_t shift)
     table->count = kept;
 }
 
-static int find_kernel(struct binaries *binaries, const struct history_module *kernel,
-                       elf_function_table *table)
+static int find_kernel(struct binaries *binaries, const struct process_record *kernel)
 {
+    /* perf ends the kernel's name with a symbol, and gives its address as the offset. */
+    const char *landmark_name = kernel->text + strlen(KERNEL_PATH);
+    elf_function_table *table = &binaries->kernel;
     CLEANUP(buffer_free) struct buffer text = {0};
-    const struct bytes id = kernel->note.build_id;
+    const struct bytes id = build_id_bytes(&kernel->mmap.identity.build_id);
     const struct path cached = in_cache(id, "/kallsyms");
     const int result = io_read_file(
         is_running_kernel(binaries, id) ? "/proc/kallsyms" : cached.text, MAX_KALLSYMS_SIZE, &text);
@@ -152,9 +157,9 @@ static int find_kernel(struct binaries *binaries, const struct history_module *k
         struct kallsyms_line line;
         if (!kallsyms_parse_line(row, &line) || line.address == 0)
             continue;
-        if (!line.owner[0] && strcmp(line.name, kernel->landmark) == 0)
+        if (!line.owner[0] && strcmp(line.name, landmark_name) == 0)
             landmark = line.address;
-        if (line.owner[0] && landmark != kernel->landmark_address)
+        if (line.owner[0] && landmark != kernel->mmap.offset)
             continue;
         const struct elf_function function = {
             .offset = line.address,
@@ -163,32 +168,80 @@ static int find_kernel(struct binaries *binaries, const struct history_module *k
         if (!function.name || !ARRAY_PUSH(table, function))
             return -ENOMEM;
     }
-    if (!landmark || !kernel->landmark_address)
+    if (!landmark || !kernel->mmap.offset)
         table->count = 0;
-    finish_kernel_table(table, kernel->landmark_address - landmark);
+    finish_kernel_table(table, kernel->mmap.offset - landmark);
     return 0;
 }
 
-const struct binary *binaries_get(struct binaries *binaries, uint32_t module_id)
+static int find_binary(struct binaries *binaries, const struct code_file *file,
+                       struct binary **binary)
 {
-    const struct history *history = binaries->history;
-    if (!binaries->items &&
-        !(binaries->items = calloc(history->modules.count, sizeof *binaries->items)))
-        return NULL;
-    const struct history_module *module = &history->modules.items[module_id - 1];
-    if (module->note.kind == MODULE_KERNEL_MODULE) /* The kernel's table holds theirs too. */
-        ARRAY_FOR_EACH(other, &history->modules)
-            if (other->note.kind == MODULE_KERNEL) {
-                module = other;
-                break;
-            }
-    struct binary *binary = &binaries->items[module->note.id - 1];
-    int result = 0;
-    if (!binary->is_sought && module->note.kind == MODULE_KERNEL)
-        result = find_kernel(binaries, module, &binary->functions);
-    else if (!binary->is_sought &&
-             (module->note.kind == MODULE_FILE || module->note.kind == MODULE_VDSO))
-        result = find_file(binaries, module, binary);
-    binary->is_sought = true;
-    return result < 0 ? NULL : binary;
+    const uint32_t index = map_get(&binaries->sought_by_key, file->key, 0);
+    if (index != MAP_MISSING) {
+        *binary = &binaries->sought.items[index];
+        return 0;
+    }
+    const struct binary empty = {.path = dictionary_intern(&binaries->names, file->path)};
+    if (!empty.path || !ARRAY_PUSH(&binaries->sought, empty) ||
+        !map_put(&binaries->sought_by_key, file->key, 0, (uint32_t)binaries->sought.count - 1))
+        return -ENOMEM;
+    *binary = &binaries->sought.items[binaries->sought.count - 1];
+    return file->kind == MODULE_FILE || file->kind == MODULE_VDSO
+               ? find_file(binaries, file, *binary)
+               : 0;
+}
+
+/* The kernel's table holds the functions of its modules too. */
+static int name_in_kernel(struct binaries *binaries, struct symbol_job *job)
+{
+    const struct process_record *kernel = &binaries->survey->kernel;
+    const int result =
+        kernel->text && !binaries->has_sought_kernel ? find_kernel(binaries, kernel) : 0;
+    binaries->has_sought_kernel = true;
+    buffer_put_sized(&job->reply, NULL, 0);
+    const struct elf_function *last = NULL;
+    ARRAY_FOR_EACH(address, &job->offsets) {
+        const struct elf_function *found = elf_function_table_find(&binaries->kernel, *address);
+        if (found && found != last && found->offset + found->size > found->offset)
+            reply_put_symbol(&job->reply, &(struct found_symbol){found->offset, found->size,
+                                                                 found->name, "", false});
+        last = found;
+    }
+    return result;
+}
+
+static int name_in_file(const struct binary *binary, struct symbol_job *job)
+{
+    const struct bytes id = elf_file_build_id(binary->file);
+    buffer_put_sized(&job->reply, id.data, id.size);
+    if (job->offsets.count > 0)
+        reply_put_source(&job->reply,
+                         &(struct found_source){job->offsets.items[0], .size = UINT64_MAX});
+    return symbol_search_elf(binary->file, binary->debug, false, job->offsets.items,
+                             job->offsets.count, &job->reply);
+}
+
+void binaries_answer(struct binaries *binaries, struct symbol_job *job)
+{
+    const struct code_file *file = job->files.items;
+    struct binary *binary = NULL;
+    job->result = file->kind == MODULE_JIT ? -ENOENT : find_binary(binaries, file, &binary);
+    if (job->result < 0)
+        return;
+    if (file->kind == MODULE_KERNEL || file->kind == MODULE_KERNEL_MODULE)
+        job->result = name_in_kernel(binaries, job);
+    else if (!binary->file)
+        job->result = -ENOENT;
+    else if (job->kind == JOB_CODE)
+        job->result = code_copy_answer(binary->file, binary->debug, job->limit, &job->reply);
+    else
+        job->result = name_in_file(binary, job);
+    if (job->result == 0)
+        job->result = job->reply.failed ? -ENOMEM : symbol_job_parse_reply(job);
+
+    binary->was_wanted |= job->kind == JOB_CODE || job->offsets.count > 0;
+    binary->has_names |= job->kind == JOB_CODE && job->result == 0;
+    ARRAY_FOR_EACH(symbol, &job->symbols)
+        binary->has_names |= *symbol->name != '\0';
 }

@@ -1,28 +1,34 @@
 /*
- * The code that a perf.data refers to, as far as this host has it. A file is used only if its build
- * id matches, or else if it is provably the one that was mapped.
+ * Answers the segment builder's questions about the code that a perf.data refers to, as far as this
+ * host has it. A file is used only if its build id matches, or else if it is provably the one that
+ * was mapped.
  */
 #pragma once
 
-#include "client/import/history.h"
+#include "client/import/survey.h"
 #include "lib/elf/elf_functions.h"
+#include "lib/symbols/job.h"
 
 struct binary {
-    bool is_sought;
+    const char *path;
     struct elf_file *file; /* or NULL */
     struct elf_file *debug;
-    elf_function_table functions; /* empty if nothing was found */
+    bool was_wanted; /* for its functions, and not only for its build id */
+    bool has_names;
 };
 
+/* Zeroed but for the first two members. */
 struct binaries {
-    const struct history *history;
-    const struct perf_header *header;
+    const struct survey *survey;
     time_t written; /* when perf last wrote to its file */
-    struct binary *items;
+    ARRAY(struct binary) sought;
+    struct map sought_by_key;
+    bool has_sought_kernel;
+    elf_function_table kernel;
     struct dictionary names;
 };
 
 void binaries_release(struct binaries *binaries);
 
-/* Looks for a module's code the first time that it is asked for. NULL without memory. */
-const struct binary *binaries_get(struct binaries *binaries, uint32_t module);
+/* Sets the job's reply and results, or its error. */
+void binaries_answer(struct binaries *binaries, struct symbol_job *job);

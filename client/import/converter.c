@@ -7,6 +7,8 @@
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 #include "lib/format/recording.h"
+#include "lib/segment/builder.h"
+#include "lib/segment/intake.h"
 
 enum {
     SEGMENT_TRACE_BYTES = 32 << 20,
@@ -15,13 +17,12 @@ enum {
 
 struct converter {
     struct conversion job;
-    struct encoder *encoder;
-    struct sample_block block;
-    struct note_writer notes;
-    struct segment_writer segment;
-    struct buffer pending; /* framed, and not written yet */
-    struct buffer scratch;
-    uint64_t segment_count;
+    struct intake intake;
+    struct batch batch;
+    struct builder *builder;
+    struct symbol_job *questions;
+    bool wants_cut;
+    int failure;   /* the first that a callback met */
     uint64_t time; /* how far the segment has come */
     size_t next_gap;
 
@@ -32,83 +33,109 @@ struct converter {
     uint64_t frames[2][MAX_CHAIN]; /* the user's and the kernel's */
 };
 
-static int write_pending(struct converter *converter)
+static void write_bytes(struct converter *converter, struct buffer *bytes)
 {
-    const struct buffer *pending = &converter->pending;
-    if (fwrite(pending->data, 1, pending->size, converter->job.out) != pending->size)
-        return errno ? -errno : -EIO;
-    buffer_clear(&converter->pending);
-    return 0;
+    if (converter->failure == 0 &&
+        fwrite(bytes->data, 1, bytes->size, converter->job.out) != bytes->size)
+        converter->failure = errno ? -errno : -EIO;
+    buffer_clear(bytes);
 }
 
-static int write_block(struct converter *converter, const struct block_summary *summary,
-                       const struct buffer *payload)
+static void write_blocks(void *context, struct buffer *blocks, struct segment_part part)
 {
-    const int result =
-        segment_append(&converter->segment, &converter->pending, summary, buffer_bytes(payload));
-    return result < 0 ? result : write_pending(converter);
+    (void)part;
+    write_bytes(context, blocks);
 }
 
-static int finish_notes(struct converter *converter)
-{
-    if (converter->notes.count == 0)
-        return 0;
-    struct block_summary summary;
-    const int result = note_writer_finish(&converter->notes, &summary, &converter->scratch);
-    return result < 0 ? result : write_block(converter, &summary, &converter->scratch);
-}
-
-static int write_note(void *context, const struct note *note)
+static void keep_question(void *context, struct symbol_job *job)
 {
     struct converter *converter = context;
-    note_writer_add(&converter->notes, note);
-    return converter->notes.size < NOTE_BLOCK_SIZE ? 0 : finish_notes(converter);
+    job->next = converter->questions;
+    converter->questions = job;
 }
 
-static int begin_segment(struct converter *converter, uint64_t time)
+static void request_cut(void *context)
 {
-    const struct segment_start start = {.number = converter->segment_count++,
-                                        .time = time,
-                                        .wall_offset = converter->job.wall_offset};
-    converter->time = time;
-    encoder_reset(converter->encoder);
-    return segment_begin(&converter->segment, &converter->pending,
-                         converter->job.description->stream, &start);
+    ((struct converter *)context)->wants_cut = true;
 }
 
-static int end_segment(struct converter *converter)
+/*
+ * Short of memory, the builder goes on and names less, as a daemon must. An import must fail
+ * instead, so errno is cleared before the builder is called, and looked at here.
+ */
+static int check_builder(const struct converter *converter)
+{
+    return converter->failure < 0 ? converter->failure : errno == ENOMEM ? -ENOMEM : 0;
+}
+
+/* The builder's clock stands still, since nothing comes to it later of its own accord. */
+static int advance(struct converter *converter)
+{
+    builder_apply_records(converter->builder);
+    builder_advance(converter->builder, 1);
+    return check_builder(converter);
+}
+
+static int answer_question(struct converter *converter)
+{
+    CLEANUP(symbol_job_free_pointer) struct symbol_job *job = converter->questions;
+    converter->questions = job->next;
+    job->result = -ENOENT;
+    if (converter->job.binaries)
+        binaries_answer(converter->job.binaries, job);
+    errno = job->result == -ENOMEM ? ENOMEM : 0;
+    builder_add_answer(converter->builder, job);
+    return converter->questions ? check_builder(converter) : advance(converter);
+}
+
+/* Has the builder take the batch, and the process records before that time. */
+static int hand_over(struct converter *converter, uint64_t watermark)
+{
+    struct batch *batch = &converter->batch;
+    if (intake_finish_block(&converter->intake) < 0)
+        return -ENOMEM;
+    batch->watermark =
+        MAX(watermark, batch->has_samples ? time_add(batch->samples.summary.time_max, 1) : 0);
+    errno = 0;
+    builder_add_batch(converter->builder, batch);
+    batch_clear(batch);
+    int result = advance(converter);
+    while (result == 0 && converter->questions)
+        result = answer_question(converter);
+    return result;
+}
+
+static int add_note(struct converter *converter, const struct note *note)
+{
+    if (batch_add_note(&converter->batch, note))
+        return 0;
+    const int result = hand_over(converter, 0);
+    return result < 0 ? result : batch_add_note(&converter->batch, note) ? 0 : -ENOMEM;
+}
+
+static int next_segment(struct converter *converter, uint64_t time)
 {
     const struct survey *survey = converter->job.survey;
-    int result = annotation_finish_segment(converter->job.annotation);
+    struct batch *batch = &converter->batch;
+    int result = 0;
     for (; result == 0 && converter->next_gap < survey->gaps.count; converter->next_gap++) {
         struct note note = {NOTE_GAP, .gap = survey->gaps.items[converter->next_gap]};
         if (note.gap.until > converter->time)
             break;
         if (note.gap.event != NO_EVENT)
             note.gap.event = converter->job.description->events[note.gap.event];
-        result = write_note(converter, &note);
+        result = add_note(converter, &note);
     }
-    if (result == 0)
-        result = finish_notes(converter);
-    return result < 0 ? result
-                      : segment_end(&converter->segment, &converter->pending, converter->time);
-}
-
-static int next_segment(struct converter *converter, uint64_t time)
-{
-    const int result = end_segment(converter);
-    return result < 0 ? result : begin_segment(converter, time);
-}
-
-static int finish_samples(struct converter *converter)
-{
-    if (encoder_pending(converter->encoder) == 0)
-        return 0;
-    struct sample_block *block = &converter->block;
-    int result = encoder_finish_block(converter->encoder, block);
-    if (result == 0)
-        result = annotation_add_block(converter->job.annotation, block);
-    return result < 0 ? result : write_block(converter, &block->summary, &block->payload);
+    if (result < 0 || (result = hand_over(converter, time_add(converter->time, 1))) < 0)
+        return result;
+    batch->ends_segment = true;
+    batch->segment_end = converter->time;
+    result = hand_over(converter, 0);
+    batch->segment.number++;
+    batch->segment.time = converter->time = time;
+    converter->wants_cut = false;
+    encoder_reset(converter->intake.encoder);
+    return result;
 }
 
 static void split_callchain(struct converter *converter, struct cursor chain,
@@ -183,7 +210,7 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
         sample.period = converter->counts[0];
     }
     converter->sequences.items[record->cpu + 1]++;
-    return encoder_add_sample(converter->encoder, &sample);
+    return intake_add_sample(&converter->intake, &sample);
 }
 
 /* Within a run, the bounds of an untimed sample are its neighbours' times. */
@@ -209,12 +236,11 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
             return -ENOMEM;
     const uint64_t allowance =
         perf_header_has_untimed(&converter->job.survey->header) ? ANCHOR_ALLOWANCE : 0;
-    encoder_begin_run(converter->encoder, records->cpu,
-                      converter->sequences.items[records->cpu + 1],
-                      time_subtract(records->from, allowance));
+    intake_begin_run(&converter->intake, records->cpu, converter->sequences.items[records->cpu + 1],
+                     time_subtract(records->from, allowance));
     /* Estimates stop at an anchor, but not at the allowance. */
     if (!records->is_timed)
-        encoder_add_anchor(converter->encoder, records->from);
+        intake_add_anchor(&converter->intake, records->from);
     size_t taken = 0;
     int result = 0;
     do {
@@ -224,14 +250,14 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
             continue;
         }
         if (record->type == PERF_RECORD_LOST)
-            encoder_add_loss(converter->encoder);
-        encoder_add_anchor(converter->encoder, record->until);
+            intake_add_loss(&converter->intake);
+        intake_add_anchor(&converter->intake, record->until);
     } while (result == 0 && taken < count && continues_run(&records[taken - 1], &records[taken]));
     if (!records[taken - 1].is_timed)
-        encoder_add_anchor(converter->encoder, records[taken - 1].until);
-    encoder_end_run(converter->encoder, records[taken - 1].until + allowance);
-    if (result > 0 && (result = finish_samples(converter)) == 0 &&
-        encoder_needs_new_segment(converter->encoder))
+        intake_add_anchor(&converter->intake, records[taken - 1].until);
+    intake_end_run(&converter->intake, records[taken - 1].until + allowance);
+    if (result > 0 && (result = hand_over(converter, 0)) == 0 &&
+        encoder_needs_new_segment(converter->intake.encoder))
         result = next_segment(converter, converter->time);
     return result < 0 ? result : (ssize_t)taken;
 }
@@ -246,7 +272,8 @@ static int add_records(void *context, const struct sorted_record *records, size_
         latest = MAX(latest, records[i].until);
     }
     /* Readers merge segments that overlap, but a CPU's samples within one must not go back. */
-    if (earliest < converter->time || encoder_wants_new_segment(converter->encoder)) {
+    if (earliest < converter->time || converter->wants_cut ||
+        encoder_wants_new_segment(converter->intake.encoder)) {
         const int result = next_segment(converter, MIN(earliest, converter->time));
         if (result < 0)
             return result;
@@ -258,7 +285,7 @@ static int add_records(void *context, const struct sorted_record *records, size_
         done += (size_t)taken;
     }
     converter->time = latest;
-    return finish_samples(converter);
+    return hand_over(converter, 0);
 }
 
 static uint64_t time_of_ticks(const struct tick_scale *scale, uint64_t ticks)
@@ -278,16 +305,14 @@ static int add_trace_context(struct converter *converter)
         const uint64_t steps =
             ((i ? survey->until : survey->from) - scale->zero) / scale->multiplier + i;
         const uint64_t ticks = steps << scale->shift;
-        result = write_note(
+        result = add_note(
             converter, &(struct note){NOTE_CLOCK, .clock = {time_of_ticks(scale, ticks), ticks}});
     }
     ARRAY_FOR_EACH(piece, &survey->pieces) {
         struct note turn = {NOTE_TRACE, .trace = piece->note};
         turn.trace.event = converter->job.description->trace_event;
         if (result == 0 && piece->data.offset == piece->data.end)
-            result = write_note(converter, &turn);
-        if (result == 0)
-            result = annotation_add_traced(converter->job.annotation, piece->note.tid);
+            result = add_note(converter, &turn);
     }
     return result;
 }
@@ -312,7 +337,7 @@ static int add_traces(struct converter *converter)
             }
             note.trace.data = (struct bytes){data, size};
             if (result == 0 && (result = io_read_at(piece->data.descriptor, data, size, at)) == 0)
-                result = write_note(converter, &note);
+                result = add_note(converter, &note);
             note.trace.position += size;
             at += size;
             in_segment += size;
@@ -324,38 +349,56 @@ static int add_traces(struct converter *converter)
 static int convert(struct converter *converter)
 {
     struct survey *survey = converter->job.survey;
-    int result = recording_append_header(&converter->pending);
-    if (result == 0)
-        result = begin_segment(converter, survey->from);
+    CLEANUP(buffer_free) struct buffer frame = {0};
+    if (recording_append_header(&frame) < 0)
+        return -ENOMEM;
+    write_bytes(converter, &frame);
+    ARRAY_FOR_EACH(change, &survey->changes)
+        builder_add_record(converter->builder, &change->record);
+    ARRAY_FREE(&survey->changes);
+    int result = check_builder(converter);
     if (result == 0)
         result = sorter_run(survey, add_records, converter);
     converter->time = MAX(converter->time, survey->until);
     if (result == 0 && converter->job.description->trace_event != NO_EVENT)
         result = add_traces(converter);
-    if (result == 0)
-        result = end_segment(converter);
-    if (result == 0)
-        result = recording_append_end(&converter->pending);
-    return result < 0 ? result : write_pending(converter);
+    if (result < 0 || (result = next_segment(converter, converter->time)) < 0 ||
+        (result = recording_append_end(&frame)) < 0)
+        return result;
+    write_bytes(converter, &frame);
+    return converter->failure;
 }
 
-int conversion_write(const struct conversion *conversion, uint64_t *samples)
+int conversion_write(struct conversion *conversion)
 {
+    const struct stream *stream = conversion->description->stream;
     CLEANUP(free_pointer) struct converter *converter = calloc(1, sizeof *converter);
-    if (!converter || !(converter->encoder = encoder_new(conversion->description->stream, 0)))
+    if (!converter)
         return -ENOMEM;
     converter->job = *conversion;
-    conversion->annotation->write = write_note;
-    conversion->annotation->context = converter;
-    const int result = convert(converter);
-    *samples = 0;
+    converter->time = conversion->survey->from;
+    converter->batch.segment =
+        (struct segment_start){.time = converter->time, .wall_offset = conversion->wall_offset};
+    converter->intake =
+        (struct intake){.encoder = encoder_new(stream, 0), .batch = &converter->batch};
+    errno = 0;
+    converter->builder =
+        builder_new(&(struct builder_options){.stream = stream,
+                                              .lane_count = 1,
+                                              .wants_symbols = conversion->binaries != NULL,
+                                              .write = write_blocks,
+                                              .ask = keep_question,
+                                              .request_cut = request_cut,
+                                              .context = converter});
+    const int result =
+        converter->intake.encoder && converter->builder ? convert(converter) : -ENOMEM;
+    conversion->is_code_cut = result == 0 && builder_has_cut_code(converter->builder);
     ARRAY_FOR_EACH(count, &converter->sequences)
-        *samples += *count;
-    encoder_free(converter->encoder);
-    sample_block_release(&converter->block);
-    note_writer_release(&converter->notes);
-    buffer_free(&converter->pending);
-    buffer_free(&converter->scratch);
+        conversion->samples += *count;
+    symbol_job_free_all(converter->questions);
+    builder_free(converter->builder);
+    intake_release(&converter->intake);
+    batch_free_memory(&converter->batch);
     ARRAY_FREE(&converter->sequences);
     ARRAY_FREE(&converter->totals);
     map_free(&converter->total_numbers);

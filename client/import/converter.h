@@ -1,18 +1,21 @@
-/* Writes a surveyed perf.data as a recording. */
+/* Writes a surveyed perf.data as a recording, through the same segment builder as the daemon's. */
 #pragma once
 
 #include <stdio.h>
 
-#include "client/import/annotate.h"
+#include "client/import/binaries.h"
 #include "client/import/describe.h"
 
 struct conversion {
     struct survey *survey;
     const struct description *description;
-    struct annotation *annotation; /* with its history and binaries set */
+    struct binaries *binaries; /* NULL leaves symbols out */
     int64_t wall_offset;
     FILE *out;
+
+    /* What came of it. */
+    uint64_t samples;
+    bool is_code_cut;
 };
 
-/* Sets `samples` to how many it wrote. */
-int conversion_write(const struct conversion *conversion, uint64_t *samples);
+int conversion_write(struct conversion *conversion);

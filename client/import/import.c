@@ -63,29 +63,27 @@ int import_perf(const struct import_job *job, struct import_report *report, stru
         return result;
 
     CLEANUP(binaries_release)
-    struct binaries binaries = {
-        .history = &survey.history, .header = &survey.header, .written = status.st_mtime};
-    CLEANUP(annotation_release)
-    struct annotation annotation = {.history = &survey.history,
-                                    .binaries = job->wants_symbols ? &binaries : NULL};
+    struct binaries binaries = {.survey = &survey, .written = status.st_mtime};
     const uint64_t written =
         (uint64_t)status.st_mtim.tv_sec * SECOND + (uint64_t)status.st_mtim.tv_nsec;
-    const struct conversion conversion = {&survey, &description, &annotation,
-                                          survey.header.has_wall_offset
-                                              ? survey.header.wall_offset
-                                              : (int64_t)(written - survey.until),
-                                          job->out};
-    uint64_t converted, surveyed = 0;
-    if ((result = conversion_write(&conversion, &converted)) < 0)
+    struct conversion conversion = {.survey = &survey,
+                                    .description = &description,
+                                    .binaries = job->wants_symbols ? &binaries : NULL,
+                                    .wall_offset = survey.header.has_wall_offset
+                                                       ? survey.header.wall_offset
+                                                       : (int64_t)(written - survey.until),
+                                    .out = job->out};
+    uint64_t surveyed = 0;
+    if ((result = conversion_write(&conversion)) < 0)
         return error_set_errno(error, result, "cannot write the recording");
 
     ARRAY_FOR_EACH(attr, &survey.attrs)
         surveyed += attr->samples;
-    if (converted != surveyed)
+    if (conversion.samples != surveyed)
         return error_set(error, -EBADMSG,
                          "its samples read differently a second time: it is still being written, "
                          "or lists events after samples that contradict them");
-    report->samples += converted;
+    report->samples += conversion.samples;
     report->events = description.stream->events.count;
     return omissions_list(&conversion, report) < 0 ? error_no_memory(error) : 0;
 }

@@ -125,18 +125,20 @@ static void list_records(const struct survey *survey, struct import_report *repo
         REMARK(report, "not carried over: simpleperf's symbol tables");
 }
 
-static void list_code(const struct annotation *annotation, struct import_report *report)
+static void list_code(const struct conversion *conversion, struct import_report *report)
 {
     CLEANUP(buffer_free) struct buffer names = {0};
     size_t count = 0;
-    ARRAY_FOR_EACH(module, &annotation->history->modules)
-        if (map_get(&annotation->unnamed, module->note.id, 0) != MAP_MISSING)
-            add_name(&names, &count, module->note.path);
+    for (size_t i = 0; conversion->binaries && i < conversion->binaries->sought.count; i++) {
+        const struct binary *binary = &conversion->binaries->sought.items[i];
+        if (binary->was_wanted && !binary->has_names)
+            add_name(&names, &count, binary->path);
+    }
     report->remarks.failed |= names.failed;
     if (count > 0 && !names.failed)
         REMARK(report, "this host has no symbols for %zu file%s (%s): give --symbols when reading",
                count, count == 1 ? "" : "s", (const char *)names.data);
-    if (annotation->is_code_cut)
+    if (conversion->is_code_cut)
         REMARK(report,
                "not carried over: some of the code that the trace needs, which is too large");
 }
@@ -149,7 +151,7 @@ int omissions_list(const struct conversion *conversion, struct import_report *re
     list_damage(survey, report);
     list_sample_parts(stream, report);
     list_records(survey, report);
-    list_code(conversion->annotation, report);
+    list_code(conversion, report);
     if (survey->pieces.count > 0 && conversion->description->trace_event == NO_EVENT)
         REMARK(report, "not carried over: a hardware trace that belongs to none of its events");
     else if (survey->pieces.count > 0 && header->trace_kind != TRACE_KIND_INTEL_PT)

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <xxhash.h>
 
+#include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
+#include "lib/elf/kallsyms.h"
 #include "lib/format/stream.h"
 
 #define GAP_DROPPED "dropped" /* by the hardware */
@@ -35,7 +37,7 @@ void survey_release(struct survey *survey)
 {
     perf_file_release(&survey->file);
     perf_header_release(&survey->header);
-    history_release(&survey->history);
+    ARRAY_FREE(&survey->changes);
     ARRAY_FREE(&survey->attrs);
     ARRAY_FREE(&survey->rounds);
     ARRAY_FREE(&survey->gaps);
@@ -82,17 +84,17 @@ static int end_round(struct surveyor *surveyor)
     return 0;
 }
 
-static void anchor_ring(struct history *history, struct ring_survey *ring, uint64_t time)
+static void anchor_ring(struct survey *survey, struct ring_survey *ring, uint64_t time)
 {
     const uint64_t from =
         ring->last_time ? MIN(ring->last_time, time) : time_subtract(time, SURVEY_END_ALLOWANCE);
     /* A mapping that seems early does no harm, so it goes back to the last change of name. */
     uint64_t estimate = from;
     ARRAY_FOR_EACH(floating, &ring->floating) {
-        struct change *change = &history->changes.items[floating->change];
-        if (change->type == PERF_RECORD_COMM && floating->place > 0)
+        struct change *change = &survey->changes.items[floating->change];
+        if (change->record.type == PROCESS_COMM && floating->place > 0)
             estimate = from + (time - from) / (2 * ring->untimed + 2) * (2 * floating->place + 1);
-        change->time = MAX(estimate, 1);
+        change->record.time = MAX(estimate, 1);
         change->latest = time;
     }
     ring->floating.count = 0;
@@ -216,10 +218,18 @@ static int note_piece(struct surveyor *surveyor, const struct perf_record *recor
 static int note_change(struct survey *survey, struct ring_survey *ring,
                        const struct perf_record *record, const struct perf_stamp *stamp)
 {
-    const int result = history_add(&survey->history, record, stamp->time);
-    if (result <= 0 || stamp->time || stamp->is_synthesized)
+    struct change change = {0};
+    const int result =
+        process_record_parse(record->type, record->misc, record->body, &change.record);
+    if (result <= 0)
         return result;
-    const struct floating_change floating = {survey->history.changes.count - 1, ring->untimed};
+    change.record.time = stamp->time;
+    change.record.text = dictionary_intern(&survey->header.texts, change.record.text);
+    if (!change.record.text || !ARRAY_PUSH(&survey->changes, change))
+        return -ENOMEM;
+    if (stamp->time || stamp->is_synthesized)
+        return 0;
+    const struct floating_change floating = {survey->changes.count - 1, ring->untimed};
     return ARRAY_PUSH(&ring->floating, floating) ? 0 : -ENOMEM;
 }
 
@@ -245,7 +255,7 @@ static int note_kernel_record(struct surveyor *surveyor, struct perf_record reco
     if (record.type > PERF_RECORD_TEXT_POKE)
         return skip(survey, record.type);
     if (stamp->time) {
-        anchor_ring(&survey->history, ring, stamp->time);
+        anchor_ring(survey, ring, stamp->time);
         surveyor->round.earliest = MIN(surveyor->round.earliest, stamp->time);
         surveyor->round.latest = MAX(surveyor->round.latest, stamp->time);
     } else if (record.type == PERF_RECORD_SAMPLE) {
@@ -310,6 +320,41 @@ static int compare_gaps(const void *left, const void *right)
                                       : COMPARE(one->cpu, other->cpu);
 }
 
+/* Nothing happens to a thread before its fork, whatever an estimate says. */
+static int clamp_estimates(struct survey *survey)
+{
+    CLEANUP(map_free) struct map forks = {0};
+    struct change *changes = survey->changes.items;
+    for (uint32_t i = 0; i < survey->changes.count; i++)
+        if (changes[i].record.type == PROCESS_FORK &&
+            !map_put(&forks, (uint32_t)changes[i].record.tid, 0, i))
+            return -ENOMEM;
+    ARRAY_FOR_EACH(change, &survey->changes) {
+        const uint32_t fork = map_get(&forks, (uint32_t)change->record.tid, 0);
+        if (fork != MAP_MISSING && changes[fork].record.time < change->latest)
+            change->record.time = MAX(change->record.time, changes[fork].record.time + 1);
+    }
+    return 0;
+}
+
+/* perf lists build ids by path, once it has finished. */
+static void identify_files(struct survey *survey)
+{
+    ARRAY_FOR_EACH(change, &survey->changes) {
+        struct process_record *record = &change->record;
+        if (record->type != PROCESS_MMAP)
+            continue;
+        const bool is_kernel =
+            record->mmap.in_kernel && strncmp(record->text, KERNEL_PATH, strlen(KERNEL_PATH)) == 0;
+        struct build_id *id = &record->mmap.identity.build_id;
+        if (id->size == 0)
+            *id = build_id_from(
+                perf_header_build_id(&survey->header, is_kernel ? KERNEL_PATH : record->text));
+        if (is_kernel && !survey->kernel.text)
+            survey->kernel = *record;
+    }
+}
+
 static int conclude(struct surveyor *surveyor)
 {
     struct survey *survey = surveyor->survey;
@@ -328,7 +373,7 @@ static int conclude(struct surveyor *surveyor)
     ARRAY_FOR_EACH(ring, &surveyor->rings) {
         if (ring->last_time || ring->untimed)
             first_silence = MIN(first_silence, ring->last_time);
-        anchor_ring(&survey->history, ring, survey->until);
+        anchor_ring(survey, ring, survey->until);
     }
 
     /* A ring reports its loss with the next record, so a loss after its last is only counted. */
@@ -352,7 +397,8 @@ static int conclude(struct surveyor *surveyor)
         gap->from = MAX(survey->from, MIN(gap->from, gap->until));
     }
     ARRAY_SORT(&survey->gaps, compare_gaps);
-    return history_settle(&survey->history, &survey->header);
+    identify_files(survey);
+    return clamp_estimates(survey);
 }
 
 int survey_run(struct survey *survey, struct error *error)

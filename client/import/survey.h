@@ -1,8 +1,9 @@
 /* The first pass over a perf.data, which gathers all but its samples. A zeroed survey is empty. */
 #pragma once
 
-#include "client/import/history.h"
 #include "client/import/perf_sample.h"
+#include "lib/format/note.h"
+#include "lib/perf/process_record.h"
 
 /* Without anchors beyond them, untimed samples at the ends are taken to be this near the rest. */
 #define SURVEY_END_ALLOWANCE UINT64_C(10000000)
@@ -26,11 +27,17 @@ struct trace_piece {
     uint64_t ticks; /* when perf copied it */
 };
 
+struct change {
+    struct process_record record; /* its text is the header's */
+    uint64_t latest;              /* if its time is only an estimate; else 0 */
+};
+
 struct survey {
     struct perf_file file;
     struct perf_header header;
-    struct history history;
 
+    ARRAY(struct change) changes;    /* in file order */
+    struct process_record kernel;    /* its mapping; without a text if there is none */
     ARRAY(struct attr_survey) attrs; /* as the header's */
     ARRAY(struct round) rounds;
     ARRAY(struct gap_note) gaps; /* by `until`; `event` is an index into the header's attrs */

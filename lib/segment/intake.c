@@ -1,0 +1,76 @@
+#include "lib/segment/intake.h"
+
+#include <xxhash.h>
+
+/*
+ * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
+ * it ran on other CPUs. Tracepoints hit far more threads in that time than clocks do.
+ */
+#define CGROUP_REPEAT_BITS 25
+#define CGROUP_REPEAT_BITS_TRACED 30
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+
+void intake_release(struct intake *intake)
+{
+    encoder_free(intake->encoder);
+    map_free(&intake->cgroups_told);
+}
+
+int intake_finish_block(struct intake *intake)
+{
+    map_clear(&intake->cgroups_told);
+    if (encoder_pending(intake->encoder) == 0)
+        return 0;
+    const int result = encoder_finish_block(intake->encoder, &intake->batch->samples);
+    intake->batch->has_samples = result == 0;
+    return result;
+}
+
+/* A thread's place among those told, for its timed or its untimed samples on one CPU. */
+static uint64_t key_of(int32_t tid, bool is_timed)
+{
+    return 2 * (uint64_t)tid + is_timed;
+}
+
+void intake_pass_record(struct intake *intake, const struct process_record *record, int32_t cpu)
+{
+    if (record->type == PROCESS_MMAP) {
+        encoder_hint_mapping(intake->encoder, record->pid, record->mmap.start, record->mmap.size,
+                             record->mmap.offset, XXH3_64bits(record->text, strlen(record->text)));
+    } else if (record->type == PROCESS_FORK && record->pid != record->task.parent_pid) {
+        encoder_hint_fork(intake->encoder, record->pid, record->task.parent_pid);
+    } else if (record->type == PROCESS_COMM && record->comm.is_exec) {
+        encoder_hint_exec(intake->encoder, record->pid);
+        /* The new program's cgroup is not taken from the old one's. */
+        map_remove(&intake->cgroups_told, key_of(record->tid, false), (uint32_t)cpu);
+        map_remove(&intake->cgroups_told, key_of(record->tid, true), (uint32_t)cpu);
+        intake->last_told = 0;
+    }
+}
+
+bool intake_cgroup_is_news(struct intake *intake, const struct cgroup_sighting *seen)
+{
+    const uint64_t key = key_of(seen->tid, seen->is_timed);
+    const uint64_t when =
+        seen->time >> (seen->is_tracepoint ? CGROUP_REPEAT_BITS_TRACED : CGROUP_REPEAT_BITS);
+    const uint64_t told =
+        ((seen->id * HASH_FACTOR + when) * HASH_FACTOR + (key << 16) + (uint64_t)seen->cpu) *
+        HASH_FACTOR;
+    if (told == intake->last_told || seen->tid <= 0)
+        return false;
+    intake->last_told = told;
+    return map_get(&intake->cgroups_told, key, (uint32_t)seen->cpu) != told >> 33;
+}
+
+void intake_add_cgroup(struct intake *intake, const struct cgroup_sighting *seen, uint64_t latest,
+                       const char *path)
+{
+    const struct process_record record = {.type = PROCESS_IN_CGROUP,
+                                          .time = MAX(seen->time, latest),
+                                          .tid = seen->tid,
+                                          .text = path,
+                                          .cgroup = {seen->id, seen->time}};
+    if (intake_add_record(intake, &record))
+        map_put(&intake->cgroups_told, key_of(seen->tid, seen->is_timed), (uint32_t)seen->cpu,
+                (uint32_t)(intake->last_told >> 33));
+}
