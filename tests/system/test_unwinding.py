@@ -1,8 +1,10 @@
 """Unwinding gives the true stacks of our own programs, and says when one is not whole."""
 import os
+import random
 import re
 import shutil
 import signal
+import subprocess
 from collections import Counter
 from contextlib import closing
 
@@ -155,6 +157,25 @@ def test_a_stack_deeper_than_the_dump_is_marked(kernel, home):
     assert deep
     assert {(sample["stack_truncated"], sample["stack"][-1]["symbol"]) for sample in deep} == \
         {(True, "deep")}
+
+
+def test_damaged_tables_cost_only_their_own_stacks(kernel, home):
+    sound = program("nested", NO_FRAME_POINTERS)
+    headers = subprocess.run(["readelf", "-SW", sound], check=True, capture_output=True, text=True)
+    tables = re.findall(r"\.eh_frame\w* +\w+ +\w+ (\w+) (\w+)", headers.stdout)
+    assert len(tables) == 2
+    chance = random.Random(1)
+    for i in range(24):
+        image = bytearray(sound.read_bytes())
+        start, size = (int(number, 16) for number in tables[i % 2])
+        for _ in range(1 + i * 3):
+            image[start + chance.randrange(size)] = chance.randrange(256)
+        (home / f"damaged{i}").write_bytes(image)
+        (home / f"damaged{i}").chmod(0o755)
+    data = record(home, "sh", "-c", f"for each in {home}/damaged*; do $each 10; done; {sound} 100")
+    assert not info(data)["gaps"]
+    assert len({sample["comm"] for sample in dump(data) if "damaged" in sample["comm"]}) == 24
+    assert share_with(stacks(data, "--comm", "nested"), "outer", "main", "_start") >= 0.99
 
 
 @pytest.mark.threads
