@@ -28,6 +28,7 @@ packages_of() {
         ;;
     server)
         echo chromium chromium-driver python3-selenium
+        echo curl musl-tools nginx postgresql redis-server rustc
         echo openssh-server openssh-client rclone prometheus clickhouse-server clickhouse-client
         ;;
     bench)

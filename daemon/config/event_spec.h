@@ -12,9 +12,9 @@
 #include "lib/format/event.h"
 
 #define EVENT_LIST_MAX 4096
-#define DEFAULT_REFERENCE "cpu-clock/freq=99,call-graph=fp/"
+#define DEFAULT_REFERENCE "cpu-clock/freq=99,call-graph=auto/"
 /* Each new task starts a period afresh, so short ones are sampled only if the period is shorter. */
-#define DEFAULT_TASK_REFERENCE "cpu-clock/freq=1999,call-graph=fp/"
+#define DEFAULT_TASK_REFERENCE "cpu-clock/freq=1999,call-graph=auto/"
 #define DEFAULT_FREQUENCY 999 /* of clocks and hardware events; others record every hit */
 #define DWARF_STACK_SIZE 8192
 #define AUTO_STACK_SIZE 32768
@@ -45,6 +45,7 @@ struct event_spec {
     enum call_graph call_graph;
     uint32_t stack_size; /* a multiple of 8; 0 unless the stack is copied */
     uint32_t max_stack;  /* 0 for the kernel's limit */
+    bool has_stack_size; /* `stack-size` was given */
     bool has_address;
     char *filter;             /* or NULL */
     text_list dropped_fields; /* each is one that this tracepoint has */

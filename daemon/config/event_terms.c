@@ -140,7 +140,7 @@ static int apply_call_graph(struct event_spec *event, const char *value, struct 
     for (size_t i = 0; i < COUNT_OF(methods); i++) {
         if (strcasecmp(value, methods[i]) == 0) {
             event->call_graph = (enum call_graph)i;
-            if (i >= CALL_GRAPH_DWARF && !event->stack_size)
+            if (i >= CALL_GRAPH_DWARF && !event->has_stack_size)
                 event->stack_size = i == CALL_GRAPH_AUTO ? AUTO_STACK_SIZE : DWARF_STACK_SIZE;
             return 0;
         }
@@ -156,6 +156,7 @@ static int apply_stack_size(struct event_spec *event, const char *value, struct 
     if (size == 0 || size > 64 * KIB)
         return error_set(error, -EINVAL, "it must be from 8 bytes to 64K");
     event->stack_size = (uint32_t)MIN(roundup(size, 8), (uint64_t)MAX_STACK_DUMP);
+    event->has_stack_size = true;
     return 0;
 }
 

@@ -1,6 +1,8 @@
 /* From settings and arguments to a configuration: defaults, and the rules between keys. */
 #include <errno.h>
+#include <sys/sysinfo.h>
 
+#include "daemon/config/ring_size.h"
 #include "daemon/config/values.h"
 #include "daemon/counters/plan.h"
 #include "lib/base/cleanup.h"
@@ -111,7 +113,6 @@ static int build_recorder(const struct builder *builder, const struct section *s
                                          .read_every = SECOND,
                                          .scope = {.text = strdup("system"), .target = ""},
                                          .symbols = true,
-                                         .ring_size = 2 * MIB,
                                          .aux_size = MIB,
                                          .flush_every = SECOND,
                                          .autostart = true,
@@ -127,6 +128,8 @@ static int build_recorder(const struct builder *builder, const struct section *s
     int result = apply_section(builder, section, recorder);
     if (result == 0 && recorder->formulas.count > 0)
         result = add_formula_counters(builder, section, recorder);
+    const uint64_t cpus = (uint64_t)get_nprocs();
+    ring_size_choose(recorder, cpus, ring_size_lockable(cpus));
     recorder->store.is_always_on = recorder->autostart && !builder->arguments->has_command;
     return result < 0 ? result : check_recorder(builder, section, recorder);
 }

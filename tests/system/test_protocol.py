@@ -31,7 +31,8 @@ def test_every_reply_matches_the_description_that_is_served(start_daemon):
     calls = [("Trigger", {"name": "t", "id": "i", "after": 0}), ("Trigger", {"name": "t"}),
              ("Status", {}), ("Events", {"pattern": "clock"}), ("Rotate", {}), ("List", {}),
              ("Fetch", {}), ("Unpin", {"id": "i"}), ("Stop", {"name": "main"}), ("Status", {}),
-             ("Start", {"name": "main"}), ("Reload", {}), ("Record", {"duration": 10**7})]
+             ("Start", {"name": "main"}), ("Reload", {}),
+             ("Record", {"events": ["cpu-clock"], "duration": 10**7})]
     assert {method for method, _ in calls} == set(interface.results)
     for method, parameters in calls:
         with Connection(daemon.socket) as control:
@@ -76,7 +77,7 @@ FETCH = ["fetch", "-o", "/dev/null"]
 READING = [["status"], ["list"], ["events", "clock"], FETCH,
            ["trigger", "a", "--id", "i", "--after=0"]]
 CHANGING = [["stop", "main"], ["start", "main"], ["reload"], ["unpin", "i"],
-            ["record", "--for", "10ms", "-o", "/dev/null"]]
+            ["record", "-e", "cpu-clock", "--for", "10ms", "-o", "/dev/null"]]
 
 
 def test_the_group_reads_and_only_admins_change(guarded):

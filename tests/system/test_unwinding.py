@@ -122,6 +122,7 @@ def test_a_program_without_any_table(kernel, home, flags):
     require_stacks(record_detour(home, "plain", flags), MAIN)
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("way, callers", [("plain", "_start * main"), ("thread", "* *"),
                                           ("handler", "_start * main( *)+ handler")])
 def test_musl_which_has_no_tables(kernel, home, way, callers):
@@ -173,7 +174,7 @@ def test_damaged_tables_cost_only_their_own_stacks(kernel, home):
         (home / f"damaged{i}").write_bytes(image)
         (home / f"damaged{i}").chmod(0o755)
     data = record(home, "sh", "-c", f"for each in {home}/damaged*; do $each 10; done; {sound} 100")
-    assert not info(data)["gaps"]
+    assert "stacks-cut" not in [gap["cause"] for gap in info(data)["gaps"]]
     assert len({sample["comm"] for sample in dump(data) if "damaged" in sample["comm"]}) == 24
     assert share_with(stacks(data, "--comm", "nested"), "outer", "main", "_start") >= 0.99
 

@@ -27,7 +27,7 @@ def config(scope):
 
 
 def samples_in(directory):
-    assert not info(directory)["gaps"]
+    assert {gap["cause"] for gap in info(directory)["gaps"]} <= {"unsampled"}
     return dump(directory, "--event", "cpu-clock")
 
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "daemon/config/config.h"
+#include "daemon/config/ring_size.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 #include "tests/unit/scratch.h"
@@ -125,6 +126,29 @@ UNIT_TEST(drop_ins_override_append_and_reset_in_lexical_order)
         ck_assert_str_eq(recorder->events.items[i].name, names[i]);
     ck_assert(recorder->ring_size == MIB && recorder->store.keep_for == 7 * DAY);
     ck_assert(config->labels.count == 1 && text_equal(config->labels.items[0].key, "kept"));
+}
+
+static void require_sizes(const char *terms, uint64_t cpus, uint64_t lockable, uint64_t ring,
+                          uint32_t stack)
+{
+    char text[128];
+    snprintf(text, sizeof text, "[recorder a]\nring-size = 1G\nreference = cpu-clock/%s/\n", terms);
+    struct recorder_config recorder = *load(text);
+    recorder.ring_size = 0;
+    ring_size_choose(&recorder, cpus, lockable);
+    ck_assert_uint_eq(recorder.ring_size, ring);
+    ck_assert_uint_eq(recorder.events.items[0].stack_size, stack);
+}
+
+UNIT_TEST(rings_grow_for_stacks_as_far_as_the_host_allows)
+{
+    require_sizes("freq=99,call-graph=auto", 2, UINT64_MAX, 2 * MIB, 32768);
+    require_sizes("freq=99,call-graph=auto", 256, 4 * GIB, 2 * MIB, 32768);
+    require_sizes("freq=1999,call-graph=fp", 2, UINT64_MAX, 2 * MIB, 0);
+    require_sizes("period=500000,call-graph=auto", 2, UINT64_MAX, 32 * MIB, 32768);
+    require_sizes("freq=1999,call-graph=auto", 64, UINT64_MAX, 8 * MIB, 32768);
+    require_sizes("freq=1999,call-graph=auto", 16, 16 * MIB, 2 * MIB, 8192);
+    require_sizes("freq=1999,call-graph=auto,stack-size=32K", 16, 16 * MIB, 2 * MIB, 32768);
 }
 
 UNIT_TEST(an_optional_event_is_skipped_only_if_the_host_lacks_it)
