@@ -72,7 +72,9 @@ include client/calls/module.am
 include client/fleet/module.am
 include client/completion/module.am
 include daemon/config/module.am
-include daemon/capture/module.am
+include daemon/kernel/module.am
+include daemon/drain/module.am
+include daemon/events/module.am
 include daemon/process/module.am
 include daemon/symbols/module.am
 include daemon/store/module.am

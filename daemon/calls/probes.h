@@ -4,6 +4,6 @@
  */
 #pragma once
 
-#include "daemon/capture/extension.h"
+#include "daemon/events/extension.h"
 
 extern const struct extension probes_extension;

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "daemon/capture/kernel_event.h"
 #include "daemon/config/event_kinds.h"
+#include "daemon/kernel/kernel_event.h"
 
 struct generic_event {
     uint32_t type;

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <sys/sysinfo.h>
 
+#include "daemon/config/counter_plan.h"
 #include "daemon/config/ring_size.h"
 #include "daemon/config/values.h"
-#include "daemon/counters/plan.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 

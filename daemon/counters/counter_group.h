@@ -1,7 +1,7 @@
 /* A group of counters, open on one CPU for one target. The main thread owns it. */
 #pragma once
 
-#include "daemon/capture/kernel_event.h"
+#include "daemon/kernel/kernel_event.h"
 #include "lib/format/note.h"
 
 /* What to open. Its texts belong to whoever made it. */

@@ -1,8 +1,8 @@
 /* Reads a recorder's counters on every CPU at intervals, into its recording and its tally. */
 #pragma once
 
-#include "daemon/capture/extension.h"
 #include "daemon/counters/tally.h"
+#include "daemon/events/extension.h"
 
 extern const struct extension counters_extension;
 

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "daemon/capture/batch_pool.h"
+#include "daemon/drain/batch_pool.h"
 #include "daemon/log.h"
 #include "daemon/own_work.h"
 #include "daemon/process/process_scan.h"

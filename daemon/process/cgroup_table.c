@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "daemon/capture/cgroup_path.h"
+#include "daemon/kernel/cgroup_path.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "daemon/capture/recorder_run.h"
+#include "daemon/recorder/recorder_run.h"
 #include "daemon/store/store.h"
 #include "lib/base/clock.h"
 #include "lib/base/dictionary.h"

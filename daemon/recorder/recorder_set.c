@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "daemon/capture/recorder_run.h"
+#include "daemon/recorder/recorder_run.h"
 #include "lib/protocol/varlink.h"
 
 enum change_kind {

@@ -4,10 +4,10 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "daemon/capture/recorder_run.h"
 #include "daemon/control/methods.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "daemon/recorder/recorder_run.h"
 #include "daemon/service/child.h"
 #include "daemon/service/supervisor.h"
 #include "daemon/symbols/symbolizer.h"

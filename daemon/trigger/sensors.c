@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "daemon/capture/watch.h"
 #include "daemon/counters/condition.h"
 #include "daemon/trigger/pressure.h"
+#include "daemon/trigger/watch.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 

@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <math.h>
 
+#include "daemon/config/counter_plan.h"
 #include "daemon/counters/condition.h"
-#include "daemon/counters/plan.h"
 
 static void evaluate(const struct formula_set *set, double *values)
 {

@@ -2,8 +2,8 @@
  * A ring's records. The first eight bytes give an event's sample_type, and where in the ring the
  * rest begins. That event's id is 1.
  */
-#include "daemon/capture/batch_pool.h"
-#include "daemon/capture/drain.h"
+#include "daemon/drain/batch_pool.h"
+#include "daemon/drain/drain.h"
 
 #define RING_SIZE 4096
 #define OFFERED_PARTS                                                                              \

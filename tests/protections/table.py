@@ -32,7 +32,7 @@ class Protection:
 
 PROTECTIONS = [
     # kill -9
-    Protection("flush_on_a_timer", "daemon/capture/lane.c",
+    Protection("flush_on_a_timer", "daemon/drain/lane.c",
                "event_add(lane->timer, &interval) < 0", "!&interval", KILL),
     Protection("gap_since_the_last_run", "daemon/store/store.c",
                "store_add_loss(store, LOSS_PAUSE, &pause.timebase, pause.gap);", ";", KILL),
@@ -83,7 +83,7 @@ PROTECTIONS = [
                "lock_directory(root, error);", "0;", REMOVED),
     Protection("bound_the_queue", "daemon/store/writer.c",
                "queue_wait_for_room(queue, TIME_NEVER);", "", STALLED),
-    Protection("drain_without_waiting", "daemon/capture/lane_flush.c",
+    Protection("drain_without_waiting", "daemon/drain/lane_flush.c",
                "lane->drain.is_starved = !next;",
                "while (!next && !usleep(1000)) next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);",
                STALLED),
@@ -121,31 +121,31 @@ PROTECTIONS = [
                "= moment.is_relative", "= false", CLOCK +
                "test_a_relative_window_is_elapsed_time_and_an_absolute_one_is_what_the_clock_showed"
                "[1]"),
-    Protection("cut_at_a_step", "daemon/capture/follower.c", "if (clock_stepped)", "if (false)",
+    Protection("cut_at_a_step", "daemon/events/host_monitor.c", "if (clock_stepped)", "if (false)",
                CLOCK + "test_each_sample_has_the_time_that_the_clock_showed[1]"),
     Protection("date_earlier_boots", "daemon/store/adoption.c", "    date_other_boots(files);", "",
                CLOCK + "test_an_earlier_boots_files_expire_by_the_wall_clock[1]"),
 
     # The host's limits
-    Protection("raise_the_descriptor_limit", "daemon/capture/assemble.c",
+    Protection("raise_the_descriptor_limit", "daemon/recorder/assemble.c",
                "host_raise_limit(RLIMIT_NOFILE)", "false",
                LIMITS + "test_a_low_soft_limit_on_descriptors_is_raised"),
-    Protection("count_the_descriptors", "daemon/capture/assemble.c",
+    Protection("count_the_descriptors", "daemon/recorder/assemble.c",
                "needed <= host_limit(RLIMIT_NOFILE)", "true",
                LIMITS + "test_a_low_hard_limit_on_descriptors_gets_a_number_that_is_enough"),
-    Protection("shrink_the_rings", "daemon/capture/attach.c", "recorder->ring_size > page", "false",
+    Protection("shrink_the_rings", "daemon/events/attach.c", "recorder->ring_size > page", "false",
                LIMITS + "test_rings_shrink_to_fit_the_lock_limit"),
-    Protection("lower_the_rate", "daemon/capture/plan.c",
+    Protection("lower_the_rate", "daemon/events/plan.c",
                "attributes_limit_rate(&planned->attributes, (uint64_t)limit)", "false",
                LIMITS + "test_a_rate_above_the_kernels_limit_is_lowered[page-faults]"),
 
     # Fork storms, many mappings and reused pids
     Protection("inherit_mappings", "lib/process/process_table.c",
                "address_space_share(parent->space)", "NULL", PROCESSES + "test_a_fork_storm"),
-    Protection("drain_at_the_watermark", "daemon/capture/lane.c",
+    Protection("drain_at_the_watermark", "daemon/drain/lane.c",
                "watched->readable && event_add(watched->readable, NULL) == 0", "true",
                PROCESSES + "test_a_process_with_60000_mappings"),
-    Protection("hand_over_heavy_batches", "daemon/capture/drain.c",
+    Protection("hand_over_heavy_batches", "daemon/drain/drain.c",
                "!pass->drain->is_starved && batch_is_heavy(pass->drain->batch)", "false",
                PROCESSES + "test_a_process_with_60000_mappings"),
     Protection("tell_a_pids_processes_apart", "lib/process/history.h",
@@ -153,15 +153,15 @@ PROTECTIONS = [
                "return NULL;", PROCESSES + "test_a_pid_that_is_used_again"),
 
     # Feedback
-    Protection("filter_out_the_daemon", "daemon/capture/plan.c",
+    Protection("filter_out_the_daemon", "daemon/events/plan.c",
                "attributes_is_fed_by_daemon(spec)", "false",
                "system/test_recording.py::test_the_daemon_does_not_feed_its_own_tracepoints"),
 
     # Many CPUs
-    Protection("a_lane_for_every_eight_cpus", "daemon/capture/assemble.c",
+    Protection("a_lane_for_every_eight_cpus", "daemon/recorder/assemble.c",
                "MIN((cpus + CPUS_PER_LANE - 1) / CPUS_PER_LANE, MAX_LANES)", "1",
                "guest/test_cpus.py::test_sixteen_cpus"),
-    Protection("wake_all_lanes_once_a_cut", "daemon/capture/cuts.c", "if (has_more)", "if (true)",
+    Protection("wake_all_lanes_once_a_cut", "daemon/drain/cuts.c", "if (has_more)", "if (true)",
                "unit/test_lane.c::work_grows_no_faster_than_the_cpus"),
 
     # A long run

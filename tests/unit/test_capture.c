@@ -1,9 +1,9 @@
 #define UNIT_SUITE "capture"
 
-#include "daemon/capture/attributes.h"
-#include "daemon/capture/batch_pool.h"
-#include "daemon/capture/pairs.h"
-#include "daemon/capture/shedder.h"
+#include "daemon/drain/batch_pool.h"
+#include "daemon/events/attributes.h"
+#include "daemon/events/pairs.h"
+#include "daemon/recorder/shedder.h"
 #include "lib/base/clock.h"
 #include "tests/unit/unit.h"
 

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <math.h>
 
+#include "daemon/config/counter_plan.h"
 #include "daemon/counters/condition.h"
-#include "daemon/counters/plan.h"
 #include "lib/base/clock.h"
 #include "tests/unit/unit.h"
 

@@ -4,8 +4,8 @@
 #include <event2/thread.h>
 #include <sys/eventfd.h>
 
-#include "daemon/capture/attach.h"
-#include "daemon/capture/batch_pool.h"
+#include "daemon/drain/batch_pool.h"
+#include "daemon/events/attach.h"
 #include "lib/base/clock.h"
 #include "lib/format/decoder.h"
 #include "tests/unit/fake_ring.h"

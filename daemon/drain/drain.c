@@ -1,0 +1,423 @@
+#include "daemon/drain/drain.h"
+
+#include "daemon/drain/batch_pool.h"
+#include "daemon/drain/burst.h"
+#include "daemon/drain/loss.h"
+#include "daemon/drain/tracker.h"
+#include "daemon/own_work.h"
+#include "lib/base/clock.h"
+
+/* With less room than this, a record of ordinary size may have been refused. */
+#define NEARLY_FULL_ROOM 1024
+
+/*
+ * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
+ * it ran on other CPUs. Tracepoints hit far more threads in that time than clocks do.
+ */
+#define CGROUP_REPEAT_BITS 25
+#define CGROUP_REPEAT_BITS_TRACED 30
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+
+/* One look at one ring. It makes one run, or several if blocks fill on the way. */
+struct pass {
+    struct drain *drain;
+    struct cpu_ring *ring;
+    uint64_t head;
+    uint64_t from;
+    uint64_t until;
+    uint64_t last_time; /* of the last timed record, or else `from` */
+    bool is_encoding;
+    bool must_pause; /* for make_room */
+    bool was_full;
+    uint64_t last_told; /* see tell_cgroup */
+    uint64_t counts[EVENT_MAX_COUNTS];
+    _Alignas(8) uint8_t translation[EXTENSION_SCRATCH_SIZE];
+};
+
+static struct loss_span span_from_here(const struct pass *pass)
+{
+    return (struct loss_span){pass->ring->cpu, time_subtract(pass->last_time, ANCHOR_ALLOWANCE),
+                              pass->until};
+}
+
+static void mark_loss(struct pass *pass)
+{
+    if (pass->is_encoding)
+        encoder_add_loss(pass->drain->encoder);
+}
+
+static void pause_if_heavy(struct pass *pass)
+{
+    pass->must_pause |= !pass->drain->is_starved && batch_is_heavy(pass->drain->batch);
+}
+
+static void lose_sample(struct pass *pass, const char *cause, int32_t event, uint64_t *tally)
+{
+    ++*tally;
+    loss_of_samples(pass->drain, cause, span_from_here(pass), event, 1);
+}
+
+/* The kernel's chain of user frames is only a help in unwinding, and is not stored. */
+static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
+                            const struct sample_extras *extras)
+{
+    struct drain *drain = pass->drain;
+    const struct stack_dump dump = {.sequence = pass->ring->sequence,
+                                    .time = pass->last_time,
+                                    .cpu = pass->ring->cpu,
+                                    .pid = sample->pid,
+                                    .tid = sample->tid,
+                                    .abi = extras->abi};
+    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
+    sample->user_stack = (struct stack){0};
+    if (copy.registers.size == 0) {
+        /* The kernel's thread, or one that is ending. Its stack must not read as one that was cut.
+         */
+        if (sample->pid != 0)
+            batch_add_note(drain->batch,
+                           &(struct note){.type = NOTE_UNWOUND,
+                                          .unwound = {dump.cpu, dump.sequence, 0, false}});
+        return;
+    }
+    if (drain->keeps_dumps && stack_dumps_add(&drain->batch->dumps, drain->stacks, dump, &copy)) {
+        pause_if_heavy(pass);
+        return;
+    }
+    const struct loss_span span = span_from_here(pass);
+    drain->losses.stacks_cut++;
+    ledger_add(&drain->ledger, &(struct gap_note){GAP_STACKS_CUT, span.from, span.until, span.cpu,
+                                                  NO_EVENT, 1, GAP_EXACT});
+}
+
+/* A task of the scope leaves a switch record in this ring before it runs on this CPU. */
+static bool is_in_scope(struct pass *pass, int32_t pid)
+{
+    return pid == pass->drain->scope_pid ||
+           (pid > 0 && pid == *cpu_ring_recent_slot(pass->ring, pid));
+}
+
+/* What only some events need. False if the sample is not to be stored. */
+static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct source *source,
+                                                      struct stored_sample *sample,
+                                                      const struct sample_extras *extras)
+{
+    const struct sample_layout *layout = &source->layout;
+    if (source->level > 0 && sample->period == 0)
+        return false;
+    if (source->may_repeat && cpu_ring_is_repeat(pass->ring, source, sample->tid))
+        return false;
+    if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
+        return false;
+    if (source->extension && source->extension->translate) {
+        if (!layout->has_payload)
+            sample->payload = (struct bytes){0};
+        const struct bytes registers = layout->has_extras ? extras->registers : (struct bytes){0};
+        if (!source->extension->translate(source->extension_state, source->cookie, sample,
+                                          registers, pass->translation))
+            return false;
+    }
+    if (source->counted) {
+        sample->counts = pass->counts;
+        if (!source_take_counts(source, sample->tid, extras, pass->counts)) {
+            lose_sample(pass, GAP_NO_MEMORY, (int32_t)sample->event,
+                        &pass->drain->losses.no_memory);
+            return false;
+        }
+    }
+    if (layout->has_stack_dump && pass->is_encoding)
+        keep_stack_dump(pass, sample, extras);
+    return true;
+}
+
+static inline struct source *find_source(const struct cpu_ring *ring,
+                                         const struct perf_event_header *record)
+{
+    return record->size < SAMPLE_MIN_SIZE
+               ? NULL
+               : cpu_ring_find_source(ring, record_word(record, sizeof *record));
+}
+
+static uint64_t find_next_anchor(const struct pass *pass, uint64_t position);
+
+static __attribute__((noinline)) void add_cgroup_record(struct pass *pass, bool is_timed,
+                                                        const struct stored_sample *sample,
+                                                        uint64_t id, uint64_t position)
+{
+    struct drain *drain = pass->drain;
+    const uint32_t hash = (uint32_t)(pass->last_told >> 33);
+    const uint32_t place = 2 * (uint32_t)pass->ring->cpu + is_timed;
+    if (sample->tid <= 0 || map_get(&drain->cgroups_told, (uint32_t)sample->tid, place) == hash)
+        return;
+    struct process_record record = {.type = PROCESS_IN_CGROUP,
+                                    .text = "",
+                                    .time = pass->last_time,
+                                    .tid = sample->tid,
+                                    .cgroup = {id, pass->last_time}};
+    if (!is_timed) {
+        const uint64_t anchor = find_next_anchor(pass, position);
+        record.time = MAX(record.time, (anchor ? anchor : pass->until) - 1);
+    }
+    if (batch_add_record(drain->batch, &record))
+        map_put(&drain->cgroups_told, (uint32_t)sample->tid, place, hash);
+    pause_if_heavy(pass);
+}
+
+/* Cgroups are stored with processes, so a sample's is passed on only when it may be news. */
+static inline void tell_cgroup(struct pass *pass, const struct sample_layout *layout,
+                               const struct stored_sample *sample, uint64_t id, uint64_t position)
+{
+    const unsigned bits = layout->has_payload ? CGROUP_REPEAT_BITS_TRACED : CGROUP_REPEAT_BITS;
+    const uint64_t when = (pass->last_time >> bits) + ((uint64_t)pass->ring->execs << 40);
+    const uint64_t told =
+        ((id * HASH_FACTOR + when) * HASH_FACTOR + 2 * (uint64_t)sample->tid + !layout->time) *
+        HASH_FACTOR;
+    if (told == pass->last_told)
+        return;
+    pass->last_told = told;
+    add_cgroup_record(pass, layout->time, sample, id, position);
+}
+
+/* Returns its source if it was stored. It may overwrite a record that is in the scratch space. */
+static inline struct source *read_sample(struct pass *pass, const struct perf_event_header *record,
+                                         uint64_t end, struct stored_sample *sample)
+{
+    struct drain *drain = pass->drain;
+    struct source *source = find_source(pass->ring, record);
+    struct sample_extras extras;
+    if (!source || !sample_parse(&source->layout, record, sample, &extras)) {
+        lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.damaged);
+        return NULL;
+    }
+    sample->event = source->event;
+    if (!source->layout.period)
+        sample->period = source_weigh(source);
+    if (source->layout.time)
+        pass->last_time = sample->time;
+    if (source->omits_own_work && own_work_may_include(sample->tid) &&
+        sample_is_own_work(sample, pass->last_time))
+        return NULL;
+    if (!source->is_plain && !complete_sample(pass, source, sample, &extras))
+        return NULL;
+
+    if (!pass->is_encoding) {
+        lose_sample(pass, GAP_QUEUE_FULL, (int32_t)sample->event, &drain->losses.in_queue);
+        return NULL;
+    }
+    pass->ring->sequence++;
+    drain->events[sample->event].samples++;
+    if (encoder_add_sample(drain->encoder, sample))
+        drain->is_full = pass->must_pause = true;
+    if (source->layout.has_cgroup)
+        tell_cgroup(pass, &source->layout, sample, record_word(record, record->size - 8U), end);
+    return source;
+}
+
+static void keep_process_record(struct drain *drain, int32_t cpu,
+                                const struct tracker_record *record)
+{
+    if (!batch_add_record(drain->batch, &record->process))
+        loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
+}
+
+static void read_tracker_record(struct pass *pass, const struct perf_event_header *header,
+                                uint64_t position)
+{
+    struct drain *drain = pass->drain;
+    struct tracker_record record;
+    if (!tracker_parse(header, &record))
+        return;
+    pass->last_time = record.time;
+    if (pass->is_encoding)
+        encoder_add_anchor(drain->encoder, record.time);
+    if (header->type != PERF_RECORD_KSYMBOL && header->type != PERF_RECORD_CGROUP)
+        *cpu_ring_recent_slot(pass->ring, record.running_pid) =
+            header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
+    pass->ring->execs += header->type == PERF_RECORD_COMM;
+    if (!record.is_about_process)
+        return;
+    tracker_hint(&record, drain->encoder);
+    if (position >= pass->ring->peeked)
+        keep_process_record(drain, pass->ring->cpu, &record);
+    pause_if_heavy(pass);
+}
+
+static __attribute__((noinline)) void
+read_other_record(struct pass *pass, const struct perf_event_header *record, uint64_t position)
+{
+    switch (record->type) {
+    case PERF_RECORD_LOST:
+    case PERF_RECORD_LOST_SAMPLES:
+    case PERF_RECORD_THROTTLE:
+    case PERF_RECORD_UNTHROTTLE:
+        mark_loss(pass);
+        loss_read_record(pass->drain, pass->ring, record, span_from_here(pass));
+        break;
+    default:
+        read_tracker_record(pass, record, position);
+    }
+}
+
+/* Stores the bare samples that stand in a row from `position` on, and returns where they end. */
+static uint64_t read_burst(struct pass *pass, uint64_t position, const struct bare_sources *known)
+{
+    struct drain *drain = pass->drain;
+    struct burst burst;
+    burst_read(&burst, known, ring_stretch(&pass->ring->ring, position, pass->head), drain->events);
+    pass->ring->sequence += burst.count;
+    if (burst.count > 0 && encoder_add_burst(drain->encoder, burst.samples, burst.count))
+        drain->is_full = pass->must_pause = true;
+    return position + burst.size;
+}
+
+/* Returns the position at which it stopped. */
+static uint64_t read_records(struct pass *pass)
+{
+    const struct ring ring = pass->ring->ring;
+    const uint64_t head = pass->head;
+    uint8_t *scratch = pass->drain->scratch;
+    struct stored_sample sample = {0};
+    struct bare_sources bare = {0};
+    uint64_t position = ring.tail;
+    while (position != head && !pass->must_pause) {
+        const uint64_t burst_end = bare.is_used ? read_burst(pass, position, &bare) : position;
+        if (burst_end != position) {
+            position = burst_end;
+            continue;
+        }
+        const struct perf_event_header *record = ring_record(&ring, position, head, scratch);
+        if (!record) {
+            mark_loss(pass);
+            loss_of_unknown_size(pass->drain, GAP_DAMAGED, span_from_here(pass), NO_EVENT);
+            loss_of_process_records(pass->drain, span_from_here(pass));
+            return head;
+        }
+        ring_prefetch(&ring, position + PREFETCH_DISTANCE);
+        ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
+        const uint64_t end = position + record->size;
+        if (record->type != PERF_RECORD_SAMPLE)
+            read_other_record(pass, record, position);
+        else
+            burst_learn(&bare, read_sample(pass, record, end, &sample), record, &sample);
+        position = end;
+    }
+    return position;
+}
+
+/* The time of the first timed record from `position` on, or 0. */
+static uint64_t find_next_anchor(const struct pass *pass, uint64_t position)
+{
+    const struct perf_event_header *record;
+    for (; position != pass->head &&
+           (record = ring_record(&pass->ring->ring, position, pass->head, pass->drain->scratch));
+         position += record->size) {
+        struct tracker_record tracked;
+        if (record->type != PERF_RECORD_SAMPLE)
+            return tracker_parse(record, &tracked) ? tracked.time : 0;
+        const struct source *source = find_source(pass->ring, record);
+        if (source && source->layout.time && record->size >= source->layout.fixed_size)
+            return record_word(record, source->layout.time);
+    }
+    return 0;
+}
+
+/* A run that is only part of its pass is bounded by the timed records on either side. */
+static void read_run(struct pass *pass)
+{
+    struct drain *drain = pass->drain;
+    struct cpu_ring *ring = pass->ring;
+    const uint64_t first_sequence = ring->sequence;
+    const uint64_t from =
+        ring->has_batched ? pass->from : MAX(pass->from, span_from_here(pass).from);
+    pass->must_pause = false;
+    pass->is_encoding = !drain->is_full;
+    if (pass->is_encoding)
+        encoder_begin_run(drain->encoder, ring->cpu, ring->sequence, from);
+
+    const uint64_t position = read_records(pass);
+    pass->was_full |= ring_consume(&ring->ring, position);
+    if (position == pass->head && pass->was_full &&
+        loss_check_ring(drain, ring, span_from_here(pass).from))
+        mark_loss(pass);
+    drain->samples += ring->sequence - first_sequence;
+    if (!pass->is_encoding)
+        return;
+
+    const uint64_t anchor = find_next_anchor(pass, position);
+    const uint64_t until = anchor ? MAX(anchor, pass->last_time) + ANCHOR_ALLOWANCE : pass->until;
+    encoder_end_run(drain->encoder, MIN(until, pass->until));
+}
+
+/* Reading a batched event makes the CPU write out the samples that it is holding. */
+static void flush_batched(struct cpu_ring *ring)
+{
+    struct kernel_count count;
+    ARRAY_FOR_EACH(source, &ring->sources)
+        if (source->is_batched && source->kernel)
+            kernel_event_read(source->kernel, &count);
+}
+
+void drain_ring(struct drain *drain, struct cpu_ring *ring)
+{
+    const uint64_t started = clock_now();
+    if (ring->has_batched)
+        flush_batched(ring);
+    const uint64_t head = ring_head(&ring->ring);
+    const uint64_t from = drain_lower_bound(ring);
+
+    if (head == ring->ring.tail) {
+        /* A ring that is smaller than a record loses it without a trace. */
+        if (ring->ring.size <= RECORD_MAX_SIZE && drain->counts_lost)
+            loss_check_ring(drain, ring, from);
+        ring->drained_at = started;
+        return;
+    }
+
+    struct pass pass = {
+        .drain = drain, .ring = ring, .head = head, .from = from, .last_time = from};
+    pass.until = clock_now();
+    pass.must_pause = drain->is_full && !drain->is_starved;
+    ring->may_hide_loss = head - ring->ring.tail + NEARLY_FULL_ROOM > ring->ring.size;
+    do {
+        if (pass.must_pause)
+            drain->make_room(drain->context);
+        read_run(&pass);
+    } while (ring->ring.tail != head);
+    ring->drained_at = started;
+    if (pass.must_pause)
+        drain->make_room(drain->context);
+}
+
+void drain_peek(struct drain *drain, struct cpu_ring *ring)
+{
+    const uint64_t head = ring_head(&ring->ring);
+    uint64_t position = MAX(ring->peeked, ring->ring.tail);
+    const struct perf_event_header *header;
+    for (; position != head && (header = ring_record(&ring->ring, position, head, drain->scratch));
+         position += header->size) {
+        struct tracker_record record;
+        ring_prefetch(&ring->ring, position + PREFETCH_DISTANCE);
+        if (header->type != PERF_RECORD_SAMPLE && tracker_parse(header, &record) &&
+            record.is_about_process)
+            keep_process_record(drain, ring->cpu, &record);
+    }
+    ring->peeked = position;
+}
+
+void drain_settle(struct drain *drain, struct cpu_ring *ring)
+{
+    loss_check_counts(drain, ring);
+    if (ring->may_hide_loss && !drain->counts_lost)
+        loss_of_unknown_size(drain, GAP_RING_FULL,
+                             (struct loss_span){ring->cpu, ring->full_from, clock_now()}, NO_EVENT);
+    ring->may_hide_loss = false;
+}
+
+void drain_close_batch(struct drain *drain)
+{
+    const struct process_record lost = {
+        .type = PROCESS_RECORDS_LOST, .text = "", .time = drain->records_lost_at};
+    if (lost.time && batch_add_record(drain->batch, &lost))
+        drain->records_lost_at = 0;
+    map_clear(&drain->cgroups_told);
+    ledger_move_to(&drain->ledger, drain->batch);
+}

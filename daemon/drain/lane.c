@@ -1,0 +1,295 @@
+#include "daemon/drain/lane.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "daemon/drain/batch_pool.h"
+#include "daemon/drain/lane_flush.h"
+#include "daemon/drain/loss.h"
+#include "daemon/loop.h"
+#include "daemon/own_work.h"
+#include "lib/base/clock.h"
+
+static void on_flush(evutil_socket_t descriptor, short what, void *context)
+{
+    struct lane *lane = context;
+    (void)descriptor;
+    (void)what;
+    pthread_mutex_lock(&lane->lock);
+    if (!lane->has_ended)
+        lane_flush(lane);
+    pthread_mutex_unlock(&lane->lock);
+}
+
+static void on_readable(evutil_socket_t descriptor, short what, void *context)
+{
+    struct watched_ring *watched = context;
+    struct lane *lane = watched->lane;
+    (void)descriptor;
+    (void)what;
+    pthread_mutex_lock(&lane->lock);
+    if (!lane->has_ended) {
+        const struct batch *batch = lane->drain.batch;
+        drain_ring(&lane->drain, &watched->ring);
+        /* A quiet CPU's run must not span many blocks, which a reader would have to hold. */
+        if (lane->drain.batch != batch)
+            lane_drain_all(lane);
+        lane_report_if_busy(lane);
+    }
+    pthread_mutex_unlock(&lane->lock);
+}
+
+void lane_wake(struct lane *lane)
+{
+    event_active(lane->wake, 0, 0);
+}
+
+static void on_batch_released(void *context)
+{
+    lane_wake(context);
+}
+
+static int build(struct lane *lane, struct error *error)
+{
+    const struct stream *stream = lane->options.stream;
+    struct drain *drain = &lane->drain;
+    errno = ENOMEM;
+    lane->base = loop_new();
+    if (!lane->base)
+        return error_set_errno(error, -errno, "cannot make a loop for draining");
+    lane->wake = event_new(lane->base, -1, 0, on_flush, lane);
+    lane->timer = event_new(lane->base, -1, EV_PERSIST, on_flush, lane);
+    lane->pool = batch_pool_new(on_batch_released, lane);
+    *drain = (struct drain){
+        .encoder = encoder_new(stream, lane->options.number),
+        .keeps_dumps = true,
+        .counts_lost = lane->options.counts_lost,
+        .scope_pid = lane->options.scope_pid,
+        .stacks = lane->options.stacks,
+        .make_room = lane_hand_over,
+        .context = lane,
+        .events = calloc(stream->events.count + 1, sizeof *drain->events),
+        .scratch = malloc(RECORD_MAX_SIZE),
+    };
+    if (!lane->wake || !lane->timer || !lane->pool || !drain->encoder || !drain->events ||
+        !drain->scratch)
+        return error_no_memory(error);
+    drain->batch = batch_pool_take(lane->pool, 0);
+    return 0;
+}
+
+int lane_new(const struct lane_options *options, struct lane **lane, struct error *error)
+{
+    struct lane *made = calloc(1, sizeof *made);
+    if (!made)
+        return error_no_memory(error);
+    made->options = *options;
+    pthread_mutex_init(&made->lock, NULL);
+    const int result = build(made, error);
+    if (result < 0)
+        lane_free(made);
+    else
+        *lane = made;
+    return result;
+}
+
+static void free_watched_ring(struct watched_ring *watched)
+{
+    loop_free_event(watched->readable);
+    cpu_ring_release(&watched->ring);
+    free(watched);
+}
+
+void lane_free(struct lane *lane)
+{
+    if (!lane)
+        return;
+    ARRAY_FOR_EACH(watched, &lane->rings)
+        free_watched_ring(*watched);
+    ARRAY_FREE(&lane->rings);
+    loop_free_event(lane->wake);
+    loop_free_event(lane->timer);
+    if (lane->base)
+        event_base_free(lane->base);
+    batch_pool_free(lane->pool);
+    encoder_free(lane->drain.encoder);
+    ledger_release(&lane->drain.ledger);
+    free(lane->drain.events);
+    free(lane->drain.scratch);
+    map_free(&lane->drain.cgroups_told);
+    pthread_mutex_destroy(&lane->lock);
+    free(lane);
+}
+
+int lane_configure(struct lane *lane, uint64_t flush_every, uint64_t busy_samples)
+{
+    pthread_mutex_lock(&lane->lock);
+    lane->busy_samples = busy_samples;
+    pthread_mutex_unlock(&lane->lock);
+
+    /* A little early, since a batch is still on its way to the file when the flush ends. */
+    const struct timeval interval = clock_timeval(flush_every - flush_every / 16);
+    return event_add(lane->timer, &interval) < 0 ? -ENOMEM : 0;
+}
+
+static void *run(void *context)
+{
+    struct lane *lane = context;
+    own_work_begin_thread("perftaped-lane");
+    /* The loop breaks at the end of the stream. It fails only without memory, which may return. */
+    while (event_base_loop(lane->base, EVLOOP_NO_EXIT_ON_EMPTY) < 0)
+        nanosleep(&(struct timespec){.tv_nsec = 10 * MILLISECOND}, NULL);
+    return NULL;
+}
+
+int lane_start(struct lane *lane, struct error *error)
+{
+    lane->segment = cuts_latest(lane->options.cuts);
+    lane->flushed_at = lane->segment.time;
+    ARRAY_FOR_EACH(watched, &lane->rings)
+        (*watched)->ring.drained_at = (*watched)->ring.full_from = (*watched)->ring.counted_at =
+            lane->segment.time;
+
+    sigset_t all;
+    sigset_t saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    const int result = -pthread_create(&lane->thread, NULL, run, lane);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    lane->is_running = result == 0;
+    return result < 0 ? error_set_errno(error, result, "cannot start a thread for draining") : 0;
+}
+
+void lane_join(struct lane *lane)
+{
+    if (lane->is_running)
+        pthread_join(lane->thread, NULL);
+    lane->is_running = false;
+
+    /* Without a thread it must still end the segments that the other lanes end. */
+    pthread_mutex_lock(&lane->lock);
+    while (!lane->has_ended)
+        lane_flush(lane);
+    pthread_mutex_unlock(&lane->lock);
+}
+
+int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *control,
+                  int descriptor, struct cpu_ring **ring)
+{
+    struct watched_ring *watched = calloc(1, sizeof *watched);
+    if (!watched)
+        return -ENOMEM;
+    const uint64_t now = clock_now();
+    watched->lane = lane;
+    watched->ring = (struct cpu_ring){.ring = ring_over(control),
+                                      .cpu = cpu,
+                                      .drained_at = now,
+                                      .full_from = now,
+                                      .counted_at = now};
+    watched->readable =
+        event_new(lane->base, descriptor, EV_READ | EV_PERSIST, on_readable, watched);
+
+    bool is_added = watched->readable && event_add(watched->readable, NULL) == 0;
+    pthread_mutex_lock(&lane->lock);
+    is_added = is_added && ARRAY_PUSH(&lane->rings, watched);
+    pthread_mutex_unlock(&lane->lock);
+    if (!is_added) {
+        free_watched_ring(watched);
+        return -ENOMEM;
+    }
+    *ring = &watched->ring;
+    return 0;
+}
+
+int lane_add_source(struct lane *lane, struct cpu_ring *ring, const struct source *source)
+{
+    pthread_mutex_lock(&lane->lock);
+    const bool is_added = cpu_ring_add_source(ring, source);
+    pthread_mutex_unlock(&lane->lock);
+    return is_added ? 0 : -ENOMEM;
+}
+
+void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_trackers)
+{
+    pthread_mutex_lock(&lane->lock);
+    if (lane->is_running) {
+        drain_ring(&lane->drain, ring);
+        drain_settle(&lane->drain, ring);
+    }
+    cpu_ring_remove_sources(ring, keep_trackers);
+    pthread_mutex_unlock(&lane->lock);
+}
+
+static void count_dropped_note(struct lane *lane, const struct note *note)
+{
+    const uint64_t now = clock_now();
+    struct loss_span span = {NO_CPU, now, now};
+    int32_t event = NO_EVENT;
+    if (note->type == NOTE_READING) {
+        span = (struct loss_span){note->reading.cpu, note->reading.from, note->reading.until};
+        event = note->reading.event;
+    } else if (note->type == NOTE_TRACE) {
+        span = (struct loss_span){note->trace.cpu, note->trace.from, note->trace.until};
+        event = note->trace.event;
+    }
+    loss_of_unknown_size(&lane->drain, GAP_QUEUE_FULL, span, event);
+}
+
+void lane_add_note(struct lane *lane, const struct note *note)
+{
+    struct drain *drain = &lane->drain;
+    pthread_mutex_lock(&lane->lock);
+    if (lane->has_ended) {
+        pthread_mutex_unlock(&lane->lock);
+        return;
+    }
+    if (note->type == NOTE_GAP)
+        ledger_update(&drain->ledger, &note->gap);
+    else if (!batch_add_note(drain->batch, note))
+        count_dropped_note(lane, note);
+    if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->batch))
+        lane_hand_over(lane);
+    pthread_mutex_unlock(&lane->lock);
+}
+
+void lane_note_missed_processes(struct lane *lane)
+{
+    pthread_mutex_lock(&lane->lock);
+    lane->drain.records_lost_at = clock_now();
+    pthread_mutex_unlock(&lane->lock);
+    lane_wake(lane);
+}
+
+void lane_drain(struct lane *lane)
+{
+    pthread_mutex_lock(&lane->lock);
+    if (!lane->has_ended)
+        lane_drain_all(lane);
+    pthread_mutex_unlock(&lane->lock);
+}
+
+uint64_t lane_progress(const struct lane *lane)
+{
+    return atomic_load_explicit(&lane->flushed_at, memory_order_relaxed);
+}
+
+void lane_add_tallies(struct lane *lane, struct loss_tally *losses, struct event_tally *events)
+{
+    const struct drain *drain = &lane->drain;
+    pthread_mutex_lock(&lane->lock);
+    losses->in_rings += drain->losses.in_rings;
+    losses->in_queue += drain->losses.in_queue;
+    losses->missed += drain->losses.missed;
+    losses->in_hardware += drain->losses.in_hardware;
+    losses->damaged += drain->losses.damaged;
+    losses->no_memory += drain->losses.no_memory;
+    losses->throttles += drain->losses.throttles;
+    losses->stacks_cut += drain->losses.stacks_cut;
+    for (size_t i = 0; i < lane->options.stream->events.count; i++) {
+        events[i].samples += drain->events[i].samples;
+        events[i].lost += drain->events[i].lost;
+    }
+    pthread_mutex_unlock(&lane->lock);
+}

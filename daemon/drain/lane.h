@@ -1,0 +1,61 @@
+/*
+ * A thread with its own loop, which drains some CPUs' rings into batches. The main thread calls
+ * these, unless one says otherwise; most take the lane's lock, and so wait for a drain to end.
+ */
+#pragma once
+
+#include "daemon/drain/cuts.h"
+#include "daemon/drain/drain.h"
+
+struct lane;
+
+/* The stream and the cuts must outlive the lane. */
+struct lane_options {
+    const struct stream *stream;
+    struct cuts *cuts;
+    uint16_t number;
+    bool counts_lost;
+    int32_t scope_pid;
+    struct stack_pool *stacks; /* needed only if an event copies stacks */
+
+    /* These are called with the lane's lock held, on any thread, and must not wait. */
+    void (*submit)(void *context, struct batch *batch);
+    void (*request_cut)(void *context);
+    void (*report_busy)(void *context);
+    void *context;
+};
+
+int lane_new(const struct lane_options *options, struct lane **lane, struct error *error);
+/* Takes NULL. If it was started, it must have been joined, and all its batches released. */
+void lane_free(struct lane *lane);
+
+/* `report_busy` is called each time that `busy_samples` more were read, unless that is 0. */
+int lane_configure(struct lane *lane, uint64_t flush_every, uint64_t busy_samples);
+
+/* Begins in the latest segment of its cuts. */
+int lane_start(struct lane *lane, struct error *error);
+/* After cuts_end_stream: returns once the last batch has been submitted. */
+void lane_join(struct lane *lane);
+
+/* The ring lasts as long as the lane, and is drained when `descriptor` is readable. */
+int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *control,
+                  int descriptor, struct cpu_ring **ring);
+/* Before the source is enabled. */
+int lane_add_source(struct lane *lane, struct cpu_ring *ring, const struct source *source);
+/* Once they are disabled: takes their last records and counts, and forgets them. */
+void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_trackers);
+
+/* Stores a copy by the next flush, or else counts it in a gap. */
+void lane_add_note(struct lane *lane, const struct note *note);
+/* Some process records before now were never written. */
+void lane_note_missed_processes(struct lane *lane);
+
+/* Makes it drain, hand over a batch and follow its cuts, soon. For any thread; it does not wait. */
+void lane_wake(struct lane *lane);
+/* Drains now, on the caller's thread. */
+void lane_drain(struct lane *lane);
+
+/* The time of the last flush. It does not wait. */
+uint64_t lane_progress(const struct lane *lane);
+/* Adds to the totals. `events` has room for each of the stream's. */
+void lane_add_tallies(struct lane *lane, struct loss_tally *losses, struct event_tally *events);

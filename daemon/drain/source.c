@@ -1,0 +1,119 @@
+#include "daemon/drain/source.h"
+
+#include "daemon/own_work.h"
+
+/* A tracepoint's payload has its flags here. These mark hard, soft and non-maskable interrupts. */
+#define PAYLOAD_FLAGS_OFFSET 2
+#define INTERRUPT_FLAGS 0x58
+
+#define MAX_TURNS 65536
+
+bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
+{
+    if (!ARRAY_RESERVE(&ring->sources, 1) ||
+        !map_put(&ring->sources_by_id, source->id, 0, (uint32_t)ring->sources.count))
+        return false;
+    struct source *added = &ring->sources.items[ring->sources.count++];
+    *added = *source;
+    added->is_plain = !source->layout.has_extras && !source->extension && source->level == 0;
+    ring->has_batched |= source->is_batched;
+    return true;
+}
+
+void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers)
+{
+    for (; ring->sources.count > 0; ring->sources.count--) {
+        struct source *last = &ring->sources.items[ring->sources.count - 1];
+        if (keep_trackers && last->is_tracker)
+            break;
+        map_remove(&ring->sources_by_id, last->id, 0);
+        map_free(&last->group.by_thread);
+        ARRAY_FREE(&last->group.values);
+    }
+    ring->has_batched = false;
+}
+
+void cpu_ring_release(struct cpu_ring *ring)
+{
+    cpu_ring_remove_sources(ring, false);
+    ARRAY_FREE(&ring->sources);
+    map_free(&ring->sources_by_id);
+    map_free(&ring->turns);
+}
+
+void cpu_ring_expect_repeats(struct cpu_ring *ring)
+{
+    ARRAY_FOR_EACH(source, &ring->sources) {
+        source->may_repeat = !source->extension;
+        source->is_plain = false;
+    }
+}
+
+bool sample_is_own_work(const struct stored_sample *sample, uint64_t time)
+{
+    /* An interrupt is not the work of the task that it hits. */
+    return sample->payload.size > PAYLOAD_FLAGS_OFFSET &&
+           !(sample->payload.data[PAYLOAD_FLAGS_OFFSET] & INTERRUPT_FLAGS) &&
+           own_work_includes(sample->tid, time);
+}
+
+/*
+ * Copies of one event fire in turn. So a sample is a repeat if one has been kept since its own
+ * source last fired. The map holds the number of samples kept for each thread and event, and what
+ * that number was when each source last fired.
+ *
+ * With a period of 1, a repeat directly follows its original. So those events keep one count for
+ * all threads, beside the last thread's id, and are exact even when ids are reused.
+ */
+bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid)
+{
+    struct map *turns = &ring->turns;
+    const uint32_t thread = source->weight == 1 ? 0 : (uint32_t)tid;
+    const uint64_t kept_key = UINT64_MAX - source->event;
+    const uint32_t kept = map_get(turns, kept_key, thread);
+    const bool may_be_same = thread || map_get(turns, kept_key, UINT32_MAX) == (uint32_t)tid;
+    if (may_be_same && map_get(turns, source->id, thread) != kept)
+        return map_put(turns, source->id, thread, kept);
+
+    if (turns->count > MAX_TURNS)
+        map_clear(turns);
+    const uint32_t next = (kept + 1) % MAP_MISSING;
+    if (!map_put(turns, kept_key, thread, next) || !map_put(turns, source->id, thread, next) ||
+        !map_put(turns, kept_key, UINT32_MAX, (uint32_t)tid))
+        map_clear(turns);
+    return false;
+}
+
+static uint64_t *last_values(struct group_counts *group, uint32_t thread, size_t count)
+{
+    uint32_t first = map_get(&group->by_thread, thread, 0);
+    if (first == MAP_MISSING) {
+        first = (uint32_t)group->values.count;
+        if (!ARRAY_RESERVE(&group->values, count) || !map_put(&group->by_thread, thread, 0, first))
+            return NULL;
+        memset(group->values.items + first, 0, count * sizeof *group->values.items);
+        group->values.count += count;
+    }
+    return group->values.items + first;
+}
+
+bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
+                        uint64_t *counts)
+{
+    const size_t members = source->counted + 1;
+    const size_t stride = source->layout.member_words;
+    uint64_t *last = last_values(&source->group, source->is_inherited ? (uint32_t)tid : 0, members);
+    if (!last || extras->member_count != members)
+        return false;
+
+    /* A leader that went backwards is a new thread with an old id. */
+    if (extras->members[0] < last[0])
+        memset(last, 0, members * sizeof *last);
+    last[0] = extras->members[0];
+    for (size_t i = 1; i < members; i++) {
+        const uint64_t value = extras->members[i * stride];
+        counts[i - 1] = value - MIN(value, last[i]);
+        last[i] = value;
+    }
+    return true;
+}

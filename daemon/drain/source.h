@@ -1,0 +1,109 @@
+/* One CPU's ring, and the sources that write to it: each is one of the kernel's events. */
+#pragma once
+
+#include "daemon/drain/ring.h"
+#include "daemon/drain/sample_layout.h"
+#include "daemon/events/extension.h"
+#include "lib/base/map.h"
+
+#define RECENT_PROCESSES 16
+
+/* What a group had counted at its last sample: in all, or for each thread if it is inherited. */
+struct group_counts {
+    struct map by_thread;
+    ARRAY(uint64_t) values;
+};
+
+struct source {
+    struct sample_layout layout;
+    bool is_plain; /* its samples are stored as they are parsed; the ring sets this */
+    bool is_tracker;
+    bool is_batched;
+    bool is_inherited;
+    bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
+    bool omits_own_work;
+    bool may_repeat;  /* a thread may have this event twice: inherited, and opened for itself */
+    uint8_t level;    /* of thinning. An event's levels are added one after another */
+    uint32_t event;   /* in the stream */
+    uint32_t counted; /* members of its group that follow it and are read */
+    uint64_t weight;  /* of each sample, unless it has a period of its own */
+
+    const struct extension *extension; /* which translates its samples, or NULL */
+    void *extension_state;
+    uint64_t cookie;
+
+    uint64_t id;
+    struct kernel_event *kernel; /* borrowed; NULL if there is no count to read */
+
+    /* The ring keeps the rest. */
+    /* At level 0, the weight of all levels' samples. Above, what that was at the last sample. */
+    uint64_t weighed;
+    uint64_t lost;
+    uint64_t throttled_at;
+    struct group_counts group;
+};
+
+/* It belongs to a lane, and is used only under the lane's lock. */
+struct cpu_ring {
+    struct ring ring;
+    int32_t cpu;
+    uint64_t sequence;   /* of the next sample */
+    uint64_t drained_at; /* all that is still to be read entered the ring after this time */
+    uint64_t peeked;     /* process records before this position have been taken already */
+    uint64_t full_from;  /* no later than when it was last full */
+    uint64_t counted_at; /* when its sources' counts of loss were last read */
+    bool may_hide_loss;  /* it was full, and no record has told since whether any were lost */
+
+    ARRAY(struct source) sources;
+    struct map sources_by_id;
+    struct map turns; /* for cpu_ring_is_repeat */
+    bool has_batched;
+    uint32_t execs;                             /* that it has recorded */
+    int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
+};
+
+bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source);
+/* Only trackers that were added first can be kept. */
+void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers);
+void cpu_ring_release(struct cpu_ring *ring);
+
+static inline struct source *cpu_ring_find_source(const struct cpu_ring *ring, uint64_t id)
+{
+    const uint32_t index = map_get(&ring->sources_by_id, id, 0);
+    return index == MAP_MISSING ? NULL : &ring->sources.items[index];
+}
+
+static inline int32_t *cpu_ring_recent_slot(struct cpu_ring *ring, int32_t pid)
+{
+    return &ring->recent_processes[(uint32_t)pid % RECENT_PROCESSES];
+}
+
+/*
+ * The weight of the next sample, which may be 0. While the level changes two sources see the
+ * same hits, so a stand-in leaves out what the other's samples already stand for.
+ */
+static inline uint64_t source_weigh(struct source *source)
+{
+    if (source->level == 0) {
+        source->weighed += source->weight;
+        return source->weight;
+    }
+    struct source *original = source - source->level;
+    const uint64_t weight =
+        source->weight - MIN(source->weight, original->weighed - source->weighed);
+    original->weighed += weight;
+    source->weighed = original->weighed;
+    return weight;
+}
+
+/* Whether the daemon caused the sample, which was taken at `time` or later. */
+bool sample_is_own_work(const struct stored_sample *sample, uint64_t time);
+
+/* Before the lane starts: some threads may have an event twice. */
+void cpu_ring_expect_repeats(struct cpu_ring *ring);
+/* Whether another source of the same event has already given this sample of the thread. */
+bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid);
+
+/* Sets what the leader's `counted` followers counted since its last sample. False on failure. */
+bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
+                        uint64_t *counts);
