@@ -8,7 +8,7 @@
 #include "lib/base/io.h"
 #include "lib/base/quantity.h"
 
-/* Only a failure to write is one: a reset is how a connection may end. */
+/* Only a failed write is an error, since a connection may well end in a reset. */
 static int copy(int from, int to)
 {
     uint8_t chunk[64 * KIB];

@@ -1,5 +1,5 @@
 /* perftape calls: each thread's flow of calls and returns, from uprobes or Intel PT. */
-#include "client/calls/feed.h"
+#include "client/calls/call_reader.h"
 #include "client/calls/listing.h"
 #include "client/calls/packets.h"
 #include "client/calls/spool.h"
@@ -70,13 +70,13 @@ static int check_inputs(const struct reader *reader, const struct calls_options 
     return 0;
 }
 
-static int add_sample(void *feed, const struct sample *sample, struct error *error)
+static int add_sample(void *calls, const struct sample *sample, struct error *error)
 {
-    const int result = call_feed_sample(feed, sample, error);
+    const int result = call_reader_sample(calls, sample, error);
     return MIN(result, 0);
 }
 
-static int read_flow(struct call_feed *feed, struct reader *reader,
+static int read_flow(struct call_reader *calls, struct reader *reader,
                      const struct calls_options *given,
                      void (*consume)(void *context, const struct step *step), void *context,
                      struct error *error)
@@ -84,25 +84,25 @@ static int read_flow(struct call_feed *feed, struct reader *reader,
     const struct flow_options flow = {given->functions.items, given->functions.count,
                                       given->min_duration, consume, context};
     const struct consumer consumer = {.flags = READ_ORDERED_BY_BOOT | READ_UNFILTERED,
-                                      .context = feed,
-                                      .end_segment = call_feed_end_segment,
+                                      .context = calls,
+                                      .end_segment = call_reader_end_segment,
                                       .sample = add_sample};
-    feed->detail = given->instructions ? DETAIL_INSTRUCTIONS
-                   : given->branches   ? DETAIL_BRANCHES
-                                       : DETAIL_CALLS;
-    int result = call_feed_open(feed, reader, &flow, error);
+    calls->detail = given->instructions ? DETAIL_INSTRUCTIONS
+                    : given->branches   ? DETAIL_BRANCHES
+                                        : DETAIL_CALLS;
+    int result = call_reader_open(calls, reader, &flow, error);
     if (result == 0)
         result = reader_read(reader, &consumer, error);
-    return result < 0 ? result : call_feed_finish(feed, error);
+    return result < 0 ? result : call_reader_finish(calls, error);
 }
 
 static int show_summary(const struct invocation *invocation, struct reader *reader,
                         struct error *error)
 {
     const struct calls_options *given = invocation->options;
-    CLEANUP(call_feed_release) struct call_feed feed = {0};
+    CLEANUP(call_reader_release) struct call_reader calls = {0};
     CLEANUP(summary_release) struct summary summary = {.max_depth = given->depth};
-    const int result = read_flow(&feed, reader, given, summary_add, &summary, error);
+    const int result = read_flow(&calls, reader, given, summary_add, &summary, error);
     return result < 0 ? result : summary_print(&summary, reader, invocation->json, error);
 }
 
@@ -110,9 +110,9 @@ static int show_flow(const struct invocation *invocation, struct reader *reader,
                      struct json_writer *json, struct error *error)
 {
     const struct calls_options *given = invocation->options;
-    CLEANUP(call_feed_release) struct call_feed feed = {0};
+    CLEANUP(call_reader_release) struct call_reader calls = {0};
     CLEANUP(spool_release) struct spool spool = {0};
-    int result = read_flow(&feed, reader, given, spool_add, &spool, error);
+    int result = read_flow(&calls, reader, given, spool_add, &spool, error);
     if (result < 0)
         return result;
     struct listing listing = {.max_depth = given->depth, .utc = invocation->utc, .json = json};
@@ -131,7 +131,7 @@ static int print_packets(__attribute__((unused)) void *json,
 #ifdef HAVE_LIBIPT
     return packets_print(segment, json, error);
 #else
-    return call_feed_refuse_traces(error);
+    return call_reader_refuse_traces(error);
 #endif
 }
 

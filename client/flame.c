@@ -71,7 +71,7 @@ static int run(struct invocation *invocation, struct error *error)
         (result = choose_roots(&profile, &options->sort, error)) < 0 ||
         (result = output_open(&output, options->output ? options->output : "-", OUTPUT_PRIVATE,
                               error)) < 0 ||
-        (result = reader_survey(profile.reader, error)) < 0)
+        (result = reader_find_spans(profile.reader, error)) < 0)
         return result;
     grid_lay_out(&grid);
     if ((result = profile_read(&profile, error)) < 0)

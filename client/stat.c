@@ -129,7 +129,7 @@ static int follow(struct stat_run *run, struct error *error)
             text_warn("%s", error->message);
         was_failing = result < 0;
         run->invocation->is_incomplete |= was_failing;
-        run->series.catalog.is_quiet = true;
+        run->series.plan.is_quiet = true;
         if (json_writer_finish(&run->output.json) < 0)
             return error_no_memory(error);
         fflush(stdout);
@@ -178,9 +178,9 @@ static int run_stat(struct invocation *invocation, struct error *error)
     const uint64_t default_interval = given->follows ? SECOND : 0;
     struct stat_run run = {
         .invocation = invocation,
-        .series = {.catalog = {.choices = &given->formulas,
-                               .takes_recorded = true,
-                               .measures = MEASURE_SAMPLED | (selects_tasks ? 0 : MEASURE_READ)},
+        .series = {.plan = {.choices = &given->formulas,
+                            .takes_recorded = true,
+                            .measures = MEASURE_SAMPLED | (selects_tasks ? 0 : MEASURE_READ)},
                    .interval =
                        given->interval == INTERVAL_UNSET ? default_interval : given->interval,
                    .per_cpu = given->per_cpu,

@@ -1,6 +1,6 @@
 /*
  * Pairs each thread's calls with its returns, and says so where one of the two is missing. Probes
- * and traces feed it; the listing, the summary and the slices consume its steps.
+ * and traces add to it; the listing, the summary and the slices consume its steps.
  */
 #pragma once
 
@@ -25,7 +25,7 @@ struct thread_identity {
     const char *recorder;
 };
 
-/* What a thread's feeder remembers. It starts zeroed. */
+/* What the code that adds a thread's calls remembers. It starts zeroed. */
 struct thread_memo {
     int32_t cpu;
     uint32_t losses_on_cpu;

@@ -1,5 +1,5 @@
 /*
- * The adapter over libipt's instruction decoder. It decodes a burst at a time: what ran from one
+ * Wraps libipt's instruction decoder. It decodes a burst at a time: what ran from one
  * start of tracing to the next. Only between bursts can a CPU's trace change threads.
  */
 #pragma once

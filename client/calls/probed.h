@@ -1,4 +1,4 @@
-/* Feeds a flow with the samples of uprobes. They must come in order of time. */
+/* Adds the samples of uprobes to a flow of calls. They must come in order of time. */
 #pragma once
 
 #include "client/calls/flow.h"

@@ -1,6 +1,6 @@
 #include "client/calls/slices.h"
 
-#include "client/calls/feed.h"
+#include "client/calls/call_reader.h"
 
 static void write_step(void *writer, const struct step *step)
 {
@@ -23,7 +23,7 @@ static void write_step(void *writer, const struct step *step)
 static void free_part(void *state)
 {
     if (state)
-        call_feed_release(state);
+        call_reader_release(state);
     free(state);
 }
 
@@ -31,25 +31,25 @@ static int begin(struct trace_writer *writer, struct reader *reader, void **stat
                  struct error *error)
 {
     const struct flow_options options = {.consume = write_step, .context = writer};
-    struct call_feed *const feed = calloc(1, sizeof *feed);
+    struct call_reader *const calls = calloc(1, sizeof *calls);
     const int result =
-        feed ? call_feed_open(feed, reader, &options, error) : error_no_memory(error);
+        calls ? call_reader_open(calls, reader, &options, error) : error_no_memory(error);
     if (result < 0)
-        free_part(feed);
+        free_part(calls);
     else
-        *state = feed;
+        *state = calls;
     return result;
 }
 
 static int finish(void *state, struct error *error)
 {
-    return call_feed_finish(state, error);
+    return call_reader_finish(state, error);
 }
 
 const struct trace_part calls_trace_part = {
     .begin = begin,
-    .add_sample = call_feed_sample,
-    .add_segment = call_feed_end_segment,
+    .add_sample = call_reader_sample,
+    .add_segment = call_reader_end_segment,
     .finish = finish,
     .free = free_part,
 };

@@ -1,4 +1,4 @@
-/* Calls as nested slices of their threads, for trace-json. */
+/* Writes calls as nested slices of their threads, for trace-json. */
 #pragma once
 
 #include "client/trace/writer.h"

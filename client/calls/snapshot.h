@@ -1,5 +1,5 @@
 /*
- * The hardware traces of one segment, put together from its notes, with what decoding them needs.
+ * Assembles the hardware traces of one segment from its notes, with what decoding them needs.
  * It borrows from the segment, and so lasts no longer than the call that delivered that.
  */
 #pragma once

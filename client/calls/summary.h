@@ -1,4 +1,4 @@
-/* `calls --summary`: the count and the times of each function. */
+/* Sums the count and the times of each function, for `calls --summary`. */
 #pragma once
 
 #include "client/calls/flow.h"

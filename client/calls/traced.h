@@ -1,4 +1,4 @@
-/* Feeds a flow with a segment's Intel PT traces. */
+/* Decodes a segment's Intel PT traces, and adds them to a flow of calls. */
 #pragma once
 
 #include "client/calls/flow.h"

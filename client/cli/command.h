@@ -1,6 +1,6 @@
 /*
- * A command of perftape: its options as a table, and what the command line gave it. Parsing, --help
- * and the exit status all come from these, so a command is one `struct command` and one function.
+ * A command of perftape is a `struct command`: a table of options, and a function. This module
+ * parses the command line into a `struct invocation` for that function, and prints its --help.
  */
 #pragma once
 

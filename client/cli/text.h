@@ -1,4 +1,4 @@
-/* Text for people: warnings, times with their zone, and tables. All of it is escaped. */
+/* Prints warnings, times and tables for people, escaping what could act on a terminal. */
 #pragma once
 
 #include <stdbool.h>

@@ -341,6 +341,6 @@ bool time_option_settle_window(struct time_option *since, struct time_option *un
     } else if (is_reversed) {
         choose_day(since, until->wall, -1);
     }
-    /* Unsigned, ends that are still reversed are far apart too. */
+    /* If the ends are still reversed, their unsigned difference is huge, and fails too. */
     return !is_reversed || (uint64_t)until->wall - (uint64_t)since->wall <= MAX_ACROSS_MIDNIGHT;
 }

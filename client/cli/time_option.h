@@ -1,4 +1,4 @@
-/* Times as journalctl spells them. One without a zone is local. */
+/* Parses times as journalctl spells them. One without a zone is local. */
 #pragma once
 
 #include <stdbool.h>

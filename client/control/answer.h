@@ -1,4 +1,4 @@
-/* A daemon's answer as text. */
+/* Prints a daemon's answer as text. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,4 @@
-/* What the commands that talk to daemons share: making a call, and showing the answers. */
+/* Makes one call to every daemon on the command line, and prints their answers. */
 #pragma once
 
 #include "client/control/answer.h"

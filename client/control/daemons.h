@@ -1,6 +1,6 @@
 /*
- * What other commands want of the daemons that -s, -H and --hosts name: their status, and a window
- * of their recordings. They are asked in parallel, each within a time limit. If some fail, they are
+ * Gets the status, or a window of the recordings, of the daemons that -s, -H and --hosts
+ * name. They are asked in parallel, each within a time limit. If some fail, they are
  * named on stderr and the invocation is marked incomplete; only if all fail is it an error.
  */
 #pragma once

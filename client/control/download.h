@@ -1,4 +1,4 @@
-/* Where a fetched recording goes. A file gets its name only once it is whole. */
+/* Writes a fetched recording to the file of -o, or to a temporary file for a reader. */
 #pragma once
 
 #include "client/cli/output.h"

@@ -1,4 +1,4 @@
-/* One call to one daemon, with its reply and the recording that may follow, on an event loop. */
+/* Makes one call to one daemon, and receives its reply and any recording, on an event loop. */
 #pragma once
 
 #include <event2/event.h>

@@ -1,4 +1,4 @@
-/* A byte stream to one daemon: its socket, or its host's bridge through ssh. */
+/* Connects to one daemon: to its socket, or through ssh to its host's `perftape bridge`. */
 #pragma once
 
 #include <sys/types.h>

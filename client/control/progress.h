@@ -1,4 +1,4 @@
-/* A progress bar on standard error, if that is a terminal. */
+/* Draws a progress bar on standard error, if that is a terminal. */
 #pragma once
 
 #include <stdbool.h>

@@ -125,7 +125,7 @@ static int prepare(struct runner *runner, struct error *error)
     return 0;
 }
 
-/* After a signal, the program ends by it, once the partial files are gone. */
+/* After a signal, the program ends by it, once ssh is stopped and the progress bar erased. */
 static void release(struct runner *runner)
 {
     progress_erase(&runner->errand.progress);

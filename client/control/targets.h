@@ -1,4 +1,4 @@
-/* The daemons that -s, -H and --hosts name. */
+/* Lists the daemons that -s, -H and --hosts name. */
 #pragma once
 
 #include "client/cli/command.h"

@@ -1,4 +1,4 @@
-/* Rows for the tables of conf/fleet/schema.sql, in ClickHouse's TabSeparated format. */
+/* Writes rows for the tables of conf/fleet/schema.sql, in ClickHouse's TabSeparated format. */
 #pragma once
 
 #include "client/export/export.h"

@@ -1,4 +1,4 @@
-/* The formats of `perftape export`. A new one is a row in export.c and a function. */
+/* Lists the formats of `perftape export`. A new one is a row in export.c and a function. */
 #pragma once
 
 #include <stdbool.h>

@@ -126,7 +126,7 @@ int export_trace_json(const struct export_job *job, struct error *error)
 {
     struct trace_export trace = {.job = job};
     const struct coverage *coverage = reader_coverage(job->reader);
-    int result = reader_survey(job->reader, error);
+    int result = reader_find_spans(job->reader, error);
     uint64_t first_time = coverage->spans.count ? TIME_NEVER : 0;
     ARRAY_FOR_EACH(span, &coverage->spans)
         first_time = MIN(first_time, span->from);

@@ -1,4 +1,4 @@
-/* A profile's weights by stack and by slice of time, made coarser as needed to fit in a page. */
+/* Sums a profile by stack and by slice of time, and coarsens the sums until they fit in a page. */
 #pragma once
 
 #include "client/report/profile.h"

@@ -1,4 +1,4 @@
-/* The JSON that the flame page draws. model.js describes its members. */
+/* Writes the JSON that the flame page draws. model.js describes its members. */
 #pragma once
 
 #include "client/flame/grid.h"

@@ -1,4 +1,4 @@
-/* What the lives of threads and mappings say of when an untimed sample can have been taken. */
+/* Narrows an untimed sample's time to when its thread lived and its code was mapped. */
 #pragma once
 
 #include "client/read/segment_notes.h"

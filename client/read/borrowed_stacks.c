@@ -59,7 +59,7 @@ static const struct lent_stack *find_nearest(const struct borrowed_stacks *stack
     return nearest;
 }
 
-/* Where the borrowed frames go on from the sample's own function, if they pass through it. */
+/* If the borrowed stack includes the sample's own function, finds where its callers begin. */
 static int find_callers(const struct sample *sample, bool in_kernel, const uint64_t *frames,
                         size_t depth, size_t *first_caller)
 {

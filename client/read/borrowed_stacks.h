@@ -1,4 +1,4 @@
-/* The reference's stacks in one segment, lent to samples that were recorded without any. */
+/* Keeps a segment's reference stacks, and lends them to samples that were recorded without any. */
 #pragma once
 
 #include "client/read/stack_cache.h"

@@ -1,4 +1,4 @@
-/* The memory that one reader may hold, whatever its files claim. */
+/* Counts the memory that one reader holds, so that no file can take it past --max-memory. */
 #pragma once
 
 #include <errno.h>

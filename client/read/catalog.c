@@ -283,7 +283,7 @@ static int drop_copies(struct segment_catalog *catalog)
     return 0;
 }
 
-/* What damage took from the end or start of a file reaches to its stream's next segment. */
+/* Damage at a file's edge has lost the time up to the stream's neighbouring segment. */
 static int extend_losses(struct segment_catalog *catalog)
 {
     CLEANUP(map_free) struct map last_of_source = {0};

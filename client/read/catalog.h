@@ -1,4 +1,4 @@
-/* Every segment of the inputs, once however many files hold it, by host, boot and time. */
+/* Lists every segment of the input files, once however many hold it, by host, boot and time. */
 #pragma once
 
 #include "client/read/attribution.h"
@@ -27,7 +27,7 @@ struct catalog_entry {
     const struct source *source;
     struct input_file *file;
     struct segment_extent extent;
-    /* Its boot's last wall offset, which dates the boot whatever steps the clock took before. */
+    /* The last wall offset of its boot. Boots are ordered by it, so clock steps do not matter. */
     int64_t boot_offset;
 
     /* The parts of it that its files were fetched for, in order: see `parts`. */
@@ -63,5 +63,5 @@ void segment_catalog_release(struct segment_catalog *catalog);
 
 /* The window by a segment's clock. False if it ends before that clock began. */
 bool window_to_bounds(struct window window, int64_t wall_offset, struct bounds *bounds);
-/* The time that a segment recorded, and all that its notes and its damage speak of. */
+/* The time that a segment recorded, widened to cover its notes and any damage beside it. */
 struct bounds catalog_entry_reach(const struct catalog_entry *entry);

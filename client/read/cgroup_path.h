@@ -1,4 +1,4 @@
-/* What a cgroup's path says of its processes, by the conventions of systemd and of runtimes. */
+/* Finds the unit, container and pod in a cgroup's path, as systemd and runtimes name them. */
 #pragma once
 
 #include <limits.h>

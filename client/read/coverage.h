@@ -1,4 +1,4 @@
-/* Keeps a reader's account of what its window holds and lacks. */
+/* Collects the recorded spans, gaps and marks of the window that is read, and prints the gaps. */
 #pragma once
 
 #include "client/read/pipeline.h"

@@ -3,7 +3,7 @@
 #include "client/read/copies.h"
 #include "client/read/coverage.h"
 
-/* Past the first, all open segments together, a cache larger than the second is emptied. */
+/* Once the caches of all open segments exceed this size, any but a small one is emptied. */
 #define STACK_CACHES_SIZE (16 * MIB)
 #define STACK_CACHE_KEPT_SIZE (64 * KIB)
 
@@ -146,8 +146,8 @@ int delivery_sample(struct run_position *position)
         (!open->is_all_selected && !is_in_window(position, sample.time)))
         return 0;
     int result;
-    if (!filter_is_empty(&reader->filter) && !(consumer->flags & READ_UNFILTERED) &&
-        (result = filter_accepts(&reader->filter, &sample)) <= 0)
+    if (reader->filters_samples && !(consumer->flags & READ_UNFILTERED) &&
+        (result = filter_accepts(reader->filter, &sample)) <= 0)
         return result;
     if (consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
         (result = attach_stack(open, entry, &sample)) < 0)
@@ -200,7 +200,7 @@ static int deliver_note(struct open_segment *open, struct note note)
         return 0;
     if (!pipeline_selects_time(reader, open->entry, place.times) ||
         (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
-         !filter_accepts_cpu(&reader->filter, place.cpu)))
+         !filter_accepts_cpu(reader->filter, place.cpu)))
         return 0;
     const int result = reader->earlier ? 0 : coverage_add(reader, &open->segment, &note);
     if (result < 0 || !consumer->note)

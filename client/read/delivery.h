@@ -36,5 +36,5 @@ int delivery_end_segment(struct open_segment *segment);
 
 /* Delivers the sample if it is selected, and steps past it. */
 int delivery_sample(struct run_position *position);
-/* All the segment's, a lane at a time. `block` is memory to reuse. */
+/* Delivers all the segment's samples, a lane at a time. `block` is memory to reuse. */
 int delivery_all_samples(struct open_segment *segment, struct placed_block *block);

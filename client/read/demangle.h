@@ -1,4 +1,4 @@
-/* C++ and Rust names as their authors wrote them, without parameters or hashes. */
+/* Turns C++ and Rust symbols into names as their authors wrote them, without parameters. */
 #pragma once
 
 #include <stdbool.h>

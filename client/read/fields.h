@@ -1,4 +1,4 @@
-/* A tracepoint's fields as JSON. */
+/* Writes a tracepoint's fields as JSON. */
 #pragma once
 
 #include "client/cli/json_writer.h"

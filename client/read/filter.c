@@ -19,14 +19,6 @@ enum pattern_kind {
     PATTERN_UNIT,
 };
 
-/* How far samples got through the filter. */
-struct filter_tally {
-    uint64_t tested;
-    uint64_t on_cpus;
-    uint64_t in_processes;
-    int32_t owner_of_thread; /* if --pid gave a thread's id; or 0 */
-};
-
 /* A sample must match one of the patterns, or none if the condition is negated. */
 struct condition {
     struct sample_key key;
@@ -37,6 +29,25 @@ struct condition {
     bool last_matched;
     bool has_matched;
     struct dictionary values_seen; /* until one has matched */
+};
+
+struct number_range {
+    int32_t first;
+    int32_t last;
+};
+
+typedef ARRAY(struct number_range) number_set;
+
+struct filter {
+    number_set cpus;
+    number_set pids;
+    ARRAY(struct condition) conditions;
+
+    /* How many samples got how far, for filter_explain. */
+    uint64_t tested;
+    uint64_t on_cpus;
+    uint64_t in_processes;
+    int32_t owner_of_thread; /* if --pid gave a thread's id; or 0 */
 };
 
 bool filter_matches(const char *pattern, const char *text)
@@ -159,11 +170,11 @@ static int select_events(const struct word_list *wanted, struct event *const *ev
     return error_set(error, -ENOENT, "--event matches nothing; the recordings hold: %s", list.data);
 }
 
-int filter_build(struct filter *filter, const struct selection *selection,
-                 struct event *const *events, size_t event_count, bool has_waits,
-                 struct error *error)
+int filter_new(struct filter **made, const struct selection *selection, struct event *const *events,
+               size_t event_count, bool has_waits, struct error *error)
 {
-    if (!(filter->tally = calloc(1, sizeof *filter->tally)))
+    struct filter *filter = *made = calloc(1, sizeof *filter);
+    if (!filter)
         return error_no_memory(error);
     int result;
     if ((result = parse_numbers("--cpu", &selection->cpus, &filter->cpus, error)) < 0 ||
@@ -185,8 +196,10 @@ int filter_build(struct filter *filter, const struct selection *selection,
     return select_events(&selection->events, events, event_count, error);
 }
 
-void filter_release(struct filter *filter)
+void filter_free(struct filter *filter)
 {
+    if (!filter)
+        return;
     ARRAY_FOR_EACH(condition, &filter->conditions) {
         ARRAY_FREE(&condition->patterns);
         dictionary_free(&condition->values_seen);
@@ -194,7 +207,12 @@ void filter_release(struct filter *filter)
     ARRAY_FREE(&filter->conditions);
     ARRAY_FREE(&filter->cpus);
     ARRAY_FREE(&filter->pids);
-    free(TAKE_POINTER(filter->tally));
+    free(filter);
+}
+
+bool filter_is_empty(const struct filter *filter)
+{
+    return !(filter->cpus.count | filter->pids.count | filter->conditions.count);
 }
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu)
@@ -294,17 +312,16 @@ bool filter_accepts_source(const struct filter *filter, const struct source *sou
     return true;
 }
 
-int filter_accepts(const struct filter *filter, const struct sample *sample)
+int filter_accepts(struct filter *filter, const struct sample *sample)
 {
-    struct filter_tally *tally = filter->tally;
     const bool is_on_cpu = set_holds(&filter->cpus, sample->cpu);
     int result = is_on_cpu && set_holds(&filter->pids, sample->pid);
-    tally->tested++;
-    tally->on_cpus += is_on_cpu;
-    tally->in_processes += result;
-    if (is_on_cpu && !tally->in_processes && sample->pid > 0 &&
+    filter->tested++;
+    filter->on_cpus += is_on_cpu;
+    filter->in_processes += result;
+    if (is_on_cpu && !filter->in_processes && sample->pid > 0 &&
         set_holds(&filter->pids, sample->tid))
-        tally->owner_of_thread = sample->pid;
+        filter->owner_of_thread = sample->pid;
     ARRAY_FOR_EACH(condition, &filter->conditions)
         if (result > 0 && !sample_key_is_of_source(&condition->key) &&
             !sample_key_is_of_wait(&condition->key))
@@ -312,7 +329,7 @@ int filter_accepts(const struct filter *filter, const struct sample *sample)
     return result;
 }
 
-/* Values that hold the pattern, or that it holds, come first: the kernel cuts names at 15 bytes. */
+/* A substring either way is nearest: people shorten names, and the kernel cuts them too. */
 static int compare_nearness(const void *left, const void *right, void *pattern)
 {
     const char *const values[] = {*(const char *const *)left, *(const char *const *)right};
@@ -353,15 +370,16 @@ static void explain_condition(const struct condition *condition, struct buffer *
 
 void filter_explain(const struct filter *filter, struct buffer *text)
 {
-    const struct filter_tally *tally = filter->tally;
-    if (tally && tally->tested && !tally->on_cpus)
+    if (!filter)
+        return;
+    if (filter->tested && !filter->on_cpus)
         buffer_printf(text, "--cpu leaves no samples; 'report --sort cpu' lists the CPUs");
-    else if (tally && tally->owner_of_thread && !tally->in_processes)
+    else if (filter->owner_of_thread && !filter->in_processes)
         buffer_printf(text,
                       "--pid leaves no samples, since it names a thread: use --pid %" PRId32
                       ", or --where tid=N",
-                      tally->owner_of_thread);
-    else if (tally && tally->tested && !tally->in_processes)
+                      filter->owner_of_thread);
+    else if (filter->tested && !filter->in_processes)
         buffer_printf(text,
                       "--pid leaves no samples; 'report --sort pid,comm' lists the processes");
     ARRAY_FOR_EACH(condition, &filter->conditions)

@@ -1,43 +1,26 @@
-/* A selection, apart from its window and recorders, made ready for testing samples. */
+/* Tests samples against --event, --cpu, --pid, --comm, --unit and --where. */
 #pragma once
 
 #include "client/cli/command.h"
 #include "client/read/sample_key.h"
 
-struct number_range {
-    int32_t first;
-    int32_t last;
-};
+struct filter;
 
-typedef ARRAY(struct number_range) number_set;
-
-/* Zeroed at first. */
-struct filter {
-    number_set cpus;
-    number_set pids;
-    ARRAY(struct condition) conditions;
-    struct filter_tally *tally;
-};
-
-/* Also sets each event's `is_selected`. Release the filter whatever the result. */
-int filter_build(struct filter *filter, const struct selection *selection,
-                 struct event *const *events, size_t event_count, bool has_waits,
-                 struct error *error);
-void filter_release(struct filter *filter);
+/* Also sets each event's `is_selected`. Free the filter whatever the result. */
+int filter_new(struct filter **made, const struct selection *selection, struct event *const *events,
+               size_t event_count, bool has_waits, struct error *error);
+void filter_free(struct filter *filter);
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
 bool filter_accepts_source(const struct filter *filter, const struct source *source);
 /* 1 or 0; or -ENOMEM. */
-int filter_accepts(const struct filter *filter, const struct sample *sample);
+int filter_accepts(struct filter *filter, const struct sample *sample);
 bool filter_accepts_wait(const struct filter *filter, const char *state, const char *waker);
 
 /* Writes which option no sample has passed, and what would; nothing if there is no such option. */
 void filter_explain(const struct filter *filter, struct buffer *text);
 
-static inline bool filter_is_empty(const struct filter *filter)
-{
-    return !(filter->cpus.count | filter->pids.count | filter->conditions.count);
-}
+bool filter_is_empty(const struct filter *filter);
 
 /* Whether the name is, or matches as a glob, an item of the list or a part between its commas. */
 bool filter_lists_name(const struct word_list *list, const char *name);

@@ -1,5 +1,4 @@
-/* The files behind a reader: named, found in directories, or fetched. Only one is open at a time.
- */
+/* Finds or fetches the files that a reader reads. Only one is open at a time. */
 #pragma once
 
 #include <sys/types.h>

@@ -2,7 +2,7 @@
 
 #include "client/read/delivery.h"
 
-/* Of steps at one time, those that may reveal samples go first. */
+/* At equal times, opening a segment or a block goes first, since it may hold an earlier sample. */
 enum step_kind {
     STEP_OPEN_SEGMENT,
     STEP_READ_BLOCK,
@@ -106,7 +106,7 @@ static struct step agenda_take(agenda *steps)
     return first;
 }
 
-/* Each takes the result so far, and ends the segment for the consumer only if that is 0. */
+/* Drops one holder. The last frees the segment, and tells the consumer unless `result` is set. */
 static int let_go_of_segment(struct held_segment *segment, int result)
 {
     if (--segment->holders > 0)
@@ -206,7 +206,7 @@ static int take_step(struct merge *merge, agenda *steps)
                   : budget_charge(&merge->reader->budget, &merge->charged, merge->step_bytes);
 }
 
-/* As an unsigned number that keeps the order of signed times. */
+/* The wall time of the next step, with its sign bit flipped so that it sorts as unsigned. */
 static uint64_t next_wall(const agenda *steps)
 {
     const struct step *next = &steps->items[0];

@@ -1,4 +1,4 @@
-/* Owns all that is lasting of texts, functions and processes. Zeroed, it is empty. */
+/* Keeps one copy of each text, function and process until the reader is freed. Start zeroed. */
 #pragma once
 
 #include "client/read/sample.h"

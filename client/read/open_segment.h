@@ -1,4 +1,4 @@
-/* A segment being read: its notes are loaded, and each lane gives its blocks in turn. */
+/* Loads the notes of a segment, and decodes the blocks of each of its lanes in turn. */
 #pragma once
 
 #include "client/read/borrowed_stacks.h"

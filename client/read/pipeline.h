@@ -1,4 +1,4 @@
-/* The inside of a reader, which its stages share. */
+/* Defines the state that the stages of a reader share. Nothing outside client/read includes it. */
 #pragma once
 
 #include "client/read/catalog.h"
@@ -27,7 +27,8 @@ struct reader {
 
     const struct selection *selection;
     struct window window;
-    struct filter filter;
+    struct filter *filter;
+    bool filters_samples; /* spares a call for each sample */
 
     /* Of the read in progress. A stage may leave the message for a lack of memory to the top. */
     const struct consumer *consumer;

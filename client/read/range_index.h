@@ -65,6 +65,6 @@ struct range_list range_index_list(const struct range_index *index, uint32_t own
 /* How many of the list start at or before the address. */
 size_t range_list_rank(struct range_list list, uint64_t address);
 
-/* The one that began last, or NULL. Narrows `holds` to times that give the same answer. */
+/* The latest range at an address, or NULL. Narrows `holds` to times that give the same answer. */
 const struct range *range_index_find(const struct range_index *index, uint32_t owner,
                                      uint64_t address, uint64_t time, struct interval *holds);

@@ -6,17 +6,17 @@
 #include "client/read/merge.h"
 #include "lib/base/cleanup.h"
 
-/* A filter has seen all that it will only when it is done with, after however many passes. */
+/* Whether a filter matched nothing is known only after its last pass, so it is said here. */
 static void finish_filter(struct reader *reader)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
-    filter_explain(&reader->filter, &text);
+    filter_explain(reader->filter, &text);
     if (text.size > 0 && !text.failed && !reader->invocation->has_explained_filter) {
         fflush(stdout);
         text_warn("%s", (const char *)text.data);
         reader->invocation->has_explained_filter = true;
     }
-    filter_release(&reader->filter);
+    filter_free(TAKE_POINTER(reader->filter));
 }
 
 void reader_free(struct reader *reader)
@@ -70,16 +70,19 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
     reader->window = find_window(reader, selection);
     finish_filter(reader);
     const struct sources *sources = &reader->catalog.sources;
-    const int result = filter_build(&reader->filter, selection, sources->events.items,
-                                    sources->events.count, reader->invocation->reads_waits, error);
+    const int result = filter_new(&reader->filter, selection, sources->events.items,
+                                  sources->events.count, reader->invocation->reads_waits, error);
+    if (result < 0)
+        return result;
+    reader->filters_samples = !filter_is_empty(reader->filter);
     bool any = sources->all.count == 0;
     ARRAY_FOR_EACH(source, &sources->all)
-        any |= (*source)->is_selected = filter_accepts_source(&reader->filter, *source);
-    if (result < 0 || any)
-        return result;
+        any |= (*source)->is_selected = filter_accepts_source(reader->filter, *source);
+    if (any)
+        return 0;
     CLEANUP(buffer_free) struct buffer hint = {0};
-    filter_explain(&reader->filter, &hint);
-    filter_release(&reader->filter);
+    filter_explain(reader->filter, &hint);
+    filter_free(TAKE_POINTER(reader->filter));
     return error_set(error, -ENOENT, "no host matches: %s",
                      hint.data ? (const char *)hint.data
                                : "'perftape info' lists hosts and labels");
@@ -182,24 +185,24 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
     return pipeline_explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
 }
 
-int reader_survey(struct reader *reader, struct error *error)
+int reader_find_spans(struct reader *reader, struct error *error)
 {
     return coverage_begin(reader) < 0 ? error_no_memory(error) : 0;
 }
 
 bool reader_selects(const struct reader *reader, const struct sample *sample)
 {
-    return filter_accepts(&reader->filter, sample) > 0;
+    return filter_accepts(reader->filter, sample) > 0;
 }
 
 bool reader_selects_all(const struct reader *reader)
 {
-    return filter_is_empty(&reader->filter);
+    return filter_is_empty(reader->filter);
 }
 
 bool reader_selects_wait(const struct reader *reader, const char *state, const char *waker)
 {
-    return filter_accepts_wait(&reader->filter, state, waker);
+    return filter_accepts_wait(reader->filter, state, waker);
 }
 
 const char *reader_keep_text(struct reader *reader, const char *text)

@@ -1,5 +1,5 @@
 /*
- * The pipeline behind every reading command: it finds the files or fetches them, counts each
+ * Every reading command uses a reader. It finds the files or fetches them, counts each
  * segment once, places samples in time, names their processes and functions, selects and merges.
  */
 #pragma once
@@ -75,7 +75,7 @@ int reader_read_earlier(struct reader *reader, const struct source *source, uint
                         const struct consumer *consumer, struct error *error);
 
 /* Finds the spans of the window for reader_coverage, without reading anything. */
-int reader_survey(struct reader *reader, struct error *error);
+int reader_find_spans(struct reader *reader, struct error *error);
 
 /* Whether a sample passes --cpu, --pid, --comm and --where. */
 bool reader_selects(const struct reader *reader, const struct sample *sample);

@@ -1,5 +1,5 @@
 /*
- * A sample as commands see it: placed in time, with its process and functions named. What is marked
+ * Commands see a sample placed in time, with its process and functions named. What is marked
  * "lasting" stays until the reader is freed, and equal lasting texts are equal pointers.
  */
 #pragma once
@@ -83,7 +83,7 @@ struct segment {
     struct segment_state *state;
 };
 
-/* It and all that is not lasting are valid only during the call that delivers it. */
+/* A sample and its pointers, unless lasting, are valid only during the call that delivers it. */
 struct sample {
     const struct segment *segment;
     const struct source *source;

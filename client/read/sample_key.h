@@ -1,4 +1,4 @@
-/* The things that samples are sorted and selected by: --sort KEY and --where KEY=GLOB. */
+/* Parses the keys of --sort KEY and --where KEY=GLOB, and finds their values in a sample. */
 #pragma once
 
 #include "client/read/sample.h"

@@ -1,4 +1,4 @@
-/* The inside of segment_state.h: a segment's notes, indexed. Only the pipeline uses it. */
+/* Indexes a segment's notes, for segment_state.h to search. Only client/read uses it. */
 #pragma once
 
 #include "client/read/budget.h"

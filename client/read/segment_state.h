@@ -1,4 +1,4 @@
-/* What a segment's notes say of threads, processes and code, looked up by time. */
+/* Looks up a segment's threads, processes and code as they were at a given time. */
 #pragma once
 
 #include "client/read/sample.h"

@@ -1,4 +1,4 @@
-/* The streams that the inputs describe, each kept once, and their events joined by name. */
+/* Keeps each stream of the input files once, and joins the events that have the same name. */
 #pragma once
 
 #include "client/read/names.h"

@@ -1,5 +1,4 @@
-/* Names the frames of one segment's stacks, once for all the samples of a process that share them.
- */
+/* Names the frames of a segment's stacks, once for all of a process's samples that share them. */
 #pragma once
 
 #include "client/read/segment_notes.h"

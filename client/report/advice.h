@@ -1,4 +1,4 @@
-/* What to do about stacks that are cut short and frames that have no name, by their real cause. */
+/* Finds why a stack was cut short or a frame has no name, and gives the remedy for that cause. */
 #pragma once
 
 #include "client/read/reader.h"

@@ -1,4 +1,4 @@
-/* Stacks as a prefix tree of functions, shared by all processes and hosts. */
+/* Keeps stacks as a prefix tree of functions, which all processes and hosts share. */
 #pragma once
 
 #include "client/report/advice.h"

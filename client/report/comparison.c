@@ -38,8 +38,7 @@ static int add_negation(struct comparison *comparison, const char *condition)
     return kept && ARRAY_PUSH(&comparison->now.where, kept) ? 0 : -ENOMEM;
 }
 
-/* The base's conditions replace those of the same key. Left unsaid, "now" is all that is no base.
- */
+/* --base-where replaces a --where of the same key. Without one, "now" gets its negation. */
 static int plan_conditions(struct comparison *comparison, const struct word_list *given,
                            const struct word_list *base, bool shares_window, struct error *error)
 {

@@ -1,5 +1,4 @@
-/* The two selections that a comparison reads, and the time that each side's costs are spread over.
- */
+/* Works out the two selections that a comparison reads, and how long each was recorded for. */
 #pragma once
 
 #include "client/read/reader.h"

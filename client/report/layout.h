@@ -1,4 +1,4 @@
-/* The columns that --sort names, and the tuples of their values, each numbered once. */
+/* Parses the columns that --sort names, and numbers each distinct tuple of their values. */
 #pragma once
 
 #include "client/read/reader.h"

@@ -1,5 +1,5 @@
 /*
- * What `report` and `flame` share: it reads samples, or the waits between switches, and gives each
+ * Reads samples, or the waits between switches, for `report` and `flame`. It gives each
  * as a weight on a tuple of keys and a path in the call tree.
  */
 #pragma once

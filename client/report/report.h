@@ -1,4 +1,4 @@
-/* A report that has been read, and the two ways to print it. */
+/* Ranks the rows of a report that has been read, and prints them as text or as JSON. */
 #pragma once
 
 #include "client/report/rows.h"

@@ -1,4 +1,4 @@
-/* The rows of a report: self and total weights by keys and function, now and in a base. */
+/* Sums the self and total weights of each row of a report, for the window and for any base. */
 #pragma once
 
 #include "client/report/profile.h"

@@ -1,4 +1,4 @@
-/* One table of a report, as text. */
+/* Prints one table of a report as text. */
 #pragma once
 
 #include "client/report/report.h"

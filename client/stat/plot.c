@@ -71,14 +71,14 @@ static bool add_point(struct curves *curves, const struct series_row *row, const
 
 static bool add_row(struct curves *curves, const struct series_row *row, const char *recorder)
 {
-    const struct catalog *catalog = series_catalog(curves->series);
+    const struct formula_plan *plan = series_plan(curves->series);
     size_t count;
     const struct event *const *columns = series_columns(curves->series, &count);
     bool is_added = true;
-    for (size_t i = 0; is_added && i < catalog->formulas.count; i++)
+    for (size_t i = 0; is_added && i < plan->formulas.count; i++)
         if (row->formulas[i].applies)
-            is_added = add_point(curves, row, recorder, catalog->formulas.items[i].label,
-                                 catalog->formulas.items[i].description, row->formulas[i].value);
+            is_added = add_point(curves, row, recorder, plan->formulas.items[i].label,
+                                 plan->formulas.items[i].description, row->formulas[i].value);
     for (size_t i = 0; is_added && i < count; i++) {
         char name[256];
         snprintf(name, sizeof name, "%s/s", columns[i]->name);
@@ -94,7 +94,7 @@ static int curves_read(struct curves *curves, struct reader *reader, bool limits
 {
     bool has_several_recorders = false;
     struct series_options options = {
-        .catalog = {.takes_recorded = true, .measures = MEASURE_READ, .is_quiet = true},
+        .plan = {.takes_recorded = true, .measures = MEASURE_READ, .is_quiet = true},
         .interval = find_read_every(reader, &has_several_recorders),
         .merges_hosts = true,
     };

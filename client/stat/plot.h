@@ -1,4 +1,4 @@
-/* Counters and formulas as curves, for the flame page and for traces. */
+/* Writes counters and formulas as curves, for the flame page and for traces. */
 #pragma once
 
 #include "client/read/reader.h"

@@ -11,7 +11,7 @@
 
 struct printer {
     struct printout *output;
-    const struct catalog *catalog;
+    const struct formula_plan *plan;
     const struct event *const *columns;
     size_t column_count;
     int host_width;     /* 0 if there is only one */
@@ -84,9 +84,9 @@ static int print_json(const struct printer *printer, const struct series_row *ro
     json_put_real(json, "cpus", row->cpus);
     put_counts(printer, row);
     json_begin_object(json, "formulas");
-    for (size_t i = 0; i < printer->catalog->formulas.count; i++)
+    for (size_t i = 0; i < printer->plan->formulas.count; i++)
         if (row->formulas[i].applies)
-            json_put_real(json, printer->catalog->formulas.items[i].label, row->formulas[i].value);
+            json_put_real(json, printer->plan->formulas.items[i].label, row->formulas[i].value);
     json_end_object(json);
     json_end_object(json);
     return 0;
@@ -150,10 +150,10 @@ static int print_csv(const struct printer *printer, const struct series_row *row
             buffer_printf(&lines, "%.0f,%.6f\n", count_estimate(count),
                           floor(1e6 * (double)count->running / (double)count->enabled) / 1e6);
     }
-    for (size_t i = 0; i < printer->catalog->formulas.count; i++) {
+    for (size_t i = 0; i < printer->plan->formulas.count; i++) {
         if (!row->formulas[i].applies)
             continue;
-        begin_csv_line(&lines, printer, row, "formula", printer->catalog->formulas.items[i].label);
+        begin_csv_line(&lines, printer, row, "formula", printer->plan->formulas.items[i].label);
         if (!isnan(row->formulas[i].value))
             buffer_printf(&lines, "%.15g", row->formulas[i].value);
         buffer_printf(&lines, ",\n");
@@ -193,8 +193,8 @@ static int print_totals(const struct printer *printer, const struct series_row *
     }
     table_cell(&table, "%s", formula_value_text(row->seconds).text);
     table_headings(&table, "duration_time|seconds");
-    for (size_t i = 0; i < printer->catalog->formulas.count; i++) {
-        const struct shown_formula *formula = &printer->catalog->formulas.items[i];
+    for (size_t i = 0; i < printer->plan->formulas.count; i++) {
+        const struct shown_formula *formula = &printer->plan->formulas.items[i];
         if (!row->formulas[i].applies)
             continue;
         table_cell(&table, "%s", formula_value_text(row->formulas[i].value).text);
@@ -245,8 +245,8 @@ static int print_table_row(const struct printer *printer, const struct series_ro
                                          : "",
                   count_is_scaled(count) ? "*" : "");
     }
-    for (size_t i = 0; i < printer->catalog->formulas.count; i++)
-        put_value(&heading, &line, printer->catalog->formulas.items[i].label,
+    for (size_t i = 0; i < printer->plan->formulas.count; i++)
+        put_value(&heading, &line, printer->plan->formulas.items[i].label,
                   row->formulas[i].applies ? formula_value_text(row->formulas[i].value).text : "",
                   "");
     if (heading.failed || line.failed)
@@ -289,7 +289,7 @@ int printout_rows(struct printout *output, const struct reader *reader, struct s
         [PRINTOUT_CSV] = print_csv,
         [PRINTOUT_JSON] = print_json,
     };
-    struct printer printer = {.output = output, .catalog = series_catalog(series)};
+    struct printer printer = {.output = output, .plan = series_plan(series)};
     printer.columns = series_columns(series, &printer.column_count);
     measure_keys(&printer, reader);
     int result = 0;

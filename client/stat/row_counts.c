@@ -2,12 +2,12 @@
 
 #include <math.h>
 
-#include "client/stat/catalog.h"
+#include "client/stat/formula_plan.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/formula/count.h"
 
-#define NO_SLOT UINT32_MAX
+#define NO_POSITION UINT32_MAX
 
 DEFINE_CLEANUP(struct row_counts *, row_counts_free)
 
@@ -19,10 +19,10 @@ struct layout {
 
 struct row_counts {
     const struct reader *reader;
-    struct catalog catalog;
+    struct formula_plan plan;
     ARRAY(struct layout) layouts; /* by event */
-    uint32_t *slots;              /* by event: its place among a row's sums */
-    size_t slot_count;
+    uint32_t *positions;          /* by event: its place among a row's sums */
+    size_t position_count;
     ARRAY(uint64_t) sums; /* row by row */
 };
 
@@ -36,8 +36,8 @@ void row_counts_free(struct row_counts *counts)
     }
     ARRAY_FREE(&counts->layouts);
     ARRAY_FREE(&counts->sums);
-    free(counts->slots);
-    catalog_release(&counts->catalog);
+    free(counts->positions);
+    formula_plan_release(&counts->plan);
     free(counts);
 }
 
@@ -46,8 +46,8 @@ static bool show_count(struct row_counts *counts, struct layout *layout, const s
     ARRAY_FOR_EACH(shown, &layout->counted)
         if (*shown == event)
             return true;
-    if (counts->slots[event->index] == NO_SLOT)
-        counts->slots[event->index] = (uint32_t)counts->slot_count++;
+    if (counts->positions[event->index] == NO_POSITION)
+        counts->positions[event->index] = (uint32_t)counts->position_count++;
     return ARRAY_PUSH(&layout->counted, event);
 }
 
@@ -57,18 +57,18 @@ static bool show_set(struct row_counts *counts, struct layout *layout,
     ARRAY_FOR_EACH(shown, &layout->bindings)
         if ((*shown)->set == binding->set)
             return true;
-    for (size_t i = 0; i < counts->catalog.sets.items[binding->set]->events.count; i++)
+    for (size_t i = 0; i < counts->plan.sets.items[binding->set]->events.count; i++)
         if (!show_count(counts, layout, binding->events[i]))
             return false;
     return ARRAY_PUSH(&layout->bindings, binding);
 }
 
 /* Whether the samples of the stream's event at `index` add to any event of the set. */
-static bool feeds(const struct row_counts *counts, const struct source *source, size_t index,
-                  const struct set_binding *binding)
+static bool adds_to(const struct row_counts *counts, const struct source *source, size_t index,
+                    const struct set_binding *binding)
 {
     const struct event_description *description = &source->stream->events.items[index];
-    for (size_t i = 0; i < counts->catalog.sets.items[binding->set]->events.count; i++) {
+    for (size_t i = 0; i < counts->plan.sets.items[binding->set]->events.count; i++) {
         if (binding->events[i] == source->events[index])
             return true;
         for (uint32_t member = 0; member < description->counted; member++)
@@ -80,7 +80,7 @@ static bool feeds(const struct row_counts *counts, const struct source *source, 
 
 static bool lay_out(struct row_counts *counts, const struct source *source)
 {
-    const struct source_catalog *entry = &counts->catalog.sources.items[source->index];
+    const struct stream_plan *entry = &counts->plan.sources.items[source->index];
     for (size_t i = 0; i < source->stream->events.count; i++) {
         const struct event_description *description = &source->stream->events.items[i];
         struct layout *layout = &counts->layouts.items[source->events[i]->index];
@@ -92,7 +92,7 @@ static bool lay_out(struct row_counts *counts, const struct source *source)
             if (!show_count(counts, layout, source->events[description->first_counted + member]))
                 return false;
         ARRAY_FOR_EACH(binding, &entry->bindings)
-            if (feeds(counts, source, i, binding) && !show_set(counts, layout, binding))
+            if (adds_to(counts, source, i, binding) && !show_set(counts, layout, binding))
                 return false;
     }
     return true;
@@ -105,40 +105,40 @@ int row_counts_new(struct reader *reader, const struct word_list *choices,
     if (!made)
         return error_no_memory(error);
     made->reader = reader;
-    const struct catalog_request request = {.choices = choices, .measures = MEASURE_SAMPLED};
-    const int result = catalog_build(&made->catalog, reader, &request, error);
+    const struct plan_request request = {.choices = choices, .measures = MEASURE_SAMPLED};
+    const int result = formula_plan_build(&made->plan, reader, &request, error);
     if (result < 0)
         return result;
 
     size_t event_count, source_count;
     reader_events(reader, &event_count);
-    made->slots = calloc(event_count + 1, sizeof *made->slots);
-    if (!made->slots || !ARRAY_RESERVE(&made->layouts, event_count))
+    made->positions = calloc(event_count + 1, sizeof *made->positions);
+    if (!made->positions || !ARRAY_RESERVE(&made->layouts, event_count))
         return error_no_memory(error);
     for (size_t i = 0; i < event_count; i++) {
-        made->slots[i] = NO_SLOT;
+        made->positions[i] = NO_POSITION;
         made->layouts.items[made->layouts.count++] = (struct layout){0};
     }
     struct source *const *sources = reader_sources(reader, &source_count);
     for (size_t i = 0; i < source_count; i++)
         if (!lay_out(made, sources[i]))
             return error_no_memory(error);
-    *counts = made->slot_count > 0 ? TAKE_POINTER(made) : NULL;
+    *counts = made->position_count > 0 ? TAKE_POINTER(made) : NULL;
     return 0;
 }
 
 int row_counts_add(struct row_counts *counts, uint32_t row, const struct sample *sample)
 {
-    const size_t first = (size_t)row * counts->slot_count;
-    while (counts->sums.count < first + counts->slot_count)
+    const size_t first = (size_t)row * counts->position_count;
+    while (counts->sums.count < first + counts->position_count)
         if (!ARRAY_PUSH(&counts->sums, 0))
             return -ENOMEM;
     struct amount amounts[SAMPLE_MAX_AMOUNTS];
     const size_t count = sample_amounts(sample, amounts);
     for (size_t i = 0; i < count; i++) {
-        const uint32_t slot = counts->slots[amounts[i].event->index];
-        if (slot != NO_SLOT)
-            counts->sums.items[first + slot] += amounts[i].value;
+        const uint32_t position = counts->positions[amounts[i].event->index];
+        if (position != NO_POSITION)
+            counts->sums.items[first + position] += amounts[i].value;
     }
     return 0;
 }
@@ -155,7 +155,7 @@ bool row_counts_apply_to(const struct row_counts *counts, const struct event *ev
 
 static uint64_t sum_of(const struct row_counts *counts, uint32_t row, const struct event *event)
 {
-    const size_t place = (size_t)row * counts->slot_count + counts->slots[event->index];
+    const size_t place = (size_t)row * counts->position_count + counts->positions[event->index];
     return place < counts->sums.count ? counts->sums.items[place] : 0;
 }
 
@@ -173,7 +173,7 @@ static double evaluate(const struct row_counts *counts, const struct event *even
                        const struct shown_formula *formula)
 {
     const struct set_binding *binding = binding_of(layout_of(counts, event), formula);
-    const struct formula_set *set = counts->catalog.sets.items[formula->set];
+    const struct formula_set *set = counts->plan.sets.items[formula->set];
     double sums[FORMULA_MAX_EVENTS], values[FORMULA_MAX_FORMULAS];
     for (size_t i = 0; i < set->events.count; i++)
         sums[i] = (double)sum_of(counts, row, binding->events[i]);
@@ -195,7 +195,7 @@ size_t row_counts_width(const struct row_counts *counts, const struct event *eve
 {
     const struct layout *layout = layout_of(counts, event);
     size_t width = layout->counted.count;
-    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+    ARRAY_FOR_EACH(formula, &counts->plan.formulas)
         width += binding_of(layout, formula) != NULL;
     return width;
 }
@@ -206,7 +206,7 @@ void row_counts_add_headings(const struct row_counts *counts, const struct event
     const struct layout *layout = layout_of(counts, event);
     ARRAY_FOR_EACH(counted, &layout->counted)
         table_cell(table, "%s", (*counted)->name);
-    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+    ARRAY_FOR_EACH(formula, &counts->plan.formulas)
         if (binding_of(layout, formula))
             table_cell(table, "%s", formula->label);
 }
@@ -217,7 +217,7 @@ void row_counts_add_cells(const struct row_counts *counts, const struct event *e
     const struct layout *layout = layout_of(counts, event);
     ARRAY_FOR_EACH(counted, &layout->counted)
         table_cell(table, "%s", quantity_count(sum_of(counts, row, *counted)).text);
-    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+    ARRAY_FOR_EACH(formula, &counts->plan.formulas)
         if (binding_of(layout, formula))
             table_cell(table, "%s", formula_value_text(evaluate(counts, event, row, formula)).text);
 }
@@ -233,7 +233,7 @@ void row_counts_put(const struct row_counts *counts, const struct event *event, 
     if (layout->bindings.count == 0)
         return;
     json_begin_object(writer, "formulas");
-    ARRAY_FOR_EACH(formula, &counts->catalog.formulas)
+    ARRAY_FOR_EACH(formula, &counts->plan.formulas)
         if (binding_of(layout, formula))
             json_put_real(writer, formula->label, evaluate(counts, event, row, formula));
     json_end_object(writer);

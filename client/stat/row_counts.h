@@ -1,6 +1,6 @@
 /*
- * Counts and formulas for the rows of a report: what `:S` groups read at their samples, the periods
- * of sampled events, and the formulas of `-f` over both.
+ * Adds counts and formulas to the rows of a report: what `:S` groups read at their samples, the
+ * periods of sampled events, and the formulas of `-f` over both.
  */
 #pragma once
 

@@ -1,12 +1,64 @@
-#include "client/stat/series_cells.h"
+#include "client/stat/series.h"
+
+#include <math.h>
+
 #include "lib/base/clock.h"
 
 #define MAX_CELL_BYTES (384 * MIB)
 #define CPU_BITS 16
+#define NO_COLUMN UINT32_MAX
+
+/* One stream in one interval, on one CPU or on all. */
+struct cell {
+    const struct source *source;
+    int64_t interval;
+    int32_t cpu;
+    int64_t wall_from;
+    int64_t wall_until;
+    int64_t wall_offset;
+    uint64_t sampled_time; /* for which its stream was recording */
+    struct covered_time read_time;
+    uint64_t segment; /* of the last reading */
+    struct series_count counts[];
+};
+
+/* The time of some cells: it adds up on a host, and hosts run side by side. */
+struct extent {
+    uint32_t host;
+    size_t hosts;
+    uint64_t host_time;
+    uint64_t longest;
+    double cpu_time;
+};
+
+struct set_sum {
+    struct extent extent;
+    struct count counts[FORMULA_MAX_EVENTS];
+};
+
+struct series {
+    struct reader *reader;
+    struct series_options options;
+    struct formula_plan plan;
+    ARRAY(const struct event *) columns;
+    uint32_t *column_of; /* by event */
+    bool has_sampled;
+    bool *is_wanted; /* by source */
+
+    ARRAY(struct cell *) cells;
+    struct map cell_numbers;
+    struct cell *recent; /* that the last sample went to */
+
+    size_t next_cell;
+    struct series_row row;
+    struct series_count *row_counts;
+    struct series_value *row_formulas;
+    struct set_sum *set_sums;
+};
 
 static unsigned measure_of(const struct series *series, const struct source *source, size_t event)
 {
-    return series->catalog.sources.items[source->index].measures[event];
+    return series->plan.sources.items[source->index].measures[event];
 }
 
 static bool add_column(struct series *series, const struct event *event)
@@ -19,8 +71,8 @@ static bool add_column(struct series *series, const struct event *event)
 
 static bool add_columns(struct series *series, const struct source *source, unsigned measures)
 {
-    const struct source_catalog *entry = &series->catalog.sources.items[source->index];
-    const struct word_list *choices = series->options.catalog.choices;
+    const struct stream_plan *entry = &series->plan.sources.items[source->index];
+    const struct word_list *choices = series->options.plan.choices;
     if (choices && choices->count > 0 && entry->bindings.count == 0)
         return true;
     for (size_t i = 0; i < source->stream->events.count; i++) {
@@ -34,7 +86,7 @@ static bool add_columns(struct series *series, const struct source *source, unsi
     ARRAY_FOR_EACH(binding, &entry->bindings) {
         series->is_wanted[source->index] = true;
         series->has_sampled |= binding->measures != MEASURE_READ;
-        for (size_t i = 0; i < series->catalog.sets.items[binding->set]->events.count; i++)
+        for (size_t i = 0; i < series->plan.sets.items[binding->set]->events.count; i++)
             if (!add_column(series, binding->events[i]))
                 return false;
     }
@@ -69,14 +121,14 @@ int series_new(struct reader *reader, const struct series_options *options, stru
         return error_no_memory(error);
     made->reader = reader;
     made->options = *options;
-    const int result = catalog_build(&made->catalog, reader, &options->catalog, error);
+    const int result = formula_plan_build(&made->plan, reader, &options->plan, error);
     if (result < 0)
         return result;
     if (!choose_columns(made))
         return error_no_memory(error);
     made->row_counts = calloc(made->columns.count + 1, sizeof *made->row_counts);
-    made->row_formulas = calloc(made->catalog.formulas.count + 1, sizeof *made->row_formulas);
-    made->set_sums = calloc(made->catalog.sets.count + 1, sizeof *made->set_sums);
+    made->row_formulas = calloc(made->plan.formulas.count + 1, sizeof *made->row_formulas);
+    made->set_sums = calloc(made->plan.sets.count + 1, sizeof *made->set_sums);
     if (!made->row_counts || !made->row_formulas || !made->set_sums)
         return error_no_memory(error);
     *series = TAKE_POINTER(made);
@@ -92,7 +144,7 @@ void series_free(struct series *series)
     ARRAY_FREE(&series->cells);
     map_free(&series->cell_numbers);
     ARRAY_FREE(&series->columns);
-    catalog_release(&series->catalog);
+    formula_plan_release(&series->plan);
     free(series->column_of);
     free(series->is_wanted);
     free(series->row_counts);
@@ -101,9 +153,9 @@ void series_free(struct series *series)
     free(series);
 }
 
-const struct catalog *series_catalog(const struct series *series)
+const struct formula_plan *series_plan(const struct series *series)
 {
-    return &series->catalog;
+    return &series->plan;
 }
 
 const struct event *const *series_columns(const struct series *series, size_t *count)
@@ -260,6 +312,29 @@ static void share_sampled_time(struct series *series)
     }
 }
 
+static int compare_rows(const struct cell *left, const struct cell *right, bool merges_hosts)
+{
+    if (left->interval != right->interval)
+        return COMPARE(left->interval, right->interval);
+    int order = strcmp(left->source->stream->recorder, right->source->stream->recorder);
+    if (order == 0 && !merges_hosts)
+        order = strcmp(left->source->host_name, right->source->host_name);
+    return order ? order : COMPARE(left->cpu, right->cpu);
+}
+
+static int compare_cells(const void *left_place, const void *right_place, void *context)
+{
+    const struct cell *left = *(struct cell *const *)left_place;
+    const struct cell *right = *(struct cell *const *)right_place;
+    const struct series *series = context;
+    const int order = compare_rows(left, right, series->options.merges_hosts);
+    if (order != 0)
+        return order;
+    if (left->source->host != right->source->host)
+        return COMPARE(left->source->host, right->source->host);
+    return COMPARE(left->source->index, right->source->index);
+}
+
 int series_read(struct series *series, struct error *error)
 {
     const struct consumer consumer = {
@@ -273,6 +348,133 @@ int series_read(struct series *series, struct error *error)
         return result;
     if (series->options.per_cpu)
         share_sampled_time(series);
-    series_sort_cells(series);
+    if (series->cells.count > 1)
+        qsort_r((void *)series->cells.items, series->cells.count, sizeof(struct cell *),
+                compare_cells, series);
     return 0;
+}
+
+static void extend(struct extent *extent, const struct series *series, const struct cell *cell,
+                   bool is_read)
+{
+    if (extent->hosts == 0 || extent->host != cell->source->host) {
+        extent->hosts++;
+        extent->host = cell->source->host;
+        extent->host_time = 0;
+    }
+    extent->host_time += is_read ? cell->read_time.total : cell->sampled_time;
+    extent->longest = MAX(extent->longest, extent->host_time);
+
+    uint64_t read_on_cpus = 0;
+    for (size_t i = 0; i < series->columns.count; i++)
+        read_on_cpus = MAX(read_on_cpus, cell->counts[i].cpu_time);
+    const double cpus = series->options.per_cpu ? 1 : cell->source->stream->cpu_count;
+    extent->cpu_time += is_read ? (double)read_on_cpus : (double)cell->sampled_time * cpus;
+}
+
+static double extent_seconds(const struct series *series, const struct extent *extent)
+{
+    return reader_coverage(series->reader)->has_made_up_times
+               ? NAN
+               : (double)extent->longest / (double)SECOND;
+}
+
+static double extent_cpus(const struct extent *extent)
+{
+    return extent->longest ? round(extent->cpu_time / (double)extent->longest) : NAN;
+}
+
+/* A set sums only the cells that have all its events, so that its ratios stay true. */
+static void add_to_set(struct series *series, const struct cell *cell,
+                       const struct set_binding *binding)
+{
+    const size_t events = series->plan.sets.items[binding->set]->events.count;
+    for (size_t i = 0; i < events; i++)
+        if (!cell->counts[series->column_of[binding->events[i]->index]].measure)
+            return;
+    struct set_sum *sum = &series->set_sums[binding->set];
+    for (size_t i = 0; i < events; i++)
+        count_add(&sum->counts[i],
+                  &cell->counts[series->column_of[binding->events[i]->index]].count);
+    extend(&sum->extent, series, cell, binding->measures & MEASURE_READ);
+}
+
+/* False if the cell has nothing to show. */
+static bool add_to_row(struct series *series, const struct cell *cell)
+{
+    const struct stream_plan *entry = &series->plan.sources.items[cell->source->index];
+    bool has_counts = series->columns.count == 0;
+    for (size_t i = 0; i < series->columns.count; i++)
+        has_counts |= series->options.per_cpu && cell->cpu == NO_CPU
+                          ? cell->counts[i].count.value > 0
+                          : cell->counts[i].measure != 0;
+    if (!has_counts)
+        return false;
+    for (size_t i = 0; i < series->columns.count; i++) {
+        count_add(&series->row_counts[i].count, &cell->counts[i].count);
+        series->row_counts[i].measure |= cell->counts[i].measure;
+    }
+    ARRAY_FOR_EACH(binding, &entry->bindings)
+        add_to_set(series, cell, binding);
+    series->row.wall_from = MIN(series->row.wall_from, cell->wall_from);
+    series->row.wall_until = MAX(series->row.wall_until, cell->wall_until);
+    return true;
+}
+
+static void evaluate_formulas(struct series *series)
+{
+    const struct formula_plan *plan = &series->plan;
+    double values[FORMULA_MAX_FORMULAS];
+    for (size_t i = 0; i < plan->formulas.count; i++) {
+        const struct shown_formula *formula = &plan->formulas.items[i];
+        const struct set_sum *sum = &series->set_sums[formula->set];
+        if (i == 0 || formula[-1].set != formula->set) {
+            const struct formula_set *set = plan->sets.items[formula->set];
+            double counts[FORMULA_MAX_EVENTS];
+            for (size_t event = 0; event < set->events.count; event++)
+                counts[event] = count_estimate(&sum->counts[event]);
+            const struct formula_inputs inputs = {counts, extent_seconds(series, &sum->extent),
+                                                  extent_cpus(&sum->extent)};
+            formula_set_evaluate(set, &inputs, values);
+        }
+        series->row_formulas[i] =
+            (struct series_value){sum->extent.hosts > 0, values[formula->index]};
+    }
+}
+
+static bool sum_next_row(struct series *series)
+{
+    const struct cell *first = series->cells.items[series->next_cell];
+    memset(series->row_counts, 0, series->columns.count * sizeof *series->row_counts);
+    memset(series->set_sums, 0, series->plan.sets.count * sizeof *series->set_sums);
+    series->row = (struct series_row){.source = first->source,
+                                      .cpu = first->cpu,
+                                      .wall_from = INT64_MAX,
+                                      .wall_until = INT64_MIN,
+                                      .wall_offset = first->wall_offset,
+                                      .counts = series->row_counts,
+                                      .formulas = series->row_formulas};
+    struct extent extent = {0};
+    for (; series->next_cell < series->cells.count; series->next_cell++) {
+        const struct cell *cell = series->cells.items[series->next_cell];
+        if (compare_rows(first, cell, series->options.merges_hosts) != 0)
+            break;
+        if (add_to_row(series, cell))
+            extend(&extent, series, cell, cell->read_time.total > 0);
+    }
+    series->row.hosts = extent.hosts;
+    series->row.seconds = extent_seconds(series, &extent);
+    series->row.cpus = extent_cpus(&extent);
+    return extent.hosts > 0;
+}
+
+const struct series_row *series_next(struct series *series)
+{
+    while (series->next_cell < series->cells.count) {
+        if (sum_next_row(series)) {
+            evaluate_formulas(series);
+            return &series->row;
+        }
+    }
+    return NULL;
 }

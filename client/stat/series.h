@@ -1,14 +1,14 @@
 /* Sums counters and sampled events over intervals of wall time, and gives rows with formulas. */
 #pragma once
 
-#include "client/stat/catalog.h"
+#include "client/stat/formula_plan.h"
 #include "lib/base/cleanup.h"
 #include "lib/formula/count.h"
 
 #define SERIES_MIN_INTERVAL UINT64_C(1000000)
 
 struct series_options {
-    struct catalog_request catalog;
+    struct plan_request plan;
     uint64_t interval; /* 0 for totals */
     bool per_cpu;
     bool merges_hosts;
@@ -38,7 +38,7 @@ struct series_row {
     double seconds; /* really recorded */
     double cpus;
     const struct series_count *counts;   /* for each column */
-    const struct series_value *formulas; /* for each of the catalog's */
+    const struct series_value *formulas; /* for each of the plan's */
 };
 
 struct series;
@@ -49,7 +49,7 @@ int series_new(struct reader *reader, const struct series_options *options, stru
 void series_free(struct series *series);
 DEFINE_CLEANUP(struct series *, series_free)
 
-const struct catalog *series_catalog(const struct series *series);
+const struct formula_plan *series_plan(const struct series *series);
 const struct event *const *series_columns(const struct series *series, size_t *count);
 
 /* Makes one pass over the reader. */

@@ -61,7 +61,7 @@ int threads_new(struct reader *reader, unsigned needs, unsigned flags,
                              .flags = flags | READ_ORDERED_BY_BOOT | READ_UNFILTERED,
                              .model = thread_model_new(reader, visitor)};
     int result;
-    if ((result = reader_survey(reader, error)) < 0 ||
+    if ((result = reader_find_spans(reader, error)) < 0 ||
         (result = thread_inputs_find(&made->inputs, reader, needs, error)) < 0)
         return result;
     if (!made->model || !find_stretches(made))

@@ -108,7 +108,7 @@ PROTECTIONS = [
                READING + "test_a_file_that_is_cut[False]"),
     Protection("name_the_damage", "client/read/inputs.c",
                'text_warn("%s: %s", file->name, text);', "", DAMAGE),
-    Protection("exit_with_status_3", "client/main.c", "invocation.is_incomplete", "false", DAMAGE),
+    Protection("exit_with_status_3", "client/main.c", "invocation->is_incomplete", "false", DAMAGE),
 
     # Steps of the clock, and reboots
     Protection("order_by_elapsed_time", "client/read/merge.c", "next->entry->boot_offset",

@@ -1,5 +1,4 @@
-/* The sets of formulas that apply to what a reader holds, each tied to the events of each stream.
- */
+/* Chooses the sets of formulas that apply, and binds each to the events of each stream. */
 #pragma once
 
 #include "client/read/reader.h"
@@ -12,12 +11,12 @@ enum measure {
 };
 
 struct set_binding {
-    uint32_t set; /* in the catalog */
+    uint32_t set; /* in the plan */
     const struct event *events[FORMULA_MAX_EVENTS];
     unsigned measures; /* enum measure, of those events */
 };
 
-struct source_catalog {
+struct stream_plan {
     uint8_t *measures; /* for each of the stream's events; 0 if it is not to be used */
     ARRAY(struct set_binding) bindings;
 };
@@ -31,25 +30,25 @@ struct shown_formula {
 };
 
 /* Zeroed at first. */
-struct catalog {
+struct formula_plan {
     formula_set_list sets;
     ARRAY(struct shown_formula) formulas; /* set by set */
-    ARRAY(struct source_catalog) sources; /* by their index */
+    ARRAY(struct stream_plan) sources;    /* by their index */
     struct formula_library library;
     struct dictionary labels;
 };
 
-struct catalog_request {
+struct plan_request {
     const struct word_list *choices; /* -f; each must apply to some stream. May be NULL */
     bool takes_recorded;             /* without choices, each stream has the sets that it carries */
     unsigned measures;               /* enum measure */
     bool is_quiet;                   /* no warnings */
 };
 
-/* Release the catalog whatever the result. */
-int catalog_build(struct catalog *catalog, const struct reader *reader,
-                  const struct catalog_request *request, struct error *error);
-void catalog_release(struct catalog *catalog);
+/* Release the plan whatever the result. */
+int formula_plan_build(struct formula_plan *plan, const struct reader *reader,
+                       const struct plan_request *request, struct error *error);
+void formula_plan_release(struct formula_plan *plan);
 
 /* What one sample adds to one event. */
 struct amount {

@@ -1,20 +1,20 @@
-#include "client/stat/catalog.h"
+#include "client/stat/formula_plan.h"
 
 #include "client/cli/text.h"
 #include "lib/base/cleanup.h"
 #include "lib/formula/binding.h"
 
-void catalog_release(struct catalog *catalog)
+void formula_plan_release(struct formula_plan *plan)
 {
-    ARRAY_FOR_EACH(source, &catalog->sources) {
+    ARRAY_FOR_EACH(source, &plan->sources) {
         free(source->measures);
         ARRAY_FREE(&source->bindings);
     }
-    ARRAY_FREE(&catalog->sources);
-    ARRAY_FREE(&catalog->formulas);
-    ARRAY_FREE(&catalog->sets);
-    formula_library_release(&catalog->library);
-    dictionary_free(&catalog->labels);
+    ARRAY_FREE(&plan->sources);
+    ARRAY_FREE(&plan->formulas);
+    ARRAY_FREE(&plan->sets);
+    formula_library_release(&plan->library);
+    dictionary_free(&plan->labels);
 }
 
 size_t sample_amounts(const struct sample *sample, struct amount *amounts)
@@ -59,13 +59,13 @@ struct attempt {
 };
 
 struct builder {
-    struct catalog *catalog;
-    const struct catalog_request *request;
+    struct formula_plan *plan;
+    const struct plan_request *request;
     struct source *const *sources;
     size_t source_count;
     struct dictionary texts;        /* the distinct definitions that streams carry */
     ARRAY(size_t) text_ends;        /* for each: where its sets end in the library */
-    ARRAY(struct attempt) attempts; /* for each set of the catalog */
+    ARRAY(struct attempt) attempts; /* for each set of the plan */
     struct error *error;
 };
 
@@ -83,7 +83,7 @@ static const char *describe_mode(const struct event_description *event,
 static void warn_of_mode(struct builder *builder, uint32_t number, size_t index,
                          const struct event_description *event)
 {
-    const struct formula_set *set = builder->catalog->sets.items[number];
+    const struct formula_set *set = builder->plan->sets.items[number];
     const struct formula_event *wanted = &set->events.items[index];
     struct attempt *attempt = &builder->attempts.items[number];
     if (builder->request->is_quiet || attempt->has_warned ||
@@ -96,8 +96,8 @@ static void warn_of_mode(struct builder *builder, uint32_t number, size_t index,
 
 static int bind_set(struct builder *builder, const struct source *source, uint32_t number)
 {
-    const struct formula_set *set = builder->catalog->sets.items[number];
-    struct source_catalog *entry = &builder->catalog->sources.items[source->index];
+    const struct formula_set *set = builder->plan->sets.items[number];
+    struct stream_plan *entry = &builder->plan->sources.items[source->index];
     struct attempt attempt = {.source = source,
                               .has_warned = builder->attempts.items[number].has_warned};
     struct set_binding binding = {.set = number};
@@ -124,7 +124,7 @@ static int bind_set(struct builder *builder, const struct source *source, uint32
 
 static int check_bound(const struct builder *builder, uint32_t number)
 {
-    const struct formula_set *set = builder->catalog->sets.items[number];
+    const struct formula_set *set = builder->plan->sets.items[number];
     const struct attempt *attempt = &builder->attempts.items[number];
     if (attempt->found == set->events.count)
         return 0;
@@ -148,7 +148,7 @@ static int load_recorded(struct builder *builder, const struct source *source)
     const char *text = stream_attribute(source->stream, FORMULA_ATTRIBUTE);
     if (!text || dictionary_find(&builder->texts, text, strlen(text)) != MAP_MISSING)
         return 0;
-    struct formula_library *library = &builder->catalog->library;
+    struct formula_library *library = &builder->plan->library;
     struct error problem;
     const int result = formula_library_add_recorded(library, text, &problem);
     if (result == -ENOMEM || dictionary_add(&builder->texts, text, strlen(text)) == MAP_MISSING ||
@@ -161,7 +161,7 @@ static int load_recorded(struct builder *builder, const struct source *source)
 
 static int bind_recorded(struct builder *builder, const struct source *source)
 {
-    struct catalog *catalog = builder->catalog;
+    struct formula_plan *plan = builder->plan;
     const char *text = stream_attribute(source->stream, FORMULA_ATTRIBUTE);
     if (!text)
         return 0;
@@ -169,14 +169,13 @@ static int bind_recorded(struct builder *builder, const struct source *source)
     const size_t *ends = builder->text_ends.items;
     int result = 0;
     for (size_t i = which ? ends[which - 1] : 0; result == 0 && i < ends[which]; i++) {
-        const struct formula_set *set = catalog->library.sets.items[i];
+        const struct formula_set *set = plan->library.sets.items[i];
         uint32_t number = 0;
-        while (number < catalog->sets.count &&
-               strcmp(catalog->sets.items[number]->source, set->source) != 0)
+        while (number < plan->sets.count &&
+               strcmp(plan->sets.items[number]->source, set->source) != 0)
             number++;
-        if (number == catalog->sets.count &&
-            !(ARRAY_PUSH(&builder->attempts, (struct attempt){0}) &&
-              ARRAY_PUSH(&catalog->sets, set)))
+        if (number == plan->sets.count &&
+            !(ARRAY_PUSH(&builder->attempts, (struct attempt){0}) && ARRAY_PUSH(&plan->sets, set)))
             return error_no_memory(builder->error);
         result = bind_set(builder, source, number);
     }
@@ -196,17 +195,17 @@ static int use_recorded(struct builder *builder)
 
 static int use_chosen(struct builder *builder)
 {
-    struct catalog *catalog = builder->catalog;
+    struct formula_plan *plan = builder->plan;
     const struct word_list *choices = builder->request->choices;
-    int result = formula_library_add_built_in(&catalog->library, builder->error);
+    int result = formula_library_add_built_in(&plan->library, builder->error);
     for (size_t i = 0; result == 0 && i < builder->source_count; i++)
         result = load_recorded(builder, builder->sources[i]);
     if (result == 0)
-        result = formula_library_add_local(&catalog->library, builder->error);
+        result = formula_library_add_local(&plan->library, builder->error);
     for (size_t i = 0; result == 0 && i < choices->count; i++)
-        result = formula_library_choose_all(&catalog->library, choices->items[i], NULL,
-                                            &catalog->sets, builder->error);
-    for (uint32_t number = 0; result == 0 && number < catalog->sets.count; number++) {
+        result = formula_library_choose_all(&plan->library, choices->items[i], NULL, &plan->sets,
+                                            builder->error);
+    for (uint32_t number = 0; result == 0 && number < plan->sets.count; number++) {
         if (!ARRAY_PUSH(&builder->attempts, (struct attempt){0}))
             return error_no_memory(builder->error);
         for (size_t i = 0; result == 0 && i < builder->source_count; i++)
@@ -218,13 +217,13 @@ static int use_chosen(struct builder *builder)
 }
 
 /* Streams from before and after a change of definitions can have two sets of one name. */
-static const char *make_label(struct catalog *catalog, uint32_t number, const char *name)
+static const char *make_label(struct formula_plan *plan, uint32_t number, const char *name)
 {
-    const struct formula_set *set = catalog->sets.items[number];
+    const struct formula_set *set = plan->sets.items[number];
     unsigned version = 1;
     bool is_shared = false;
-    for (uint32_t i = 0; i < catalog->sets.count; i++) {
-        const struct formula_set *other = catalog->sets.items[i];
+    for (uint32_t i = 0; i < plan->sets.count; i++) {
+        const struct formula_set *other = plan->sets.items[i];
         if (i == number || formula_set_find(other, name) < 0)
             continue;
         if (strcmp(other->name, set->name) != 0)
@@ -236,39 +235,38 @@ static const char *make_label(struct catalog *catalog, uint32_t number, const ch
     buffer_printf(&label, "%s%s%s", is_shared ? set->name : "", is_shared ? "." : "", name);
     if (version > 1)
         buffer_printf(&label, "#%u", version);
-    return label.failed ? NULL : dictionary_intern(&catalog->labels, (const char *)label.data);
+    return label.failed ? NULL : dictionary_intern(&plan->labels, (const char *)label.data);
 }
 
-static int list_formulas(struct catalog *catalog, struct error *error)
+static int list_formulas(struct formula_plan *plan, struct error *error)
 {
-    for (uint32_t number = 0; number < catalog->sets.count; number++) {
-        const struct formula_set *set = catalog->sets.items[number];
+    for (uint32_t number = 0; number < plan->sets.count; number++) {
+        const struct formula_set *set = plan->sets.items[number];
         for (uint32_t i = 0; i < set->formulas.count; i++) {
             const struct formula *formula = &set->formulas.items[i];
             if (!formula->is_printed)
                 continue;
-            const struct shown_formula shown = {
-                number, i, make_label(catalog, number, formula->name), formula->description};
-            if (!shown.label || !ARRAY_PUSH(&catalog->formulas, shown))
+            const struct shown_formula shown = {number, i, make_label(plan, number, formula->name),
+                                                formula->description};
+            if (!shown.label || !ARRAY_PUSH(&plan->formulas, shown))
                 return error_no_memory(error);
         }
     }
     return 0;
 }
 
-int catalog_build(struct catalog *catalog, const struct reader *reader,
-                  const struct catalog_request *request, struct error *error)
+int formula_plan_build(struct formula_plan *plan, const struct reader *reader,
+                       const struct plan_request *request, struct error *error)
 {
-    struct builder builder = {.catalog = catalog, .request = request, .error = error};
+    struct builder builder = {.plan = plan, .request = request, .error = error};
     builder.sources = reader_sources(reader, &builder.source_count);
-    if (!ARRAY_RESERVE(&catalog->sources, builder.source_count))
+    if (!ARRAY_RESERVE(&plan->sources, builder.source_count))
         return error_no_memory(error);
     for (size_t i = 0; i < builder.source_count; i++) {
         uint8_t *measures = find_measures(builder.sources[i], request->measures);
         if (!measures)
             return error_no_memory(error);
-        catalog->sources.items[catalog->sources.count++] =
-            (struct source_catalog){.measures = measures};
+        plan->sources.items[plan->sources.count++] = (struct stream_plan){.measures = measures};
     }
     int result = 0;
     if (request->choices && request->choices->count > 0)
@@ -278,5 +276,5 @@ int catalog_build(struct catalog *catalog, const struct reader *reader,
     dictionary_free(&builder.texts);
     ARRAY_FREE(&builder.text_ends);
     ARRAY_FREE(&builder.attempts);
-    return result < 0 ? result : list_formulas(catalog, error);
+    return result < 0 ? result : list_formulas(plan, error);
 }
