@@ -28,7 +28,7 @@
 
 /* Lanes read the plan and the numbers, which do not change after `create`. */
 struct probes {
-    struct recorder_run *recorder;
+    struct event_set *events;
     struct probe_plan plan;
     struct perf_event_attr attributes;
     uint32_t call_event; /* `return` is the next */
@@ -125,7 +125,7 @@ static int create(const struct extension_context *context, void **state, struct 
     CLEANUP(destroy_pointer) struct probes *probes = calloc(1, sizeof *probes);
     if (!probes)
         return error_no_memory(error);
-    probes->recorder = context->recorder;
+    probes->events = context->events;
     probes->own_pid = getpid();
     probes->call_event = (uint32_t)context->stream->events.count;
     int result = make_plan(&probes->plan, context, error);
@@ -148,7 +148,7 @@ static int open_probe(const struct probes *probes, const struct event_target *ta
     const bool is_return = cookie % 2;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", probe->binary);
-    struct extension_source source = {
+    struct extension_event event = {
         .extension = &probes_extension,
         .attributes = probes->attributes,
         .target = *target,
@@ -156,10 +156,10 @@ static int open_probe(const struct probes *probes, const struct event_target *ta
         .cookie = cookie,
         .name = probe->name,
     };
-    source.attributes.config = is_return ? RETURN_PROBE : 0;
-    source.attributes.uprobe_path = (uintptr_t)path;
-    source.attributes.probe_offset = probe->offset;
-    const int result = recorder_add_source(probes->recorder, &source, error);
+    event.attributes.config = is_return ? RETURN_PROBE : 0;
+    event.attributes.uprobe_path = (uintptr_t)path;
+    event.attributes.probe_offset = probe->offset;
+    const int result = event_set_open_for_extension(probes->events, &event, error);
     if (result == -EACCES || result == -EPERM)
         return error_set(error, result, "cannot probe %s: uprobes need CAP_SYS_ADMIN", probe->name);
     return result;
@@ -207,7 +207,7 @@ static bool translate(void *state, uint64_t cookie, struct stored_sample *sample
         return false;
     const bool is_return = cookie % 2;
     const char *const name = probes->plan.probes.items[cookie / 2].name;
-    const size_t length = strnlen(name, EXTENSION_SCRATCH_SIZE - FRAME_SIZE - 1);
+    const size_t length = strnlen(name, TRANSLATION_SIZE - FRAME_SIZE - 1);
     const uint64_t frame = caller_stack_pointer(registers, is_return);
     memcpy(scratch, &frame, FRAME_SIZE);
     memcpy(scratch + FRAME_SIZE, name, length);

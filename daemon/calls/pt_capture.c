@@ -27,7 +27,7 @@ struct traced_cpu {
 
 /* The main thread owns all of it. */
 struct pt_capture {
-    struct recorder_run *recorder;
+    struct event_set *events;
     struct perf_event_attr attributes;
     int32_t event;
     size_t aux_size;
@@ -134,7 +134,7 @@ static int create(const struct extension_context *context, void **state, struct 
     CLEANUP(destroy_pointer) struct pt_capture *capture = calloc(1, sizeof *capture);
     if (!capture)
         return error_no_memory(error);
-    capture->recorder = context->recorder;
+    capture->events = context->events;
     capture->event = (int32_t)context->stream->events.count;
     capture->aux_size = (size_t)context->settings->aux_size;
     capture->first_pair = read_clock_pair();
@@ -271,8 +271,7 @@ static void detach(void *state, int cpu)
 static void add_gap(const struct pt_capture *capture, const struct trace_note *trace,
                     const char *cause, uint64_t time)
 {
-    const struct gap_note gap = {cause, time, time, trace->cpu, trace->event, 0, GAP_UNKNOWN};
-    recorder_add_note(capture->recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
+    event_set_add_gap(capture->events, cause, time, time, trace->cpu, trace->event);
 }
 
 /* A trace note without data says that a thread ran. */
@@ -293,7 +292,7 @@ static void store_runs(const struct pt_capture *capture, const struct traced_cpu
     for (size_t i = 0; i < log.runs.count; i++) {
         note.trace.tid = log.runs.items[i].tid;
         note.trace.until = i + 1 < log.runs.count ? log.runs.items[i].until : whole->until;
-        recorder_add_note(capture->recorder, &note);
+        event_set_add_note(capture->events, &note);
         note.trace.from = note.trace.until;
     }
     ARRAY_FREE(&log.runs);
@@ -320,14 +319,14 @@ static void store_snapshot(const struct pt_capture *capture, struct traced_cpu *
         for (size_t done = 0; done < snapshot.parts[i].size; done += note.trace.data.size) {
             note.trace.data = (struct bytes){snapshot.parts[i].data + done,
                                              MIN(snapshot.parts[i].size - done, NOTE_MAX_BYTES)};
-            recorder_add_note(capture->recorder, &note);
+            event_set_add_note(capture->events, &note);
             note.trace.position += note.trace.data.size;
         }
 }
 
 static void store_clock_pair(const struct pt_capture *capture, struct clock_note pair)
 {
-    recorder_add_note(capture->recorder, &(struct note){.type = NOTE_CLOCK, .clock = pair});
+    event_set_add_note(capture->events, &(struct note){.type = NOTE_CLOCK, .clock = pair});
 }
 
 static void before_cut(void *state, enum cut_reason reason)

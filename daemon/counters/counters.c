@@ -28,7 +28,7 @@ struct cpu_counters {
 
 /* The main thread owns it. */
 struct counters {
-    struct recorder_run *recorder;
+    struct event_set *events;
     struct recorder_config *settings; /* held */
     struct counter_spec *specs;
     struct reading_note *readings; /* scratch, for each counter */
@@ -81,7 +81,7 @@ static void read_cpu(struct counters *counters, int cpu, uint64_t now)
         note.reading.cpu = cpu;
         note.reading.from = open->read_at;
         note.reading.until = now;
-        recorder_add_note(counters->recorder, &note);
+        event_set_add_note(counters->events, &note);
         tally_add(counters->tally, &note.reading);
     }
     open->read_at = now;
@@ -171,11 +171,9 @@ static int enable(void *state, int cpu)
         counters->round_began = open->read_at;
         schedule_reading(counters, 0);
     }
-    ARRAY_FOR_EACH(event, &open->lacking) {
-        const struct gap_note gap = {GAP_UNSUPPORTED, open->read_at, TIME_NEVER, cpu, *event, 0,
-                                     GAP_UNKNOWN};
-        recorder_add_note(counters->recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
-    }
+    ARRAY_FOR_EACH(event, &open->lacking)
+        event_set_add_gap(counters->events, GAP_UNSUPPORTED, open->read_at, TIME_NEVER, cpu,
+                          *event);
     for (; open->enabled_groups < open->groups.count; open->enabled_groups++) {
         const int result = counter_group_enable(open->groups.items[open->enabled_groups].group);
         if (result < 0)
@@ -211,11 +209,9 @@ static int is_counted_on(const struct event_spec *event, int cpu)
 {
     if (!event->pmu_cpus)
         return true;
-    cpu_list cpus = {0};
+    CLEANUP(cpu_list_release) cpu_list cpus = {0};
     const int result = cpu_list_parse(event->pmu_cpus, &cpus);
-    const bool is_listed = cpu_list_has(&cpus, cpu);
-    ARRAY_FREE(&cpus);
-    return result < 0 ? result : is_listed;
+    return result < 0 ? result : cpu_list_has(&cpus, cpu);
 }
 
 static int attach(void *state, const struct event_target *target, struct error *error)
@@ -317,7 +313,7 @@ static int create(const struct extension_context *context, void **state, struct 
     struct counters *counters = calloc(1, sizeof *counters);
     if (!counters)
         return error_no_memory(error);
-    counters->recorder = context->recorder;
+    counters->events = context->events;
     counters->settings = recorder_config_hold((struct recorder_config *)context->settings);
     counters->count = context->settings->counters.count;
     counters->specs = calloc(counters->count + 1, sizeof *counters->specs);
@@ -344,16 +340,16 @@ const struct extension counters_extension = {
     .before_cut = before_cut,
 };
 
-struct tally *counters_tally(const struct recorder_run *recorder)
+struct tally *counters_tally(const struct event_set *set)
 {
-    const struct counters *counters = recorder_extension_state(recorder, &counters_extension);
+    const struct counters *counters = event_set_extension_state(set, &counters_extension);
     return counters ? counters->tally : NULL;
 }
 
-void counters_hand_over(const struct recorder_run *old_run, const struct recorder_run *new_run)
+void counters_hand_over(const struct event_set *old_set, const struct event_set *new_set)
 {
-    struct counters *old = recorder_extension_state(old_run, &counters_extension);
-    struct counters *new = recorder_extension_state(new_run, &counters_extension);
+    struct counters *old = event_set_extension_state(old_set, &counters_extension);
+    struct counters *new = event_set_extension_state(new_set, &counters_extension);
     if (!old || !new)
         return;
     begin_reading(old);

@@ -6,11 +6,11 @@
 
 extern const struct extension counters_extension;
 
-/* The recorder owns it, until recorder_run_free. NULL if it has no counters and no formulas. */
-struct tally *counters_tally(const struct recorder_run *recorder);
+/* The event set owns it. NULL if it has no counters and no formulas. */
+struct tally *counters_tally(const struct event_set *set);
 
 /*
  * Reads both runs' counters at one moment, and the old run's never again. The new run's readings
  * then lie either wholly in the overlap or wholly after it, so readers need not estimate a share.
  */
-void counters_hand_over(const struct recorder_run *old_run, const struct recorder_run *new_run);
+void counters_hand_over(const struct event_set *old_set, const struct event_set *new_set);

@@ -31,7 +31,7 @@ struct pass {
     bool was_full;
     uint64_t last_told; /* see tell_cgroup */
     uint64_t counts[EVENT_MAX_COUNTS];
-    _Alignas(8) uint8_t translation[EXTENSION_SCRATCH_SIZE];
+    _Alignas(8) uint8_t translation[TRANSLATION_SIZE];
 };
 
 static struct loss_span span_from_here(const struct pass *pass)
@@ -108,12 +108,12 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
         return false;
     if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;
-    if (source->extension && source->extension->translate) {
+    if (source->translate) {
         if (!layout->has_payload)
             sample->payload = (struct bytes){0};
         const struct bytes registers = layout->has_extras ? extras->registers : (struct bytes){0};
-        if (!source->extension->translate(source->extension_state, source->cookie, sample,
-                                          registers, pass->translation))
+        if (!source->translate(source->translator, source->cookie, sample, registers,
+                               pass->translation))
             return false;
     }
     if (source->counted) {

@@ -254,6 +254,13 @@ void lane_add_note(struct lane *lane, const struct note *note)
     pthread_mutex_unlock(&lane->lock);
 }
 
+void lane_add_gap(struct lane *lane, const char *cause, uint64_t from, uint64_t until, int32_t cpu,
+                  int32_t event)
+{
+    const struct gap_note gap = {cause, from, until, cpu, event, 0, GAP_UNKNOWN};
+    lane_add_note(lane, &(struct note){.type = NOTE_GAP, .gap = gap});
+}
+
 void lane_note_missed_processes(struct lane *lane)
 {
     pthread_mutex_lock(&lane->lock);

@@ -7,7 +7,10 @@
 #include "daemon/drain/cuts.h"
 #include "daemon/drain/drain.h"
 
+#define CPUS_PER_LANE 8
+
 struct lane;
+typedef ARRAY(struct lane *) lane_list;
 
 /* The stream and the cuts must outlive the lane. */
 struct lane_options {
@@ -47,6 +50,9 @@ void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_tra
 
 /* Stores a copy by the next flush, or else counts it in a gap. */
 void lane_add_note(struct lane *lane, const struct note *note);
+/* A gap of unknown size, whose cause is static text. It may last, as ledger_update says. */
+void lane_add_gap(struct lane *lane, const char *cause, uint64_t from, uint64_t until, int32_t cpu,
+                  int32_t event);
 /* Some process records before now were never written. */
 void lane_note_missed_processes(struct lane *lane);
 

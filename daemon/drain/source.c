@@ -15,7 +15,7 @@ bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
         return false;
     struct source *added = &ring->sources.items[ring->sources.count++];
     *added = *source;
-    added->is_plain = !source->layout.has_extras && !source->extension && source->level == 0;
+    added->is_plain = !source->layout.has_extras && !source->translate && source->level == 0;
     ring->has_batched |= source->is_batched;
     return true;
 }
@@ -44,7 +44,7 @@ void cpu_ring_release(struct cpu_ring *ring)
 void cpu_ring_expect_repeats(struct cpu_ring *ring)
 {
     ARRAY_FOR_EACH(source, &ring->sources) {
-        source->may_repeat = !source->extension;
+        source->may_repeat = !source->translate;
         source->is_plain = false;
     }
 }

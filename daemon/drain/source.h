@@ -3,7 +3,7 @@
 
 #include "daemon/drain/ring.h"
 #include "daemon/drain/sample_layout.h"
-#include "daemon/events/extension.h"
+#include "daemon/kernel/kernel_event.h"
 #include "lib/base/map.h"
 
 #define RECENT_PROCESSES 16
@@ -13,6 +13,16 @@ struct group_counts {
     struct map by_thread;
     ARRAY(uint64_t) values;
 };
+
+#define TRANSLATION_SIZE 1024
+
+/*
+ * Turns a record of an extension's event into a sample, on a lane's thread. `sample` is filled from
+ * the record, and `registers` holds PERF_SAMPLE_REGS_USER's values. It sets the event, and a
+ * payload that may be built in the TRANSLATION_SIZE bytes of `scratch`. False drops the sample.
+ */
+typedef bool sample_translator(void *state, uint64_t cookie, struct stored_sample *sample,
+                               struct bytes registers, uint8_t *scratch);
 
 struct source {
     struct sample_layout layout;
@@ -28,8 +38,8 @@ struct source {
     uint32_t counted; /* members of its group that follow it and are read */
     uint64_t weight;  /* of each sample, unless it has a period of its own */
 
-    const struct extension *extension; /* which translates its samples, or NULL */
-    void *extension_state;
+    sample_translator *translate; /* or NULL */
+    void *translator;             /* its state */
     uint64_t cookie;
 
     uint64_t id;

@@ -1,30 +1,26 @@
 /*
- * How counters and call tracing plug into a recorder. An extension is a table of operations, listed
- * in extensions.c. Any operation but `create` may be NULL. All run on the main thread, except
- * `translate`.
+ * An extension adds a kind of event to an event set, as counters and call tracing do. It is a table
+ * of operations, of which any but `create` and `destroy` may be NULL. All run on the main thread,
+ * except `translate`.
  */
 #pragma once
 
+#include "daemon/drain/source.h"
 #include "daemon/kernel/kernel_event.h"
 #include "lib/format/note.h"
-#include "lib/format/sample.h"
 #include "lib/format/stream.h"
 
-struct config;
 struct event_base;
-struct recorder_run;
+struct event_set;
 struct recorder_config;
 struct symbolizer;
 
 struct extension_context {
-    struct recorder_run *recorder;
+    struct event_set *events;
     struct event_base *base;                /* the main thread's */
-    const struct config *config;            /* valid only during `create` */
-    const struct recorder_config *settings; /* likewise */
+    const struct recorder_config *settings; /* valid only during `create` */
     struct stream *stream;                  /* add events and attributes during `create` */
     struct symbolizer *symbolizer;          /* NULL under --check */
-    int command_pid;                        /* or 0 */
-    const char *cgroup; /* in cgroup scope, its directory; otherwise NULL. Only during `create` */
 };
 
 enum cut_reason {
@@ -51,33 +47,19 @@ struct extension {
      * failure enable alone does.
      */
     int (*enable)(void *state, int cpu);
-    /* The CPU went offline, the cgroup was replaced, or recording ends: read last counts, and
-     * close. */
+    /* Reads last counts and closes: the CPU is offline, the cgroup is new, or recording ends. */
     void (*detach)(void *state, int cpu);
 
-    /* Notes added now go into the segment that is about to end. At the end, it precedes `detach`.
-     */
+    /* Notes added now go into the segment that is about to end. It precedes the last `detach`. */
     void (*before_cut)(void *state, enum cut_reason reason);
 
-    /*
-     * On a lane's thread, for each sample of an event given to recorder_add_source. `sample` is
-     * filled from the record, and `registers` holds PERF_SAMPLE_REGS_USER's values. Set its event,
-     * and a payload, which may be built in `scratch`. False drops the sample.
-     */
-    bool (*translate)(void *state, uint64_t cookie, struct stored_sample *sample,
-                      struct bytes registers, uint8_t *scratch);
+    sample_translator *translate; /* for each event given to event_set_open_for_extension */
 };
 
-#define EXTENSION_SCRATCH_SIZE 1024
-
-/* Ends with NULL. */
-extern const struct extension *const recorder_extensions[];
-
 /* The extension's state in this recorder, or NULL. */
-void *recorder_extension_state(const struct recorder_run *recorder,
-                               const struct extension *extension);
+void *event_set_extension_state(const struct event_set *set, const struct extension *extension);
 
-struct extension_source {
+struct extension_event {
     const struct extension *extension;
     /* The recorder adds the identifier, the clock and the count of lost samples. */
     struct perf_event_attr attributes;
@@ -92,11 +74,14 @@ struct extension_source {
  * enables and closes it. In a task scope, a TARGET_CPU event sees every process: if it has
  * PERF_SAMPLE_TID, samples from outside the scope are dropped before `translate`.
  */
-int recorder_add_source(struct recorder_run *recorder, const struct extension_source *given,
-                        struct error *error);
+int event_set_open_for_extension(struct event_set *set, const struct extension_event *given,
+                                 struct error *error);
 
 /*
  * Stores a copy in the current segment, by the next flush. With too many waiting, it is counted in
  * a queue-full gap instead. A gap's cause must be static text.
  */
-void recorder_add_note(struct recorder_run *recorder, const struct note *note);
+void event_set_add_note(struct event_set *set, const struct note *note);
+/* A gap of unknown size. Until TIME_NEVER, it goes on until it is added again with its end. */
+void event_set_add_gap(struct event_set *set, const char *cause, uint64_t from, uint64_t until,
+                       int32_t cpu, int32_t event);

@@ -1,16 +1,23 @@
 /*
- * Keeps a running recorder in step with its host: CPUs that go and come, a cgroup that is made
- * anew, a process that ends, and steps of the wall clock. The main thread owns it.
+ * Looks at the host each second, and keeps an event set in step with it: CPUs that go and come, a
+ * cgroup that is made anew, and events that could not be enabled. The main thread owns it.
  */
 #pragma once
 
-#include "daemon/recorder/recorder_state.h"
+#include "daemon/events/event_set.h"
 
-struct follower;
+struct host_monitor;
 
-int follower_new(struct recorder_run *recorder, struct follower **follower, struct error *error);
+struct host_monitor_options {
+    struct event_base *base;
+    struct event_set *events;
+    struct cuts *cuts;
+    void (*clock_stepped)(void *context); /* the wall clock, since the latest cut */
+    void (*process_ended)(void *context); /* of a pid scope */
+    void *context;
+};
+
+int host_monitor_new(const struct host_monitor_options *options, struct host_monitor **monitor,
+                     struct error *error);
 /* Takes NULL. */
-void follower_free(struct follower *follower);
-
-/* Tells the ledger of what has gone unsampled up to now. */
-void follower_note_gaps(struct follower *follower);
+void host_monitor_free(struct host_monitor *monitor);

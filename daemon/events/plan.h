@@ -35,6 +35,7 @@ struct planned_event {
     bool has_counter; /* which counts its hits while it is paused */
     unsigned level;   /* as max-rate has set it */
 
+    uint64_t counted;   /* by the kernel, in a scope of tasks */
     uint64_t unsampled; /* periods that gaps have told of */
     uint64_t periods;   /* that the kernel had counted at the last such gap */
 };
@@ -43,7 +44,7 @@ struct planned_event {
 struct plan {
     struct host_features features;
     ARRAY(struct planned_event) events;
-    ARRAY(struct kernel_event *) trials;
+    kernel_event_list trials;
 };
 
 /* Tries each event on `target`, whose CPU is the first of `cpus` that the event can use. */

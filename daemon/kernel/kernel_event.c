@@ -9,11 +9,16 @@
 #include <perf/evlist.h>
 #include <perf/evsel.h>
 #include <perf/threadmap.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+
+#include "daemon/own_work.h"
+
+#define MAX_CLOSED_IN_PLACE 64
 
 struct kernel_event {
     struct perf_evsel *selector; /* NULL for a cgroup's event, which libperf cannot open */
@@ -217,6 +222,29 @@ void kernel_event_close(struct kernel_event *event)
     free(event);
 }
 
+/* The list ends with NULL. */
+static void *close_in_background(void *list)
+{
+    own_work_begin_thread("perftaped-close");
+    for (struct kernel_event **event = list; *event; event++)
+        kernel_event_close(*event);
+    free(list);
+    return NULL;
+}
+
+void kernel_event_close_all(kernel_event_list *events)
+{
+    pthread_t thread;
+    if (events->count > MAX_CLOSED_IN_PLACE && ARRAY_PUSH(events, NULL) &&
+        pthread_create(&thread, NULL, close_in_background, (void *)events->items) == 0) {
+        pthread_detach(thread);
+        *events = (kernel_event_list){0};
+    }
+    ARRAY_FOR_EACH(event, events)
+        kernel_event_close(*event);
+    ARRAY_FREE(events);
+}
+
 int kernel_event_descriptor(const struct kernel_event *event)
 {
     return event->descriptor;
@@ -328,6 +356,11 @@ int cpu_list_parse(const char *text, cpu_list *cpus)
             return -ENOMEM;
     }
     return 0;
+}
+
+void cpu_list_release(cpu_list *cpus)
+{
+    ARRAY_FREE(cpus);
 }
 
 bool cpu_list_has(const cpu_list *cpus, int cpu)

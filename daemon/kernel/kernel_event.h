@@ -56,6 +56,10 @@ int kernel_event_try(const struct perf_event_attr *attributes, const struct even
 void kernel_event_close(struct kernel_event *event);
 DEFINE_CLEANUP(struct kernel_event *, kernel_event_close)
 
+typedef ARRAY(struct kernel_event *) kernel_event_list;
+/* Empties the list. Closing many events is slow, so then a thread of their own closes them. */
+void kernel_event_close_all(kernel_event_list *events);
+
 /* Words a refusal to open: names the event, the cause and the remedy. Returns `code`. */
 int kernel_event_explain(struct error *error, int code, const char *name,
                          const struct perf_event_attr *attributes,
@@ -82,6 +86,7 @@ bool kernel_event_has_stopped(struct kernel_event *event);
 /* Appends the CPUs of a list such as "0,8-11", ascending. */
 typedef ARRAY(int) cpu_list;
 int cpu_list_parse(const char *text, cpu_list *cpus);
+void cpu_list_release(cpu_list *cpus);
 bool cpu_list_has(const cpu_list *cpus, int cpu);
 
 /* Maps a control page and `pages` of data, a power of two, until the event is closed. */

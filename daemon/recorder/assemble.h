@@ -8,5 +8,3 @@ int assemble_recorder(struct recorder_run *recorder, const struct recorder_run_o
                       struct error *error);
 /* Its lanes must have ended, or never have started. */
 void assemble_release(struct recorder_run *recorder);
-/* The first part of that, which leaves the lanes and their rings. */
-void assemble_close_events(struct recorder_run *recorder);

@@ -119,7 +119,8 @@ int64_t recorder_oldest_wall(const struct recorder *recorder)
 
 void recorder_snapshot_trace(struct recorder *recorder)
 {
-    if (recorder->running && recorder_extension_state(recorder->running, &pt_capture_extension))
+    if (recorder->running &&
+        event_set_extension_state(recorder_run_events(recorder->running), &pt_capture_extension))
         recorder_run_cut(recorder->running, CUT_SNAPSHOT);
 }
 
@@ -160,7 +161,7 @@ void recorder_abandon(struct recorder *recorder)
 static struct recorder_run *end_run(struct recorder *recorder)
 {
     struct recorder_run *run = TAKE_POINTER(recorder->running);
-    struct tally *tally = counters_tally(run);
+    struct tally *tally = counters_tally(recorder_run_events(run));
     if (tally)
         tally_listen(tally, NULL, NULL);
     recorder_run_stop(run);
@@ -171,7 +172,8 @@ static struct recorder_run *end_run(struct recorder *recorder)
 static void take_prepared(struct recorder *recorder)
 {
     if (recorder->running) {
-        counters_hand_over(recorder->running, recorder->prepared);
+        counters_hand_over(recorder_run_events(recorder->running),
+                           recorder_run_events(recorder->prepared));
         struct recorder_run *previous = end_run(recorder);
         const struct gap_note overlap = {
             .cause = GAP_OVERLAP,
@@ -181,11 +183,12 @@ static void take_prepared(struct recorder *recorder)
             .event = NO_EVENT,
             .certainty = GAP_EXACT,
         };
-        recorder_add_note(recorder->prepared, &(struct note){.type = NOTE_GAP, .gap = overlap});
+        event_set_add_note(recorder_run_events(recorder->prepared),
+                           &(struct note){.type = NOTE_GAP, .gap = overlap});
         recorder_run_free(previous);
     }
     recorder->running = TAKE_POINTER(recorder->prepared);
-    struct tally *tally = counters_tally(recorder->running);
+    struct tally *tally = counters_tally(recorder_run_events(recorder->running));
     if (tally)
         tally_listen(tally, on_reading, recorder);
     recorder->context->on_change(recorder->context->listener);
@@ -247,7 +250,7 @@ void recorder_stop_and_report(struct recorder *recorder)
     if (!recorder->running)
         return;
     CLEANUP(recorder_run_free_pointer) struct recorder_run *run = end_run(recorder);
-    const struct tally *tally = counters_tally(run);
+    const struct tally *tally = counters_tally(recorder_run_events(run));
     if (tally && tally_print_totals(tally, stderr) < 0)
         log_warning("cannot print the totals of recorder %s", recorder->settings->name);
     if (recorder->meter.ended.samples == 0 && tally)
@@ -318,7 +321,7 @@ static bool put_store(json_t *status, const struct store_status *store, uint64_t
 
 static bool put_run(json_t *status, const struct recorder *recorder)
 {
-    const struct tally *tally = counters_tally(recorder->running);
+    const struct tally *tally = counters_tally(recorder_run_events(recorder->running));
     return put_seconds(status, "drain_age_seconds", drain_age(recorder)) &&
            (recorder->stops_at == TIME_NEVER ||
             put_seconds(status, "stops_in_seconds",

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <event2/event.h>
 
-#include "daemon/events/attach.h"
 #include "daemon/events/host_monitor.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
@@ -55,8 +54,8 @@ static int connect_to_store(struct recorder_run *recorder,
         .symbolizer = options->symbolizer,
         .lane_count = (uint16_t)recorder->lanes.count,
         .wants_symbols = recorder->settings->symbols,
-        .scope_pid = recorder->scope.pid,
-        .scope_cgroup = recorder->scope.cgroup,
+        .scope_pid = event_set_scope(recorder->events)->pid,
+        .scope_cgroup = event_set_scope(recorder->events)->cgroup,
         .request_cut = request_cut,
         .request_records = request_records,
         .context = recorder,
@@ -64,15 +63,25 @@ static int connect_to_store(struct recorder_run *recorder,
     return annotator_new(&annotating, &recorder->annotator, error);
 }
 
+static void on_process_ended(void *context)
+{
+    const struct recorder_run *recorder = context;
+    if (recorder->scope_ended)
+        recorder->scope_ended(recorder->context);
+}
+
 static int run(struct recorder_run *recorder, const struct recorder_run_options *options,
                struct error *error)
 {
     recorder->cut_wanted = event_new(recorder->base, -1, 0, on_cut_wanted, recorder);
     if (!recorder->cut_wanted ||
-        (recorder->settings->max_rate && !(recorder->shedder = shedder_new(recorder))) ||
+        (recorder->settings->max_rate &&
+         !(recorder->shedder = shedder_new(recorder->events, recorder->stream, recorder->base))) ||
         configure_lanes(recorder, recorder->settings) < 0)
         return error_no_memory(error);
-    int result = follower_new(recorder, &recorder->follower, error);
+    const struct host_monitor_options monitoring = {
+        recorder->base, recorder->events, &recorder->cuts, request_cut, on_process_ended, recorder};
+    int result = host_monitor_new(&monitoring, &recorder->monitor, error);
     if (result == 0)
         result = connect_to_store(recorder, options, error);
     if (result < 0)
@@ -84,13 +93,8 @@ static int run(struct recorder_run *recorder, const struct recorder_run_options 
         const int started = lane_start(*lane, error);
         result = started < 0 ? started : result;
     }
-    if (result == 0) {
-        recorder->is_recording = true;
-        ARRAY_FOR_EACH(cpu, &recorder->cpus)
-            attach_enable_trackers(cpu);
-        ARRAY_FOR_EACH(cpu, &recorder->cpus)
-            attach_enable_events(recorder, cpu);
-    }
+    if (result == 0)
+        event_set_enable(recorder->events, recorder->started);
     annotator_scan(recorder->annotator);
     return result;
 }
@@ -117,27 +121,26 @@ int recorder_run_check(const struct recorder_run_options *options, struct error 
     return result;
 }
 
+static bool is_recording(const struct recorder_run *recorder)
+{
+    return recorder->events && event_set_status(recorder->events).is_recording;
+}
+
 static void prepare_cut(struct recorder_run *recorder, enum cut_reason reason)
 {
-    ARRAY_FOR_EACH(use, &recorder->extensions)
-        if (use->operations->before_cut)
-            use->operations->before_cut(use->state, reason);
-    follower_note_gaps(recorder->follower);
+    event_set_before_cut(recorder->events, reason);
     if (recorder->shedder)
         shedder_note_gaps(recorder->shedder);
 }
 
 void recorder_run_stop(struct recorder_run *recorder)
 {
-    if (recorder->is_recording) {
-        ARRAY_FOR_EACH(cpu, &recorder->cpus)
-            attach_disable(cpu, true);
+    if (is_recording(recorder)) {
+        event_set_disable(recorder->events);
         prepare_cut(recorder, CUT_SNAPSHOT);
-        ARRAY_FOR_EACH(cpu, &recorder->cpus)
-            attach_retire(recorder, cpu, false);
-        recorder->is_recording = false;
+        event_set_stop(recorder->events);
     }
-    follower_free(TAKE_POINTER(recorder->follower));
+    host_monitor_free(TAKE_POINTER(recorder->monitor));
     if (recorder->annotator && !recorder->has_ended)
         writer_input_end(recorder->output, cuts_end_stream(&recorder->cuts));
     recorder->has_ended = true;
@@ -167,7 +170,7 @@ static void destroy(void *context)
 void recorder_run_finish(struct recorder_run *recorder, void (*done)(void *context), void *context)
 {
     recorder_run_stop(recorder);
-    assemble_close_events(recorder);
+    event_set_close(recorder->events);
     recorder->finished = done;
     recorder->finished_context = context;
     if (!recorder->annotator) {
@@ -187,7 +190,7 @@ void recorder_run_free(struct recorder_run *recorder)
 
 uint64_t recorder_run_cut(struct recorder_run *recorder, enum cut_reason reason)
 {
-    if (!recorder->is_recording)
+    if (!is_recording(recorder))
         return cuts_latest(&recorder->cuts).number;
     prepare_cut(recorder, reason);
     return cuts_request(&recorder->cuts);
@@ -200,7 +203,7 @@ void recorder_run_request_cut(struct recorder_run *recorder)
 
 void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings)
 {
-    if (recorder->is_recording && configure_lanes(recorder, settings) < 0)
+    if (is_recording(recorder) && configure_lanes(recorder, settings) < 0)
         log_warning("recorder %s keeps its old flush-every: out of memory", settings->name);
 }
 
@@ -224,67 +227,33 @@ uint64_t recorder_run_progress(const struct recorder_run *recorder)
     return progress;
 }
 
-void *recorder_extension_state(const struct recorder_run *recorder,
-                               const struct extension *extension)
+struct event_set *recorder_run_events(const struct recorder_run *recorder)
 {
-    ARRAY_FOR_EACH(use, &recorder->extensions)
-        if (use->operations == extension)
-            return use->state;
-    return NULL;
-}
-
-void recorder_add_note(struct recorder_run *recorder, const struct note *note)
-{
-    if (recorder->is_recording)
-        lane_add_note(recorder->lanes.items[0], note);
-}
-
-void recorder_add_gap(struct recorder_run *recorder, const char *cause, uint64_t from,
-                      uint64_t until, int32_t cpu, int32_t event)
-{
-    const struct gap_note gap = {cause, from, until, cpu, event, 0, GAP_UNKNOWN};
-    recorder_add_note(recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
-}
-
-void recorder_tally(struct recorder_run *recorder)
-{
-    struct event_tally *tallies = recorder->tallies;
-    memset(tallies, 0, recorder->stream->events.count * sizeof *tallies);
-    recorder->losses = (struct loss_tally){0};
-    ARRAY_FOR_EACH(lane, &recorder->lanes)
-        lane_add_tallies(*lane, &recorder->losses, tallies);
-    ARRAY_FOR_EACH(planned, &recorder->plan.events) {
-        if (!planned->stand_in)
-            continue;
-        tallies[planned->event].samples += tallies[planned->stand_in].samples;
-        tallies[planned->event].lost += tallies[planned->stand_in].lost;
-        tallies[planned->stand_in] = (struct event_tally){0};
-    }
+    return recorder->events;
 }
 
 void recorder_run_read_statistics(struct recorder_run *recorder,
                                   struct recorder_run_statistics *totals,
                                   struct event_statistics *events)
 {
-    const struct loss_tally *losses = &recorder->losses;
-    recorder_tally(recorder);
+    const struct event_set_status status = event_set_status(recorder->events);
+    struct loss_tally losses = {0};
+    const struct event_tally *tallies = event_set_tally(recorder->events, false, &losses);
     *totals = (struct recorder_run_statistics){
-        .lost = {[LOST_RING_FULL] = losses->in_rings,
-                 [LOST_QUEUE_FULL] = losses->in_queue,
-                 [LOST_MISSED] = losses->missed,
-                 [LOST_HARDWARE] = losses->in_hardware,
-                 [LOST_DAMAGED] = losses->damaged,
-                 [LOST_NO_MEMORY] = losses->no_memory},
-        .throttles = losses->throttles,
-        .ring_size = recorder->ring_size,
-        .lanes = (uint32_t)recorder->lanes.count,
+        .lost = {[LOST_RING_FULL] = losses.in_rings,
+                 [LOST_QUEUE_FULL] = losses.in_queue,
+                 [LOST_MISSED] = losses.missed,
+                 [LOST_HARDWARE] = losses.in_hardware,
+                 [LOST_DAMAGED] = losses.damaged,
+                 [LOST_NO_MEMORY] = losses.no_memory},
+        .throttles = losses.throttles,
+        .ring_size = status.ring_size,
+        .cpus = status.cpus,
+        .lanes = status.lanes,
+        .descriptors = status.descriptors,
     };
-    ARRAY_FOR_EACH(cpu, &recorder->cpus) {
-        totals->cpus += cpu->is_attached;
-        totals->descriptors += (uint32_t)cpu->events.count + (cpu->ring_owner != NULL);
-    }
     for (size_t i = 0; i < recorder->stream->events.count; i++) {
-        const struct event_tally *tally = &recorder->tallies[i];
+        const struct event_tally *tally = &tallies[i];
         totals->samples += tally->samples;
         if (events)
             events[i] = (struct event_statistics){tally->samples, tally->lost, .thinning = 1};

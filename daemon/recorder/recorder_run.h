@@ -9,6 +9,8 @@
 #include "daemon/events/extension.h"
 #include "lib/base/cleanup.h"
 
+struct config;
+struct recorder_run;
 struct store;
 struct symbolizer;
 
@@ -58,6 +60,7 @@ void recorder_run_request_cut(struct recorder_run *recorder);
 void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings);
 
 const struct stream *recorder_run_stream(const struct recorder_run *recorder);
+struct event_set *recorder_run_events(const struct recorder_run *recorder);
 /* When its events were enabled. */
 uint64_t recorder_run_started(const struct recorder_run *recorder);
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <sys/sysinfo.h>
 
-#include "daemon/events/attach.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "lib/base/clock.h"
@@ -39,7 +38,9 @@ struct event_history {
 };
 
 struct shedder {
-    struct recorder_run *recorder;
+    struct event_set *events;
+    const struct stream *stream;
+    struct plan *plan;
     struct event *look;
     uint64_t max_rate;
     bool is_per_cpu;
@@ -79,11 +80,9 @@ static uint64_t ceiling_of(const struct shedder *shedder)
 {
     if (!shedder->is_per_cpu)
         return shedder->max_rate;
-    uint64_t cpus = 0, ceiling;
-    ARRAY_FOR_EACH(cpu, &shedder->recorder->cpus)
-        cpus += cpu->is_attached;
+    uint64_t cpus = event_set_status(shedder->events).cpus, ceiling;
     /* A task's events stay attached to CPUs that are offline. */
-    if (scope_is_of_tasks(&shedder->recorder->scope))
+    if (scope_is_of_tasks(event_set_scope(shedder->events)))
         cpus = MIN(cpus, (uint64_t)get_nprocs());
     return __builtin_mul_overflow(shedder->max_rate, MAX(cpus, 1U), &ceiling) ? UINT64_MAX
                                                                               : ceiling;
@@ -92,12 +91,12 @@ static uint64_t ceiling_of(const struct shedder *shedder)
 /* Begins or continues the event's gap if `until` is TIME_NEVER, and otherwise ends it. */
 static void note_gap(struct shedder *shedder, size_t index, uint64_t until)
 {
-    struct recorder_run *recorder = shedder->recorder;
-    const struct planned_event *planned = &recorder->plan.events.items[index];
+    const struct planned_event *planned = &shedder->plan->events.items[index];
     struct event_history *history = &shedder->history[index];
     struct gap_note gap = {GAP_SHED, history->shed_since, until, NO_CPU, (int32_t)planned->event,
                            0,        GAP_UNKNOWN};
-    if (planned->has_counter && attach_count_hits(recorder, planned, &history->paused_hits)) {
+    if (planned->has_counter &&
+        event_set_count(shedder->events, planned, LEVEL_PAUSED, &history->paused_hits)) {
         /* An upper bound, since the counter starts before the samples stop. */
         gap.certainty = GAP_AT_MOST;
         gap.lost = history->paused_hits / planned->attributes.sample_period - history->now.missed;
@@ -107,20 +106,19 @@ static void note_gap(struct shedder *shedder, size_t index, uint64_t until)
             return;
     }
     history->has_gap = until == TIME_NEVER;
-    recorder_add_note(recorder, &(struct note){.type = NOTE_GAP, .gap = gap});
+    event_set_add_note(shedder->events, &(struct note){.type = NOTE_GAP, .gap = gap});
 }
 
 void shedder_note_gaps(struct shedder *shedder)
 {
-    const struct plan *plan = &shedder->recorder->plan;
+    const struct plan *plan = shedder->plan;
     for (size_t i = 0; i < plan->events.count; i++)
         if (plan->events.items[i].level > 0)
             note_gap(shedder, i, TIME_NEVER);
 }
 
-static void log_level(const struct recorder_run *recorder, const struct planned_event *planned)
+static void log_level(const char *name, const struct planned_event *planned)
 {
-    const char *name = recorder->settings->name;
     if (planned->level == 0)
         log_info("recorder %s records all of %s again", name, planned->spec->name);
     else if (planned->level == LEVEL_PAUSED)
@@ -133,11 +131,10 @@ static void log_level(const struct recorder_run *recorder, const struct planned_
 /* Each member's gap begins before the first is stopped, and ends after the last has resumed. */
 static void change_level(struct shedder *shedder, size_t family, unsigned level)
 {
-    struct recorder_run *recorder = shedder->recorder;
-    struct planned_event *events = recorder->plan.events.items;
+    struct planned_event *events = shedder->plan->events.items;
     const bool begins = events[family].level == 0;
     const uint64_t before = clock_now();
-    for (size_t i = family; i < recorder->plan.events.count; i++) {
+    for (size_t i = family; i < shedder->plan->events.count; i++) {
         if (events[i].family != family)
             continue;
         if (begins) {
@@ -146,10 +143,10 @@ static void change_level(struct shedder *shedder, size_t family, unsigned level)
                 shedder->shed_since = before;
             note_gap(shedder, i, TIME_NEVER);
         }
-        attach_set_level(recorder, &events[i], level);
+        event_set_change_level(shedder->events, &events[i], level);
     }
     const uint64_t after = clock_now();
-    for (size_t i = family; i < recorder->plan.events.count; i++) {
+    for (size_t i = family; i < shedder->plan->events.count; i++) {
         if (events[i].family != family)
             continue;
         if (level == 0) {
@@ -158,7 +155,7 @@ static void change_level(struct shedder *shedder, size_t family, unsigned level)
                 shedder->shed_time += after - shedder->shed_since;
             note_gap(shedder, i, after);
         }
-        log_level(recorder, &events[i]);
+        log_level(shedder->stream->recorder, &events[i]);
     }
     shedder->history[family].changed_at = after;
     shedder->history[family].calm_windows = 0;
@@ -167,22 +164,19 @@ static void change_level(struct shedder *shedder, size_t family, unsigned level)
 /* Drains first, so that the counts are of this moment. */
 static void count_samples(struct shedder *shedder)
 {
-    struct recorder_run *recorder = shedder->recorder;
-    ARRAY_FOR_EACH(lane, &recorder->lanes)
-        lane_drain(*lane);
-    recorder_tally(recorder);
+    const struct event_tally *tallies = event_set_tally(shedder->events, true, NULL);
     for (size_t i = 0; i < shedder->count; i++)
         shedder->history[i].now.sampled = 0;
-    for (size_t i = 0; i < recorder->stream->events.count; i++)
+    for (size_t i = 0; i < shedder->stream->events.count; i++)
         shedder->history[MIN(i, shedder->count - 1)].now.sampled +=
-            recorder->tallies[i].samples + recorder->tallies[i].lost;
+            tallies[i].samples + tallies[i].lost;
     shedder_note_gaps(shedder);
 }
 
 /* Makes the choices from the present levels. A family's first member stands for all its hits. */
 static void measure(struct shedder *shedder, bool whole_window, uint64_t now)
 {
-    const struct plan *plan = &shedder->recorder->plan;
+    const struct plan *plan = shedder->plan;
     const uint64_t elapsed = now - (whole_window ? shedder->window_began : shedder->looked_at) + 1;
     for (size_t i = 0; i < shedder->count; i++) {
         const struct event_history *history = &shedder->history[i];
@@ -205,7 +199,7 @@ static void measure(struct shedder *shedder, bool whole_window, uint64_t now)
 
 static bool tighten(struct shedder *shedder, uint64_t ceiling, uint64_t now)
 {
-    const struct plan *plan = &shedder->recorder->plan;
+    const struct plan *plan = shedder->plan;
     bool has_changed = false;
     measure(shedder, false, now);
     shedder_choose(shedder->choices, shedder->count, ceiling);
@@ -229,7 +223,7 @@ static bool is_blind(const struct plan *plan, size_t family)
 
 static void ease(struct shedder *shedder, uint64_t ceiling, uint64_t now)
 {
-    const struct plan *plan = &shedder->recorder->plan;
+    const struct plan *plan = shedder->plan;
     struct shed_choice *choices = shedder->choices;
     measure(shedder, true, now);
     uint64_t load = 0;
@@ -274,7 +268,7 @@ static void on_look(evutil_socket_t descriptor, short what, void *context)
     struct shedder *shedder = context;
     (void)descriptor;
     (void)what;
-    if (!shedder->recorder->is_recording)
+    if (!event_set_status(shedder->events).is_recording)
         return;
     count_samples(shedder);
     const uint64_t ceiling = ceiling_of(shedder);
@@ -301,15 +295,18 @@ static void on_look(evutil_socket_t descriptor, short what, void *context)
         shedder_wake(shedder);
 }
 
-struct shedder *shedder_new(struct recorder_run *recorder)
+struct shedder *shedder_new(struct event_set *events, const struct stream *stream,
+                            struct event_base *base)
 {
     struct shedder *shedder = calloc(1, sizeof *shedder);
     if (!shedder)
         return NULL;
-    shedder->recorder = recorder;
-    shedder->count = recorder->plan.events.count + 1;
+    shedder->events = events;
+    shedder->stream = stream;
+    shedder->plan = event_set_plan(events);
+    shedder->count = shedder->plan->events.count + 1;
     shedder->window_began = shedder->looked_at = clock_now();
-    shedder->look = event_new(recorder->base, -1, 0, on_look, shedder);
+    shedder->look = event_new(base, -1, 0, on_look, shedder);
     shedder->history = calloc(shedder->count, sizeof *shedder->history);
     shedder->choices = calloc(shedder->count, sizeof *shedder->choices);
     if (shedder->look && shedder->history && shedder->choices)
@@ -332,7 +329,7 @@ uint64_t shedder_configure(struct shedder *shedder, const struct recorder_config
 {
     shedder->max_rate = settings->max_rate;
     shedder->is_per_cpu = settings->max_rate_is_per_cpu;
-    return ceiling_of(shedder) / LOOKS_IN_WINDOW / shedder->recorder->lanes.count + 1;
+    return ceiling_of(shedder) / LOOKS_IN_WINDOW / event_set_status(shedder->events).lanes + 1;
 }
 
 void shedder_wake(struct shedder *shedder)
@@ -344,7 +341,7 @@ void shedder_read_statistics(const struct shedder *shedder, struct recorder_run_
                              struct event_statistics *events)
 {
     const uint64_t now = clock_now();
-    const struct plan *plan = &shedder->recorder->plan;
+    const struct plan *plan = shedder->plan;
     totals->max_rate = ceiling_of(shedder);
     totals->shed_time = shedder->shed_time + (shedder->shed_events ? now - shedder->shed_since : 0);
     for (size_t i = 0; events && i < plan->events.count; i++) {

@@ -6,12 +6,14 @@
  */
 #pragma once
 
-#include "daemon/recorder/recorder_state.h"
+#include "daemon/events/event_set.h"
+#include "daemon/recorder/recorder_run.h"
 
 struct shedder;
 
 /* NULL without memory. */
-struct shedder *shedder_new(struct recorder_run *recorder);
+struct shedder *shedder_new(struct event_set *events, const struct stream *stream,
+                            struct event_base *base);
 void shedder_free(struct shedder *shedder);
 
 /* Takes max-rate. Returns how many samples a lane may read before it calls shedder_wake. */

@@ -127,13 +127,13 @@ PROTECTIONS = [
                CLOCK + "test_an_earlier_boots_files_expire_by_the_wall_clock[1]"),
 
     # The host's limits
-    Protection("raise_the_descriptor_limit", "daemon/recorder/assemble.c",
-               "host_raise_limit(RLIMIT_NOFILE)", "false",
+    Protection("raise_the_descriptor_limit", "daemon/events/event_set.c",
+               "is_tight && host_raise_limit(RLIMIT_NOFILE)", "false",
                LIMITS + "test_a_low_soft_limit_on_descriptors_is_raised"),
-    Protection("count_the_descriptors", "daemon/recorder/assemble.c",
+    Protection("count_the_descriptors", "daemon/events/event_set.c",
                "needed <= host_limit(RLIMIT_NOFILE)", "true",
                LIMITS + "test_a_low_hard_limit_on_descriptors_gets_a_number_that_is_enough"),
-    Protection("shrink_the_rings", "daemon/events/attach.c", "recorder->ring_size > page", "false",
+    Protection("shrink_the_rings", "daemon/events/event_set.c", "set->ring_size > page", "false",
                LIMITS + "test_rings_shrink_to_fit_the_lock_limit"),
     Protection("lower_the_rate", "daemon/events/plan.c",
                "attributes_limit_rate(&planned->attributes, (uint64_t)limit)", "false",
@@ -158,7 +158,7 @@ PROTECTIONS = [
                "system/test_recording.py::test_the_daemon_does_not_feed_its_own_tracepoints"),
 
     # Many CPUs
-    Protection("a_lane_for_every_eight_cpus", "daemon/recorder/assemble.c",
+    Protection("a_lane_for_every_eight_cpus", "daemon/events/event_set.c",
                "MIN((cpus + CPUS_PER_LANE - 1) / CPUS_PER_LANE, MAX_LANES)", "1",
                "guest/test_cpus.py::test_sixteen_cpus"),
     Protection("wake_all_lanes_once_a_cut", "daemon/drain/cuts.c", "if (has_more)", "if (true)",

@@ -5,7 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "daemon/drain/batch_pool.h"
-#include "daemon/events/attach.h"
+#include "daemon/drain/lane.h"
 #include "lib/base/clock.h"
 #include "lib/format/decoder.h"
 #include "tests/unit/fake_ring.h"
