@@ -108,7 +108,7 @@ void connection_fail(struct connection *connection, int code, const struct error
 static int start_transfer(struct connection *connection, struct extract *extract,
                           struct error *error)
 {
-    const struct extract_summary *summary = extract_summary(extract);
+    const struct extract_summary *summary = &extract->summary;
     json_auto_t *window = window_to_json(summary->from_wall, summary->until_wall);
     json_auto_t *reply = json_pack("{s{sI sO sb}}", "transfer", "size", (json_int_t)summary->bytes,
                                    "window", window, "is_incomplete", summary->is_incomplete);

@@ -64,11 +64,6 @@ void extract_summarise(struct extract_summary *summary, const struct segment_ext
     summary->until_wall = MAX(summary->until_wall, (int64_t)until + segment->start.wall_offset);
 }
 
-const struct extract_summary *extract_summary(const struct extract *extract)
-{
-    return &extract->summary;
-}
-
 ssize_t extract_read(struct extract *extract, void *data, size_t capacity, struct error *error)
 {
     if (extract->next_piece == extract->pieces.count)

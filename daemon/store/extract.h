@@ -41,6 +41,5 @@ DEFINE_CLEANUP(struct extract *, extract_free)
 int extract_add(struct extract *extract, struct stored_file *file, uint64_t offset, uint64_t end);
 /* Counts the part of the segment that is within its window in the summary. */
 void extract_summarise(struct extract_summary *summary, const struct segment_extent *segment);
-const struct extract_summary *extract_summary(const struct extract *extract);
 /* The next bytes: their number, 0 at the end, or a negative errno. It may wait for the disk. */
 ssize_t extract_read(struct extract *extract, void *data, size_t capacity, struct error *error);

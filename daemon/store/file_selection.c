@@ -312,11 +312,14 @@ static int refuse_empty_window(const struct file_selection *selection, struct er
 int file_selection_make_extract(struct file_selection *selection, const struct mark_note *mark,
                                 struct extract **made, struct error *error)
 {
+    int result = file_selection_collect(selection, error);
+    if (result < 0)
+        return result;
     CLEANUP(extract_free_pointer) struct extract *extract = extract_new();
     if (!extract)
         return error_no_memory(error);
     struct assembly assembly = {selection, extract, .window.until = TIME_NEVER, .error = error};
-    int result = recording_append_header(&extract->own);
+    result = recording_append_header(&extract->own);
     if (result == 0 && mark)
         result = host_notes_append(store_set_host(selection->stores), &extract->own, "",
                                    selection->timebase, mark->time,

@@ -58,6 +58,6 @@ uint64_t file_selection_place(const struct file_selection *selection, struct mom
 int file_selection_collect(struct file_selection *selection, struct error *error);
 uint64_t file_selection_size(const struct file_selection *selection);
 
-/* `mark` may be NULL. -ENODATA, saying what is held, if the window is empty. */
+/* Collects first. `mark` may be NULL. -ENODATA, saying what is held, if the window is empty. */
 int file_selection_make_extract(struct file_selection *selection, const struct mark_note *mark,
                                 struct extract **made, struct error *error);

@@ -152,10 +152,7 @@ static int serve_fetch(struct request *request, struct pins *pins)
 {
     (void)pins;
     struct outcome *outcome = &request->outcome;
-    const int result = file_selection_collect(&request->files, &outcome->error);
-    return result < 0 ? result
-                      : file_selection_make_extract(&request->files, NULL, &outcome->extract,
-                                                    &outcome->error);
+    return file_selection_make_extract(&request->files, NULL, &outcome->extract, &outcome->error);
 }
 
 static int hand_over_pin(struct request *request, const struct pin *pin)
@@ -180,9 +177,7 @@ static int serve_pin(struct request *request, struct pins *pins)
                                    .id = label.id,
                                    .text = label.note};
     CLEANUP(extract_free_pointer) struct extract *extract = NULL;
-    int result = file_selection_collect(files, error);
-    if (result == 0)
-        result = file_selection_make_extract(files, &mark, &extract, error);
+    int result = file_selection_make_extract(files, &mark, &extract, error);
     struct store_set_status status;
     store_set_get_status(files->stores, &status);
     pins_refresh(pins);
@@ -219,31 +214,14 @@ static int serve_unpin(struct request *request, struct pins *pins)
     return result == 0 && request->recordings.count == 0 ? refuse_unknown_pin(request) : result;
 }
 
-static void count_pins(struct request_worker *worker)
-{
-    store_set_count_pins(worker->stores, worker->pins.all.count, pins_size(&worker->pins));
-}
-
 static void answer(struct request_worker *worker, struct request *request)
 {
     if (request->outcome.code == 0)
         request->outcome.code = request->serve(request, &worker->pins);
-    count_pins(worker);
+    store_set_count_pins(worker->stores, worker->pins.all.count, pins_size(&worker->pins));
     file_selection_release(&request->files);
     queue_push(worker->answers, &request->item, 0);
     event_active(worker->answered, 0, 0);
-}
-
-/* Asks for the cuts the first time, and says whether all have come. */
-static bool await_cuts(struct request_worker *worker, struct request *request, uint64_t now)
-{
-    const bool asks = !request->cut_asked;
-    if (asks)
-        request->cut_asked = now;
-    if (asks && request->demand == DEMAND_ROTATION)
-        request->due = now;
-    return writer_has_reached(store_set_writer(worker->stores), &request->files.recorders,
-                              request->due, request->demand, asks);
 }
 
 /* Returns when to look at the request again, or 0 if it is ready to be served. */
@@ -260,7 +238,13 @@ static uint64_t advance(struct request_worker *worker, struct request *request, 
         return 0;
     if (now < request->due)
         return request->due;
-    if (await_cuts(worker, request, now))
+    const bool asks = !request->cut_asked;
+    if (asks) {
+        request->cut_asked = now;
+        request->due = request->demand == DEMAND_ROTATION ? now : request->due;
+    }
+    if (writer_has_reached(store_set_writer(worker->stores), &request->files.recorders,
+                           request->due, request->demand, asks))
         return 0;
     request->files.is_incomplete = now >= request->cut_asked + CUT_PATIENCE;
     return request->files.is_incomplete ? 0 : request->cut_asked + CUT_PATIENCE;
@@ -301,8 +285,7 @@ static void *run(void *context)
 
 static void call_back(evutil_socket_t unused, short what, void *context)
 {
-    (void)unused;
-    (void)what;
+    (void)unused, (void)what;
     struct request_worker *worker = context;
     for (struct request *request; (request = (struct request *)queue_pop(worker->answers, 0));) {
         request->outcome.recordings = request->recordings.items;
@@ -327,7 +310,7 @@ int request_worker_new(struct store_set *stores, struct event_base *base,
     int result = pins_load(&worker->pins, store_set_root(stores), error);
     if (result < 0)
         return result;
-    count_pins(worker);
+    store_set_count_pins(worker->stores, worker->pins.all.count, pins_size(&worker->pins));
     if ((result = -pthread_create(&worker->thread, NULL, run, worker)) < 0)
         return error_set_errno(error, result, "cannot start the thread that serves requests");
     worker->has_thread = true;

@@ -154,23 +154,19 @@ static void forget_missing(struct store *store, bool is_loss)
     }
 }
 
-static void set_state(struct store *store, struct stored_file *file, enum file_state state)
-{
-    LOCK_SCOPE(&store->lock);
-    file->contents.state = state;
-    if (state == FILE_SEALED && file->path) {
-        file->contents.size += BLOCK_HEADER_SIZE;
-        file->contents.sealed_at = clock_now();
-    }
-}
-
 static void seal(struct store *store, struct stored_file *file)
 {
     struct error error;
     const bool is_first_try = file->contents.state == FILE_OPEN;
     const int result =
         file->path ? stored_file_seal(file, store_settings(store).keep_for, &error) : 0;
-    set_state(store, file, result == 0 ? FILE_SEALED : FILE_UNSEALED);
+    pthread_mutex_lock(&store->lock);
+    file->contents.state = result == 0 ? FILE_SEALED : FILE_UNSEALED;
+    if (result == 0 && file->path) {
+        file->contents.size += BLOCK_HEADER_SIZE;
+        file->contents.sealed_at = clock_now();
+    }
+    pthread_mutex_unlock(&store->lock);
     if (result == -ENOENT)
         forget_missing(store, true);
     else if (result < 0 && is_first_try && !store->totals.problem[0])

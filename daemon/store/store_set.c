@@ -137,8 +137,7 @@ static int adopt_folders(struct store_set *set, const struct config *config, str
         struct store *store = NULL;
         const int result = store_set_open(set, *name, &settings, &store, error);
         store_close(store);
-        /* Such a thing as lost+found is none of ours. A recorder of that name fails when it opens.
-         */
+        /* Plain files and lost+found are not ours. A recorder of such a name fails later. */
         if (result < 0 && result != -ENOTDIR && result != -EACCES && result != -ELOOP)
             return result;
     }

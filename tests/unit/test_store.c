@@ -156,7 +156,7 @@ static uint64_t examine(struct extract *extract)
     CLEANUP(recording_index_release) struct recording_index index = {0};
     ck_assert_int_eq(recording_scan(file, SCAN_PAYLOADS, &index, NULL), 0);
     ck_assert(index.is_finished && index.damages.count == 0);
-    ck_assert_uint_eq(index.size, extract_summary(extract)->bytes);
+    ck_assert_uint_eq(index.size, extract->summary.bytes);
     extract_free(extract);
 
     found = (struct findings){0};
