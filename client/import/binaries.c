@@ -10,6 +10,7 @@
 #include "lib/base/io.h"
 #include "lib/elf/debug_link.h"
 #include "lib/elf/kallsyms.h"
+#include "lib/elf/vdso.h"
 #include "lib/symbols/code_copy.h"
 #include "lib/symbols/symbol_search.h"
 
@@ -26,6 +27,7 @@ struct path {
 void binaries_release(struct binaries *binaries)
 {
     ARRAY_FOR_EACH(binary, &binaries->sought) {
+        call_frames_free(binary->frames);
         elf_file_free(binary->file);
         elf_file_free(binary->debug);
     }
@@ -33,6 +35,7 @@ void binaries_release(struct binaries *binaries)
     ARRAY_FREE(&binaries->kernel);
     map_free(&binaries->sought_by_key);
     dictionary_free(&binaries->names);
+    unwinder_free(binaries->unwinder);
 }
 
 static bool is_same_id(struct bytes one, struct bytes other)
@@ -89,6 +92,18 @@ static bool is_unchanged(const struct binaries *binaries, const struct code_file
            (!binaries->survey->header.host_name || is_this_host(&binaries->survey->header));
 }
 
+static int open_own_vdso(const struct binaries *binaries, const struct code_file *file,
+                         struct elf_file **opened)
+{
+    const struct bytes id = build_id_bytes(&file->identity.build_id);
+    CLEANUP(close_descriptor) int descriptor = vdso_open(file->user.start);
+    const int result = descriptor < 0 ? 0 : elf_file_open(descriptor, opened, NULL);
+    if (*opened && !(id.size > 0 ? is_same_id(id, elf_file_build_id(*opened))
+                                 : is_this_host(&binaries->survey->header)))
+        elf_file_free(TAKE_POINTER(*opened));
+    return result == -ENOMEM ? result : 0;
+}
+
 static int find_file(const struct binaries *binaries, const struct code_file *file,
                      struct binary *binary)
 {
@@ -99,6 +114,8 @@ static int find_file(const struct binaries *binaries, const struct code_file *fi
         result = open_elf(file->path, id, &binary->file);
     if (result == 0)
         result = open_elf(in_cache(id, is_file ? "/elf" : "/vdso").text, id, &binary->file);
+    if (result == 0 && !binary->file && !is_file)
+        result = open_own_vdso(binaries, file, &binary->file);
     if (result < 0 || !binary->file)
         return result;
     struct debug_link link;
@@ -222,8 +239,53 @@ static int name_in_file(const struct binary *binary, struct symbol_job *job)
                              job->offsets.count, &job->reply);
 }
 
+struct stack_files {
+    struct binaries *binaries;
+    const struct machine *machine;
+    struct symbol_job *job;
+};
+
+static uint64_t key_of_file(void *context, uint32_t index)
+{
+    const struct stack_files *files = context;
+    return files->job->files.items[index].key;
+}
+
+static struct call_frames *open_call_frames(void *context, uint32_t index)
+{
+    const struct stack_files *files = context;
+    struct binary *binary;
+    if (find_binary(files->binaries, &files->job->files.items[index], &binary) < 0) {
+        files->job->result = -ENOMEM;
+        return NULL;
+    }
+    if (binary->file && !binary->is_on_stack)
+        binary->frames = call_frames_new(files->machine, binary->file, binary->debug);
+    binary->is_on_stack = true;
+    return binary->frames;
+}
+
+static void unwind(struct binaries *binaries, struct symbol_job *job)
+{
+    struct stack_files files = {binaries, machine_named(binaries->survey->header.arch), job};
+    const struct unwind_source source = {stack_pool_bytes(job->dumps.pool), job->mappings.items,
+                                         key_of_file, open_call_frames, &files};
+    if (!binaries->unwinder)
+        binaries->unwinder = unwinder_new(files.machine);
+    job->result = binaries->unwinder ? 0 : -ENOMEM;
+    ARRAY_FOR_EACH(dump, &job->dumps.list)
+        if (job->result == 0)
+            reply_put_stack(&job->reply, unwinder_walk(binaries->unwinder, &source, dump));
+    if (job->result == 0)
+        job->result = job->reply.failed ? -ENOMEM : symbol_job_parse_reply(job);
+}
+
 void binaries_answer(struct binaries *binaries, struct symbol_job *job)
 {
+    if (job->kind == JOB_UNWIND) {
+        unwind(binaries, job);
+        return;
+    }
     const struct code_file *file = job->files.items;
     struct binary *binary = NULL;
     job->result = file->kind == MODULE_JIT ? -ENOENT : find_binary(binaries, file, &binary);

@@ -13,6 +13,8 @@ struct binary {
     const char *path;
     struct elf_file *file; /* or NULL */
     struct elf_file *debug;
+    struct call_frames *frames; /* once a stack leads through it; or NULL */
+    bool is_on_stack;
     bool was_wanted; /* for its functions, and not only for its build id */
     bool has_names;
 };
@@ -26,6 +28,7 @@ struct binaries {
     bool has_sought_kernel;
     elf_function_table kernel;
     struct dictionary names;
+    struct unwinder *unwinder;
 };
 
 void binaries_release(struct binaries *binaries);

@@ -11,6 +11,8 @@
 #include "lib/segment/intake.h"
 
 enum {
+    BATCH_NOTES = 1 << 16,
+    BATCH_STACK_BYTES = 16 << 20,
     SEGMENT_TRACE_BYTES = 32 << 20,
     MAX_CHAIN = UINT16_MAX / sizeof(uint64_t), /* all that a record has room for */
 };
@@ -20,6 +22,7 @@ struct converter {
     struct intake intake;
     struct batch batch;
     struct builder *builder;
+    struct stack_pool *stacks; /* made for the first copy of a stack */
     struct symbol_job *questions;
     bool wants_cut;
     int failure;   /* the first that a callback met */
@@ -81,7 +84,7 @@ static int answer_question(struct converter *converter)
     CLEANUP(symbol_job_free_pointer) struct symbol_job *job = converter->questions;
     converter->questions = job->next;
     job->result = -ENOENT;
-    if (converter->job.binaries)
+    if (converter->job.wants_symbols || job->kind == JOB_UNWIND)
         binaries_answer(converter->job.binaries, job);
     errno = job->result == -ENOMEM ? ENOMEM : 0;
     builder_add_answer(converter->builder, job);
@@ -180,6 +183,38 @@ static int subtract_totals(struct converter *converter, struct perf_sample *pars
     return 0;
 }
 
+static int add_stack_dump(struct converter *converter, const struct sorted_record *record,
+                          struct perf_sample *parsed)
+{
+    const struct perf_header *header = &converter->job.survey->header;
+    const struct perf_attr *attr = &header->attrs.items[parsed->stamp.attr];
+    const struct machine *machine = perf_header_unwinder(header, attr);
+    if (!machine)
+        return 0;
+    const int result = converter->stacks ? 0 : stack_pool_new(machine, &converter->stacks);
+    if (result < 0)
+        return result;
+
+    /* perf asks for more registers than the unwinder does. */
+    uint64_t registers[MACHINE_MAX_REGISTERS];
+    size_t count = 0;
+    for (uint64_t rest = attr->user_registers; parsed->abi && rest; rest &= rest - 1) {
+        const uint64_t value = cursor_u64(&parsed->registers);
+        if (machine->sample_mask & rest & -rest)
+            registers[count++] = value;
+    }
+    const struct stack_dump dump = {.sequence = converter->sequences.items[record->cpu + 1],
+                                    .time = record->from,
+                                    .cpu = record->cpu,
+                                    .pid = parsed->stamp.pid,
+                                    .tid = parsed->stamp.tid,
+                                    .abi = (uint32_t)parsed->abi};
+    const struct stack_copy copy = {{(const uint8_t *)registers, count * sizeof *registers},
+                                    {&registers[machine->in_sample[machine->pc]], count > 0},
+                                    parsed->stack};
+    return batch_add_dump(&converter->batch, converter->stacks, dump, &copy) ? 0 : -ENOMEM;
+}
+
 /* 1 once the block is full. */
 static int add_sample(struct converter *converter, const struct sorted_record *record,
                       const uint8_t *bodies)
@@ -209,8 +244,13 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
             return -ENOMEM;
         sample.period = converter->counts[0];
     }
+    const int kept = add_stack_dump(converter, record, &parsed);
+    if (kept < 0)
+        return kept;
     converter->sequences.items[record->cpu + 1]++;
-    return intake_add_sample(&converter->intake, &sample);
+    return intake_add_sample(&converter->intake, &sample) ||
+           stack_dumps_weight(&converter->batch.dumps) >= BATCH_STACK_BYTES ||
+           converter->batch.notes.notes.count >= BATCH_NOTES;
 }
 
 /* Within a run, the bounds of an untimed sample are its neighbours' times. */
@@ -385,7 +425,7 @@ int conversion_write(struct conversion *conversion)
     converter->builder =
         builder_new(&(struct builder_options){.stream = stream,
                                               .lane_count = 1,
-                                              .wants_symbols = conversion->binaries != NULL,
+                                              .wants_symbols = conversion->wants_symbols,
                                               .write = write_blocks,
                                               .ask = keep_question,
                                               .request_cut = request_cut,
@@ -399,6 +439,7 @@ int conversion_write(struct conversion *conversion)
     builder_free(converter->builder);
     intake_release(&converter->intake);
     batch_free_memory(&converter->batch);
+    stack_pool_free(converter->stacks);
     ARRAY_FREE(&converter->sequences);
     ARRAY_FREE(&converter->totals);
     map_free(&converter->total_numbers);

@@ -9,7 +9,8 @@
 struct conversion {
     struct survey *survey;
     const struct description *description;
-    struct binaries *binaries; /* NULL leaves symbols out */
+    struct binaries *binaries;
+    bool wants_symbols;
     int64_t wall_offset;
     FILE *out;
 

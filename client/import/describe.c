@@ -151,14 +151,16 @@ static int describe_event(struct stream *stream, const struct perf_header *heade
     if (!event)
         return -ENOMEM;
     const bool is_frequency = attr_has(attr, ATTR_FREQ);
-    *event =
-        (struct event_description){.flags = flags_of(attr),
-                                   .type = attr->type,
-                                   .config = attr->config,
-                                   .sample_type = attr->sample_type,
-                                   .period = is_frequency ? 1 : MAX(attr->period, 1),
-                                   .frequency = is_frequency ? attr->period : 0,
-                                   .time_resolution = !!(attr->sample_type & PERF_SAMPLE_TIME)};
+    *event = (struct event_description){
+        .flags = flags_of(attr) | (perf_header_unwinder(header, attr)
+                                       ? EVENT_HAS_IP | EVENT_HAS_STACK | EVENT_IS_UNWOUND
+                                       : 0),
+        .type = attr->type,
+        .config = attr->config,
+        .sample_type = attr->sample_type,
+        .period = is_frequency ? 1 : MAX(attr->period, 1),
+        .frequency = is_frequency ? attr->period : 0,
+        .time_resolution = !!(attr->sample_type & PERF_SAMPLE_TIME)};
     const int result = describe_payload(event, header, stream);
     if (result < 0)
         return result;

@@ -68,7 +68,8 @@ int import_perf(const struct import_job *job, struct import_report *report, stru
         (uint64_t)status.st_mtim.tv_sec * SECOND + (uint64_t)status.st_mtim.tv_nsec;
     struct conversion conversion = {.survey = &survey,
                                     .description = &description,
-                                    .binaries = job->wants_symbols ? &binaries : NULL,
+                                    .binaries = &binaries,
+                                    .wants_symbols = job->wants_symbols,
                                     .wall_offset = survey.header.has_wall_offset
                                                        ? survey.header.wall_offset
                                                        : (int64_t)(written - survey.until),

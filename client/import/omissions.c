@@ -55,6 +55,12 @@ static void add_name(struct buffer *names, size_t *count, const char *name)
         buffer_printf(names, " and more");
 }
 
+static uint64_t parts_left_out(const struct event_description *event)
+{
+    const uint64_t unwound = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    return event->sample_type & ~(event->flags & EVENT_IS_UNWOUND ? unwound : 0);
+}
+
 static void list_damage(const struct survey *survey, struct import_report *report)
 {
     const struct perf_file *file = &survey->file;
@@ -87,7 +93,7 @@ static void list_sample_parts(const struct stream *stream, struct import_report 
         ARRAY_FOR_EACH(event, &stream->events)
             if (is_formats ? event->type == PERF_TYPE_TRACEPOINT &&
                                  event_find_field(event, "raw") && event->fields.count == 1
-                           : (event->sample_type & sample_parts[i].bits) != 0)
+                           : (parts_left_out(event) & sample_parts[i].bits) != 0)
                 add_name(&names, &count, event->name);
         report->remarks.failed |= names.failed;
         if (count == 0 || names.failed)
@@ -120,17 +126,30 @@ static void list_records(const struct survey *survey, struct import_report *repo
         REMARK(report,
                "not carried over: the mappings of virtual machines, for %" PRIu64 " samples",
                survey->guest_samples);
-    if (survey->file.features[FEATURE_SIMPLEPERF_FILES].size ||
-        survey->file.features[FEATURE_SIMPLEPERF_FILES2].size)
+    if (survey->header.is_simpleperf)
         REMARK(report, "not carried over: simpleperf's symbol tables");
+}
+
+static void list_unwinding(const struct conversion *conversion, struct import_report *report)
+{
+    CLEANUP(buffer_free) struct buffer names = {0};
+    size_t count = 0;
+    ARRAY_FOR_EACH(binary, &conversion->binaries->sought)
+        if (binary->is_on_stack && !binary->frames)
+            add_name(&names, &count, binary->path);
+    report->remarks.failed |= names.failed;
+    if (count > 0 && !names.failed)
+        REMARK(report,
+               "stacks stop at the files that this host lacks (%s): import on the recording host, "
+               "or unpack 'perf archive' into ~/.debug",
+               (const char *)names.data);
 }
 
 static void list_code(const struct conversion *conversion, struct import_report *report)
 {
     CLEANUP(buffer_free) struct buffer names = {0};
     size_t count = 0;
-    for (size_t i = 0; conversion->binaries && i < conversion->binaries->sought.count; i++) {
-        const struct binary *binary = &conversion->binaries->sought.items[i];
+    ARRAY_FOR_EACH(binary, &conversion->binaries->sought) {
         if (binary->was_wanted && !binary->has_names)
             add_name(&names, &count, binary->path);
     }
@@ -152,6 +171,7 @@ int omissions_list(const struct conversion *conversion, struct import_report *re
     list_sample_parts(stream, report);
     list_records(survey, report);
     list_code(conversion, report);
+    list_unwinding(conversion, report);
     if (survey->pieces.count > 0 && conversion->description->trace_event == NO_EVENT)
         REMARK(report, "not carried over: a hardware trace that belongs to none of its events");
     else if (survey->pieces.count > 0 && header->trace_kind != TRACE_KIND_INTEL_PT)

@@ -63,7 +63,7 @@ static int add_id(struct perf_header *header, uint64_t id, struct perf_id meanin
                : -ENOMEM;
 }
 
-/* All that matters is in the first version's bytes, so any later size will do. */
+/* Any size will do: what an early version lacks reads as 0. */
 static int add_attr(struct perf_header *header, struct cursor in, struct cursor ids)
 {
     struct perf_attr attr = {.type = cursor_u32(&in), .id_count = (uint32_t)(ids.left / 8)};
@@ -75,6 +75,9 @@ static int add_attr(struct perf_header *header, struct cursor in, struct cursor 
     attr.flags = read_flags(&in);
     if (in.failed)
         return -EBADMSG;
+    cursor_take(&in, 3 * sizeof(uint64_t)); /* the wakeup, and a breakpoint's settings */
+    attr.branch_type = cursor_u64(&in);
+    attr.user_registers = cursor_u64(&in);
     if (header->attrs.count == STREAM_MAX_EVENTS)
         return -E2BIG;
     const uint32_t index = (uint32_t)header->attrs.count;
@@ -426,6 +429,8 @@ int perf_header_load(struct perf_header *header, const struct perf_file *file)
 {
     if (file->is_pipe)
         return 0;
+    header->is_simpleperf = file->features[FEATURE_SIMPLEPERF_FILES].size ||
+                            file->features[FEATURE_SIMPLEPERF_FILES2].size;
     int result = load_attrs(header, file);
     CLEANUP(buffer_free) struct buffer contents = {0};
     struct cursor in = {0};
@@ -441,4 +446,16 @@ int perf_header_load(struct perf_header *header, const struct perf_file *file)
     while (result == 0 && in.left > 0)
         result = take_event_type(header, &in);
     return tolerate(header, result);
+}
+
+/* A file that has user frames of its own keeps those, since they need no binaries. */
+const struct machine *perf_header_unwinder(const struct perf_header *header,
+                                           const struct perf_attr *attr)
+{
+    const uint64_t needed = PERF_SAMPLE_TID | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    if (!header->arch || header->is_simpleperf || (attr->sample_type & needed) != needed ||
+        (attr->sample_type & PERF_SAMPLE_CALLCHAIN && !attr_has(attr, ATTR_EXCLUDE_CALLCHAIN_USER)))
+        return NULL;
+    const struct machine *machine = machine_named(header->arch);
+    return machine && (machine->sample_mask & ~attr->user_registers) == 0 ? machine : NULL;
 }

@@ -6,6 +6,7 @@
 
 #include "client/import/perf_file.h"
 #include "lib/base/dictionary.h"
+#include "lib/unwind/machine.h"
 
 struct perf_attr {
     uint32_t type;
@@ -14,6 +15,8 @@ struct perf_attr {
     uint64_t sample_type;
     uint64_t read_format;
     uint64_t flags; /* a bit for each enum attr_flag */
+    uint64_t branch_type;
+    uint64_t user_registers; /* a bit for each that a sample holds */
     uint32_t id_count;
     const char *name; /* or NULL */
 };
@@ -67,6 +70,7 @@ struct perf_header {
     uint32_t cpus_available;
     uint32_t cpus_online;
     uint32_t word_size; /* or 0 */
+    bool is_simpleperf; /* which unwinds stacks itself, whatever its events say */
     bool knows_rings;
     bool is_backward; /* rings hold their newest records first, as with --overwrite */
     bool has_wall_offset;
@@ -91,6 +95,10 @@ int perf_header_add_format(struct perf_header *header, const char *system, struc
 
 /* Empty if the file gives none. */
 struct bytes perf_header_build_id(const struct perf_header *header, const char *path);
+
+/* The machine for whose unwinder the event's samples have a copy of the stack, or NULL. */
+const struct machine *perf_header_unwinder(const struct perf_header *header,
+                                           const struct perf_attr *attr);
 
 static inline bool attr_has(const struct perf_attr *attr, enum attr_flag flag)
 {

@@ -7,6 +7,8 @@
 
 enum {
     MAX_CPU = 65535,
+    BRANCH_HAS_INDEX = 1 << 17,
+    BRANCH_HAS_COUNTERS = 1 << 19,
     BEFORE_ID = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR,
     AFTER_ID = PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU,
     IN_TRAILER =
@@ -131,7 +133,31 @@ bool perf_sample_next_read(const struct perf_header *header, struct perf_sample 
     return true;
 }
 
-/* Nothing after the payload is carried over, so fields that newer kernels add do no harm. */
+static void skip_branches(struct cursor *in, uint64_t type)
+{
+    const uint64_t count = cursor_u64(in);
+    read_if(in, type & BRANCH_HAS_INDEX);
+    slice_array(in, count, type & BRANCH_HAS_COUNTERS ? 32 : 24);
+}
+
+/* A sample is kept without its stack, if this part of it is not understood. */
+static void read_stack_dump(const struct perf_attr *attr, struct cursor in,
+                            struct perf_sample *sample)
+{
+    if (attr->sample_type & PERF_SAMPLE_BRANCH_STACK)
+        skip_branches(&in, attr->branch_type);
+    const uint64_t abi = cursor_u64(&in);
+    const struct cursor registers = cursor_slice(&in, abi ? size_of(attr->user_registers) : 0);
+    const struct cursor room = cursor_slice(&in, cursor_u64(&in));
+    const uint64_t filled = read_if(&in, room.left);
+    if (in.failed)
+        return;
+    sample->abi = abi;
+    sample->registers = registers;
+    sample->stack = (struct bytes){room.next, (size_t)MIN(filled, room.left)};
+}
+
+/* Nothing after the stack is carried over, so fields that newer kernels add do no harm. */
 int perf_sample_parse(const struct perf_header *header, struct cursor body,
                       struct perf_sample *sample)
 {
@@ -155,5 +181,7 @@ int perf_sample_parse(const struct perf_header *header, struct cursor body,
         const struct cursor raw = cursor_slice(&body, cursor_u32(&body));
         sample->raw = (struct bytes){raw.next, raw.left};
     }
+    if (perf_header_unwinder(header, attr))
+        read_stack_dump(attr, body, sample);
     return body.failed ? -EBADMSG : 0;
 }

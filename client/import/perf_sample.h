@@ -23,6 +23,9 @@ struct perf_sample {
     struct cursor reads; /* see perf_sample_next_read */
     struct cursor callchain;
     struct bytes raw;
+    uint64_t abi; /* of the user registers, if it has them */
+    struct cursor registers;
+    struct bytes stack;
 };
 
 /* Both give -EBADMSG if the record is too short, and -ENOENT if it is of no event in the file. */

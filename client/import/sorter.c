@@ -134,13 +134,13 @@ static void place(struct sorter *sorter, struct sorted_record *record, uint64_t 
     ring->last_open = (uint32_t)sorter->records.count;
 }
 
-/* Bodies are kept only as far as they are carried over: stack dumps are most of some files. */
+/* Bodies are kept only as far as they are carried over: branches are most of some files. */
 static size_t useful_size(const struct perf_record *record, const struct perf_sample *sample)
 {
     const uint8_t *end = sample->raw.data         ? sample->raw.data + sample->raw.size
                          : sample->callchain.next ? sample->callchain.next + sample->callchain.left
                                                   : NULL;
-    return end ? (size_t)(end - record->body.next) : record->body.left;
+    return end && !sample->abi ? (size_t)(end - record->body.next) : record->body.left;
 }
 
 static int visit_record(void *context, const struct perf_record *whole)

@@ -70,16 +70,8 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                                     .abi = extras->abi};
     const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
     sample->user_stack = (struct stack){0};
-    if (copy.registers.size == 0) {
-        /* The kernel's thread, or one that is ending. Its stack must not read as one that was cut.
-         */
-        if (sample->pid != 0)
-            batch_add_note(drain->batch,
-                           &(struct note){.type = NOTE_UNWOUND,
-                                          .unwound = {dump.cpu, dump.sequence, 0, false}});
-        return;
-    }
-    if (drain->keeps_dumps && stack_dumps_add(&drain->batch->dumps, drain->stacks, dump, &copy)) {
+    if ((drain->keeps_dumps || copy.registers.size == 0) &&
+        batch_add_dump(drain->batch, drain->stacks, dump, &copy)) {
         pause_if_heavy(pass);
         return;
     }

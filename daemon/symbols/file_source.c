@@ -2,14 +2,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <link.h>
 #include <linux/fs.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
-#include <sys/auxv.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -17,6 +14,7 @@
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
+#include "lib/elf/vdso.h"
 
 #define FILE_TIME_SLACK (20 * MILLISECOND) /* files are stamped by a coarse clock */
 
@@ -118,17 +116,6 @@ static int open_mapped(const struct code_file *file, enum place place)
                                                                    : -1;
 }
 
-/* Every process of this word size has the same one. */
-static int open_vdso(const struct code_file *file)
-{
-    const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-    if (!header || (file->user.start > UINT32_MAX) != (sizeof header > sizeof(uint32_t)))
-        return -1;
-    CLEANUP(close_descriptor) int copy = memfd_create("vdso", MFD_CLOEXEC);
-    const size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
-    return copy >= 0 && io_write_all(copy, header, size) == 0 ? take_descriptor(&copy) : -1;
-}
-
 /*
  * Anyone can write to /tmp, so the map must be the process's user's or root's, and written since
  * the process began. Once it has ended, an ancestor or the daemon stands in for its root and its
@@ -175,7 +162,7 @@ int file_source_open(const struct code_file *file, unsigned *attempt)
     if ((*attempt)++ > 0)
         return -1;
     return file->kind == MODULE_FILE   ? open_named(file->path)
-           : file->kind == MODULE_VDSO ? open_vdso(file)
+           : file->kind == MODULE_VDSO ? vdso_open(file->user.start)
            : file->kind == MODULE_JIT  ? open_jit_map(&file->user)
                                        : -1;
 }

@@ -91,3 +91,13 @@ bool batch_add_note(struct batch *batch, const struct note *note)
         return false;
     return ARRAY_PUSH(&list->notes, kept);
 }
+
+bool batch_add_dump(struct batch *batch, struct stack_pool *pool, struct stack_dump dump,
+                    const struct stack_copy *copy)
+{
+    if (copy->registers.size > 0)
+        return stack_dumps_add(&batch->dumps, pool, dump, copy);
+    /* Of the kernel's thread, or one that is ending. It must not read as a stack that was cut. */
+    const struct note none = {.type = NOTE_UNWOUND, .unwound = {dump.cpu, dump.sequence, 0, false}};
+    return dump.pid == 0 || batch_add_note(batch, &none);
+}

@@ -58,4 +58,7 @@ bool batch_is_heavy(const struct batch *batch);
 
 /* Each is false, and leaves the batch as it was, without memory or once it is far too heavy. */
 bool batch_add_record(struct batch *batch, const struct process_record *record);
+/* A copy without registers says that the sample has no user stack. */
+bool batch_add_dump(struct batch *batch, struct stack_pool *pool, struct stack_dump dump,
+                    const struct stack_copy *copy);
 bool batch_add_note(struct batch *batch, const struct note *note);

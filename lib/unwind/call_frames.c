@@ -248,7 +248,8 @@ static bool evaluate(const struct frame_state *state, uint64_t cfa, const Dwarf_
 {
     uint64_t operands[MAX_OPERANDS];
     size_t depth = 0;
-    for (const Dwarf_Op *op = ops; op < ops + count; op++) {
+    for (size_t i = 0; i < count; i++) {
+        const Dwarf_Op *op = &ops[i];
         if (depth < MAX_OPERANDS && produce(state, cfa, op, &operands[depth])) {
             depth++;
             continue;

@@ -10,8 +10,9 @@ from contextlib import closing
 
 import pytest
 
-from support.client import dump, info
+from support.client import dump, info, perftape
 from support.daemon import record_command
+from support.perf import perf_record
 from support.programs import FRAME_POINTERS, program
 from support.puppet import FAULTS, Stage, faults, install, recorder, sandbox_of
 from support.servers import require
@@ -56,19 +57,23 @@ def test_rules_that_are_only_in_the_debug_sections(kernel, home):
     assert share_with(stacks(record(home, program("nested", flags), 200)), "outer", "main") >= 0.99
 
 
-def record_detour(home, way, flags=NO_FRAME_POINTERS, compiler="gcc"):
-    """For each sample of the work: its callers, outermost first, and whether it is truncated.
+def stacks_of_work(*arguments):
+    """Counts the samples of the work by their frames, outermost first, and whether it is truncated.
 
     A frame of the C library's own is a star, since not every host has its names.
     """
-    data = record(home, program("detours", flags, compiler), 150, way, terms="call-graph=auto")
     found = [([frame.get("symbol") for frame in sample["stack"]], sample)
-             for sample in dump(data)]
+             for sample in dump(*arguments)]
     inside = [i for i, (names, _) in enumerate(found) if "work" in names]
     assert len(inside) >= 100
     return Counter((" ".join(map(label, reversed(sample["stack"]))),
                     sample.get("stack_truncated", False))
                    for _, sample in found[inside[0]:inside[-1] + 1])
+
+
+def record_detour(home, way, flags=NO_FRAME_POINTERS, compiler="gcc"):
+    return stacks_of_work(
+        record(home, program("detours", flags, compiler), 150, way, terms="call-graph=auto"))
 
 
 def label(frame):
@@ -158,6 +163,26 @@ def test_a_stack_deeper_than_the_dump_is_marked(kernel, home):
     assert deep
     assert {(sample["stack_truncated"], sample["stack"][-1]["symbol"]) for sample in deep} == \
         {(True, "deep")}
+
+
+@pytest.mark.parametrize("options", [(), ("-z",)], ids=str)
+def test_import_unwinds_what_perf_copied(kernel, home, options):
+    binary = shutil.copy(program("detours", NO_FRAME_POINTERS), home)
+    source = perf_record(home / "perf.data", "-e", "cpu-clock/period=500000/", "--call-graph",
+                         "dwarf,16384", "-m", "2048", *options, "--", binary, 150, "handler")
+    done = perftape("import", source, "-o", home / "all.ptape")
+    assert "stack" not in done.stderr and "registers" not in done.stderr
+    require_stacks(stacks_of_work(home / "all.ptape"), MAIN + "( *)+ handler")
+    perftape("import", source, "-o", home / "bare.ptape", "--no-symbols")
+    named, bare = ([[frame["ip"] for frame in sample["stack"]] for sample in dump(home / name)]
+                   for name in ("all.ptape", "bare.ptape"))
+    assert bare == named
+
+    os.unlink(binary)
+    done = perftape("import", source, "-o", home / "cut.ptape")
+    assert f"stacks stop at the files that this host lacks ({binary})" in done.stderr
+    samples = dump(home / "cut.ptape")
+    assert sum(sample.get("stack_truncated", False) for sample in samples) > len(samples) / 2
 
 
 def test_damaged_tables_cost_only_their_own_stacks(kernel, home):
