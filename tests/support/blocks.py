@@ -44,32 +44,30 @@ def after_varint(data, at):
     return sum((byte & 0x7f) << 7 * i for i, byte in enumerate(data[at:end])), end
 
 
+def with_descriptions(data, change):
+    """The same recording, with the payload of each SEGMENT block passed through `change`."""
+    return data[:FILE_HEADER_SIZE] + b"".join(
+        framed(block.header, change(payload(data, block))) if block.header.type == SEGMENT
+        else data[block.offset:block.end] for block in blocks(data))
+
+
 def as_host(data, name, later_by=0):
     """The same recording from a host of this name, whose clock is later by some nanoseconds."""
-    parts = [data[:FILE_HEADER_SIZE]]
-    for block in blocks(data):
-        if block.header.type != SEGMENT:
-            parts.append(data[block.offset:block.end])
-            continue
-        body = payload(data, block)
+    def change(body):
         wall_offset, = struct.unpack_from("<q", body, 24)
         size, start = after_varint(body, 32)
         _, texts = after_varint(body, start)
         recorder, _, rest = body[texts:start + size].split(b"\0", 2)
         stream = body[start:texts] + b"\0".join([recorder, name, rest])
-        parts.append(framed(block.header, body[:24] + struct.pack("<q", wall_offset + later_by) +
-                            varint(len(stream)) + stream + body[start + size:]))
-    return b"".join(parts)
+        return (body[:24] + struct.pack("<q", wall_offset + later_by) + varint(len(stream)) +
+                stream + body[start + size:])
+
+    return with_descriptions(data, change)
 
 
 def with_features(data, compatible=0, incompatible=0):
     """The same recording from a writer whose segments also declare these features."""
-    parts = [data[:FILE_HEADER_SIZE]]
-    for block in blocks(data):
-        if block.header.type != SEGMENT:
-            parts.append(data[block.offset:block.end])
-            continue
-        body = payload(data, block)
+    def change(body):
         size, start = after_varint(body, 32)
         _, at = after_varint(body, start)
         for _ in range(5):
@@ -81,9 +79,9 @@ def with_features(data, compatible=0, incompatible=0):
         stream = body[start:at] + varint(compatible | had_compatible) + \
             varint(incompatible | had_incompatible) + body[end:start + size]
         guard = varint(INCOMPATIBLE_GUARD) if incompatible and not had_incompatible else b""
-        parts.append(framed(block.header, body[:32] + varint(len(stream)) + stream + guard +
-                            body[start + size:]))
-    return b"".join(parts)
+        return body[:32] + varint(len(stream)) + stream + guard + body[start + size:]
+
+    return with_descriptions(data, change)
 
 
 def with_version(data, version):
