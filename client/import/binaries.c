@@ -199,7 +199,11 @@ static int find_binary(struct binaries *binaries, const struct code_file *file,
         *binary = &binaries->sought.items[index];
         return 0;
     }
-    const struct binary empty = {.path = dictionary_intern(&binaries->names, file->path)};
+    const struct binary empty = {.path = dictionary_intern(&binaries->names, file->path),
+                                 .is_kernel = file->kind == MODULE_KERNEL ||
+                                              file->kind == MODULE_KERNEL_MODULE ||
+                                              file->kind == MODULE_BPF,
+                                 .has_build_id = file->identity.build_id.size > 0};
     if (!empty.path || !ARRAY_PUSH(&binaries->sought, empty) ||
         !map_put(&binaries->sought_by_key, file->key, 0, (uint32_t)binaries->sought.count - 1))
         return -ENOMEM;

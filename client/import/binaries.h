@@ -15,6 +15,8 @@ struct binary {
     struct elf_file *debug;
     struct call_frames *frames; /* once a stack leads through it; or NULL */
     bool is_on_stack;
+    bool is_kernel; /* or one of its modules */
+    bool has_build_id;
     bool was_wanted; /* for its functions, and not only for its build id */
     bool has_names;
 };

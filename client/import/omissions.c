@@ -145,18 +145,29 @@ static void list_unwinding(const struct conversion *conversion, struct import_re
                (const char *)names.data);
 }
 
-static void list_code(const struct conversion *conversion, struct import_report *report)
+/* --symbols finds files by build id, and never the kernel's. */
+static void list_unnamed(const struct conversion *conversion, bool can_be_given,
+                         struct import_report *report)
 {
     CLEANUP(buffer_free) struct buffer names = {0};
     size_t count = 0;
     ARRAY_FOR_EACH(binary, &conversion->binaries->sought) {
-        if (binary->was_wanted && !binary->has_names)
+        if (binary->was_wanted && !binary->has_names &&
+            can_be_given == (binary->has_build_id && !binary->is_kernel))
             add_name(&names, &count, binary->path);
     }
     report->remarks.failed |= names.failed;
     if (count > 0 && !names.failed)
-        REMARK(report, "this host has no symbols for %zu file%s (%s): give --symbols when reading",
-               count, count == 1 ? "" : "s", (const char *)names.data);
+        REMARK(report, "this host has no symbols for %zu file%s (%s): %s", count,
+               count == 1 ? "" : "s", (const char *)names.data,
+               can_be_given ? "give --symbols when reading"
+                            : "import as root on the host that recorded, before it reboots");
+}
+
+static void list_code(const struct conversion *conversion, struct import_report *report)
+{
+    list_unnamed(conversion, true, report);
+    list_unnamed(conversion, false, report);
     if (conversion->is_code_cut)
         REMARK(report,
                "not carried over: some of the code that the trace needs, which is too large");

@@ -11,9 +11,11 @@ from pytest import approx
 
 from support.blocks import as_host
 from support.cgroups import unified_hierarchy
-from support.client import dump, info, perftape
+from support.client import dump, info, perftape, perftape_json
 from support.counted import stat_totals
 from support.daemon import record_command
+from support.paths import PERFTAPE
+from support.perf import perf_record
 from support.programs import FRAME_POINTERS, program
 from support.reports import record_shares, report
 
@@ -147,14 +149,16 @@ IN_KERNEL = ("dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=40")
 def test_unnamed_frames_in_the_kernel(kernel, home):
     text = remedy("Unnamed frames", record(home, "call-graph=fp", *IN_KERNEL, keys="symbols = off"))
     assert "symbols = on" in text and "--symbols" not in text
-    assert "in the kernel" not in remedy("Unnamed frames", record(home, "call-graph=fp", *IN_KERNEL))
+    named = record(home, "call-graph=fp", *IN_KERNEL)
+    assert "in the kernel" not in remedy("Unnamed frames", named)
 
 
 def test_a_stack_in_text_marks_the_frames_that_it_leaves_out(kernel, home):
     data = record(home, "call-graph=fp", *IN_KERNEL)
     whole = [frame.get("symbol", r"\[\S+\]")
              for frame in report(data, "--sort", "stack")["rows"][0]["stack"]]
-    shown = advice(r"STACK\n +\S+ +\S+ +\S+ +(.*)", "report", "--sort", "stack", data).split(" < ")
+    line = advice(r"STACK\n +\S+ +\S+ +\S+ +(.*)", "report", "--sort", "stack", data)
+    shown = line.split(" < ")
     assert "..." in shown[:-1]
     pattern = " ".join(".+" if name == "..." else r"\S+" if name[0] == "[" else re.escape(name)
                        for name in shown)
@@ -199,6 +203,43 @@ def test_remedies_about_counters(kernel, home):
 
 def test_a_field_that_the_selected_events_lack_is_not_blamed_on_counters(kernel, home):
     data = record(home, "call-graph=fp", "true", keys="event = raw_syscalls:sys_enter")
-    assert advice("None of these events has", "report", data, "--event", "cpu-clock", "--sort", "id")
+    assert advice("None of these events", "report", data, "--event", "cpu-clock", "--sort", "id")
     element = advice(r"as (args\S+)", "report", data, "--sort", "args", status=2)
     assert report(data, "--sort", element)["rows"]
+
+
+def test_a_formula_by_function_needs_samples(kernel, home):
+    counted = (program("counted"), 500, 0, 0)
+    section = "[recorder r]\nscope = command\nreference = cpu-clock\n"
+    data, _ = record_command(home / "a", section + "formulas = faults\n", *counted)
+    missing = advice(r"needs samples of (\S+),", "report", data, "-f", "faults", status=1)
+    assert missing in ("page-faults", "minor-faults", "major-faults", "task-clock")
+    events = "".join(f"event = {each['name']}\n" for each in info(data)["events"]
+                     if each["counter"])
+    data, _ = record_command(home / "b", section + events, *counted)
+    assert any(row.get("formulas") for event in
+               perftape_json("report", data, "-f", "faults")["events"] for row in event["rows"])
+
+
+def test_remedies_about_the_daemon(start_daemon, home):
+    daemon = start_daemon("[recorder r]\nreference = cpu-clock\nsymbols = off\n")
+    lost = {**os.environ, "PERFTAPE_SOCKET": str(home / "none"), "TMPDIR": str(home / "none")}
+    assert "name its socket with -s" in perftape("status", env=lost, status=1).stderr
+    daemon.client("status", env=lost)
+    assert "set TMPDIR" in daemon.client("info", env=lost, status=1).stderr
+    daemon.client("info", env={**lost, "TMPDIR": str(home)})
+
+
+def test_an_import_does_not_advise_symbols_for_the_kernel(kernel, home):
+    source = perf_record(home / "perf.data", "-N", "-g", "-e", "cpu-clock", "--", *IN_KERNEL)
+    # Without /proc/kallsyms, this host is like one that runs another kernel.
+    hidden = ("unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /proc/kallsyms; "$@"', "-")
+    remarks = subprocess.run([*hidden, PERFTAPE, "import", source, "-o", home / "bare.ptape"],
+                             capture_output=True, text=True, check=True).stderr
+    line, = (line for line in remarks.splitlines() if "[kernel.kallsyms]" in line)
+    for text in (line, remedy("Unnamed frames", home / "bare.ptape")):
+        assert "as root on the host that recorded" in text and "--symbols" not in text
+    assert "'perf record -k mono'" in remarks
+    source = perf_record(home / "mono.data", "-N", "-k", "mono", "-e", "cpu-clock", *IN_KERNEL)
+    assert "wall clock" not in perftape("import", source, "-o", home / "named.ptape").stderr
+    assert "in the kernel" not in remedy("Unnamed frames", home / "named.ptape")
