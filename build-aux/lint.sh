@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 
 git ls-files -z '*.c' '*.h' '*.cc' | xargs -0 clang-format --dry-run --Werror
 git grep -lzE '^#!/bin/(ba)?sh|^# shellcheck shell=' -- ':!*.py' ':!*.md' | xargs -0 shellcheck
+build-aux/check-includes.sh
 /usr/bin/python3 -m flake8 tests
 tsc --allowJs --checkJs --noEmit --strict --target es2022 --lib es2022,dom,dom.iterable \
     --typeRoots "$build"/none client/flame/*.js
