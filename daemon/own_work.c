@@ -5,6 +5,7 @@
 
 #include "lib/base/array.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 /* A thread makes a few more calls after its destructors have run. */
 #define EXIT_TIME (50 * MILLISECOND)
@@ -26,7 +27,7 @@ static bool has_thread_key;
 void own_work_add(int32_t tid)
 {
     const uint64_t long_ago = time_subtract(clock_now(), FORGET_AFTER);
-    pthread_mutex_lock(&lock);
+    LOCK_SCOPE(&lock);
     for (size_t i = tasks.count; i-- > 0;) {
         if (tasks.items[i].until >= long_ago)
             continue;
@@ -35,25 +36,22 @@ void own_work_add(int32_t tid)
     }
     if (ARRAY_PUSH(&tasks, (struct own_task){tid, TIME_NEVER}))
         own_work_buckets[(uint32_t)tid % OWN_WORK_BUCKETS]++;
-    pthread_mutex_unlock(&lock);
 }
 
 void own_work_end(int32_t tid)
 {
-    pthread_mutex_lock(&lock);
+    LOCK_SCOPE(&lock);
     ARRAY_FOR_EACH(task, &tasks)
         if (task->tid == tid && task->until == TIME_NEVER)
             task->until = clock_now() + EXIT_TIME;
-    pthread_mutex_unlock(&lock);
 }
 
 bool own_work_includes(int32_t tid, uint64_t time)
 {
     bool is_listed = false;
-    pthread_mutex_lock(&lock);
+    LOCK_SCOPE(&lock);
     ARRAY_FOR_EACH(task, &tasks)
         is_listed |= task->tid == tid && task->until >= time;
-    pthread_mutex_unlock(&lock);
     return is_listed;
 }
 

@@ -115,11 +115,9 @@ static int describe(const struct pt_capture *capture, const struct event_spec *s
                     struct stream *stream)
 {
     struct event_description *const event = stream_add_event(stream);
-    if (!event || !(event->name = strdup(spec->name)) ||
-        !(event->spelling = strdup(spec->spelling)))
+    if (!event || event_spec_describe(spec, event) < 0)
         return -ENOMEM;
     event->flags = EVENT_EXCLUDES_KERNEL;
-    event->type = capture->attributes.type;
     event->config = capture->attributes.config;
     event->period = 1;
     return pt_host_describe(stream, event->config);

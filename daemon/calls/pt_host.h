@@ -1,4 +1,4 @@
-/* What this host's Intel PT can do, and what a decoder elsewhere must know of it. */
+/* These find what this host's Intel PT can do, and what a decoder elsewhere must know of it. */
 #pragma once
 
 #include "lib/format/stream.h"

@@ -88,8 +88,7 @@ bool recorder_config_same_capture(const struct recorder_config *left,
            text_list_equal(&left->calls, &right->calls) &&
            (left->read_every == right->read_every || left->counters.count == 0) &&
            text_equal(left->scope.text, right->scope.text) && cpus == right->cpus.count &&
-           (cpus == 0 ||
-            memcmp(left->cpus.items, right->cpus.items, cpus * sizeof(uint32_t)) == 0) &&
+           (cpus == 0 || memcmp(left->cpus.items, right->cpus.items, cpus * sizeof(int)) == 0) &&
            left->symbols == right->symbols && left->ring_size == right->ring_size &&
            left->aux_size == right->aux_size && !left->max_rate == !right->max_rate;
 }

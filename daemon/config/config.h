@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "daemon/config/event_spec.h"
+#include "daemon/kernel/kernel_event.h"
 
 #define CONFIG_DEFAULT_FILE SYSCONFDIR "/perftape/perftape.conf"
 #define CONFIG_DEFAULT_DIRECTORY "/var/lib/perftape"
@@ -72,7 +73,7 @@ struct recorder_config {
     text_list calls;            /* "BINARY:GLOB", as written */
     uint64_t read_every;
     struct scope_config scope;
-    ARRAY(uint32_t) cpus; /* ascending; empty for all, present and future */
+    cpu_list cpus; /* ascending; empty for all, present and future */
     bool symbols;
     uint64_t ring_size; /* of each CPU: a power of two, at least a page */
     uint64_t aux_size;  /* likewise, for a hardware trace */
@@ -161,7 +162,7 @@ struct config_arguments {
     const char *socket;
     bool has_command;
     struct recorder_arguments recorder; /* -e, -f, --calls, and -a as the scope "system" */
-    const struct event_sources *sources;
+    const struct event_roots *roots;
 };
 
 /* Reads the file and the conf.d beside it. A message begins with the file and line at fault. */

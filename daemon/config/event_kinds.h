@@ -1,4 +1,4 @@
-/* How each kind of event is found and listed, and what the terms do. Private to this folder. */
+/* These find and list each kind of event, and apply its terms. Only this folder uses them. */
 #pragma once
 
 #include "daemon/config/event_spec.h"
@@ -50,5 +50,5 @@ int tracefs_resolve(const char *tracefs, const char *tracepoint, struct event_sp
                     struct error *error);
 bool tracefs_has_field(const struct event_spec *event, const char *field);
 
-/* `sources`, or this host's if that is NULL. */
-const struct event_sources *event_sources_or_host(const struct event_sources *sources);
+/* `roots`, or this host's if that is NULL. */
+const struct event_roots *event_roots_or_host(const struct event_roots *roots);

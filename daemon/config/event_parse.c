@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "daemon/config/event_kinds.h"
+#include "daemon/kernel/kernel_event.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/suggestion.h"
 
@@ -18,7 +19,6 @@
 enum {
     MAX_WORD = 256,
     MAX_MODIFIERS = 16,
-    MAX_GROUP = 32,
     QUOTED_LENGTH = 200, /* of the user's text, in a message */
 };
 
@@ -28,7 +28,7 @@ struct parser {
     enum event_use use;
     bool is_first; /* so it is the reference, if one is wanted */
     const char *origin;
-    const struct event_sources *sources;
+    const struct event_roots *roots;
     struct error *error;
 };
 
@@ -154,11 +154,11 @@ static int suggest(void *suggestion, const char *name, const char *kind)
 static int resolve(struct parser *parser, const struct written_event *written,
                    struct event_spec *event)
 {
-    const char *pmus = parser->sources->pmus;
+    const char *pmus = parser->roots->pmus;
     if (written->is_resolved)
         return 0;
     if (written->tracepoint[0])
-        return tracefs_resolve(parser->sources->tracefs, event->name, event, parser->error);
+        return tracefs_resolve(parser->roots->tracefs, event->name, event, parser->error);
     if (written->terms.text && pmu_exists(pmus, written->head))
         return pmu_event_resolve(pmus, written->head, &written->terms, event, parser->error);
     const int result = pmu_event_resolve_alias(pmus, written->head, event, parser->error);
@@ -210,7 +210,7 @@ static int refuse_tracepoint(struct parser *parser, const struct written_event *
     snprintf(wanted, sizeof wanted, "%s:%s", written->head, written->tracepoint);
     struct suggestion suggestion = {.word = wanted};
     CLEANUP(text_list_release) text_list neighbours = {0};
-    tracefs_match(parser->sources->tracefs, written->head, "*", &neighbours, NULL);
+    tracefs_match(parser->roots->tracefs, written->head, "*", &neighbours, NULL);
     ARRAY_FOR_EACH(name, &neighbours)
         suggestion_consider(&suggestion, *name);
     return error_set(parser->error, -ENOENT,
@@ -230,7 +230,7 @@ static int settle_dropped_fields(struct parser *parser, size_t first)
             return error_set(parser->error, -EINVAL,
                              "drop-fields: it has no field '%s'; a tracepoint's are in its "
                              "format file under %s/events",
-                             *field, parser->sources->tracefs);
+                             *field, parser->roots->tracefs);
     }
     for (size_t i = first; i < list->count; i++) {
         text_list *fields = &list->items[i].dropped_fields;
@@ -248,8 +248,8 @@ static int settle_dropped_fields(struct parser *parser, size_t first)
 static int add_tracepoints(struct parser *parser, const struct written_event *written)
 {
     CLEANUP(text_list_release) text_list matches = {0};
-    int result = tracefs_match(parser->sources->tracefs, written->head, written->tracepoint,
-                               &matches, parser->error);
+    int result = tracefs_match(parser->roots->tracefs, written->head, written->tracepoint, &matches,
+                               parser->error);
     if (result == 0 && matches.count == 0)
         return refuse_tracepoint(parser, written);
     for (size_t i = 0; result == 0 && i < matches.count; i++)
@@ -303,8 +303,9 @@ static int parse_group(struct parser *parser)
 
     struct event_spec *leader = &parser->list->items[first];
     const size_t count = parser->list->count - first;
-    if (count > MAX_GROUP)
-        return error_set(parser->error, -EINVAL, "a group holds at most %d events", MAX_GROUP);
+    if (count > KERNEL_GROUP_MAX_EVENTS)
+        return error_set(parser->error, -EINVAL, "a group holds at most %d events",
+                         KERNEL_GROUP_MAX_EVENTS);
     for (size_t i = 0; i < count; i++) {
         if (modifiers[0] && !inherit_modifiers(&leader[i], modifiers))
             return error_no_memory(parser->error);
@@ -351,9 +352,9 @@ static int finish_event(struct event_spec *event, struct error *error)
 }
 
 int event_list_parse(struct event_list *list, const char *text, enum event_use use,
-                     const char *origin, const struct event_sources *sources, struct error *error)
+                     const char *origin, const struct event_roots *roots, struct error *error)
 {
-    struct parser parser = {text, list, use, true, origin, event_sources_or_host(sources), error};
+    struct parser parser = {text, list, use, true, origin, event_roots_or_host(roots), error};
     const size_t first = list->count;
     int result;
     do

@@ -138,28 +138,27 @@ bool event_list_equal(const struct event_list *left, const struct event_list *ri
     return is_equal;
 }
 
-const struct event_sources *event_sources_or_host(const struct event_sources *sources)
+const struct event_roots *event_roots_or_host(const struct event_roots *roots)
 {
-    static const struct event_sources host = {"/sys/bus/event_source/devices",
-                                              "/sys/kernel/tracing"};
-    return sources ? sources : &host;
+    static const struct event_roots host = {"/sys/bus/event_source/devices", "/sys/kernel/tracing"};
+    return roots ? roots : &host;
 }
 
-int event_catalog_visit(const struct event_sources *sources, event_visitor *visit, void *context,
+int event_catalog_visit(const struct event_roots *roots, event_visitor *visit, void *context,
                         struct error *warning)
 {
-    sources = event_sources_or_host(sources);
+    roots = event_roots_or_host(roots);
     int result = generic_event_visit(true, visit, context);
     if (result >= 0)
-        result = pmu_event_visit(sources->pmus, visit, context);
-    if (result >= 0 && pmu_exists(sources->pmus, "breakpoint"))
+        result = pmu_event_visit(roots->pmus, visit, context);
+    if (result >= 0 && pmu_exists(roots->pmus, "breakpoint"))
         result = visit(context, "mem:ADDRESS[/LENGTH][:ACCESS]", "breakpoint");
 
     CLEANUP(text_list_release) text_list tracepoints = {0};
     if (warning)
         warning->message[0] = '\0';
     if (result >= 0)
-        tracefs_match(sources->tracefs, "*", "*", &tracepoints, warning);
+        tracefs_match(roots->tracefs, "*", "*", &tracepoints, warning);
     for (size_t i = 0; result >= 0 && i < tracepoints.count; i++)
         result = visit(context, tracepoints.items[i], "tracepoint");
     return MIN(result, 0);

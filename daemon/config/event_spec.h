@@ -77,7 +77,7 @@ struct event_list {
 };
 
 /* Where events are looked up. Wherever one is asked for, NULL means this host's own. */
-struct event_sources {
+struct event_roots {
     const char *pmus;    /* /sys/bus/event_source/devices */
     const char *tracefs; /* /sys/kernel/tracing */
 };
@@ -94,7 +94,7 @@ enum event_use {
  * this host lacks one, -EINVAL if it is misspelled; then the list is as it was.
  */
 int event_list_parse(struct event_list *list, const char *text, enum event_use use,
-                     const char *origin, const struct event_sources *sources, struct error *error);
+                     const char *origin, const struct event_roots *roots, struct error *error);
 /* Gives events whose names collide their modifiers, or fails. `other` may be NULL. */
 int event_list_name(struct event_list *list, struct event_list *other, struct error *error);
 bool event_list_equal(const struct event_list *left, const struct event_list *right);
@@ -110,5 +110,5 @@ void event_spec_release(struct event_spec *event);
 typedef int event_visitor(void *context, const char *name, const char *kind);
 
 /* Visits what this host can record. If tracepoints cannot be listed, `warning` says why. */
-int event_catalog_visit(const struct event_sources *sources, event_visitor *visit, void *context,
+int event_catalog_visit(const struct event_roots *roots, event_visitor *visit, void *context,
                         struct error *warning);

@@ -9,7 +9,7 @@ struct assignment {
     const char *text;
     void *section; /* a struct config, recorder_config or trigger_config */
     void *field;
-    const struct event_sources *sources;
+    const struct event_roots *roots;
     text_list *warnings;
     struct error *error;
 };

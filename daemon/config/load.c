@@ -29,7 +29,7 @@ static int apply_section(const struct builder *builder, const struct section *se
                                                   .text = setting->value,
                                                   .section = target,
                                                   .field = (char *)target + key->offset,
-                                                  .sources = builder->arguments->sources,
+                                                  .roots = builder->arguments->roots,
                                                   .warnings = &builder->config->warnings,
                                                   .error = builder->error};
             const int result = key->type->parse(&assignment);
@@ -60,7 +60,7 @@ static int plan_setting(const struct builder *builder, struct counter_plan *plan
     int result = counter_plan_add_sets(plan, setting->value, setting->directory, builder->error);
     for (; result == 0 && next < plan->groups.count; next++)
         result = event_list_parse(&recorder->counters, plan->groups.items[next], EVENT_USE_COUNTER,
-                                  setting->origin, builder->arguments->sources, builder->error);
+                                  setting->origin, builder->arguments->roots, builder->error);
     return result < 0 ? error_prefix(builder->error, result, "%s", setting->origin) : 0;
 }
 

@@ -1,4 +1,4 @@
-/* A configuration as it was written: sections of `key = value`, before any value is understood. */
+/* Settings are a configuration as written: sections of `key = value`, not yet understood. */
 #pragma once
 
 #include "daemon/config/config.h"

@@ -1,4 +1,4 @@
-/* What the types of value share. */
+/* The types of value share these helpers for parsing and printing. */
 #pragma once
 
 #include "daemon/config/keys.h"

@@ -1,5 +1,6 @@
 /* Values that name something on the host: groups, scopes, CPUs, pressure files and events. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <grp.h>
 
 #include "daemon/config/event_kinds.h"
@@ -130,7 +131,7 @@ static int parse_cpus(const struct assignment *assignment)
                              assignment->text, MAX_CPUS);
         memset(is_chosen + first, true, last - first + 1);
     }
-    for (uint32_t cpu = 0; cpu < MAX_CPUS; cpu++)
+    for (int cpu = 0; cpu < MAX_CPUS; cpu++)
         if (is_chosen[cpu] && !ARRAY_PUSH(&recorder->cpus, cpu))
             return error_no_memory(assignment->error);
     return 0;
@@ -139,15 +140,15 @@ static int parse_cpus(const struct assignment *assignment)
 static void print_cpus(const struct key *key, const void *field, FILE *out)
 {
     const struct recorder_config *recorder = (const void *)((const char *)field - key->offset);
-    const uint32_t *cpus = recorder->cpus.items;
+    const int *cpus = recorder->cpus.items;
     const size_t count = recorder->cpus.count;
     fprintf(out, "%s = %s", key->name, count ? "" : "all");
     for (size_t first = 0, last = 0; first < count; first = ++last) {
         while (last + 1 < count && cpus[last + 1] == cpus[last] + 1)
             last++;
-        fprintf(out, "%s%u", first ? "," : "", cpus[first]);
+        fprintf(out, "%s%d", first ? "," : "", cpus[first]);
         if (last > first)
-            fprintf(out, "-%u", cpus[last]);
+            fprintf(out, "-%d", cpus[last]);
     }
     fputc('\n', out);
 }
@@ -165,10 +166,8 @@ static int parse_pressure(const struct assignment *assignment)
         !text_list_add_words(&words, assignment->text + length, " \t/"))
         return error_no_memory(assignment->error);
     char *const *word = words.items;
-    const bool is_known = *assignment->text == '/' || text_equal(word[0], "/proc/pressure/cpu") ||
-                          text_equal(word[0], "/proc/pressure/memory") ||
-                          text_equal(word[0], "/proc/pressure/io") ||
-                          text_equal(word[0], "/proc/pressure/irq");
+    const bool is_known = *assignment->text == '/' || fnmatch("/proc/pressure/@(cpu|memory|io|irq)",
+                                                              word[0], FNM_EXTMATCH) == 0;
     if (!is_known || (words.count != 4 && (words.count != 5 || !text_equal(word[3], "per"))) ||
         (!text_equal(word[1], "some") && !text_equal(word[1], "full")) ||
         quantity_parse_duration(word[2], &pressure->stall, NULL) < 0 ||
@@ -202,7 +201,7 @@ static int parse_events(const struct assignment *assignment)
     const enum event_use use = setting->key->use;
     const int result = event_list_parse(
         use == EVENT_USE_COUNTER ? &recorder->counters : &recorder->events, assignment->text, use,
-        setting->origin, assignment->sources, assignment->error);
+        setting->origin, assignment->roots, assignment->error);
     if (result == -ENOENT && use == EVENT_USE_OPTIONAL)
         return text_list_add(assignment->warnings, "%s: skipping the optional %s", setting->origin,
                              assignment->error->message)
@@ -218,7 +217,7 @@ static int parse_trigger_events(const struct assignment *assignment)
     struct event_list *events = assignment->field;
     const int result =
         event_list_parse(events, assignment->text, EVENT_USE_SAMPLED, assignment->setting->origin,
-                         assignment->sources, assignment->error);
+                         assignment->roots, assignment->error);
     ARRAY_FOR_EACH(event, events)
         if (!event->tracepoint_name)
             return error_set(assignment->error, -EINVAL,

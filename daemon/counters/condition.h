@@ -1,4 +1,4 @@
-/* A trigger's condition on formulas and counters: "cpi > 2 for 10s". */
+/* A condition tests formulas and counters for a trigger, as in "cpi > 2 for 10s". */
 #pragma once
 
 #include "daemon/counters/tally.h"

@@ -1,6 +1,6 @@
 #include "daemon/counters/counter_group.h"
 
-#include <errno.h>
+#include <assert.h>
 
 #include "lib/base/array.h"
 #include "lib/base/clock.h"
@@ -36,7 +36,7 @@ static int open_members(struct counter_group *group, const struct counter_spec *
                         const struct event_target *target, struct error *error)
 {
     struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS];
-    struct kernel_event *events[KERNEL_GROUP_MAX_EVENTS];
+    struct kernel_event **events = group->events;
     for (size_t i = 0; i < group->count; i++) {
         attributes[i] = specs[i].attributes;
         group->is_multiplexed |= needs_hardware(&attributes[i]);
@@ -45,8 +45,6 @@ static int open_members(struct counter_group *group, const struct counter_spec *
     int result = kernel_event_open_group(attributes, group->count, target, events, &failed);
     if (result < 0)
         return kernel_event_explain(error, result, specs[failed].name, &attributes[failed], target);
-    for (size_t i = 0; i < group->count; i++)
-        group->events[i] = events[i];
     for (size_t i = 0; i < group->count; i++)
         if (specs[i].filter && (result = kernel_event_set_filter(events[i], specs[i].filter)) < 0)
             return error_set_errno(error, result, "the kernel refuses the filter \"%s\" of %s",
@@ -67,9 +65,7 @@ int counter_group_open(const struct counter_spec *specs, size_t count,
                        const struct event_target *target, struct counter_group **group,
                        struct error *error)
 {
-    if (count > KERNEL_GROUP_MAX_EVENTS)
-        return error_set(error, -E2BIG, "the group of %s has over %d events; split it",
-                         specs[0].name, KERNEL_GROUP_MAX_EVENTS);
+    assert(count <= KERNEL_GROUP_MAX_EVENTS);
     CLEANUP(counter_group_close_pointer)
     struct counter_group *made = calloc(1, sizeof *made + count * sizeof *made->last);
     if (!made)

@@ -1,4 +1,4 @@
-/* A group of counters, open on one CPU for one target. The main thread owns it. */
+/* A counter group is open on one CPU for one target. The main thread owns it. */
 #pragma once
 
 #include "daemon/kernel/kernel_event.h"

@@ -7,6 +7,7 @@
 #include "daemon/config/config.h"
 #include "daemon/counters/counter_group.h"
 #include "daemon/counters/idle.h"
+#include "daemon/events/attributes.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "lib/base/clock.h"
@@ -29,7 +30,7 @@ struct cpu_counters {
 /* The main thread owns it. */
 struct counters {
     struct event_set *events;
-    struct recorder_config *settings; /* held */
+    const struct recorder_config *settings;
     struct counter_spec *specs;
     struct reading_note *readings; /* scratch, for each counter */
     size_t count;
@@ -44,8 +45,7 @@ struct counters {
 
 static bool is_clock_without_idle(const struct perf_event_attr *attributes)
 {
-    return attributes->exclude_idle && attributes->type == PERF_TYPE_SOFTWARE &&
-           attributes->config <= PERF_COUNT_SW_TASK_CLOCK;
+    return attributes->exclude_idle && attributes_are_of_clock(attributes);
 }
 
 /* Idle time comes in ticks; what does not fit in this reading is taken off the next. */
@@ -254,7 +254,6 @@ static void destroy(void *state)
     idle_times_release(&counters->idle_times);
     free(counters->specs);
     free(counters->readings);
-    recorder_config_drop(counters->settings);
     free(counters);
 }
 
@@ -314,7 +313,7 @@ static int create(const struct extension_context *context, void **state, struct 
     if (!counters)
         return error_no_memory(error);
     counters->events = context->events;
-    counters->settings = recorder_config_hold((struct recorder_config *)context->settings);
+    counters->settings = context->settings;
     counters->count = context->settings->counters.count;
     counters->specs = calloc(counters->count + 1, sizeof *counters->specs);
     counters->readings = calloc(counters->count + 1, sizeof *counters->readings);

@@ -1,4 +1,4 @@
-/* What a recorder's counters have counted, lately and in all. The main thread owns it. */
+/* A tally sums a recorder's counters, for the last round and in all. The main thread owns it. */
 #pragma once
 
 #include <jansson.h>

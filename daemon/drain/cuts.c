@@ -1,6 +1,7 @@
 #include "daemon/drain/cuts.h"
 
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 void cuts_init(struct cuts *cuts, uint64_t stream_id, unsigned lane_count,
                void (*wake_lanes)(void *context), void *context)
@@ -25,17 +26,14 @@ static void stamp_latest(struct cuts *cuts)
 
 void cuts_start(struct cuts *cuts)
 {
-    pthread_mutex_lock(&cuts->lock);
+    LOCK_SCOPE(&cuts->lock);
     stamp_latest(cuts);
-    pthread_mutex_unlock(&cuts->lock);
 }
 
 struct segment_start cuts_latest(struct cuts *cuts)
 {
-    pthread_mutex_lock(&cuts->lock);
-    const struct segment_start latest = cuts->latest;
-    pthread_mutex_unlock(&cuts->lock);
-    return latest;
+    LOCK_SCOPE(&cuts->lock);
+    return cuts->latest;
 }
 
 uint64_t cuts_request(struct cuts *cuts)
@@ -62,7 +60,7 @@ uint64_t cuts_end_stream(struct cuts *cuts)
 enum cut_step cuts_next(struct cuts *cuts, uint64_t number, struct segment_start *next)
 {
     enum cut_step step = CUT_STEP_NONE;
-    pthread_mutex_lock(&cuts->lock);
+    LOCK_SCOPE(&cuts->lock);
     if (cuts->is_wanted && cuts->lanes_behind == 0 && !cuts->stream_end) {
         cuts->is_wanted = false;
         cuts->lanes_behind = cuts->lane_count;
@@ -76,7 +74,6 @@ enum cut_step cuts_next(struct cuts *cuts, uint64_t number, struct segment_start
         step = CUT_STEP_STREAM;
         next->time = cuts->stream_end;
     }
-    pthread_mutex_unlock(&cuts->lock);
     return step;
 }
 

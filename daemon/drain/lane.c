@@ -11,16 +11,16 @@
 #include "daemon/loop.h"
 #include "daemon/own_work.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 static void on_flush(evutil_socket_t descriptor, short what, void *context)
 {
     struct lane *lane = context;
     (void)descriptor;
     (void)what;
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     if (!lane->has_ended)
         lane_flush(lane);
-    pthread_mutex_unlock(&lane->lock);
 }
 
 static void on_readable(evutil_socket_t descriptor, short what, void *context)
@@ -29,7 +29,7 @@ static void on_readable(evutil_socket_t descriptor, short what, void *context)
     struct lane *lane = watched->lane;
     (void)descriptor;
     (void)what;
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     if (!lane->has_ended) {
         const struct batch *batch = lane->drain.batch;
         drain_ring(&lane->drain, &watched->ring);
@@ -38,7 +38,6 @@ static void on_readable(evutil_socket_t descriptor, short what, void *context)
             lane_drain_all(lane);
         lane_report_if_busy(lane);
     }
-    pthread_mutex_unlock(&lane->lock);
 }
 
 void lane_wake(struct lane *lane)
@@ -169,10 +168,9 @@ void lane_join(struct lane *lane)
     lane->is_running = false;
 
     /* Without a thread it must still end the segments that the other lanes end. */
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     while (!lane->has_ended)
         lane_flush(lane);
-    pthread_mutex_unlock(&lane->lock);
 }
 
 int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *control,
@@ -205,21 +203,18 @@ int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *c
 
 int lane_add_source(struct lane *lane, struct cpu_ring *ring, const struct source *source)
 {
-    pthread_mutex_lock(&lane->lock);
-    const bool is_added = cpu_ring_add_source(ring, source);
-    pthread_mutex_unlock(&lane->lock);
-    return is_added ? 0 : -ENOMEM;
+    LOCK_SCOPE(&lane->lock);
+    return cpu_ring_add_source(ring, source) ? 0 : -ENOMEM;
 }
 
 void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_trackers)
 {
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     if (lane->is_running) {
         drain_ring(&lane->drain, ring);
         drain_settle(&lane->drain, ring);
     }
     cpu_ring_remove_sources(ring, keep_trackers);
-    pthread_mutex_unlock(&lane->lock);
 }
 
 static void count_dropped_note(struct lane *lane, const struct note *note)
@@ -240,18 +235,15 @@ static void count_dropped_note(struct lane *lane, const struct note *note)
 void lane_add_note(struct lane *lane, const struct note *note)
 {
     struct drain *drain = &lane->drain;
-    pthread_mutex_lock(&lane->lock);
-    if (lane->has_ended) {
-        pthread_mutex_unlock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
+    if (lane->has_ended)
         return;
-    }
     if (note->type == NOTE_GAP)
         ledger_update(&drain->ledger, &note->gap);
     else if (!batch_add_note(drain->batch, note))
         count_dropped_note(lane, note);
     if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->batch))
         lane_hand_over(lane);
-    pthread_mutex_unlock(&lane->lock);
 }
 
 void lane_add_gap(struct lane *lane, const char *cause, uint64_t from, uint64_t until, int32_t cpu,
@@ -271,10 +263,9 @@ void lane_note_missed_processes(struct lane *lane)
 
 void lane_drain(struct lane *lane)
 {
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     if (!lane->has_ended)
         lane_drain_all(lane);
-    pthread_mutex_unlock(&lane->lock);
 }
 
 uint64_t lane_progress(const struct lane *lane)
@@ -285,7 +276,7 @@ uint64_t lane_progress(const struct lane *lane)
 void lane_add_tallies(struct lane *lane, struct loss_tally *losses, struct event_tally *events)
 {
     const struct drain *drain = &lane->drain;
-    pthread_mutex_lock(&lane->lock);
+    LOCK_SCOPE(&lane->lock);
     losses->in_rings += drain->losses.in_rings;
     losses->in_queue += drain->losses.in_queue;
     losses->missed += drain->losses.missed;
@@ -298,5 +289,4 @@ void lane_add_tallies(struct lane *lane, struct loss_tally *losses, struct event
         events[i].samples += drain->events[i].samples;
         events[i].lost += drain->events[i].lost;
     }
-    pthread_mutex_unlock(&lane->lock);
 }

@@ -1,4 +1,4 @@
-/* The reader's side of one kernel ring. Positions count bytes from its start, and never wrap. */
+/* This is the reader's side of a kernel ring. Positions count bytes, and never wrap. */
 #pragma once
 
 #include <linux/perf_event.h>

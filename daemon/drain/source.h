@@ -1,4 +1,4 @@
-/* One CPU's ring, and the sources that write to it: each is one of the kernel's events. */
+/* A source is a kernel event that writes to a CPU's ring. The ring finds it by a record's id. */
 #pragma once
 
 #include "daemon/drain/ring.h"
@@ -45,8 +45,10 @@ struct source {
     uint64_t id;
     struct kernel_event *kernel; /* borrowed; NULL if there is no count to read */
 
-    /* The ring keeps the rest. */
-    /* At level 0, the weight of all levels' samples. Above, what that was at the last sample. */
+    /*
+     * An event's level 0 sums here the hits that the samples of all its levels stand for. Each
+     * higher level keeps a copy of that sum, made at its own last sample.
+     */
     uint64_t weighed;
     uint64_t lost;
     uint64_t throttled_at;

@@ -1,4 +1,4 @@
-/* From an event as configured to the least that must be asked of the kernel for it. */
+/* These turn an event as configured into the least that must be asked of the kernel for it. */
 #pragma once
 
 #include "daemon/config/event_spec.h"

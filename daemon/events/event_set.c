@@ -60,14 +60,6 @@ struct event_set {
     struct event_tally *tallies;
 };
 
-static bool is_configured(const struct recorder_config *settings, int cpu)
-{
-    ARRAY_FOR_EACH(configured, &settings->cpus)
-        if (*configured == (uint32_t)cpu)
-            return true;
-    return settings->cpus.count == 0;
-}
-
 /* Lists all the CPUs that it may ever record, and those that it can now. */
 static int choose_cpus(struct event_set *set, struct error *error)
 {
@@ -77,7 +69,7 @@ static int choose_cpus(struct event_set *set, struct error *error)
     if (result == 0)
         result = host_cpus(scope_is_of_tasks(&set->scope) ? "present" : "possible", &known, error);
     ARRAY_FOR_EACH(cpu, &known)
-        if (is_configured(set->settings, *cpu) &&
+        if ((set->settings->cpus.count == 0 || cpu_list_has(&set->settings->cpus, *cpu)) &&
             (!ARRAY_PUSH(&set->cpus, (struct recorded_cpu){.number = *cpu}) ||
              (cpu_list_has(&online, *cpu) && !ARRAY_PUSH(&set->online, *cpu))))
             return error_no_memory(error);
@@ -92,20 +84,15 @@ static size_t count_lanes(size_t cpus)
     return MIN((cpus + CPUS_PER_LANE - 1) / CPUS_PER_LANE, MAX_LANES);
 }
 
-/* All that will be open, but for probes, whose number only their extension knows. */
-static uint64_t count_descriptors(const struct event_set *set, size_t cpus)
+static int make_room_for_descriptors(const struct event_set *set, struct error *error)
 {
+    /* All that will be open, but for probes, whose number only their extension knows. */
     const struct recorder_config *settings = set->settings;
-    const uint64_t levels = settings->max_rate ? THINNING_LEVELS : 1;
+    const uint64_t cpus = set->online.count, levels = settings->max_rate ? THINNING_LEVELS : 1;
     const uint64_t each = 1 + settings->events.count * levels + settings->counters.count;
-    return host_open_descriptors() + settings->events.count + SPARE_DESCRIPTORS +
-           count_lanes(cpus) * DESCRIPTORS_PER_LANE +
-           cpus * (2 + each * MAX(set->scope.targets.count, 1U));
-}
-
-static int make_room_for_descriptors(const struct event_set *set, size_t cpus, struct error *error)
-{
-    const uint64_t needed = count_descriptors(set, cpus);
+    const uint64_t needed = host_open_descriptors() + settings->events.count + SPARE_DESCRIPTORS +
+                            count_lanes(set->online.count) * DESCRIPTORS_PER_LANE +
+                            cpus * (2 + each * MAX(set->scope.targets.count, 1U));
     /* Half of the limit is left for clients and later CPUs, where it can be. */
     const bool is_tight = needed > host_limit(RLIMIT_NOFILE) / 2 || set->settings->calls.count > 0;
     if (is_tight && host_raise_limit(RLIMIT_NOFILE))
@@ -144,7 +131,7 @@ int event_set_new(const struct recorder_config *settings, int command_pid, struc
     int result;
     if ((result = scope_init(&made->scope, &settings->scope, command_pid, error)) < 0 ||
         (result = choose_cpus(made, error)) < 0 ||
-        (result = make_room_for_descriptors(made, made->online.count, error)) < 0)
+        (result = make_room_for_descriptors(made, error)) < 0)
         return result;
     return make_plan(made, error);
 }
@@ -194,14 +181,10 @@ static bool takes_samples(const struct event_set *set)
     return set->settings->events.count > 0 || set->settings->calls.count > 0;
 }
 
-static struct lane *next_lane(const struct event_set *set)
-{
-    return set->lanes->items[set->ring_count / CPUS_PER_LANE % set->lanes->count];
-}
-
 static int connect_ring(struct event_set *set, struct recorded_cpu *cpu, struct error *error)
 {
-    const int result = cpu_events_connect(cpu->events, next_lane(set), error);
+    struct lane *lane = set->lanes->items[set->ring_count / CPUS_PER_LANE % set->lanes->count];
+    const int result = cpu_events_connect(cpu->events, lane, error);
     if (result < 0)
         cpu_events_free(TAKE_POINTER(cpu->events));
     set->ring_count += result == 0;
@@ -324,14 +307,6 @@ static void retire(struct event_set *set, struct recorded_cpu *cpu, bool keep_tr
             use->operations->detach(use->state, cpu->number);
 }
 
-static int list_new_threads(struct event_set *set, struct error *error)
-{
-    const int result = scope_add_new_threads(&set->scope);
-    return result < 0 ? error_set_errno(error, result, "cannot list the threads of process %d",
-                                        set->scope.pid)
-                      : 0;
-}
-
 static int open_threads_from(struct event_set *set, size_t first, struct error *error)
 {
     int result = 0;
@@ -353,7 +328,7 @@ static int open_late_threads(struct event_set *set, struct error *error)
     for (;;) {
         const size_t known = set->scope.targets.count;
         const uint64_t elapsed = clock_now() - began;
-        int result = list_new_threads(set, error);
+        int result = scope_add_new_threads(&set->scope, error);
         const bool has_new = set->scope.targets.count > known;
         if (result == 0 && has_new) {
             set->has_late_threads = true;
@@ -383,7 +358,7 @@ int event_set_open(struct event_set *set, const lane_list *lanes, struct error *
     int result = make_rings(set, error);
     if (result == 0 && has_threads) {
         host_raise_limit(RLIMIT_NOFILE); /* for threads that we have not counted */
-        result = list_new_threads(set, error);
+        result = scope_add_new_threads(&set->scope, error);
     }
     ARRAY_FOR_EACH(cpu, &set->cpus) {
         if (result < 0 || !cpu->events)
@@ -394,7 +369,7 @@ int event_set_open(struct event_set *set, const lane_list *lanes, struct error *
             result = 0;
         }
     }
-    plan_close_trials(&set->plan);
+    kernel_event_close_all(&set->plan.trials);
     return result == 0 && has_threads ? open_late_threads(set, error) : result;
 }
 

@@ -17,10 +17,10 @@ struct symbolizer;
 
 struct extension_context {
     struct event_set *events;
-    struct event_base *base;                /* the main thread's */
-    const struct recorder_config *settings; /* valid only during `create` */
-    struct stream *stream;                  /* add events and attributes during `create` */
-    struct symbolizer *symbolizer;          /* NULL under --check */
+    struct event_base *base; /* the main thread's */
+    const struct recorder_config *settings;
+    struct stream *stream;         /* add events and attributes during `create` */
+    struct symbolizer *symbolizer; /* NULL under --check */
 };
 
 enum cut_reason {

@@ -14,6 +14,7 @@ struct host_monitor {
     struct host_monitor_options options;
     struct scope *scope;
     struct event *timer;
+    struct event *notified;
     uint64_t ticked_at;
     uint64_t scope_seen_at;
     unsigned ticks_until_cpu_check;
@@ -40,13 +41,18 @@ static void check_cgroup(struct host_monitor *monitor)
         monitor->ticks_until_cpu_check = 1;
 }
 
-static void on_scope_change(void *context)
+static void on_scope_change(evutil_socket_t notifier, short what, void *context)
 {
     struct host_monitor *monitor = context;
-    if (scope_is_of_tasks(monitor->scope))
+    char changes[4096];
+    (void)what;
+    if (scope_is_of_tasks(monitor->scope)) {
         monitor->options.process_ended(monitor->options.context);
-    else
-        check_cgroup(monitor);
+        return;
+    }
+    while (read(notifier, changes, sizeof changes) > 0)
+        continue;
+    check_cgroup(monitor);
 }
 
 /* Ticks fall on whole seconds, so that one wakeup serves every recorder. */
@@ -93,22 +99,23 @@ int host_monitor_new(const struct host_monitor_options *options, struct host_mon
     made->ticks_until_cpu_check = 1;
     made->device_counter = open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
     made->timer = event_new(options->base, -1, 0, on_tick, made);
-
-    const int result = made->timer && await_tick(made) == 0
-                           ? scope_follow(made->scope, options->base, on_scope_change, made, error)
-                           : error_no_memory(error);
-    if (result < 0)
+    const int notifier = scope_notifier(made->scope);
+    const short what = scope_is_of_tasks(made->scope) ? EV_READ : EV_READ | EV_PERSIST;
+    made->notified = event_new(options->base, notifier, what, on_scope_change, made);
+    if (!made->timer || !made->notified || await_tick(made) < 0 ||
+        (notifier >= 0 && event_add(made->notified, NULL) < 0)) {
         host_monitor_free(made);
-    else
-        *monitor = made;
-    return result;
+        return error_no_memory(error);
+    }
+    *monitor = made;
+    return 0;
 }
 
 void host_monitor_free(struct host_monitor *monitor)
 {
     if (!monitor)
         return;
-    scope_stop_following(monitor->scope);
+    loop_free_event(monitor->notified);
     loop_free_event(monitor->timer);
     close_descriptor(&monitor->device_counter);
     free(monitor);

@@ -36,7 +36,7 @@ int plan_open_group(const struct planned_event *leader, unsigned level,
                     struct error *error)
 {
     struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS] = {0};
-    for (size_t i = 0; i < MIN(leader->members, COUNT_OF(attributes)); i++)
+    for (size_t i = 0; i < leader->members; i++)
         attributes[i] = leader[i].attributes;
     attributes[0].sample_period *= thinning_factor(level);
 
@@ -91,7 +91,7 @@ static bool lower_precision(struct planned_event *planned)
     return true;
 }
 
-/* Asks for less, in a way that answers the refusal. False if there is none left. */
+/* After a refusal, asks for less: no kernel, less precision or no children. False if it cannot. */
 static bool give_way(struct planned_event *leader, int refusal, const struct event_target *target)
 {
     const bool is_denied = refusal == -EACCES || refusal == -EPERM;
@@ -201,10 +201,8 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
 
 static void drop_events_from(struct plan *plan, size_t first)
 {
-    for (; plan->events.count > first; plan->events.count--) {
-        struct planned_event *last = &plan->events.items[plan->events.count - 1];
-        ARRAY_FREE(&last->cpus);
-    }
+    while (plan->events.count > first)
+        cpu_list_release(&plan->events.items[--plan->events.count].cpus);
 }
 
 static int add_group(struct plan *plan, const struct event_spec *leader,
@@ -214,11 +212,10 @@ static int add_group(struct plan *plan, const struct event_spec *leader,
     int result = 0;
     for (size_t i = 0; i <= leader->followers && result == 0; i++)
         result = add_event(plan, &leader[i], target, error);
-    struct error refusal;
-    if (result == 0)
-        result = try_group(plan, &plan->events.items[first], *target, cpus, &refusal);
-    else
+    if (result < 0)
         return result;
+    struct error refusal;
+    result = try_group(plan, &plan->events.items[first], *target, cpus, &refusal);
     if (result == 0)
         return 0;
     if (!leader->is_optional || !kernel_event_is_missing(result))
@@ -262,16 +259,9 @@ int plan_make(struct plan *plan, const struct recorder_config *settings,
     return result == -EACCES ? explain_denial(settings, target, error) : result;
 }
 
-void plan_close_trials(struct plan *plan)
-{
-    ARRAY_FOR_EACH(event, &plan->trials)
-        kernel_event_close(*event);
-    ARRAY_FREE(&plan->trials);
-}
-
 void plan_release(struct plan *plan)
 {
-    plan_close_trials(plan);
+    kernel_event_close_all(&plan->trials);
     drop_events_from(plan, 0);
     ARRAY_FREE(&plan->events);
 }
@@ -318,11 +308,7 @@ static int describe(const struct planned_event *planned, uint32_t more_flags, st
     if (!event)
         return error_no_memory(error);
     *event = (struct event_description){
-        .name = strdup(spec->name),
-        .spelling = strdup(spec->spelling),
         .flags = flags_of(planned) | more_flags,
-        .type = attributes->type,
-        .config = attributes->config,
         .sample_type = attributes->sample_type,
         .period = attributes->freq ? 0 : attributes->sample_period,
         .frequency = attributes->freq ? attributes->sample_freq : 0,
@@ -332,7 +318,7 @@ static int describe(const struct planned_event *planned, uint32_t more_flags, st
         event->first_counted = planned->event + 1;
         event->counted = spec->followers;
     }
-    if (!event->name || !event->spelling)
+    if (event_spec_describe(spec, event) < 0)
         return error_no_memory(error);
     if (!(attributes->sample_type & PERF_SAMPLE_RAW))
         return 0;

@@ -8,8 +8,7 @@
 #include "daemon/kernel/host.h"
 #include "lib/format/stream.h"
 
-/* Level N records one hit in 16 to the N, through a stand-in. When paused, hits are only counted.
- */
+/* At level N a copy of the event, its stand-in, samples one hit in 16^N. Paused, it only counts. */
 #define THINNING_LEVELS 4
 #define LEVEL_PAUSED THINNING_LEVELS
 
@@ -44,14 +43,12 @@ struct planned_event {
 struct plan {
     struct host_features features;
     ARRAY(struct planned_event) events;
-    kernel_event_list trials;
+    kernel_event_list trials; /* kept open for now, since closing a tracepoint's last one is slow */
 };
 
 /* Tries each event on `target`, whose CPU is the first of `cpus` that the event can use. */
 int plan_make(struct plan *plan, const struct recorder_config *settings,
               const struct event_target *target, const cpu_list *cpus, struct error *error);
-/* Once the events are open for good: closing a tracepoint's last descriptor is slow. */
-void plan_close_trials(struct plan *plan);
 void plan_release(struct plan *plan);
 
 /* Adds the events to the stream, and under a ceiling decides how each is shed. */

@@ -1,7 +1,6 @@
 #include "daemon/events/scope.h"
 
 #include <errno.h>
-#include <event2/event.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
@@ -13,7 +12,6 @@
 #include "daemon/directory.h"
 #include "daemon/kernel/cgroup_path.h"
 #include "daemon/log.h"
-#include "daemon/loop.h"
 #include "lib/base/map.h"
 
 static int add_target(struct scope *scope, enum target_kind kind, int id)
@@ -21,12 +19,12 @@ static int add_target(struct scope *scope, enum target_kind kind, int id)
     return ARRAY_PUSH(&scope->targets, (struct event_target){.kind = kind, .id = id}) ? 0 : -ENOMEM;
 }
 
-int scope_add_new_threads(struct scope *scope)
+int scope_add_new_threads(struct scope *scope, struct error *error)
 {
     CLEANUP(map_free) struct map known = {0};
     ARRAY_FOR_EACH(target, &scope->targets)
         if (!map_put(&known, (uint64_t)target->id, 0, 0))
-            return -ENOMEM;
+            return error_no_memory(error);
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", scope->pid);
     CLEANUP(text_list_release) text_list threads = {0};
@@ -36,15 +34,16 @@ int scope_add_new_threads(struct scope *scope)
         if (result == 0 && map_get(&known, (uint64_t)tid, 0) == MAP_MISSING)
             result = add_target(scope, TARGET_FAMILY, tid);
     }
-    const bool is_listed = result == 0 || result == -ENOENT || result == -ESRCH;
-    return !is_listed ? result : scope->targets.count > 0 ? 0 : -ESRCH;
+    if (result == 0 || result == -ENOENT || result == -ESRCH)
+        result = scope->targets.count > 0 ? 0 : -ESRCH;
+    return result < 0 ? error_set_errno(error, result, "cannot list %s", path) : 0;
 }
 
 static int init_process(struct scope *scope, struct error *error)
 {
     scope->pid = scope->config->pid;
     scope->notifier = (int)syscall(SYS_pidfd_open, scope->pid, 0);
-    const int result = scope->notifier < 0 ? -errno : scope_add_new_threads(scope);
+    const int result = scope->notifier < 0 ? -errno : scope_add_new_threads(scope, error);
     if (result == -ESRCH || result == -EINVAL || result == -ENOENT)
         return error_set(
             error, -ESRCH,
@@ -140,16 +139,10 @@ int scope_init(struct scope *scope, const struct scope_config *config, int comma
     return add_target(scope, kind, scope->pid) < 0 ? error_no_memory(error) : 0;
 }
 
-void scope_stop_following(struct scope *scope)
-{
-    loop_free_event(TAKE_POINTER(scope->notified));
-}
-
 void scope_release(struct scope *scope)
 {
     if (!scope->config)
         return;
-    scope_stop_following(scope);
     close_descriptor(&scope->notifier);
     close_descriptor(&scope->cgroup_descriptor);
     ARRAY_FREE(&scope->targets);
@@ -157,31 +150,13 @@ void scope_release(struct scope *scope)
     free(scope->root);
 }
 
-static void on_notified(evutil_socket_t descriptor, short what, void *context)
+int scope_notifier(struct scope *scope)
 {
-    struct scope *scope = context;
-    _Alignas(struct inotify_event) char events[4096];
-    (void)what;
-    if (scope->root)
-        while (read(descriptor, events, sizeof events) > 0)
-            continue;
-    scope->on_change(scope->context);
-}
-
-int scope_follow(struct scope *scope, struct event_base *base, void (*on_change)(void *context),
-                 void *context, struct error *error)
-{
-    scope->on_change = on_change;
-    scope->context = context;
-    if (scope->root) {
+    if (scope->root && scope->notifier < 0) {
         scope->notifier = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
         watch_parent(scope);
     }
-    if (scope->notifier < 0)
-        return 0;
-    const short what = scope->root ? EV_READ | EV_PERSIST : EV_READ;
-    scope->notified = event_new(base, scope->notifier, what, on_notified, scope);
-    return scope->notified && event_add(scope->notified, NULL) == 0 ? 0 : error_no_memory(error);
+    return scope->notifier;
 }
 
 bool scope_refresh(struct scope *scope)

@@ -1,10 +1,8 @@
-/* Whose events a recorder takes, and how that changes while it runs. The main thread owns it. */
+/* A scope says whose events a recorder takes, and finds it anew later. The main thread owns it. */
 #pragma once
 
 #include "daemon/config/config.h"
 #include "daemon/kernel/kernel_event.h"
-
-struct event_base;
 
 struct scope {
     const struct scope_config *config;
@@ -18,9 +16,6 @@ struct scope {
     int cgroup_descriptor;
     uint64_t cgroup_inode;
     int notifier; /* a pidfd or an inotify descriptor */
-    struct event *notified;
-    void (*on_change)(void *context);
-    void *context;
 };
 
 /* It borrows `config`. Release the scope even if this fails. */
@@ -30,7 +25,7 @@ int scope_init(struct scope *scope, const struct scope_config *config, int comma
 void scope_release(struct scope *scope);
 
 /* Appends a target for each thread of a pid scope's process that has none yet. */
-int scope_add_new_threads(struct scope *scope);
+int scope_add_new_threads(struct scope *scope, struct error *error);
 
 /* Whether its events belong to tasks, and so outlast a CPU's going offline. */
 static inline bool scope_is_of_tasks(const struct scope *scope)
@@ -38,10 +33,8 @@ static inline bool scope_is_of_tasks(const struct scope *scope)
     return scope->config->kind == SCOPE_PID || scope->config->kind == SCOPE_COMMAND;
 }
 
-/* Calls `on_change` once a pid scope's process has ended, or whenever a cgroup may be new. */
-int scope_follow(struct scope *scope, struct event_base *base, void (*on_change)(void *context),
-                 void *context, struct error *error);
-void scope_stop_following(struct scope *scope);
+/* Readable once a pid scope's process has ended, or when a cgroup may be new. It may be -1. */
+int scope_notifier(struct scope *scope);
 
 /* True if the cgroup has been made anew, which replaces the targets. */
 bool scope_refresh(struct scope *scope);

@@ -79,14 +79,13 @@ static int search_entry(const char *parent, const char *entry, const char *name,
 
 static int search(const char *parent, const char *name, int depth, char **path)
 {
-    text_list entries = {0};
+    CLEANUP(text_list_release) text_list entries = {0};
     int result = directory_list(parent, "*", &entries);
     if (result == 0 || result == -EACCES)
         result = -ENOENT;
     ARRAY_FOR_EACH(entry, &entries)
         if (result == -ENOENT)
             result = search_entry(parent, *entry, name, depth, path);
-    text_list_release(&entries);
     return result;
 }
 

@@ -82,8 +82,7 @@ struct perf_event_attr host_dummy_event(void)
 static int try_dummy(const struct perf_event_attr *attributes, struct error *error)
 {
     const struct event_target self = {.kind = TARGET_THREAD, .cpu = -1};
-    CLEANUP(kernel_event_close_pointer) struct kernel_event *event = NULL;
-    const int result = kernel_event_open(attributes, &self, &event);
+    const int result = kernel_event_try(attributes, &self);
     if (result == 0 || result == -EINVAL)
         return result == 0;
     return kernel_event_explain(error, result, "any event", attributes, &self);

@@ -1,4 +1,4 @@
-/* What this host and its kernel allow. */
+/* These find out what this host and its kernel allow. Any thread may call them. */
 #pragma once
 
 #include "daemon/kernel/kernel_event.h"

@@ -12,10 +12,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "daemon/kernel/host.h"
 #include "daemon/own_work.h"
 
 #define MAX_CLOSED_IN_PLACE 64
@@ -25,8 +25,6 @@ struct kernel_event {
     int descriptor;
     uint64_t id;
     uint64_t read_format;
-    void *mapping; /* without a selector */
-    size_t mapping_size;
 };
 
 DEFINE_CLEANUP(struct perf_cpu_map *, perf_cpu_map__put)
@@ -53,19 +51,19 @@ static bool has_id(int descriptor, uint64_t id)
 }
 
 /*
- * libperf hides its descriptors, so look for the one with the event's id. It is `likely`, the
- * lowest that was free, unless another thread opened or closed one meanwhile.
+ * libperf's public headers give no way to an event's descriptor. It is `likely`, the lowest that
+ * was free, unless another thread opened or closed one meanwhile. Then it is sought outwards from
+ * there.
  */
 static int find_descriptor(uint64_t id, int likely)
 {
-    struct rlimit limit;
-    if (has_id(likely, id))
-        return likely;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return -errno;
-    for (int descriptor = 0; (rlim_t)descriptor < MIN(limit.rlim_cur, INT_MAX); descriptor++)
-        if (has_id(descriptor, id))
-            return descriptor;
+    const int64_t limit = (int64_t)MIN(host_limit(RLIMIT_NOFILE), INT_MAX / 2U);
+    for (int distance = 0; distance < limit; distance++) {
+        if (has_id(likely + distance, id))
+            return likely + distance;
+        if (has_id(likely - distance, id))
+            return likely - distance;
+    }
     return -EBADF;
 }
 
@@ -113,7 +111,7 @@ static int open_in_cgroup(struct kernel_event *event, struct perf_event_attr *at
     return 0;
 }
 
-/* Only a list can name a leader. Its members remember theirs once they have left it. */
+/* libperf makes a group only of a list's members. They stay a group when the list is gone. */
 static int join_group(struct kernel_event **events, size_t count)
 {
     struct perf_evlist *list = perf_evlist__new();
@@ -169,29 +167,25 @@ int kernel_event_open_group(const struct perf_event_attr *given, size_t count,
                             size_t *failed)
 {
     struct perf_event_attr attributes[KERNEL_GROUP_MAX_EVENTS];
-    size_t refused = 0;
-    int result = -E2BIG;
-    assert(count > 0);
-    for (size_t i = 0; i < MIN(count, COUNT_OF(attributes)); i++)
+    *failed = 0;
+    assert(count > 0 && count <= COUNT_OF(attributes));
+    for (size_t i = 0; i < count; i++)
         attributes[i] = complete_attributes(&given[i], target, i == 0);
-    while (count <= COUNT_OF(attributes)) {
+    for (;;) {
         struct kernel_event *opened[KERNEL_GROUP_MAX_EVENTS] = {NULL};
-        result = open_members(attributes, count, target, opened, &refused);
+        const int result = open_members(attributes, count, target, opened, failed);
         if (result == 0) {
             memcpy((void *)events, (void *)opened, count * sizeof(struct kernel_event *));
             return 0;
         }
         for (size_t i = count; i-- > 0;)
             kernel_event_close(opened[i]);
-        struct perf_event_attr *member = &attributes[refused];
-        if (member->exclude_guest != given[refused].exclude_guest ||
+        struct perf_event_attr *member = &attributes[*failed];
+        if (member->exclude_guest != given[*failed].exclude_guest ||
             !may_be_about_guests(member, result))
-            break;
+            return result;
         member->exclude_guest = !member->exclude_guest;
     }
-    if (failed)
-        *failed = refused;
-    return result;
 }
 
 int kernel_event_try(const struct perf_event_attr *attributes, const struct event_target *target)
@@ -203,7 +197,7 @@ int kernel_event_try(const struct perf_event_attr *attributes, const struct even
 int kernel_event_open(const struct perf_event_attr *attributes, const struct event_target *target,
                       struct kernel_event **event)
 {
-    return kernel_event_open_group(attributes, 1, target, event, NULL);
+    return kernel_event_open_group(attributes, 1, target, event, &(size_t){0});
 }
 
 void kernel_event_close(struct kernel_event *event)
@@ -215,8 +209,6 @@ void kernel_event_close(struct kernel_event *event)
         perf_evsel__close(event->selector);
         perf_evsel__delete(event->selector);
     } else {
-        if (event->mapping)
-            munmap(event->mapping, event->mapping_size);
         close_descriptor(&event->descriptor);
     }
     free(event);
@@ -316,22 +308,9 @@ bool kernel_event_has_stopped(struct kernel_event *event)
     return stands_still(event, 0) && stands_still(event, 20000);
 }
 
-static int map_descriptor(struct kernel_event *event, size_t pages,
-                          struct perf_event_mmap_page **page)
-{
-    const size_t size = (pages + 1) * (size_t)getpagesize();
-    void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, event->descriptor, 0);
-    if (mapping == MAP_FAILED)
-        return -errno;
-    *page = event->mapping = mapping;
-    event->mapping_size = size;
-    return 0;
-}
-
 int kernel_event_map(struct kernel_event *event, size_t pages, struct perf_event_mmap_page **page)
 {
-    if (!event->selector)
-        return map_descriptor(event, pages, page);
+    assert(event->selector);
     libperf_init(NULL); /* which is how it learns the page size */
     errno = ENOMEM;
     if (perf_evsel__mmap(event->selector, (int)pages) < 0)

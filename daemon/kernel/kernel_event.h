@@ -42,8 +42,8 @@ struct kernel_event;
 /*
  * Opens a group, whose leader is the first, disabled until kernel_event_enable of the leader. Sets
  * `size`, `disabled`, `inherit` and `enable_on_exec` as the target needs, and adds the id and times
- * to `read_format`. `exclude_guest` gives way to what the PMU demands. On failure `*failed`, unless
- * NULL, is the member that was refused.
+ * to `read_format`. `exclude_guest` gives way to what the PMU demands. On failure `*failed` is the
+ * member that was refused.
  */
 int kernel_event_open_group(const struct perf_event_attr *given, size_t count,
                             const struct event_target *target, struct kernel_event **events,
@@ -89,7 +89,7 @@ int cpu_list_parse(const char *text, cpu_list *cpus);
 void cpu_list_release(cpu_list *cpus);
 bool cpu_list_has(const cpu_list *cpus, int cpu);
 
-/* Maps a control page and `pages` of data, a power of two, until the event is closed. */
+/* Maps a control page and `pages` of data, a power of two, until it is closed. Not for a cgroup. */
 int kernel_event_map(struct kernel_event *event, size_t pages, struct perf_event_mmap_page **page);
 /* Sends the event's records to the ring of `owner`, which has the same CPU and clock. */
 int kernel_event_redirect(struct kernel_event *event, const struct kernel_event *owner);

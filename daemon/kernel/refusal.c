@@ -196,8 +196,7 @@ static int explain(struct error *error, int code, const struct perf_event_attr *
     case EBUSY:
         return error_set(error, code, "another program has its PMU to itself; stop that one first");
     case E2BIG:
-        return error_set(error, code, "its group is too large; the limit is %d events",
-                         KERNEL_GROUP_MAX_EVENTS);
+        return error_set(error, code, "its group is too large; split it");
     case ESRCH:
         return error_set(error, code, "process %d has ended", target->id);
     case ENOSYS:
@@ -230,7 +229,7 @@ bool kernel_event_is_elsewhere(int code, const struct perf_event_attr *attribute
     if (code == -ENODEV || !kernel_event_is_missing(code) ||
         kernel_event_try(attributes, target) == 0)
         return false;
-    cpu_list online = {0};
+    CLEANUP(cpu_list_release) cpu_list online = {0};
     struct event_target other = *target;
     bool opens = false;
     if (host_cpus("online", &online, NULL) == 0)
@@ -238,6 +237,5 @@ bool kernel_event_is_elsewhere(int code, const struct perf_event_attr *attribute
             other.cpu = online.items[i];
             opens = kernel_event_try(attributes, &other) == 0;
         }
-    ARRAY_FREE(&online);
     return opens;
 }

@@ -122,7 +122,7 @@ static int open_cpu(struct watch *watch, struct watched_cpu *cpu, struct error *
 
 static int follow_cpus(struct watch *watch, struct error *error)
 {
-    cpu_list online = {0};
+    CLEANUP(cpu_list_release) cpu_list online = {0};
     int result = host_cpus("online", &online, error);
     ARRAY_FOR_EACH(cpu, &watch->cpus) {
         if (cpu->kernel && kernel_event_has_stopped(cpu->kernel))
@@ -133,7 +133,6 @@ static int follow_cpus(struct watch *watch, struct error *error)
         if (result < 0)
             close_cpu(cpu);
     }
-    ARRAY_FREE(&online);
     return result;
 }
 
@@ -161,12 +160,11 @@ static int build(struct watch *watch, struct error *error)
         !watch->cpu_check || event_add(watch->cpu_check, &interval) < 0)
         return error_no_memory(error);
 
-    cpu_list possible = {0};
+    CLEANUP(cpu_list_release) cpu_list possible = {0};
     int result = host_cpus("possible", &possible, error);
     ARRAY_FOR_EACH(cpu, &possible)
         if (result == 0 && !ARRAY_PUSH(&watch->cpus, (struct watched_cpu){.number = *cpu}))
             result = error_no_memory(error);
-    ARRAY_FREE(&possible);
     return result < 0 ? result : follow_cpus(watch, error);
 }
 

@@ -7,7 +7,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     CLEANUP(settings_release) struct settings settings = {0};
-    const struct config_arguments arguments = {.sources = scratch_event_sources()};
+    const struct config_arguments arguments = {.roots = scratch_event_roots()};
     struct config *config;
     struct error error;
     buffer_put(&text, data, size);

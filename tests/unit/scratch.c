@@ -44,7 +44,7 @@ const char *scratch_write(const char *name, const char *contents)
     return path;
 }
 
-const struct event_sources *scratch_event_sources(void)
+const struct event_roots *scratch_event_roots(void)
 {
     static const char *const files[][2] = {
         {"pmus/cpu/type", "4\n"},
@@ -69,11 +69,11 @@ const struct event_sources *scratch_event_sources(void)
         {"tracing/events/oom/victim/id", "7\n"},
         {"tracing/events/oom/victim/format", "name: victim\nID: 7\nformat:\n"},
     };
-    static struct event_sources sources;
+    static struct event_roots sources;
     if (!sources.pmus) {
         for (size_t i = 0; i < COUNT_OF(files); i++)
             scratch_write(files[i][0], files[i][1]);
-        sources = (struct event_sources){scratch_path("pmus"), scratch_path("tracing")};
+        sources = (struct event_roots){scratch_path("pmus"), scratch_path("tracing")};
     }
     return &sources;
 }

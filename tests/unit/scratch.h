@@ -9,4 +9,4 @@ const char *scratch_path(const char *name);
 const char *scratch_write(const char *name, const char *contents);
 
 /* PMUs "cpu" and "uncore"; tracepoints sched:sched_switch, sched:sched_wakeup and oom:victim. */
-const struct event_sources *scratch_event_sources(void);
+const struct event_roots *scratch_event_roots(void);

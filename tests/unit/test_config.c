@@ -17,7 +17,7 @@ static int try_load(const char *text)
     config_free(config);
     config = NULL;
     const struct config_arguments arguments = {.file = scratch_write("main.conf", text),
-                                               .sources = scratch_event_sources()};
+                                               .roots = scratch_event_roots()};
     return config_load(&arguments, &config, &error);
 }
 

@@ -12,7 +12,7 @@ static struct error error;
 static int try_parse(const char *text, enum event_use use)
 {
     event_list_release(&list);
-    const int result = event_list_parse(&list, text, use, "here", scratch_event_sources(), &error);
+    const int result = event_list_parse(&list, text, use, "here", scratch_event_roots(), &error);
     return result < 0 ? result : event_list_name(&list, NULL, &error);
 }
 
@@ -158,7 +158,7 @@ UNIT_TEST(a_bad_event_is_refused_with_its_cause)
 
 UNIT_TEST(a_missing_tracefs_gets_the_command_that_mounts_it)
 {
-    const struct event_sources bare = {scratch_path("none"), scratch_path("none")};
+    const struct event_roots bare = {scratch_path("none"), scratch_path("none")};
     ck_assert_int_eq(event_list_parse(&list, "sched:x", EVENT_USE_SAMPLED, "", &bare, &error),
                      -ENOENT);
     ck_assert_ptr_nonnull(strstr(error.message, "mount -t tracefs"));
@@ -174,7 +174,7 @@ static int list_event(void *listing, const char *name, const char *kind)
 UNIT_TEST(the_catalog_lists_events_and_no_control_files)
 {
     struct buffer listing = {0};
-    ck_assert_int_eq(event_catalog_visit(scratch_event_sources(), list_event, &listing, &error), 0);
+    ck_assert_int_eq(event_catalog_visit(scratch_event_roots(), list_event, &listing, &error), 0);
     ck_assert_str_eq((const char *)listing.data,
                      "cpu/asks/ cpu/mem-loads/ oom:victim sched:sched_switch sched:sched_wakeup ");
     buffer_free(&listing);
