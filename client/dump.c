@@ -38,12 +38,40 @@ static const char *counted_name(const struct sample *sample, uint32_t index)
     return sample->source->events[sample->description->first_counted + index]->name;
 }
 
+static void put_line(struct json_writer *json, const struct code_line *line)
+{
+    json_put_text(json, "file", line->file);
+    if (line->number > 0)
+        json_put_unsigned(json, "line", line->number);
+}
+
+static void put_lines(struct json_writer *json, const struct frame *frame)
+{
+    const size_t count = frame_inlined_count(frame);
+    if (frame->lines)
+        put_line(json, &frame->lines->items[count]);
+    if (count == 0)
+        return;
+    json_begin_array(json, "inlined");
+    for (const struct code_line *line = frame->lines->items; line < frame->lines->items + count;
+         line++) {
+        json_begin_object(json, NULL);
+        json_put_text(json, "symbol", line->inlined->name);
+        put_line(json, line);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
 /* Code without a name keeps what --symbols needs to give it one. */
 static void put_frame(struct json_writer *json, uint64_t address, const struct frame *frame)
 {
     json_put_address(json, "ip", address);
     json_put_text(json, "symbol", frame->function->name);
     json_put_text(json, "dso", frame->function->dso);
+    put_lines(json, frame);
+    if (frame->function->label)
+        json_put_address(json, "function_offset", frame->symbol_offset);
     if (frame->function->name || !frame->module || frame->module->build_id.size == 0)
         return;
     char build_id[BUILD_ID_TEXT_SIZE];
@@ -133,6 +161,20 @@ static void add_frame(struct buffer *line, const struct frame *frame)
     if (!function->name)
         buffer_printf(line, "+0x%" PRIx64, frame->offset);
     buffer_put_byte(line, ')');
+    const char *place = frame->lines ? frame->lines->items[frame_inlined_count(frame)].place : NULL;
+    if (place)
+        add_text(line, " ", place);
+}
+
+static void add_inlined(struct buffer *line, const struct frame *frame)
+{
+    for (size_t i = 0; i < frame_inlined_count(frame); i++) {
+        const struct code_line *inlined = &frame->lines->items[i];
+        buffer_printf(line, "\n        %" PRIx64, frame->address);
+        add_text(line, " ", inlined->inlined->name);
+        add_text(line, inlined->place ? " (inlined) " : " (inlined)",
+                 inlined->place ? inlined->place : "");
+    }
 }
 
 static void add_field(struct buffer *line, const struct sample *sample, const struct field *field)
@@ -200,6 +242,7 @@ static int print_sample(void *context, const struct sample *sample, struct error
     if (shows_stack(dump, sample)) {
         buffer_printf(line, "%s", sample->is_stack_borrowed ? " (borrowed stack)" : "");
         for (uint32_t i = 0; i < sample->stack->depth; i++) {
+            add_inlined(line, &sample->stack->frames[i]);
             buffer_printf(line, "\n       ");
             add_frame(line, &sample->stack->frames[i]);
         }

@@ -30,7 +30,11 @@ static const struct command_option filter_options[] = {
     {"where", 0, OPTION_LIST, AT(selection.where), "KEY=GLOB",
      "only samples that match: unit=nginx*, label.role!=db"},
     {"symbols", 0, OPTION_LIST, AT(selection.symbol_directories), "DIR",
-     "name unnamed code from the ELF files here, by build id"},
+     "take names and lines from the ELF files here, by build id"},
+    {"debuginfod-wait", 0, OPTION_DURATION, AT(selection.debuginfod_wait), "DURATION",
+     "the time limit for DEBUGINFOD_URLS, in all (30s)"},
+    {"no-inline", 0, OPTION_FLAG, AT(selection.no_inline), NULL,
+     "count inlined functions as part of their callers"},
     {"max-memory", 0, OPTION_SIZE, AT(max_memory), "SIZE", "what reading may hold (512M)"},
     {0},
 };

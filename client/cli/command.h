@@ -28,6 +28,8 @@ struct selection {
     struct word_list units;
     struct word_list where;
     struct word_list symbol_directories;
+    uint64_t debuginfod_wait; /* 0 unless given */
+    bool no_inline;
 };
 
 struct invocation {

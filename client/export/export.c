@@ -47,10 +47,10 @@ int export_require_one_boot(const struct source **first, const struct sample *sa
 void export_put_function(struct buffer *out, const struct function *function,
                          enum escape_style style)
 {
-    const char *name = function->name  ? function->name
-                       : function->dso ? basename(function->dso)
-                                       : "unknown";
-    const bool needs_brackets = !function->name && name[0] != '[';
+    const char *name = function_title(function) ? function_title(function)
+                       : function->dso          ? basename(function->dso)
+                                                : "unknown";
+    const bool needs_brackets = !function_title(function) && name[0] != '[';
     buffer_printf(out, "%s", needs_brackets ? "[" : "");
     escape_text(out, name, style);
     buffer_printf(out, "%s", needs_brackets ? "]" : "");

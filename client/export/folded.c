@@ -50,9 +50,12 @@ static uint32_t fold_stack(struct folder *folder, struct call_stack *stack)
     buffer_clear(&folder->text);
     buffer_reserve(&folder->text, 1);
     for (uint32_t i = stack ? stack->depth : 0; i-- > 0;) {
-        buffer_put_byte(&folder->text, ';');
-        export_put_function(&folder->name, stack->frames[i].function, ESCAPE_TERMINAL);
-        move_name(folder);
+        const struct frame *frame = &stack->frames[i];
+        for (size_t level = frame_inlined_count(frame) + 1; level-- > 0;) {
+            buffer_put_byte(&folder->text, ';');
+            export_put_function(&folder->name, frame_function(frame, level), ESCAPE_TERMINAL);
+            move_name(folder);
+        }
     }
     const uint32_t number =
         folder->text.failed ? MAP_MISSING

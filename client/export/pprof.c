@@ -9,6 +9,8 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/dictionary.h"
 
+#define MAX_KEY (2 + 2 * SOURCE_MAX_DEPTH) /* that of a location */
+
 enum label {
     LABEL_HOST,
     LABEL_COMM,
@@ -34,11 +36,12 @@ struct row_sums {
 /* A message's id is its key's number, plus one. */
 struct profile {
     struct dictionary strings;
-    struct dictionary functions; /* name and raw name */
+    struct dictionary functions; /* name, raw name and file */
     struct dictionary mappings;  /* start, limit, offset, path and build id */
-    struct dictionary locations; /* mapping, address and function */
+    struct dictionary locations; /* mapping and address; each line's function and number */
     struct dictionary stacks;    /* locations; a stack's memo is its id */
     struct dictionary rows;
+    struct map has_lines; /* the ids of such mappings */
     ARRAY(struct row_sums) sums;
     struct buffer scratch;
     struct buffer frames;
@@ -58,6 +61,7 @@ static void profile_release(struct profile *profile)
                                       &profile->locations, &profile->stacks,    &profile->rows};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         dictionary_free(all[i]);
+    map_free(&profile->has_lines);
     ARRAY_FREE(&profile->sums);
     buffer_free(&profile->scratch);
     buffer_free(&profile->frames);
@@ -86,15 +90,28 @@ static uint32_t string_of(struct profile *profile, const char *text)
     return take_scratch(profile);
 }
 
+static uint64_t function_of(struct profile *profile, const struct function *function,
+                            const char *raw_name, const char *file)
+{
+    export_put_function(&profile->scratch, function, ESCAPE_UTF8);
+    const uint64_t name = take_scratch(profile);
+    const uint64_t key[] = {name, raw_name ? string_of(profile, raw_name) : name,
+                            string_of(profile, file)};
+    return id_of(profile, &profile->functions, key, sizeof key);
+}
+
 /* Addresses are offsets in their file, so the same code is one location in every process. */
 static uint64_t location_of(struct profile *profile, const struct frame *frame)
 {
-    export_put_function(&profile->scratch, frame->function, ESCAPE_UTF8);
-    const uint64_t name = take_scratch(profile);
-    const uint64_t function[] = {name,
-                                 frame->raw_name ? string_of(profile, frame->raw_name) : name};
-    uint64_t location[] = {0, frame->address,
-                           id_of(profile, &profile->functions, function, sizeof function)};
+    uint64_t location[MAX_KEY] = {0, frame->address};
+    size_t count = 2;
+    for (size_t level = 0; level <= frame_inlined_count(frame); level++) {
+        const struct code_line line =
+            frame->lines ? frame->lines->items[level] : (struct code_line){0};
+        location[count++] = function_of(profile, frame_function(frame, level),
+                                        line.inlined ? line.raw_name : frame->raw_name, line.file);
+        location[count++] = line.number;
+    }
     if (frame->function->dso && frame->mapping && frame->module) {
         char build_id[BUILD_ID_TEXT_SIZE];
         names_format_build_id(frame->module->build_id, build_id);
@@ -104,8 +121,9 @@ static uint64_t location_of(struct profile *profile, const struct frame *frame)
                                     string_of(profile, build_id)};
         location[0] = id_of(profile, &profile->mappings, mapping, sizeof mapping);
         location[1] = frame->offset;
+        profile->failed |= frame->lines && !map_put(&profile->has_lines, location[0], 0, 0);
     }
-    return id_of(profile, &profile->locations, location, sizeof location);
+    return id_of(profile, &profile->locations, location, count * sizeof *location);
 }
 
 static uint32_t stack_of(struct profile *profile, struct call_stack *stack)
@@ -185,9 +203,10 @@ static void load_key(const struct dictionary *table, size_t number, void *key)
 
 static void write_code(const struct profile *profile, struct sink *sink)
 {
-    uint64_t key[5];
+    uint64_t key[MAX_KEY];
     for (size_t i = 0; i < profile->mappings.entries.count; i++) {
         load_key(&profile->mappings, i, key);
+        const bool has_lines = map_get(&profile->has_lines, i + 1, 0) != MAP_MISSING;
         Pprof__Mapping mapping = {PROTOBUF_C_MESSAGE_INIT(&pprof__mapping__descriptor),
                                   i + 1,
                                   key[0],
@@ -195,25 +214,34 @@ static void write_code(const struct profile *profile, struct sink *sink)
                                   key[2],
                                   (int64_t)key[3],
                                   (int64_t)key[4],
-                                  true};
+                                  true,
+                                  has_lines,
+                                  has_lines,
+                                  has_lines};
         WRITE_ITEM(sink, mapping, &mapping);
     }
     for (size_t i = 0; i < profile->locations.entries.count; i++) {
         load_key(&profile->locations, i, key);
-        Pprof__Line line = {PROTOBUF_C_MESSAGE_INIT(&pprof__line__descriptor), key[2]},
-                    *lines = &line;
+        const size_t count =
+            dictionary_at(&profile->locations, (uint32_t)i)->size / sizeof *key / 2 - 1;
+        Pprof__Line lines[SOURCE_MAX_DEPTH], *pointers[SOURCE_MAX_DEPTH];
+        for (size_t level = 0; level < count; level++) {
+            lines[level] = (Pprof__Line){PROTOBUF_C_MESSAGE_INIT(&pprof__line__descriptor),
+                                         key[2 + 2 * level], (int64_t)key[3 + 2 * level]};
+            pointers[level] = &lines[level];
+        }
         Pprof__Location location = {PROTOBUF_C_MESSAGE_INIT(&pprof__location__descriptor),
                                     i + 1,
                                     key[0],
                                     key[1],
-                                    1,
-                                    &lines};
+                                    count,
+                                    pointers};
         WRITE_ITEM(sink, location, &location);
     }
     for (size_t i = 0; i < profile->functions.entries.count; i++) {
         load_key(&profile->functions, i, key);
         Pprof__Function function = {PROTOBUF_C_MESSAGE_INIT(&pprof__function__descriptor), i + 1,
-                                    (int64_t)key[0], (int64_t)key[1]};
+                                    (int64_t)key[0], (int64_t)key[1], (int64_t)key[2]};
         WRITE_ITEM(sink, function, &function);
     }
 }

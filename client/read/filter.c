@@ -246,7 +246,8 @@ static bool has_match(const struct condition *condition, const char *text)
         return is_in_unit(&condition->patterns, text);
     if (condition->kind == PATTERN_COMM)
         return filter_lists_name(&condition->patterns, text);
-    const bool is_path = condition->key.kind == KEY_DSO || condition->key.kind == KEY_EXE;
+    const bool is_path = condition->key.kind == KEY_DSO || condition->key.kind == KEY_LINE ||
+                         condition->key.kind == KEY_EXE;
     ARRAY_FOR_EACH(pattern, &condition->patterns)
         if (filter_matches(*pattern, text) ||
             (is_path && filter_matches(*pattern, names_short_path(text))))
@@ -282,8 +283,25 @@ static bool test_value(struct condition *condition, const struct sample *sample,
     return condition->last_matched != condition->is_negated;
 }
 
+/* A sample is in its real function, and in each that was inlined into it there. */
+static int test_symbol(struct condition *condition, const struct sample *sample)
+{
+    struct frame leaf;
+    if (sample_leaf(sample, &leaf) < 0)
+        return -ENOMEM;
+    bool passes = condition->is_negated;
+    for (size_t level = 0; level <= frame_inlined_count(&leaf) && passes == condition->is_negated;
+         level++)
+        passes = test_value(
+            condition, sample,
+            lasting_text(leaf.function ? function_title(frame_function(&leaf, level)) : NULL));
+    return passes;
+}
+
 static int test(struct condition *condition, const struct sample *sample)
 {
+    if (condition->key.kind == KEY_SYMBOL)
+        return test_symbol(condition, sample);
     struct key_value value;
     return sample_key_value(&condition->key, sample, &value) < 0
                ? -ENOMEM

@@ -1,10 +1,13 @@
 #include "client/read/names.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "client/read/budget.h"
 #include "client/read/cgroup_path.h"
 #include "client/read/demangle.h"
+#include "lib/elf/source_lines.h"
 
 #define WEIGHT_OF_ENTRY 96 /* with its share of tables, and what malloc adds */
 
@@ -14,6 +17,10 @@ void names_release(struct names *names)
         free(*function);
     ARRAY_FOR_EACH(process, &names->processes)
         free(*process);
+    ARRAY_FOR_EACH(lines, &names->lines)
+        free(*lines);
+    ARRAY_FREE(&names->lines);
+    dictionary_free(&names->line_keys);
     ARRAY_FREE(&names->functions);
     ARRAY_FREE(&names->processes);
     ARRAY_FREE(&names->demangled);
@@ -26,8 +33,10 @@ void names_release(struct names *names)
 uint64_t names_weight(const struct names *names)
 {
     const uint64_t entries = names->texts.entries.count + names->mangled.entries.count +
-                             names->functions.count + 2 * names->processes.count;
-    return entries * WEIGHT_OF_ENTRY + names->texts.bytes_held + names->mangled.bytes_held;
+                             names->functions.count + 2 * names->processes.count +
+                             names->lines.count;
+    return entries * WEIGHT_OF_ENTRY + names->texts.bytes_held + names->mangled.bytes_held +
+           2 * (uint64_t)names->line_keys.bytes_held;
 }
 
 const char *names_text(struct names *names, const char *text)
@@ -54,10 +63,24 @@ static const char *readable_name(struct names *names, const char *raw_name)
     return names->demangled.items[names->demangled.count++] = name;
 }
 
+static const struct function *keep_function(struct names *names, struct function wanted,
+                                            uint64_t key, uint32_t subkey)
+{
+    wanted.index = (uint32_t)names->functions.count;
+    struct function *function = malloc(sizeof *function);
+    if (!function || !ARRAY_RESERVE(&names->functions, 1) ||
+        !map_put(&names->function_by_name, key, subkey, wanted.index)) {
+        free(function);
+        return NULL;
+    }
+    *function = wanted;
+    return names->functions.items[names->functions.count++] = function;
+}
+
 const struct function *names_function(struct names *names, const char *raw_name, const char *dso,
                                       bool in_kernel)
 {
-    struct function wanted = {.index = (uint32_t)names->functions.count, .in_kernel = in_kernel};
+    struct function wanted = {.in_kernel = in_kernel};
     if (raw_name && !(wanted.name = readable_name(names, raw_name)))
         return NULL;
     uint32_t place = in_kernel;
@@ -69,17 +92,63 @@ const struct function *names_function(struct names *names, const char *raw_name,
         place += 2 * (number + 1);
     }
     const uint32_t known = map_get(&names->function_by_name, (uintptr_t)wanted.name, place);
+    return known != MAP_MISSING ? names->functions.items[known]
+                                : keep_function(names, wanted, (uintptr_t)wanted.name, place);
+}
+
+const struct function *names_unnamed_function(struct names *names, const struct function *file_rest,
+                                              uint64_t offset)
+{
+    /* Counted from the top, so that it meets no key of a named one. */
+    const uint32_t place = UINT32_MAX - file_rest->index;
+    const uint32_t known = map_get(&names->function_by_name, offset, place);
     if (known != MAP_MISSING)
         return names->functions.items[known];
+    char label[NAME_MAX + 24];
+    snprintf(label, sizeof label, "%.*s+0x%" PRIx64, NAME_MAX, names_short_path(file_rest->dso),
+             offset);
+    struct function wanted = *file_rest;
+    wanted.file_rest = file_rest;
+    return (wanted.label = names_text(names, label)) ? keep_function(names, wanted, offset, place)
+                                                     : NULL;
+}
 
-    struct function *function = malloc(sizeof *function);
-    if (!function || !ARRAY_RESERVE(&names->functions, 1) ||
-        !map_put(&names->function_by_name, (uintptr_t)wanted.name, place, wanted.index)) {
-        free(function);
+static bool describe_line(struct names *names, const struct source_position *position,
+                          struct code_line *line)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    source_position_put_path(position, &text);
+    *line = (struct code_line){.number = position->line};
+    if (text.failed || !*position->file)
+        return !text.failed;
+    line->file = names_text(names, (const char *)text.data);
+    text.size--;
+    buffer_printf(&text, ":%" PRIu32, position->line);
+    return line->file && !text.failed && (line->place = names_text(names, (const char *)text.data));
+}
+
+const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
+                                     const char *dso)
+{
+    const size_t count = names->hides_inlined ? 1 : chain->depth;
+    const size_t size = count * sizeof(struct code_line);
+    CLEANUP(free_pointer) struct code_lines *lines = malloc(sizeof *lines + size);
+    if (!lines || !ARRAY_RESERVE(&names->lines, 1))
         return NULL;
+    lines->inlined_count = count - 1;
+    for (size_t i = 0; i < count; i++) {
+        const struct source_position *position = &chain->positions[chain->depth - count + i];
+        struct code_line *line = &lines->items[i];
+        if (!describe_line(names, position, line) ||
+            (i + 1 < count &&
+             (!(line->raw_name = names_text(names, position->function)) ||
+              !(line->inlined = names_function(names, position->function, dso, false)))))
+            return NULL;
     }
-    *function = wanted;
-    return names->functions.items[names->functions.count++] = function;
+    const uint32_t number = dictionary_add(&names->line_keys, lines->items, size);
+    if (number == names->lines.count)
+        names->lines.items[names->lines.count++] = TAKE_POINTER(lines);
+    return number == MAP_MISSING ? NULL : names->lines.items[number];
 }
 
 static bool keep_unless_empty(struct names *names, const char *text, const char **kept)

@@ -3,6 +3,7 @@
 
 #include "client/read/sample.h"
 #include "lib/base/dictionary.h"
+#include "lib/elf/source_chain.h"
 
 struct names {
     struct dictionary texts;
@@ -12,6 +13,9 @@ struct names {
     struct map function_by_name;
     struct dictionary process_keys;
     ARRAY(struct process *) processes; /* for each of `process_keys` */
+    struct dictionary line_keys;
+    ARRAY(struct code_lines *) lines; /* for each of `line_keys` */
+    bool hides_inlined;               /* leaves inlined calls out of them */
 };
 
 void names_release(struct names *names);
@@ -21,6 +25,12 @@ uint64_t names_weight(const struct names *names);
 const char *names_text(struct names *names, const char *text);
 const struct function *names_function(struct names *names, const char *raw_name, const char *dso,
                                       bool in_kernel);
+/* The function without a name that begins at the offset, in the file of `file_rest`. */
+const struct function *names_unnamed_function(struct names *names, const struct function *file_rest,
+                                              uint64_t offset);
+/* The chain must not be empty. */
+const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
+                                     const char *dso);
 const struct process *names_process(struct names *names, const struct module_note *executable,
                                     const char *cgroup);
 

@@ -134,7 +134,8 @@ int reader_open(struct invocation *invocation, struct reader **reader, struct er
     new->budget.limit = invocation->max_memory ? invocation->max_memory : BUDGET_DEFAULT;
     new->catalog = (struct segment_catalog){
         .inputs = &new->inputs, .names = &new->names, .budget = &new->budget};
-    int result = symbol_files_index(&new->symbol_files, &selection->symbol_directories, error);
+    new->names.hides_inlined = selection->no_inline;
+    int result = symbol_files_index(&new->symbol_files, selection, error);
     if (result < 0 || (result = inputs_find(&new->inputs, error)) < 0)
         return result;
     error->message[0] = '\0';

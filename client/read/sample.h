@@ -38,9 +38,34 @@ struct source {
 /* A name in a file, the same for all hosts, processes and builds. Lasting. */
 struct function {
     uint32_t index;   /* from 0, without holes */
-    const char *name; /* demangled; NULL for all the unnamed code of a file */
+    const char *name; /* demangled; NULL for code without a name */
     const char *dso;  /* the module's path; NULL if nothing is known to be mapped there */
     bool in_kernel;
+    /* These two are set where code has no name, but is known to be one function. */
+    const char *label;                /* "nginx+0x4a10" */
+    const struct function *file_rest; /* what stands for the other unnamed code of its file */
+};
+
+/* What people are shown; NULL for the rest of a file's unnamed code. */
+static inline const char *function_title(const struct function *function)
+{
+    return function->name ? function->name : function->label;
+}
+
+/* A line of source. Its texts are NULL where they are not known. */
+struct code_line {
+    const struct function *inlined; /* the function that it is in, unless that is the frame's own */
+    const char *raw_name;           /* of that function */
+    const char *file;
+    const char *place; /* "FILE:LINE" */
+    uintptr_t number;  /* or 0 */
+};
+
+/* The lines that an instruction is at: one for each inlined call, innermost first, and last that in
+ * the real function. Lasting. */
+struct code_lines {
+    size_t inlined_count;
+    struct code_line items[];
 };
 
 struct frame {
@@ -49,10 +74,23 @@ struct frame {
     const struct mapping_note *mapping; /* this and the rest are unset if function->dso is */
     const struct module_note *module;
     uint64_t offset;        /* of the address in the module */
-    uint64_t symbol_offset; /* where a named function begins in the module */
+    uint64_t symbol_offset; /* where a function with a title begins in the module */
     uint64_t symbol_size;
-    const char *raw_name; /* before demangling; or NULL */
+    const char *raw_name;           /* before demangling; or NULL */
+    const struct code_lines *lines; /* or NULL */
 };
+
+static inline size_t frame_inlined_count(const struct frame *frame)
+{
+    return frame->lines ? frame->lines->inlined_count : 0;
+}
+
+/* Level 0 is the innermost inlined function, and frame_inlined_count the real one. */
+static inline const struct function *frame_function(const struct frame *frame, size_t level)
+{
+    return level < frame_inlined_count(frame) ? frame->lines->items[level].inlined
+                                              : frame->function;
+}
 
 /* Shared by the samples of a process that have the same addresses. */
 struct call_stack {

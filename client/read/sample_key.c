@@ -22,6 +22,7 @@ static const struct {
     {"comm", KEY_COMM},        {"pid", KEY_PID},
     {"tid", KEY_TID},          {"cpu", KEY_CPU},
     {"dso", KEY_DSO},          {"symbol", KEY_SYMBOL},
+    {"line", KEY_LINE},        {"srcline", KEY_LINE},
     {"sym", KEY_SYMBOL},       {"build_id", KEY_BUILD_ID},
     {"buildid", KEY_BUILD_ID},
 };
@@ -35,8 +36,8 @@ static int unknown_key(const char *text, size_t length, struct error *error)
 {
     return error_set(error, ERROR_USAGE,
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
-                     "build-id, comm, pid, tid, cpu, dso, symbol, recorder, event, arch, kernel, "
-                     "boot, label.NAME, or a field that 'perftape info' lists",
+                     "build-id, comm, pid, tid, cpu, dso, symbol, line, recorder, event, arch, "
+                     "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);
 }
 
@@ -163,24 +164,33 @@ static struct key_value plain_value(const struct sample_key *key, const struct s
     }
 }
 
+int sample_leaf(const struct sample *sample, struct frame *leaf)
+{
+    *leaf = sample->stack ? sample->stack->frames[0] : (struct frame){0};
+    if (sample->stack || !(sample->description->flags & (EVENT_HAS_IP | EVENT_HAS_STACK)) ||
+        (!sample->in_kernel && sample->pid == NO_PID))
+        return 0;
+    return segment_resolve(sample->segment, sample->in_kernel ? KERNEL_PID : sample->pid,
+                           sample->ip, sample->time, leaf);
+}
+
 int sample_key_value(const struct sample_key *key, const struct sample *sample,
                      struct key_value *value)
 {
-    if (key->kind != KEY_DSO && key->kind != KEY_SYMBOL) {
+    if (key->kind != KEY_DSO && key->kind != KEY_SYMBOL && key->kind != KEY_LINE) {
         *value = plain_value(key, sample);
         return 0;
     }
-    struct frame leaf = {0};
-    if (sample->stack)
-        leaf.function = sample->stack->frames[0].function;
-    else if (sample->description->flags & (EVENT_HAS_IP | EVENT_HAS_STACK) &&
-             (sample->in_kernel || sample->pid != NO_PID) &&
-             segment_resolve(sample->segment, sample->in_kernel ? KERNEL_PID : sample->pid,
-                             sample->ip, sample->time, &leaf) < 0)
+    struct frame leaf;
+    if (sample_leaf(sample, &leaf) < 0)
         return -ENOMEM;
-    *value = (struct key_value){0};
-    if (leaf.function)
-        *value = text_value(key->kind == KEY_DSO ? leaf.function->dso : leaf.function->name, true);
+    if (!leaf.function)
+        *value = (struct key_value){0};
+    else if (key->kind == KEY_LINE)
+        *value = lasting_text(leaf.lines ? leaf.lines->items[0].place : NULL);
+    else
+        *value = lasting_text(key->kind == KEY_DSO ? leaf.function->dso
+                                                   : function_title(frame_function(&leaf, 0)));
     return 0;
 }
 

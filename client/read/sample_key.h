@@ -24,6 +24,7 @@ enum key_kind {
     KEY_CPU,
     KEY_DSO,
     KEY_SYMBOL,
+    KEY_LINE,
     KEY_LABEL,
     KEY_FIELD,
     KEY_STATE, /* these two belong to a wait, and not to any sample */
@@ -73,6 +74,9 @@ static inline struct key_value lasting_text(const char *text)
 {
     return (struct key_value){text ? VALUE_TEXT : VALUE_NONE, true, text, 0};
 }
+
+/* The sample's innermost frame; without a function if it has none. Fails only without memory. */
+int sample_leaf(const struct sample *sample, struct frame *leaf);
 
 /* Fails only without memory. */
 int sample_key_value(const struct sample_key *key, const struct sample *sample,

@@ -9,6 +9,7 @@ static uint64_t weight(const struct segment_state *state)
            ARRAY_WEIGHT(&state->frames) + ARRAY_WEIGHT(&state->estimates) +
            range_index_weight(&state->thread_index) + range_index_weight(&state->process_index) +
            range_index_weight(&state->mapping_index) + range_index_weight(&state->symbol_index) +
+           range_index_weight(&state->bounds_index) + line_notes_weight(&state->lines) +
            map_weight(&state->module_by_id) + map_weight(&state->frame_by_id) +
            map_weight(&state->unwound);
 }
@@ -87,6 +88,12 @@ static int keep_note(struct segment_state *state, const struct note *note)
         return add_mapping(state, &note->mapping);
     case NOTE_SYMBOL:
         return add_symbol(state, &note->symbol);
+    case NOTE_BOUNDS:
+        return range_index_add(&state->bounds_index, note->bounds.module, note->bounds.offset,
+                               note->bounds.size, ALL_TIME, 0);
+    case NOTE_TEXT:
+    case NOTE_SOURCE:
+        return line_notes_add(&state->lines, note);
     case NOTE_FRAME:
         return add_frame(state, &note->frame);
     case NOTE_UNWOUND:
@@ -127,7 +134,8 @@ int segment_notes_finish(struct segment_state *state)
     if (range_index_finish(&state->thread_index) < 0 ||
         range_index_finish(&state->process_index) < 0 ||
         range_index_finish(&state->mapping_index) < 0 ||
-        range_index_finish(&state->symbol_index) < 0)
+        range_index_finish(&state->symbol_index) < 0 ||
+        range_index_finish(&state->bounds_index) < 0 || line_notes_finish(&state->lines) < 0)
         return -ENOMEM;
     for (size_t in_kernel = 0; in_kernel < 2; in_kernel++)
         if (!(state->unmapped[in_kernel] = names_function(state->names, NULL, NULL, in_kernel)))
@@ -158,6 +166,8 @@ void segment_notes_release(struct segment_state *state)
     range_index_release(&state->process_index);
     range_index_release(&state->mapping_index);
     range_index_release(&state->symbol_index);
+    range_index_release(&state->bounds_index);
+    line_notes_release(&state->lines);
     map_free(&state->module_by_id);
     map_free(&state->frame_by_id);
     map_free(&state->unwound);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/read/budget.h"
+#include "client/read/line_notes.h"
 #include "client/read/names.h"
 #include "client/read/range_index.h"
 #include "client/read/segment_state.h"
@@ -26,8 +27,9 @@ struct known_process {
 
 struct known_module {
     struct module_note note;
-    const struct function *unnamed; /* these two are set at its first use */
-    const elf_function_table *local_functions;
+    const struct function *unnamed; /* set at its first use */
+    bool has_sought_file;
+    struct symbol_file *file; /* that the reader was given; or NULL */
 };
 
 struct known_symbol {
@@ -57,6 +59,8 @@ struct segment_state {
     struct range_index process_index;
     struct range_index mapping_index;
     struct range_index symbol_index;
+    struct range_index bounds_index; /* it has no items */
+    struct line_notes lines;
     struct map module_by_id;
     struct map frame_by_id;
     struct map unwound; /* by sequence and CPU: twice the leaf's id, plus one if truncated */

@@ -79,44 +79,83 @@ const struct module_note *segment_module(const struct segment *segment, uint32_t
     return module ? &module->note : NULL;
 }
 
-static int prepare_module(struct segment_state *state, struct known_module *module, bool in_kernel)
+/* The kernel's offsets are not those of its file. */
+static int seek_file(struct segment_state *state, struct known_module *module)
 {
-    module->unnamed = names_function(state->names, NULL, module->note.path, in_kernel);
-    if (!module->unnamed)
-        return -ENOMEM;
-    /* The kernel's offsets are not those of its file. */
-    if (in_kernel)
+    if (module->has_sought_file || module->unnamed->in_kernel)
         return 0;
-    return symbol_files_functions(state->symbol_files, &module->note, &module->local_functions);
+    module->has_sought_file = true;
+    return symbol_files_find(state->symbol_files, &module->note, &module->file);
 }
 
-static int name_in_module(struct segment_state *state, const struct known_module *module,
-                          uint64_t offset, uint64_t time, struct frame *frame,
-                          struct interval *holds)
+static void set_function(struct frame *frame, const struct function *function, uint64_t offset,
+                         uint64_t size)
 {
+    frame->function = function;
+    frame->symbol_offset = offset;
+    frame->symbol_size = size;
+}
+
+/* For code that the recording has no name for. */
+static int name_otherwise(struct segment_state *state, struct known_module *module, uint64_t offset,
+                          struct frame *frame)
+{
+    if (seek_file(state, module) < 0)
+        return -ENOMEM;
     const struct function *unnamed = module->unnamed;
-    const struct range *range =
-        range_index_find(&state->symbol_index, module->note.id, offset, time, holds);
-    const struct elf_function *local = NULL;
-    if (range) {
-        struct known_symbol *symbol = &state->symbols.items[range->item];
-        if (!symbol->function)
-            symbol->function =
-                names_function(state->names, symbol->name, unnamed->dso, unnamed->in_kernel);
-        frame->function = symbol->function;
-        frame->raw_name = symbol->name;
-        frame->symbol_offset = range->start;
-        frame->symbol_size = range->last - range->start + 1;
-    } else if (module->local_functions &&
-               (local = elf_function_table_find(module->local_functions, offset)) && *local->name) {
-        frame->function = names_function(state->names, local->name, unnamed->dso, false);
-        frame->raw_name = local->name;
-        frame->symbol_offset = local->offset;
-        frame->symbol_size = local->size;
+    const struct elf_function *local =
+        module->file ? symbol_file_function(module->file, offset) : NULL;
+    const struct range *bounds =
+        range_index_find(&state->bounds_index, module->note.id, offset, 0, &ALL_TIME);
+    char name[ELF_MAX_NAME + 1];
+    if (local && *local->name) {
+        if (!(frame->raw_name = names_text(state->names, elf_function_name(local, name))))
+            return -ENOMEM;
+        set_function(frame, names_function(state->names, name, unnamed->dso, false), local->offset,
+                     local->size);
+    } else if (local || bounds) {
+        const uint64_t start = local ? local->offset : bounds->start;
+        set_function(frame, names_unnamed_function(state->names, unnamed, start), start,
+                     local ? local->size : bounds->last - start + 1);
     } else {
         frame->function = unnamed;
     }
     return frame->function ? 0 : -ENOMEM;
+}
+
+static int name_in_module(struct segment_state *state, struct known_module *module, uint64_t offset,
+                          uint64_t time, struct frame *frame, struct interval *holds)
+{
+    const struct range *range =
+        range_index_find(&state->symbol_index, module->note.id, offset, time, holds);
+    if (!range)
+        return name_otherwise(state, module, offset, frame);
+    struct known_symbol *symbol = &state->symbols.items[range->item];
+    if (!symbol->function)
+        symbol->function = names_function(state->names, symbol->name, module->unnamed->dso,
+                                          module->unnamed->in_kernel);
+    frame->raw_name = symbol->name;
+    set_function(frame, symbol->function, range->start, range->last - range->start + 1);
+    return frame->function ? 0 : -ENOMEM;
+}
+
+static int find_lines(struct segment_state *state, struct known_module *module, uint64_t offset,
+                      struct frame *frame)
+{
+    if (module->unnamed->in_kernel)
+        return 0;
+    const int result =
+        line_notes_find(&state->lines, state->names, &module->note, offset, &frame->lines);
+    /* Where the host had the debug information, a server would know no more. */
+    if (result < 0 || frame->lines ||
+        (line_notes_has_module(&state->lines, module->note.id) &&
+         state->symbol_files->files.count == 0))
+        return result;
+    if (seek_file(state, module) < 0)
+        return -ENOMEM;
+    return module->file ? symbol_file_lines(module->file, state->names, module->note.path, offset,
+                                            &frame->lines)
+                        : 0;
 }
 
 int segment_name_frame(struct segment_state *state, struct code_address code, uint64_t time,
@@ -132,12 +171,15 @@ int segment_name_frame(struct segment_state *state, struct code_address code, ui
     struct known_module *module = mapping ? find_module(state, mapping->module) : NULL;
     if (!module)
         return 0;
-    if (!module->unnamed && prepare_module(state, module, code.in_kernel) < 0)
+    if (!module->unnamed &&
+        !(module->unnamed = names_function(state->names, NULL, module->note.path, code.in_kernel)))
         return -ENOMEM;
     frame->mapping = mapping;
     frame->module = &module->note;
     frame->offset = code.address - mapping->start + mapping->offset;
-    return name_in_module(state, module, frame->offset - code.is_return, time, frame, holds);
+    const uint64_t offset = frame->offset - code.is_return;
+    const int result = name_in_module(state, module, offset, time, frame, holds);
+    return result < 0 ? result : find_lines(state, module, offset, frame);
 }
 
 int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address, uint64_t time,

@@ -1,24 +1,38 @@
 /*
- * The ELF files under --symbols are found by build id, whatever they are called. Where different
- * programs share an id, the file's name must tell them apart, or none is used.
+ * The ELF files that the reader is given: those under --symbols, and those of debuginfod's servers.
+ * They are found by build id, whatever they are called. Where different programs share an id, the
+ * file's name must tell them apart, or none is used.
  */
 #pragma once
 
 #include "client/cli/command.h"
-#include "lib/base/dictionary.h"
+#include "client/read/names.h"
 #include "lib/elf/elf_functions.h"
-#include "lib/format/note.h"
+
+struct symbol_file;
 
 /* Zeroed, it has none. */
 struct symbol_files {
     struct dictionary keys;
-    ARRAY(struct symbol_file) files; /* for each of `keys` */
+    ARRAY(struct symbol_file) files;     /* for each of `keys` */
+    struct debuginfod *servers;          /* or NULL */
+    struct dictionary asked;             /* build ids */
+    ARRAY(struct symbol_file *) fetched; /* for each of `asked` */
 };
 
-int symbol_files_index(struct symbol_files *files, const struct word_list *directories,
+int symbol_files_index(struct symbol_files *files, const struct selection *selection,
                        struct error *error);
 void symbol_files_release(struct symbol_files *files);
 
-/* Sets a table that lasts as long as `files`, or NULL if no file is known to be the module's. */
-int symbol_files_functions(struct symbol_files *files, const struct module_note *module,
-                           const elf_function_table **table);
+/*
+ * Sets a file that lasts as long as `files`, or NULL if none is known to be the module's. It may
+ * wait for a server.
+ */
+int symbol_files_find(struct symbol_files *files, const struct module_note *module,
+                      struct symbol_file **file);
+
+/* NULL if no function holds the offset. */
+const struct elf_function *symbol_file_function(const struct symbol_file *file, uint64_t offset);
+/* Sets NULL if the file has no line for the offset. Fails only without memory. */
+int symbol_file_lines(struct symbol_file *file, struct names *names, const char *dso,
+                      uint64_t offset, const struct code_lines **lines);

@@ -85,9 +85,10 @@ static bool is_scheduler(const struct function *function)
     return strcmp(function->name, "schedule") == 0;
 }
 
-static int descend(struct call_tree *tree, const struct frame *frame, uint32_t *node)
+static int descend(struct call_tree *tree, const struct frame *frame, size_t level, uint32_t *node)
 {
-    const struct function *function = frame->function;
+    const struct function *function = frame_function(frame, level);
+    const struct function *file = function->file_rest ? function->file_rest : function;
     const uint32_t known = map_get(&tree->by_caller, *node, function->index);
     if (known != MAP_MISSING) {
         *node = known;
@@ -97,7 +98,7 @@ static int descend(struct call_tree *tree, const struct frame *frame, uint32_t *
     if (!ARRAY_PUSH(&tree->nodes, (struct call_node){function, *node}) ||
         !map_put(&tree->by_caller, *node, function->index, added) ||
         (!function->name &&
-         !map_put(&tree->unnamed_causes, function->index, 0, advice_find_unnamed_cause(frame))))
+         !map_put(&tree->unnamed_causes, file->index, 0, advice_find_unnamed_cause(frame))))
         return -ENOMEM;
     *node = added;
     return 0;
@@ -121,8 +122,9 @@ int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_
            is_scheduler(stack->frames[innermost].function))
         innermost++;
     for (uint32_t i = stack->depth; i-- > innermost;)
-        if (descend(tree, &stack->frames[i], &path->node) < 0)
-            return -ENOMEM;
+        for (size_t level = frame_inlined_count(&stack->frames[i]) + 1; level-- > 0;)
+            if (descend(tree, &stack->frames[i], level, &path->node) < 0)
+                return -ENOMEM;
     path->is_truncated = stack->is_cut || !reaches_entry(stack);
     stack->memo = tree->first_memo + 2 * path->node + path->is_truncated;
     return 0;
@@ -130,8 +132,8 @@ int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_
 
 const char *function_label(const struct function *function, struct function_label *storage)
 {
-    if (function && function->name)
-        return function->name;
+    if (function && function_title(function))
+        return function_title(function);
     if (!function || !function->dso)
         return function && function->in_kernel ? "[kernel]" : "[unknown]";
     const char *file = names_short_path(function->dso);

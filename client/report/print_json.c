@@ -15,7 +15,7 @@ static void put_value(struct json_writer *json, const char *key, const struct ke
 
 static void put_function(struct json_writer *json, const struct function *function, bool with_name)
 {
-    json_put_text(json, "symbol", function && with_name ? function->name : NULL);
+    json_put_text(json, "symbol", function && with_name ? function_title(function) : NULL);
     json_put_text(json, "dso", function ? function->dso : NULL);
 }
 

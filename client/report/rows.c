@@ -36,9 +36,10 @@ static int identify_function(struct rows *rows, const struct function *function,
     struct key_value value = function ? number(function->index) : (struct key_value){0};
     if (function && rows->joins_by_name) {
         struct function_label label;
-        const char *name = function->name ? function->name
-                                          : reader_keep_text(rows->profile->reader,
-                                                             function_label(function, &label));
+        const char *name =
+            function_title(function)
+                ? function_title(function)
+                : reader_keep_text(rows->profile->reader, function_label(function, &label));
         if (!name)
             return -ENOMEM;
         value = lasting_text(name);
@@ -153,6 +154,8 @@ static int count_unnamed(struct rows *rows, const struct cell *cell)
         naming->frames += cell->weights.samples;
         if (function->name)
             continue;
+        if (function->file_rest)
+            function = function->file_rest;
         naming->unnamed += cell->weights.samples;
         uint32_t index = map_get(&rows->unnamed_by_function, function->index, cell->event->index);
         if (index == MAP_MISSING) {

@@ -158,9 +158,9 @@ static void add_symbol(struct printer *printer, const struct function *function)
                        : printer->section == SECTION_CALLEES ? "[itself]"
                                                              : "[unknown]";
     table_cell(&printer->table, "%s",
-               !function        ? none
-               : function->name ? function->name
-                                : "[unknown]");
+               !function                  ? none
+               : function_title(function) ? function_title(function)
+                                          : "[unknown]");
 }
 
 static void add_keys(struct printer *printer, const struct row *row)
