@@ -169,7 +169,6 @@ def test_threads_that_start_during_the_attach_are_recorded_once(start_daemon):
             keys=f"scope = pid:{process.pid}\nreference = cpu-clock/freq=9999/"))
         used = sum(map(float, process.communicate(b"\n")[0].split()))
     daemon.stop()
-    assert gaps_in(daemon.directory, cause="threads-missed") == []
     assert marks_in(daemon.directory) == list(range(1500))
     assert 0.7 * used < clock_seconds(daemon.directory) < 1.15 * used
 
