@@ -54,10 +54,10 @@ static int check_inputs(const struct reader *reader, const struct calls_options 
     bool has_probes = false;
     bool has_traces = false;
     size_t count;
-    struct source *const *const sources = reader_sources(reader, &count);
+    struct origin *const *const origins = reader_origins(reader, &count);
     for (size_t i = 0; i < count; i++) {
-        has_traces |= traced_is_source(sources[i]);
-        ARRAY_FOR_EACH(event, &sources[i]->stream->events)
+        has_traces |= traced_is_origin(origins[i]);
+        ARRAY_FOR_EACH(event, &origins[i]->stream->events)
             has_probes |= probed_is_event(event);
     }
     if (!has_traces && (given->branches || given->instructions || given->packets))

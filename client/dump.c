@@ -35,7 +35,7 @@ static bool has_ip(const struct sample *sample)
 
 static const char *counted_name(const struct sample *sample, uint32_t index)
 {
-    return sample->source->events[sample->description->first_counted + index]->name;
+    return sample->origin->events[sample->description->first_counted + index]->name;
 }
 
 static void put_line(struct json_writer *json, const struct code_line *line)
@@ -120,7 +120,7 @@ static int put_sample(void *context, const struct sample *sample, struct error *
     if (sample->is_ambiguous)
         json_put_bool(json, "ambiguous", true);
     json_put_wall(json, "wall", sample->wall);
-    json_put_text(json, "host", sample->source->host_name);
+    json_put_text(json, "host", sample->origin->host_name);
     json_put_text(json, "recorder", sample->event->recorder);
     json_put_unsigned(json, "sequence", sample->sequence);
     json_put_text(json, "cgroup", sample->process->cgroup);
@@ -188,7 +188,7 @@ static void add_field(struct buffer *line, const struct sample *sample, const st
     buffer_printf(line, is_array ? "=[" : "=");
     for (size_t i = 0; i < field_length(field, sample->values); i++) {
         const uint64_t value =
-            field_element(field, sample->values, i, sample->source->stream->big_endian);
+            field_element(field, sample->values, i, sample->origin->stream->big_endian);
         const bool is_address = field->type == FIELD_POINTER || (is_array && value > UINT32_MAX);
         if (field->type == FIELD_SIGNED)
             buffer_printf(line, "%s%" PRId64, i ? "," : "", (int64_t)value);
@@ -208,7 +208,7 @@ static void add_place(struct dump *dump, const struct sample *sample)
     buffer_printf(line, " %s%-8s", sample->is_exact ? " " : "±",
                   sample->is_exact ? "" : quantity_duration(doubt).text);
     if (dump->shows_host)
-        add_text(line, " ", sample->source->host_name);
+        add_text(line, " ", sample->origin->host_name);
     if (sample->cpu != NO_CPU)
         buffer_printf(line, " [%03" PRId32 "]", sample->cpu);
     add_text(line, " ", sample->comm ? sample->comm : "[unknown]");
@@ -264,9 +264,9 @@ static int run(struct invocation *invocation, struct error *error)
         return result;
     struct dump dump = {.options = invocation->options, .utc = invocation->utc, .json.out = stdout};
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
+    struct origin *const *origins = reader_origins(reader, &count);
     for (size_t i = 0; i < count; i++)
-        dump.shows_host |= sources[i]->host > 0;
+        dump.shows_host |= origins[i]->host > 0;
 
     const struct consumer consumer = {
         .flags = READ_ORDERED | READ_STACKS | (dump.options->ref_stacks ? READ_BORROWED_STACKS : 0),

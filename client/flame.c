@@ -21,9 +21,9 @@ struct flame_options {
 static int choose_roots(struct profile *profile, const struct word_list *sort, struct error *error)
 {
     size_t count, hosts = 0;
-    struct source *const *sources = reader_sources(profile->reader, &count);
+    struct origin *const *origins = reader_origins(profile->reader, &count);
     for (size_t i = 0; i < count; i++)
-        hosts = MAX(hosts, sources[i]->host + 1);
+        hosts = MAX(hosts, origins[i]->host + 1);
     struct layout *layout = &profile->layout;
     const bool off_cpu = profile->options.off_cpu;
     int result = 0;

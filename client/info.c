@@ -45,7 +45,7 @@ struct info {
     uint64_t ambiguous;
     struct event *const *events;
     size_t event_count;
-    ARRAY(const struct source *) hosts; /* a source of each, with events if any has */
+    ARRAY(const struct origin *) hosts; /* an origin of each, with events if any has */
 };
 
 static int count_sample(void *context, const struct sample *sample, struct error *error)
@@ -58,13 +58,13 @@ static int count_sample(void *context, const struct sample *sample, struct error
 static int find_hosts(struct info *info)
 {
     size_t count;
-    struct source *const *sources = reader_sources(info->reader, &count);
+    struct origin *const *origins = reader_origins(info->reader, &count);
     for (size_t i = 0; i < count; i++) {
-        const struct source *source = sources[i];
-        if (source->host < info->hosts.count) {
-            if (source->stream->events.count > 0)
-                info->hosts.items[source->host] = source;
-        } else if (!ARRAY_PUSH(&info->hosts, source)) {
+        const struct origin *origin = origins[i];
+        if (origin->host < info->hosts.count) {
+            if (origin->stream->events.count > 0)
+                info->hosts.items[origin->host] = origin;
+        } else if (!ARRAY_PUSH(&info->hosts, origin)) {
             return -ENOMEM;
         }
     }
@@ -134,7 +134,7 @@ static void put_mark(struct json_writer *json, const struct mark *mark)
     json_put_text(json, "id", mark->note.id);
     json_put_text(json, "note", *mark->note.text ? mark->note.text : NULL);
     json_put_bool(json, "automatic", mark->note.is_automatic);
-    json_put_text(json, "host", mark->source->host_name);
+    json_put_text(json, "host", mark->origin->host_name);
     json_put_unsigned(json, "time", mark->note.time);
     json_put_unsigned(json, "from", mark->note.from);
     json_put_unsigned(json, "until", mark->note.until);
@@ -145,8 +145,8 @@ static void put_mark(struct json_writer *json, const struct mark *mark)
 static void put_span(struct json_writer *json, const struct span *span)
 {
     json_begin_object(json, NULL);
-    json_put_text(json, "host", span->source->host_name);
-    json_put_text(json, "recorder", span->source->stream->recorder);
+    json_put_text(json, "host", span->origin->host_name);
+    json_put_text(json, "recorder", span->origin->stream->recorder);
     json_put_unsigned(json, "from", span->from);
     json_put_unsigned(json, "until", span->until);
     json_put_signed(json, "wall_offset", span->wall_offset);
@@ -256,7 +256,7 @@ static int print_text(const struct info *info)
     ARRAY_FOR_EACH(mark, &info->coverage->marks)
         text_print(stdout, "Trigger: %s at %s on %s, id %s%s%s\n", mark->note.name,
                    text_time(mark_wall(mark, mark->note.time), 3, info->utc).text,
-                   mark->source->host_name, mark->note.id, *mark->note.text ? ": " : "",
+                   mark->origin->host_name, mark->note.id, *mark->note.text ? ": " : "",
                    mark->note.text);
     if (info->ambiguous)
         printf("Samples whose process or file is ambiguous: %s\n",

@@ -24,7 +24,7 @@ static int print_json(const struct comparison *comparison, const struct reader *
     const struct script *script = comparison->script;
     struct json_writer json = {.out = stdout};
     json_begin_object(&json, NULL);
-    json_put_text(&json, "arch", script->source->stream->arch);
+    json_put_text(&json, "arch", script->origin->stream->arch);
     json_put_unsigned(&json, "recorded_duration", script->until - script->from);
     json_put_unsigned(&json, "replayed_duration", comparison->duration);
     json_begin_array(&json, "tasks");
@@ -74,8 +74,8 @@ static int print_text(const struct comparison *comparison, const struct reader *
     }
     const int result = table_finish(&table, stdout);
     text_print(stdout, "It took %s on %s (%s), and %s here.\n",
-               quantity_duration(script->until - script->from).text, script->source->host_name,
-               script->source->stream->arch, quantity_duration(comparison->duration).text);
+               quantity_duration(script->until - script->from).text, script->origin->host_name,
+               script->origin->stream->arch, quantity_duration(comparison->duration).text);
     reader_print_gaps(reader, stdout);
     return result;
 }

@@ -161,7 +161,7 @@ static bool selects_among_tasks(const struct selection *selection)
         struct sample_key key;
         if (sample_key_parse(*condition, strcspn(*condition, "!="), NULL, 0, false, &key, NULL) <
                 0 ||
-            !sample_key_is_of_source(&key))
+            !sample_key_is_of_origin(&key))
             return true;
     }
     return selection->pids.count || selection->comms.count || selection->units.count;

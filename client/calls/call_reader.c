@@ -26,7 +26,7 @@ int call_reader_end_segment(void *context, const struct segment *segment, struct
     struct call_reader *calls = context;
     if (probed_add_segment(&calls->probed, segment) < 0)
         return error_no_memory(error);
-    if (!traced_is_source(segment->source))
+    if (!traced_is_origin(segment->origin))
         return 0;
 #ifdef HAVE_LIBIPT
     return traced_add_segment(calls->flow, calls->probed.reader, segment, calls->detail, error);

@@ -328,7 +328,7 @@ void flow_gap(struct flow *flow, struct thread *thread, const struct moment *mom
 
 struct thread *flow_thread(struct flow *flow, const struct thread_identity *identity)
 {
-    const uint64_t key = (uint64_t)identity->source << 1 | identity->is_traced;
+    const uint64_t key = (uint64_t)identity->origin << 1 | identity->is_traced;
     const uint32_t known = map_get(&flow->thread_by_id, key, (uint32_t)identity->tid);
     if (known != MAP_MISSING) {
         struct thread_state *const thread = flow->threads.items[known];

@@ -15,7 +15,7 @@ struct flow;
 
 /* One thread, as one stream's probes or trace saw it. Its texts outlive the flow. */
 struct thread_identity {
-    uint32_t source;
+    uint32_t origin;
     bool is_traced; /* by hardware, not by probes */
     int32_t pid;
     int32_t tid;

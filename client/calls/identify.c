@@ -9,13 +9,13 @@ struct thread *identify_thread(struct flow *flow, const struct sample *sample, b
     const bool is_fresh = life && life->from <= sample->time &&
                           (life->began_by == LIFE_FORK || life->began_by == LIFE_EXEC);
     const struct thread_identity identity = {
-        .source = sample->source->index,
+        .origin = sample->origin->index,
         .is_traced = is_traced,
         .pid = sample->pid,
         .tid = sample->tid,
         .born = is_fresh ? life->from : 0,
         .comm = sample->comm,
-        .host = sample->source->host_name,
+        .host = sample->origin->host_name,
         .recorder = sample->event->recorder,
     };
     return flow_thread(flow, &identity);

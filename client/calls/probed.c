@@ -24,13 +24,13 @@ bool probed_is_event(const struct event_description *event)
 
 struct gap_search {
     struct probed *probed;
-    const struct source *source;
+    const struct origin *origin;
 };
 
 static int take_gap(void *context, const struct note *note)
 {
     const struct gap_search *search = context;
-    const struct stream *const stream = search->source->stream;
+    const struct stream *const stream = search->origin->stream;
     const size_t event = (size_t)note->gap.event;
     if (strcmp(note->gap.cause, GAP_OVERLAP) == 0 ||
         strcmp(note->gap.cause, GAP_PROCESS_RECORDS) == 0 ||
@@ -38,9 +38,9 @@ static int take_gap(void *context, const struct note *note)
         return 0;
     /* A gap is wide enough for any error in time, but its edges should lie in the hole itself. */
     struct probed *const probed = search->probed;
-    const struct gap_edge start = {search->source, note->gap.cpu,
+    const struct gap_edge start = {search->origin, note->gap.cpu,
                                    time_add(note->gap.from, ANCHOR_ALLOWANCE)};
-    const struct gap_edge end = {search->source, note->gap.cpu,
+    const struct gap_edge end = {search->origin, note->gap.cpu,
                                  MAX(start.time, time_subtract(note->gap.until, ANCHOR_ALLOWANCE))};
     probed->next_edge = 0;
     return ARRAY_PUSH(&probed->edges, start) && ARRAY_PUSH(&probed->edges, end) ? 0 : -ENOMEM;
@@ -48,26 +48,26 @@ static int take_gap(void *context, const struct note *note)
 
 int probed_add_segment(struct probed *probed, const struct segment *segment)
 {
-    if (map_get(&probed->segments, segment->number, segment->source->index) != MAP_MISSING)
+    if (map_get(&probed->segments, segment->number, segment->origin->index) != MAP_MISSING)
         return 0;
-    if (!map_put(&probed->segments, segment->number, segment->source->index, 0))
+    if (!map_put(&probed->segments, segment->number, segment->origin->index, 0))
         return -ENOMEM;
     return segment_visit_notes(segment, NOTE_GAP, take_gap,
-                               &(struct gap_search){probed, segment->source});
+                               &(struct gap_search){probed, segment->origin});
 }
 
-static uint32_t count_losses(const struct probed *probed, const struct source *source, int32_t cpu)
+static uint32_t count_losses(const struct probed *probed, const struct origin *origin, int32_t cpu)
 {
-    const uint32_t count = map_get(&probed->losses, source->index, (uint32_t)cpu);
+    const uint32_t count = map_get(&probed->losses, origin->index, (uint32_t)cpu);
     return count == MAP_MISSING ? 0 : count;
 }
 
-static bool add_loss(struct probed *probed, const struct source *source, int32_t cpu)
+static bool add_loss(struct probed *probed, const struct origin *origin, int32_t cpu)
 {
-    return map_put(&probed->losses, source->index, (uint32_t)cpu,
-                   count_losses(probed, source, cpu) + 1) &&
-           map_put(&probed->losses, source->index, ANY_CPU,
-                   count_losses(probed, source, ANY_CPU) + 1);
+    return map_put(&probed->losses, origin->index, (uint32_t)cpu,
+                   count_losses(probed, origin, cpu) + 1) &&
+           map_put(&probed->losses, origin->index, ANY_CPU,
+                   count_losses(probed, origin, ANY_CPU) + 1);
 }
 
 /*
@@ -76,18 +76,18 @@ static bool add_loss(struct probed *probed, const struct source *source, int32_t
  */
 static bool follow_losses(struct probed *probed, const struct sample *sample)
 {
-    bool is_kept = !sample->follows_loss || add_loss(probed, sample->source, sample->cpu);
-    if (sample->time <= probed->next_edge && sample->source->boot == probed->boot)
+    bool is_kept = !sample->follows_loss || add_loss(probed, sample->origin, sample->cpu);
+    if (sample->time <= probed->next_edge && sample->origin->boot == probed->boot)
         return is_kept;
-    probed->boot = sample->source->boot;
+    probed->boot = sample->origin->boot;
     probed->next_edge = TIME_NEVER;
     size_t ahead = 0;
     ARRAY_FOR_EACH(edge, &probed->edges) {
-        if (edge->source->boot == probed->boot && edge->time < sample->time) {
-            is_kept &= add_loss(probed, edge->source, edge->cpu);
+        if (edge->origin->boot == probed->boot && edge->time < sample->time) {
+            is_kept &= add_loss(probed, edge->origin, edge->cpu);
             continue;
         }
-        if (edge->source->boot == probed->boot)
+        if (edge->origin->boot == probed->boot)
             probed->next_edge = MIN(probed->next_edge, edge->time);
         probed->edges.items[ahead++] = *edge;
     }
@@ -102,9 +102,9 @@ static bool may_have_lost(const struct probed *probed, struct thread *thread,
     const struct thread_memo before = thread->memo;
     thread->memo =
         (struct thread_memo){.cpu = sample->cpu,
-                             .losses_on_cpu = count_losses(probed, sample->source, sample->cpu) +
-                                              count_losses(probed, sample->source, NO_CPU),
-                             .losses_anywhere = count_losses(probed, sample->source, ANY_CPU)};
+                             .losses_on_cpu = count_losses(probed, sample->origin, sample->cpu) +
+                                              count_losses(probed, sample->origin, NO_CPU),
+                             .losses_anywhere = count_losses(probed, sample->origin, ANY_CPU)};
     return thread->last_time != 0 &&
            (before.cpu == sample->cpu ? before.losses_on_cpu != thread->memo.losses_on_cpu
                                       : before.losses_anywhere != thread->memo.losses_anywhere);

@@ -7,7 +7,7 @@
 
 /* The start or the end of a gap. */
 struct gap_edge {
-    const struct source *source;
+    const struct origin *origin;
     int32_t cpu;
     uint64_t time;
 };
@@ -16,7 +16,7 @@ struct gap_edge {
 struct probed {
     struct flow *flow;
     const struct reader *reader;
-    struct map losses;            /* how often each source's CPU has lost records so far */
+    struct map losses;            /* how often each origin's CPU has lost records so far */
     struct map segments;          /* whose gaps have been taken */
     ARRAY(struct gap_edge) edges; /* that are still ahead */
     uint32_t boot;                /* of the last sample */

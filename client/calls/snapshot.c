@@ -21,11 +21,11 @@ static struct track *find_track(struct snapshot *snapshot, const struct event *e
 
 static int add_trace(struct snapshot *snapshot, const struct trace_note *note)
 {
-    const struct source *const source = snapshot->segment->source;
-    if ((size_t)note->event >= source->stream->events.count ||
-        !source->events[note->event]->is_selected)
+    const struct origin *const origin = snapshot->segment->origin;
+    if ((size_t)note->event >= origin->stream->events.count ||
+        !origin->events[note->event]->is_selected)
         return 0;
-    struct track *const track = find_track(snapshot, source->events[note->event], note);
+    struct track *const track = find_track(snapshot, origin->events[note->event], note);
     if (!track)
         return -ENOMEM;
     if (note->data.size == 0)

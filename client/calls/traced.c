@@ -58,7 +58,7 @@ static bool enter_thread(struct decoding *decoding, const struct track *track, i
     static const struct event_description no_fields;
     const struct sample sample = {
         .segment = segment,
-        .source = segment->source,
+        .origin = segment->origin,
         .event = track->event,
         .description = &no_fields,
         .cpu = track->cpu,
@@ -200,7 +200,7 @@ static void look_ahead(struct decoding *decoding, struct progress *progress)
             return;
         const struct trace_piece *const piece = &track->pieces.items[progress->next_piece++];
         progress->decoder = ipt_decoder_new(buffer_bytes(&piece->data),
-                                            decoding->snapshot.segment->source->stream, &sink);
+                                            decoding->snapshot.segment->origin->stream, &sink);
         if (!progress->decoder) {
             decoding->failed = true;
             return;

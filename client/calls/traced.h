@@ -11,9 +11,9 @@ enum trace_detail {
 };
 
 /* Whether a stream's segments may hold traces. */
-static inline bool traced_is_source(const struct source *source)
+static inline bool traced_is_origin(const struct origin *origin)
 {
-    return stream_attribute(source->stream, "trace.format") != NULL;
+    return stream_attribute(origin->stream, "trace.format") != NULL;
 }
 
 #ifdef HAVE_LIBIPT

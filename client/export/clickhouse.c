@@ -52,16 +52,16 @@ static void put_labels(struct buffer *out, const struct stream *stream, bool are
 }
 
 /* The columns that all tables begin with. `time` is a DateTime, which is 32 bits of seconds. */
-static void begin_row(struct buffer *out, const struct source *source, int64_t wall)
+static void begin_row(struct buffer *out, const struct origin *origin, int64_t wall)
 {
     const uint64_t seconds = MIN((uint64_t)MAX(wall, 0) / SECOND, UINT32_MAX);
     buffer_printf(out, "%010" PRIu64 "\t", seconds);
-    put_text(out, source->host_name);
-    put_text(out, source->stream->boot_id);
-    put_text(out, source->stream->recorder);
-    buffer_printf(out, "%" PRIu64 "\t", source->stream->id);
-    put_labels(out, source->stream, false);
-    put_labels(out, source->stream, true);
+    put_text(out, origin->host_name);
+    put_text(out, origin->stream->boot_id);
+    put_text(out, origin->stream->recorder);
+    buffer_printf(out, "%" PRIu64 "\t", origin->stream->id);
+    put_labels(out, origin->stream, false);
+    put_labels(out, origin->stream, true);
 }
 
 static int flush_rows(struct rows *rows, struct error *error)
@@ -98,7 +98,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
 {
     struct rows *rows = context;
     struct buffer *out = &rows->text;
-    begin_row(out, sample->source, sample->wall);
+    begin_row(out, sample->origin, sample->wall);
     buffer_printf(out, "%" PRId32 "\t%" PRIu64 "\t", sample->cpu, sample->sequence);
     put_text(out, sample->event->name);
     buffer_printf(out, "%" PRId64 "\t%" PRId64 "\t%" PRId64 "\t", sample->wall,
@@ -121,9 +121,9 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     return end_row(rows, error);
 }
 
-static const struct event *event_of(const struct source *source, int32_t index)
+static const struct event *event_of(const struct origin *origin, int32_t index)
 {
-    return (size_t)index < source->stream->events.count ? source->events[index] : NULL;
+    return (size_t)index < origin->stream->events.count ? origin->events[index] : NULL;
 }
 
 static int add_reading(void *context, const struct segment *segment, const struct note *note,
@@ -132,11 +132,11 @@ static int add_reading(void *context, const struct segment *segment, const struc
     struct rows *rows = context;
     const struct reading_note *reading = &note->reading;
     const struct event *event =
-        note->type == NOTE_READING ? event_of(segment->source, reading->event) : NULL;
+        note->type == NOTE_READING ? event_of(segment->origin, reading->event) : NULL;
     if (!event || !event->is_selected)
         return 0;
     const int64_t from = segment_wall(segment, reading->from);
-    begin_row(&rows->text, segment->source, from);
+    begin_row(&rows->text, segment->origin, from);
     buffer_printf(&rows->text, "%" PRId32 "\t", reading->cpu);
     put_text(&rows->text, event->name);
     buffer_printf(&rows->text, "%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t",
@@ -153,7 +153,7 @@ static int put_gap(struct rows *rows, const struct gap *gap, struct error *error
     const int64_t from = (int64_t)(note->from + (uint64_t)gap->wall_offset);
     const int64_t until =
         note->until == TIME_NEVER ? INT64_MAX : (int64_t)(note->until + (uint64_t)gap->wall_offset);
-    begin_row(&rows->text, gap->source, from);
+    begin_row(&rows->text, gap->origin, from);
     buffer_printf(&rows->text, "%" PRId32 "\t", note->cpu);
     put_text(&rows->text, gap->event ? gap->event->name : NULL);
     put_text(&rows->text, note->cause);
@@ -168,7 +168,7 @@ static int add_gap(void *context, const struct segment *segment, const struct no
 {
     if (note->type != NOTE_GAP)
         return 0;
-    const struct gap gap = {segment->source, event_of(segment->source, note->gap.event),
+    const struct gap gap = {segment->origin, event_of(segment->origin, note->gap.event),
                             segment->wall_offset, note->gap};
     return put_gap(context, &gap, error);
 }
@@ -177,7 +177,7 @@ static int add_damage(struct rows *rows, const struct reader *reader, struct err
 {
     int result = 0;
     ARRAY_FOR_EACH(gap, &reader_coverage(reader)->gaps)
-        if (result == 0 && gap->source && !strcmp(gap->note.cause, GAP_DAMAGED))
+        if (result == 0 && gap->origin && !strcmp(gap->note.cause, GAP_DAMAGED))
             result = put_gap(rows, gap, error);
     return result;
 }

@@ -29,18 +29,18 @@ const struct export_format *export_find_format(const char *name, struct error *e
     return NULL;
 }
 
-int export_require_one_boot(const struct source **first, const struct sample *sample,
+int export_require_one_boot(const struct origin **first, const struct sample *sample,
                             struct error *error)
 {
     if (!*first)
-        *first = sample->source;
-    if ((*first)->boot == sample->source->boot)
+        *first = sample->origin;
+    if ((*first)->boot == sample->origin->boot)
         return 0;
-    const bool is_one_host = (*first)->host == sample->source->host;
+    const bool is_one_host = (*first)->host == sample->origin->host;
     return error_set(error, -EINVAL,
                      "this format has one clock, but the recordings are of several hosts or boots "
                      "(%s and %s): export one at a time, as with --where %s=%s",
-                     (*first)->host_name, sample->source->host_name, is_one_host ? "boot" : "host",
+                     (*first)->host_name, sample->origin->host_name, is_one_host ? "boot" : "host",
                      is_one_host ? (*first)->stream->boot_id : (*first)->host_name);
 }
 

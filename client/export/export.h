@@ -10,7 +10,7 @@
 struct function;
 struct reader;
 struct sample;
-struct source;
+struct origin;
 
 /* The command owns all of it, checks `out` for write errors, and reports gaps and damage. */
 struct export_job {
@@ -31,7 +31,7 @@ struct export_format {
 const struct export_format *export_find_format(const char *name, struct error *error);
 
 /* For a format with one clock: fails on a sample of another boot than `first`, NULL at first. */
-int export_require_one_boot(const struct source **first, const struct sample *sample,
+int export_require_one_boot(const struct origin **first, const struct sample *sample,
                             struct error *error);
 
 /* Appends the function's name, or for code without one "[libc.so.6]" or "[unknown]". */

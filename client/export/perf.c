@@ -27,7 +27,7 @@ struct perf_export {
     struct perf_records records;
     ARRAY(struct exported_event) events;
     uint32_t *ids; /* by the reader's index of the event */
-    const struct source *source;
+    const struct origin *origin;
     int64_t wall_offset;
     uint64_t first_time;
     uint64_t last_time;
@@ -59,11 +59,11 @@ static int write_round(struct perf_export *export, struct error *error)
 static void adopt_descriptions(struct perf_export *export, uint32_t boot)
 {
     size_t count;
-    struct source *const *sources = reader_sources(export->reader, &count);
-    for (struct source *const *source = sources; source < sources + count; source++) {
-        for (size_t i = 0; (*source)->boot == boot && i < (*source)->stream->events.count; i++) {
-            const struct event_description *description = &(*source)->stream->events.items[i];
-            const uint32_t id = export->ids[(*source)->events[i]->index];
+    struct origin *const *origins = reader_origins(export->reader, &count);
+    for (struct origin *const *origin = origins; origin < origins + count; origin++) {
+        for (size_t i = 0; (*origin)->boot == boot && i < (*origin)->stream->events.count; i++) {
+            const struct event_description *description = &(*origin)->stream->events.items[i];
+            const uint32_t id = export->ids[(*origin)->events[i]->index];
             if (id && !(description->flags & (EVENT_IS_STAND_IN | EVENT_IS_COUNTER)))
                 export->events.items[id - 1].description = description;
         }
@@ -74,12 +74,12 @@ static int add_sample(void *context, const struct sample *sample, struct error *
 {
     struct perf_export *export = context;
     const uint32_t id = export->ids[sample->event->index];
-    if (!export->source) {
+    if (!export->origin) {
         export->first_time = sample->time;
         export->wall_offset = sample->segment->wall_offset;
-        adopt_descriptions(export, sample->source->boot);
+        adopt_descriptions(export, sample->origin->boot);
     }
-    const int result = export_require_one_boot(&export->source, sample, error);
+    const int result = export_require_one_boot(&export->origin, sample, error);
     if (result < 0 || id == 0)
         return result;
     export->last_time = sample->time;
@@ -147,9 +147,9 @@ static void put_tracing_data(struct buffer *out, const struct perf_export *expor
         return;
     buffer_put(out, start, sizeof start);
     buffer_put_byte(out, HOST_IS_BIG_ENDIAN);
-    buffer_put_byte(out, (uint8_t) export->source->stream->word_size);
+    buffer_put_byte(out, (uint8_t) export->origin->stream->word_size);
     put_u32(out, PAGE_SIZE_CLAIMED);
-    put_page_layout(out, export->source->stream->word_size);
+    put_page_layout(out, export->origin->stream->word_size);
     put_u32(out, 0); /* ftrace's own events; then systems, which may repeat, of one event each */
     put_u32(out, count);
     ARRAY_FOR_EACH(event, &export->events) {
@@ -181,7 +181,7 @@ static void put_event_names(struct buffer *out, const struct perf_export *export
 
 static void put_feature(struct buffer *out, const struct perf_export *export, unsigned feature)
 {
-    const struct stream *stream = export->source->stream;
+    const struct stream *stream = export->origin->stream;
     if (feature == FEATURE_TRACING_DATA) {
         put_tracing_data(out, export);
     } else if (feature == FEATURE_HOSTNAME) {
@@ -306,7 +306,7 @@ static int write_file(struct reader *reader, FILE *out, struct error *error)
     int result = reader_read(reader, &consumer, error);
     if (result < 0)
         return result;
-    if (!export.source || export.events.count == 0)
+    if (!export.origin || export.events.count == 0)
         return error_set(error, -ENODATA,
                          "no sample is selected, and perf refuses a file without any");
     ARRAY_FOR_EACH(gap, &reader_coverage(reader)->gaps)

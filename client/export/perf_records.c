@@ -220,9 +220,9 @@ static void introduce_code(struct perf_records *records, const struct trailer *w
 static void build_payload(struct buffer *payload, const struct sample *sample,
                           uint64_t tracepoint_id)
 {
-    const struct payload_source source = {sample->description, sample->values,
-                                          sample->source->stream->big_endian};
-    payload_rebuild(payload, source, HOST_IS_BIG_ENDIAN);
+    const struct payload_source origin = {sample->description, sample->values,
+                                          sample->origin->stream->big_endian};
+    payload_rebuild(payload, origin, HOST_IS_BIG_ENDIAN);
     const uint16_t type = (uint16_t)tracepoint_id;
     put_zeros(payload, sizeof type - MIN(sizeof type, payload->size));
     if (!payload->failed)

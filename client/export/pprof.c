@@ -152,7 +152,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     struct profile *profile = context;
     struct row_key key = {sample->event->index,
                           stack_of(profile, sample->stack),
-                          {[LABEL_HOST] = string_of(profile, sample->source->host_name),
+                          {[LABEL_HOST] = string_of(profile, sample->origin->host_name),
                            [LABEL_COMM] = string_of(profile, sample->comm),
                            [LABEL_UNIT] = string_of(profile, sample->process->unit)}};
     if (sample->pid != NO_PID)

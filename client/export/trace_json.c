@@ -15,7 +15,7 @@ struct trace_export {
     const struct export_job *job;
     struct trace_writer writer;
     void *states[COUNT_OF(parts)];
-    const struct source *source;
+    const struct origin *origin;
     struct buffer frame_name;
     struct map thread_numbers;
     ARRAY(const char *) thread_names; /* the last that was written */
@@ -74,7 +74,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
 {
     struct trace_export *trace = context;
     const bool is_selected = reader_selects(trace->job->reader, sample);
-    int result = export_require_one_boot(&trace->source, sample, error);
+    int result = export_require_one_boot(&trace->origin, sample, error);
     bool is_shown = false;
     for (size_t i = 0; result >= 0 && i < COUNT_OF(parts); i++)
         if (parts[i]->add_sample && (is_selected || parts[i]->is_unfiltered))

@@ -18,7 +18,7 @@ void grid_lay_out(struct grid *grid)
 {
     const struct coverage *coverage = reader_coverage(grid->profile->reader);
     const uint64_t length = (uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from;
-    grid->origin = coverage->wall_from;
+    grid->start = coverage->wall_from;
     grid->slices = FINEST_SLICES;
     grid->duration = (MIN(length, INT64_MAX) / FINEST_SLICES + 1) * FINEST_SLICES;
 }
@@ -63,7 +63,7 @@ static int coarsen(struct grid *grid)
 static int spread(struct grid *grid, const struct observation *observation)
 {
     const uint64_t width = grid->duration / grid->slices;
-    uint64_t time = (uint64_t)MAX(observation->wall, grid->origin) - (uint64_t)grid->origin;
+    uint64_t time = (uint64_t)MAX(observation->wall, grid->start) - (uint64_t)grid->start;
     struct grid_cell cell = {observation->event->index, observation->tuple, observation->path.node,
                              (uint32_t)MIN(time / width, grid->slices - 1), .samples = 1};
     uint64_t left = observation->weight;

@@ -15,7 +15,7 @@ struct grid_cell {
 /* Zeroed but for the profile. */
 struct grid {
     struct profile *profile;
-    int64_t origin;    /* wall time */
+    int64_t start;     /* wall time */
     uint64_t duration; /* a multiple of the slices */
     uint32_t slices;
     ARRAY(struct grid_cell) cells;

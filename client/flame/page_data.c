@@ -60,7 +60,7 @@ static void put_label(struct page *page, const char *key, const char *text)
 
 static void put_time(struct page *page, const char *key, uint64_t time, int64_t wall_offset)
 {
-    const double after = (double)time + ((double)wall_offset - (double)page->grid->origin);
+    const double after = (double)time + ((double)wall_offset - (double)page->grid->start);
     json_put_real(&page->json, key, after / (double)MILLISECOND);
 }
 
@@ -188,7 +188,7 @@ static void put_gaps(struct page *page, const struct coverage *coverage)
             i < MAX_GAPS ? gap : &coverage->gaps.items[coverage->gaps.count - 1];
         json_begin_object(json, NULL);
         put_label(page, "cause", gap == last ? gap->note.cause : "many more");
-        put_label(page, "host", gap->source->host_name);
+        put_label(page, "host", gap->origin->host_name);
         put_time(page, "from", gap->note.from, gap->wall_offset);
         put_time(page, "until", last->note.until, last->wall_offset);
         if (gap == last && gap->note.certainty != GAP_UNKNOWN)
@@ -220,8 +220,8 @@ static void put_window(struct page *page, const struct coverage *coverage, bool 
 {
     struct json_writer *json = &page->json;
     json_put_unsigned(json, "hosts", coverage->hosts);
-    put_label(page, "host", coverage->hosts ? coverage->spans.items[0].source->host_name : "");
-    json_put_text(json, "origin", text_time(page->grid->origin, 6, utc).text);
+    put_label(page, "host", coverage->hosts ? coverage->spans.items[0].origin->host_name : "");
+    json_put_text(json, "origin", text_time(page->grid->start, 6, utc).text);
     json_put_real(json, "duration", (double)page->grid->duration / (double)MILLISECOND);
     json_put_bool(json, "isTimed", !coverage->has_made_up_times);
     json_put_unsigned(json, "slices", page->grid->slices);
@@ -241,7 +241,7 @@ int page_data_write(const struct grid *grid, bool utc, FILE *out, struct error *
     put_events(&page);
     put_groups(&page);
     put_nodes(&page);
-    const int result = plot_put_series(grid->profile->reader, grid->origin, &page.json, error);
+    const int result = plot_put_series(grid->profile->reader, grid->start, &page.json, error);
     json_end_object(&page.json);
     if (result == 0 && (json_writer_finish(&page.json) < 0 || page.failed))
         return error_no_memory(error);

@@ -10,7 +10,7 @@
 
 void segment_catalog_release(struct segment_catalog *catalog)
 {
-    sources_release(&catalog->sources);
+    origins_release(&catalog->origins);
     ARRAY_FREE(&catalog->entries);
     ARRAY_FREE(&catalog->parts);
     ARRAY_FREE(&catalog->copies);
@@ -43,15 +43,15 @@ static int64_t wall_of(const struct segment_extent *extent, uint64_t time)
 static int charge(struct segment_catalog *catalog)
 {
     return budget_charge(catalog->budget, &catalog->charged,
-                         catalog->sources.weight + ARRAY_WEIGHT(&catalog->entries) +
+                         catalog->origins.weight + ARRAY_WEIGHT(&catalog->entries) +
                              ARRAY_WEIGHT(&catalog->parts) + catalog->other_recorders.bytes_held);
 }
 
-/* Leaves the entry's `source` NULL if its recorder is not selected. */
-static int find_source(struct segment_catalog *catalog, int descriptor, struct catalog_entry *entry)
+/* Leaves the entry's `origin` NULL if its recorder is not selected. */
+static int find_origin(struct segment_catalog *catalog, int descriptor, struct catalog_entry *entry)
 {
     const uint64_t offset = entry->extent.offset;
-    const struct source **source = &entry->source;
+    const struct origin **origin = &entry->origin;
     CLEANUP(buffer_free) struct buffer payload = {0};
     struct block_header header;
     struct segment_start start;
@@ -61,7 +61,7 @@ static int find_source(struct segment_catalog *catalog, int descriptor, struct c
         (result = block_read_payload(descriptor, offset, &header, &payload)) < 0 ||
         (result = segment_parse_start(buffer_bytes(&payload), &start, &encoded)) < 0)
         return result;
-    if ((*source = sources_find(&catalog->sources, encoded)))
+    if ((*origin = origins_find(&catalog->origins, encoded)))
         return 0;
     struct stream *stream;
     if ((result = stream_decode(encoded, &stream, NULL)) == -EPROTONOSUPPORT)
@@ -69,14 +69,14 @@ static int find_source(struct segment_catalog *catalog, int descriptor, struct c
     if (result < 0)
         return result == -ENOMEM ? result : -EBADMSG;
 
-    /* A trimmed segment belongs to the same source as the whole ones of its stream. */
+    /* A trimmed segment belongs to the same origin as the whole ones of its stream. */
     if (stream_is_readable(stream) && stream->incompatible_features & STREAM_FEATURE_TRIMMED) {
         entry->is_trimmed = true;
         stream->incompatible_features &= ~STREAM_FEATURE_TRIMMED;
         buffer_clear(&payload);
         stream_encode(stream, &payload);
         encoded = buffer_bytes(&payload);
-        if (payload.failed || (*source = sources_find(&catalog->sources, encoded))) {
+        if (payload.failed || (*origin = origins_find(&catalog->origins, encoded))) {
             stream_free(stream);
             return payload.failed ? -ENOMEM : 0;
         }
@@ -87,8 +87,8 @@ static int find_source(struct segment_catalog *catalog, int descriptor, struct c
         stream_free(stream);
         return result;
     }
-    *source = sources_add(&catalog->sources, catalog->names, encoded, stream);
-    return *source ? 0 : -ENOMEM;
+    *origin = origins_add(&catalog->origins, catalog->names, encoded, stream);
+    return *origin ? 0 : -ENOMEM;
 }
 
 static int skip_newer_segment(struct segment_catalog *catalog, struct catalog_entry *entry)
@@ -108,7 +108,7 @@ static int add_segment(struct segment_catalog *catalog, struct input_file *file,
                        const struct segment_extent *extent)
 {
     struct catalog_entry entry = {.file = file, .extent = *extent};
-    int result = find_source(catalog, descriptor, &entry);
+    int result = find_origin(catalog, descriptor, &entry);
     if (result == -ENOMEM)
         return result;
     if (result < 0)
@@ -117,12 +117,12 @@ static int add_segment(struct segment_catalog *catalog, struct input_file *file,
                                " samples cannot be read: %s",
                                extent->offset, extent->samples,
                                result == -EBADMSG ? "it is malformed" : strerror(-result));
-    if (entry.source && !stream_is_readable(entry.source->stream) &&
+    if (entry.origin && !stream_is_readable(entry.origin->stream) &&
         (result = skip_newer_segment(catalog, &entry)) < 0)
         return result;
     file->segments++;
     file->samples += extent->samples;
-    if (entry.source && !ARRAY_PUSH(&catalog->entries, entry))
+    if (entry.origin && !ARRAY_PUSH(&catalog->entries, entry))
         return -ENOMEM;
     return charge(catalog);
 }
@@ -144,7 +144,7 @@ static int name_damage(struct segment_catalog *catalog, struct input_file *file,
     buffer_printf(&text, " whatever they held");
     if (before) {
         const uint64_t from = before->extent.ended;
-        const bool is_bounded = after && after->source->boot == before->source->boot;
+        const bool is_bounded = after && after->origin->boot == before->origin->boot;
         const uint64_t least = MAX(from, before->lost_after.until);
         before->lost_after =
             (struct interval){from, is_bounded ? MAX(after->extent.start.time, least) : least};
@@ -228,7 +228,7 @@ static int add_file(struct segment_catalog *catalog, struct input_file *file, st
 
 static int compare_identities(const struct catalog_entry *left, const struct catalog_entry *right)
 {
-    const struct source *first = left->source, *second = right->source;
+    const struct origin *first = left->origin, *second = right->origin;
     if (first->host != second->host)
         return strcmp(first->host_name, second->host_name);
     if (first->boot != second->boot)
@@ -254,14 +254,14 @@ static int compare_entries(const void *left, const void *right)
 static int sort(struct segment_catalog *catalog)
 {
     CLEANUP(free_pointer)
-    struct segment_start *latest = calloc(catalog->sources.boots.entries.count + 1, sizeof *latest);
+    struct segment_start *latest = calloc(catalog->origins.boots.entries.count + 1, sizeof *latest);
     if (!latest)
         return -ENOMEM;
     ARRAY_FOR_EACH(entry, &catalog->entries)
-        if (entry->extent.start.time >= latest[entry->source->boot].time)
-            latest[entry->source->boot] = entry->extent.start;
+        if (entry->extent.start.time >= latest[entry->origin->boot].time)
+            latest[entry->origin->boot] = entry->extent.start;
     ARRAY_FOR_EACH(entry, &catalog->entries)
-        entry->boot_offset = latest[entry->source->boot].wall_offset;
+        entry->boot_offset = latest[entry->origin->boot].wall_offset;
     ARRAY_SORT(&catalog->entries, compare_entries);
     return 0;
 }
@@ -286,9 +286,9 @@ static int drop_copies(struct segment_catalog *catalog)
 /* Damage at a file's edge has lost the time up to the stream's neighbouring segment. */
 static int extend_losses(struct segment_catalog *catalog)
 {
-    CLEANUP(map_free) struct map last_of_source = {0};
+    CLEANUP(map_free) struct map last_of_origin = {0};
     ARRAY_FOR_EACH(entry, &catalog->entries) {
-        const uint32_t last = map_get(&last_of_source, entry->source->index, 0);
+        const uint32_t last = map_get(&last_of_origin, entry->origin->index, 0);
         if (last != MAP_MISSING) {
             struct catalog_entry *before = &catalog->entries.items[last];
             if (before->lost_after.until && !before->is_too_new)
@@ -296,7 +296,7 @@ static int extend_losses(struct segment_catalog *catalog)
             else if (entry->lost_before.until)
                 entry->lost_before.from = MIN(entry->lost_before.until, before->extent.ended);
         }
-        if (!map_put(&last_of_source, entry->source->index, 0,
+        if (!map_put(&last_of_origin, entry->origin->index, 0,
                      (uint32_t)(entry - catalog->entries.items)))
             return -ENOMEM;
     }
@@ -305,7 +305,7 @@ static int extend_losses(struct segment_catalog *catalog)
 
 static int check_recorders(const struct segment_catalog *catalog, struct error *error)
 {
-    if (catalog->other_recorders.entries.count == 0 || catalog->sources.events.count > 0)
+    if (catalog->other_recorders.entries.count == 0 || catalog->origins.events.count > 0)
         return 0;
     CLEANUP(buffer_free) struct buffer list = {0};
     ARRAY_FOR_EACH(name, &catalog->other_recorders.entries)
@@ -330,7 +330,7 @@ int segment_catalog_build(struct segment_catalog *catalog, struct window window,
         return error_set(error, -ENOENT, "none of the files could be read");
     lost_time_bound(catalog);
     if (sort(catalog) < 0 || drop_copies(catalog) < 0 || extend_losses(catalog) < 0 ||
-        sources_label_events(&catalog->sources, catalog->names) < 0)
+        origins_label_events(&catalog->origins, catalog->names) < 0)
         return -ENOMEM;
     return check_recorders(catalog, error);
 }

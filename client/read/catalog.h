@@ -3,7 +3,7 @@
 
 #include "client/read/attribution.h"
 #include "client/read/inputs.h"
-#include "client/read/sources.h"
+#include "client/read/origins.h"
 #include "lib/format/recording.h"
 
 /* Wall time, with both ends included. */
@@ -24,7 +24,7 @@ struct segment_copy {
 };
 
 struct catalog_entry {
-    const struct source *source;
+    const struct origin *origin;
     struct input_file *file;
     struct segment_extent extent;
     /* The last wall offset of its boot. Boots are ordered by it, so clock steps do not matter. */
@@ -49,7 +49,7 @@ struct segment_catalog {
     struct names *names;
     struct budget *budget;
     uint64_t charged;
-    struct sources sources;
+    struct origins origins;
     ARRAY(struct catalog_entry) entries;
     ARRAY(struct bounds) parts;
     ARRAY(struct segment_copy) copies;

@@ -18,15 +18,15 @@ void coverage_release(struct coverage *coverage)
     *coverage = (struct coverage){0};
 }
 
-static int add_span(struct coverage *coverage, struct map *last_of_source, struct span span)
+static int add_span(struct coverage *coverage, struct map *last_of_origin, struct span span)
 {
-    const uint32_t index = map_get(last_of_source, span.source->index, 0);
+    const uint32_t index = map_get(last_of_origin, span.origin->index, 0);
     struct span *last = index == MAP_MISSING ? NULL : &coverage->spans.items[index];
     if (last && last->wall_offset == span.wall_offset && span.from <= last->until) {
         last->until = MAX(last->until, span.until);
         return 0;
     }
-    if (!map_put(last_of_source, span.source->index, 0, (uint32_t)coverage->spans.count) ||
+    if (!map_put(last_of_origin, span.origin->index, 0, (uint32_t)coverage->spans.count) ||
         !ARRAY_PUSH(&coverage->spans, span))
         return -ENOMEM;
     return 0;
@@ -34,17 +34,17 @@ static int add_span(struct coverage *coverage, struct map *last_of_source, struc
 
 static int find_spans(struct reader *reader)
 {
-    CLEANUP(map_free) struct map last_of_source = {0};
+    CLEANUP(map_free) struct map last_of_origin = {0};
     ARRAY_FOR_EACH(entry, &reader->catalog.entries) {
         const struct segment_extent *extent = &entry->extent;
-        for (size_t i = 0; i < entry->part_count && entry->source->stream->events.count; i++) {
+        for (size_t i = 0; i < entry->part_count && entry->origin->stream->events.count; i++) {
             struct bounds part;
             if (!pipeline_selected_part(reader, entry, i, &part))
                 continue;
             part = (struct bounds){MAX(part.min, extent->start.time), MIN(part.max, extent->ended)};
             const struct bounds own = overlap_trim(overlaps_of(reader->overlaps, entry), part);
-            const struct span span = {entry->source, extent->start.wall_offset, own.min, own.max};
-            if (part.min <= part.max && add_span(&reader->coverage, &last_of_source, span) < 0)
+            const struct span span = {entry->origin, extent->start.wall_offset, own.min, own.max};
+            if (part.min <= part.max && add_span(&reader->coverage, &last_of_origin, span) < 0)
                 return -ENOMEM;
         }
     }
@@ -64,7 +64,7 @@ int coverage_begin(struct reader *reader)
 {
     struct coverage *coverage = &reader->coverage;
     coverage_release(coverage);
-    ARRAY_FOR_EACH(event, &reader->catalog.sources.events)
+    ARRAY_FOR_EACH(event, &reader->catalog.origins.events)
         (*event)->samples = (*event)->lost = (*event)->recorded = 0;
     ARRAY_FOR_EACH(file, &reader->inputs.files)
         coverage->bytes += file->bytes;
@@ -78,25 +78,25 @@ int coverage_begin(struct reader *reader)
         const int64_t until = to_wall(span->until, span->wall_offset);
         coverage->wall_from = is_first ? from : MIN(coverage->wall_from, from);
         coverage->wall_until = is_first ? until : MAX(coverage->wall_until, until);
-        coverage->hosts += is_first || span[-1].source->host != span->source->host;
-        const struct stream *stream = span->source->stream;
+        coverage->hosts += is_first || span[-1].origin->host != span->origin->host;
+        const struct stream *stream = span->origin->stream;
         coverage->has_made_up_times |= has_made_up_times(stream);
         for (size_t i = 0; i < stream->events.count; i++)
             if (!(stream->events.items[i].flags & EVENT_IS_STAND_IN))
-                span->source->events[i]->recorded += span->until - span->from;
+                span->origin->events[i]->recorded += span->until - span->from;
     }
     return 0;
 }
 
 static int add_gap(struct reader *reader, const struct segment *segment, struct gap_note note)
 {
-    struct event *event = note.event == NO_EVENT ? NULL : segment->source->events[note.event];
+    struct event *event = note.event == NO_EVENT ? NULL : segment->origin->events[note.event];
     if (event && note.certainty != GAP_UNKNOWN)
         event->lost += note.lost;
     if (event && !event->is_selected)
         return 0;
     note.cause = names_text(&reader->names, note.cause);
-    const struct gap gap = {segment->source, event, segment->wall_offset, note};
+    const struct gap gap = {segment->origin, event, segment->wall_offset, note};
     return note.cause && ARRAY_PUSH(&reader->coverage.gaps, gap) ? 0 : -ENOMEM;
 }
 
@@ -105,7 +105,7 @@ static int add_mark(struct reader *reader, const struct segment *segment, struct
     note.name = names_text(&reader->names, note.name);
     note.id = names_text(&reader->names, note.id);
     note.text = names_text(&reader->names, note.text);
-    const struct mark mark = {segment->source, segment->wall_offset, note};
+    const struct mark mark = {segment->origin, segment->wall_offset, note};
     return note.name && note.id && note.text && ARRAY_PUSH(&reader->coverage.marks, mark) ? 0
                                                                                           : -ENOMEM;
 }
@@ -127,8 +127,8 @@ static int compare_gaps(const void *left, const void *right)
                              to_wall(second->note.from, second->wall_offset)};
     if (times[0] != times[1])
         return COMPARE(times[0], times[1]);
-    if (first->source != second->source)
-        return COMPARE(first->source->index, second->source->index);
+    if (first->origin != second->origin)
+        return COMPARE(first->origin->index, second->origin->index);
     if (first->note.cpu != second->note.cpu)
         return COMPARE(first->note.cpu, second->note.cpu);
     if (first->note.event != second->note.event)
@@ -145,7 +145,7 @@ static int join_gaps(struct coverage *coverage)
         const struct gap_note *note = &gap->note;
         const bool is_shed = strcmp(note->cause, GAP_SHED) == 0;
         if (is_shed || strcmp(note->cause, GAP_CPU_OFFLINE) == 0) {
-            const uint64_t key = (uint64_t)gap->source->index << 32 | (uint32_t)note->cpu;
+            const uint64_t key = (uint64_t)gap->origin->index << 32 | (uint32_t)note->cpu;
             const uint32_t subkey = (uint32_t)note->event << 1 | is_shed;
             const uint32_t index = map_get(&last_alike, key, subkey);
             struct gap *last = index == MAP_MISSING ? NULL : &coverage->gaps.items[index];
@@ -170,7 +170,7 @@ static int compare_marks(const void *left, const void *right)
     const int64_t times[] = {to_wall(first->note.time, first->wall_offset),
                              to_wall(second->note.time, second->wall_offset)};
     return times[0] != times[1] ? COMPARE(times[0], times[1])
-                                : COMPARE(first->source->index, second->source->index);
+                                : COMPARE(first->origin->index, second->origin->index);
 }
 
 static int explain_empty_window(const struct reader *reader, struct error *error)
@@ -181,7 +181,7 @@ static int explain_empty_window(const struct reader *reader, struct error *error
         const struct bounds *parts = &reader->catalog.parts.items[entry->first_part];
         const uint64_t from = MAX(extent->start.time, parts[0].min);
         const uint64_t until = MIN(extent->ended, parts[entry->part_count - 1].max);
-        if (entry->source->stream->events.count == 0 || from > until)
+        if (entry->origin->stream->events.count == 0 || from > until)
             continue;
         held.since = MIN(held.since, to_wall(from, extent->start.wall_offset));
         held.until = MAX(held.until, to_wall(until, extent->start.wall_offset));
@@ -204,13 +204,13 @@ static int count_runs(struct coverage *coverage)
 {
     CLEANUP(map_free) struct map seen = {0}, by_recorder = {0};
     ARRAY_FOR_EACH(span, &coverage->spans) {
-        const struct stream *stream = span->source->stream;
+        const struct stream *stream = span->origin->stream;
         const char *scope = stream_attribute(stream, "scope");
         const bool is_run =
             stream_attribute(stream, "of-command") || (scope && strcmp(scope, "command") == 0);
         if (!is_run || map_get(&seen, stream->id, 0) != MAP_MISSING)
             continue;
-        const uintptr_t recorder = (uintptr_t)span->source->events[0]->recorder;
+        const uintptr_t recorder = (uintptr_t)span->origin->events[0]->recorder;
         const uint32_t before = map_get(&by_recorder, recorder, 0);
         const uint32_t runs = before == MAP_MISSING ? 1 : before + 1;
         if (!map_put(&seen, stream->id, 0, 0) || !map_put(&by_recorder, recorder, 0, runs))
@@ -227,7 +227,7 @@ static void notice_unread_files(const struct reader *reader)
         if (reader->invocation->arguments.count == 0 && !reader->invocation->is_incomplete &&
             (strcmp(gap->note.cause, GAP_DAMAGED) == 0 ||
              strcmp(gap->note.cause, GAP_NEWER_FORMAT) == 0)) {
-            text_warn("%s cannot read some of its recordings (%s)", gap->source->host_name,
+            text_warn("%s cannot read some of its recordings (%s)", gap->origin->host_name,
                       gap->note.cause);
             reader->invocation->is_incomplete = true;
         }
@@ -245,7 +245,7 @@ int coverage_finish(struct reader *reader, struct error *error)
         return error_no_memory(error);
     const bool has_window = reader->selection->since.is_set || reader->selection->until.is_set;
     bool holds_any = coverage->spans.count > 0;
-    ARRAY_FOR_EACH(event, &reader->catalog.sources.events)
+    ARRAY_FOR_EACH(event, &reader->catalog.origins.events)
         holds_any |= (*event)->samples > 0;
     return has_window && !holds_any ? explain_empty_window(reader, error) : 0;
 }
@@ -342,8 +342,8 @@ static void put_gap(const struct gap *gap, struct json_writer *writer)
                   : note->certainty == GAP_AT_MOST ? "at-most"
                                                    : "unknown");
     json_put_text(writer, "event", gap->event ? gap->event->name : NULL);
-    json_put_text(writer, "recorder", gap->source->stream->recorder);
-    json_put_text(writer, "host", gap->source->host_name);
+    json_put_text(writer, "recorder", gap->origin->stream->recorder);
+    json_put_text(writer, "host", gap->origin->host_name);
     json_put_wall(writer, "wall_from", gap_wall(gap, note->from));
     if (note->until != TIME_NEVER)
         json_put_wall(writer, "wall_until", gap_wall(gap, note->until));

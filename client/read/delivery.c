@@ -37,13 +37,13 @@ static inline const struct entry *take_sample(struct run_position *position, str
     const struct entry *entry = &position->run->entries[position->index++];
     const struct stored_sample *stored = &entry->sample;
     const struct event_description *description =
-        &segment->source->stream->events.items[stored->event];
+        &segment->origin->stream->events.items[stored->event];
     const int32_t tid = description->flags & EVENT_HAS_TID ? stored->tid : NO_PID;
     const struct identity *identity =
         segment_identify(segment->state, tid, stored->pid, placement->time);
     *sample = (struct sample){.segment = segment,
-                              .source = segment->source,
-                              .event = segment->source->events[stored->event],
+                              .origin = segment->origin,
+                              .event = segment->origin->events[stored->event],
                               .description = description,
                               .cpu = position->run->cpu,
                               .sequence = position->sequence++,
@@ -152,7 +152,7 @@ int delivery_sample(struct run_position *position)
     if (consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
         (result = attach_stack(open, entry, &sample)) < 0)
         return result;
-    sample.source->events[entry->sample.event]->samples += !reader->earlier;
+    sample.origin->events[entry->sample.event]->samples += !reader->earlier;
     return consumer->sample(consumer->context, &sample, reader->error);
 }
 
@@ -189,7 +189,7 @@ static int deliver_note(struct open_segment *open, struct note note)
     struct reader *reader = open->reader;
     const struct consumer *consumer = reader->consumer;
     const struct note_place place = place_note(&note);
-    if ((uint32_t)place.event >= open->segment.source->stream->events.count) {
+    if ((uint32_t)place.event >= open->segment.origin->stream->events.count) {
         if (note.type == NOTE_READING || (note.type == NOTE_TRACE && place.event != NO_EVENT))
             return 0;
         if (note.type == NOTE_GAP)

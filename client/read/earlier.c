@@ -17,7 +17,7 @@ static void find_start(const struct segment_catalog *catalog, struct earlier_rea
 {
     for (size_t i = catalog->entries.count; i-- > 0;) {
         const struct catalog_entry *entry = &catalog->entries.items[i];
-        if (entry->source != earlier->source || entry->extent.start.time > earlier->time)
+        if (entry->origin != earlier->origin || entry->extent.start.time > earlier->time)
             continue;
         const struct segment_copy *copy = copy_at(catalog, entry, earlier->time);
         if (earlier->first && (entry->is_trimmed || !entry->extent.is_finished ||
@@ -32,17 +32,17 @@ static void find_start(const struct segment_catalog *catalog, struct earlier_rea
     }
 }
 
-int reader_read_earlier(struct reader *reader, const struct source *source, uint64_t time,
+int reader_read_earlier(struct reader *reader, const struct origin *origin, uint64_t time,
                         const struct consumer *consumer, struct error *error)
 {
     const struct segment_catalog *catalog = &reader->catalog;
-    struct earlier_read earlier = {.source = source, .time = time};
+    struct earlier_read earlier = {.origin = origin, .time = time};
     find_start(catalog, &earlier);
     if (!earlier.first || time == 0)
         return 0;
     const struct catalog_entry *end = earlier.first;
     while (end < catalog->entries.items + catalog->entries.count &&
-           end->source->boot == source->boot)
+           end->origin->boot == origin->boot)
         end++;
 
     const struct consumer *interrupted = reader->consumer;

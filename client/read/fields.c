@@ -4,7 +4,7 @@ static void put_element(struct json_writer *json, const char *key, const struct 
                         const struct field *field, size_t index)
 {
     const uint64_t value =
-        field_element(field, sample->values, index, sample->source->stream->big_endian);
+        field_element(field, sample->values, index, sample->origin->stream->big_endian);
     if (field->type == FIELD_POINTER)
         json_put_address(json, key, value);
     else if (field->type == FIELD_SIGNED)

@@ -318,13 +318,13 @@ bool filter_accepts_wait(const struct filter *filter, const char *state, const c
     return true;
 }
 
-bool filter_accepts_source(const struct filter *filter, const struct source *source)
+bool filter_accepts_origin(const struct filter *filter, const struct origin *origin)
 {
-    const struct sample any = {.source = source};
+    const struct sample any = {.origin = origin};
     ARRAY_FOR_EACH(condition, &filter->conditions) {
         /* The gaps in a stream without events matter whatever labels it lacks. */
-        const bool applies = condition->key.kind != KEY_LABEL || source->stream->events.count > 0;
-        if (applies && sample_key_is_of_source(&condition->key) && !test(condition, &any))
+        const bool applies = condition->key.kind != KEY_LABEL || origin->stream->events.count > 0;
+        if (applies && sample_key_is_of_origin(&condition->key) && !test(condition, &any))
             return false;
     }
     return true;
@@ -341,7 +341,7 @@ int filter_accepts(struct filter *filter, const struct sample *sample)
         set_holds(&filter->pids, sample->tid))
         filter->owner_of_thread = sample->pid;
     ARRAY_FOR_EACH(condition, &filter->conditions)
-        if (result > 0 && !sample_key_is_of_source(&condition->key) &&
+        if (result > 0 && !sample_key_is_of_origin(&condition->key) &&
             !sample_key_is_of_wait(&condition->key))
             result = test(condition, sample);
     return result;

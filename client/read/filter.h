@@ -12,7 +12,7 @@ int filter_new(struct filter **made, const struct selection *selection, struct e
 void filter_free(struct filter *filter);
 
 bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
-bool filter_accepts_source(const struct filter *filter, const struct source *source);
+bool filter_accepts_origin(const struct filter *filter, const struct origin *origin);
 /* 1 or 0; or -ENOMEM. */
 int filter_accepts(struct filter *filter, const struct sample *sample);
 bool filter_accepts_wait(const struct filter *filter, const char *state, const char *waker);

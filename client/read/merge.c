@@ -60,7 +60,7 @@ static bool is_before(const struct step *left, const struct step *right)
         return left->boot < right->boot;
     if (left->kind != STEP_SAMPLE)
         return left->entry < right->entry;
-    const uint64_t ids[] = {left->entry->source->stream->id, right->entry->source->stream->id};
+    const uint64_t ids[] = {left->entry->origin->stream->id, right->entry->origin->stream->id};
     const struct run_position *first = &left->sample.position, *second = &right->sample.position;
     if (ids[0] != ids[1])
         return ids[0] < ids[1];
@@ -220,7 +220,7 @@ static int plan(struct merge *merge, const struct catalog_entry *entries, size_t
         const struct bounds reach = catalog_entry_reach(entry);
         if (!pipeline_selects_time(merge->reader, entry, reach))
             continue;
-        if ((!last || last->source->boot != entry->source->boot) &&
+        if ((!last || last->origin->boot != entry->origin->boot) &&
             !ARRAY_PUSH(&merge->boots, (agenda){0}))
             return -ENOMEM;
         last = entry;

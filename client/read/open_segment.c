@@ -42,7 +42,7 @@ static bool is_wanted(const struct open_segment *open, const struct segment_copy
         return open->reader->consumer->sample && type == BLOCK_SAMPLES;
     if (open->entry == earlier->first)
         return copy == earlier->first_copy && (type == BLOCK_SAMPLES || type == BLOCK_CHECKPOINT);
-    return open->entry->source == earlier->source && type == BLOCK_SAMPLES;
+    return open->entry->origin == earlier->origin && type == BLOCK_SAMPLES;
 }
 
 /* Each copy has a lane for its checkpoint, and then those of its samples. */
@@ -140,7 +140,7 @@ int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
     if (!open)
         return -ENOMEM;
     const struct segment_extent *extent = &entry->extent;
-    open->segment = (struct segment){.source = entry->source,
+    open->segment = (struct segment){.origin = entry->origin,
                                      .number = extent->start.number,
                                      .wall_offset = extent->start.wall_offset,
                                      .state = &open->state};
@@ -242,7 +242,7 @@ static int place_runs(struct lane *lane, struct placed_block *block)
     struct open_segment *open = lane->segment;
     const struct placement_notes notes = {&open->state, narrow, correct};
     if (!ARRAY_RESERVE(&block->placements, block->decoded.entries.count + 1) ||
-        (!lane->placer && !(lane->placer = placer_new(open->segment.source->stream, notes))))
+        (!lane->placer && !(lane->placer = placer_new(open->segment.origin->stream, notes))))
         return -ENOMEM;
     block->copy = lane->copy;
     ARRAY_FOR_EACH(run, &block->decoded.runs)
@@ -268,7 +268,7 @@ int lane_read_block(struct lane *lane, struct placed_block *block)
 {
     if (lane->next_block >= lane->blocks.count)
         return 0;
-    if (!lane->decoder && !(lane->decoder = decoder_new(lane->segment->segment.source->stream)))
+    if (!lane->decoder && !(lane->decoder = decoder_new(lane->segment->segment.origin->stream)))
         return -ENOMEM;
     const struct block_place *place = &lane->blocks.items[lane->next_block++];
     CLEANUP(buffer_free) struct buffer payload = {0};

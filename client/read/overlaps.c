@@ -23,7 +23,7 @@ struct handover {
 
 struct overlap {
     const struct overlaps *all;
-    const struct source *sources[SIDES];
+    const struct origin *origins[SIDES];
     struct bounds times;
 };
 
@@ -72,7 +72,7 @@ DEFINE_CLEANUP(struct overlaps *, overlaps_free)
 
 static uint64_t handover_key(const struct overlap *overlap, int32_t cpu)
 {
-    return (uint64_t)overlap->sources[LATER]->index << 32 | (uint32_t)cpu;
+    return (uint64_t)overlap->origins[LATER]->index << 32 | (uint32_t)cpu;
 }
 
 static const struct handover *find_handover(const struct overlap *overlap, int32_t cpu,
@@ -95,37 +95,37 @@ static struct handover *edit_handover(struct comparison *comparison, int32_t cpu
     return (struct handover *)find_handover(&comparison->overlap, cpu, event);
 }
 
-static const struct event_description *describe_in(const struct source *source, uint32_t event)
+static const struct event_description *describe_in(const struct origin *origin, uint32_t event)
 {
-    for (size_t i = 0; i < source->stream->events.count; i++)
-        if (source->events[i]->index == event)
-            return &source->stream->events.items[i];
+    for (size_t i = 0; i < origin->stream->events.count; i++)
+        if (origin->events[i]->index == event)
+            return &origin->stream->events.items[i];
     return NULL;
 }
 
-static const char *attribute_of(const struct source *source, const char *key)
+static const char *attribute_of(const struct origin *origin, const char *key)
 {
-    const char *value = stream_attribute(source->stream, key);
+    const char *value = stream_attribute(origin->stream, key);
     return value ? value : "";
 }
 
 static bool have_same_scope(const struct overlap *overlap)
 {
-    return strcmp(attribute_of(overlap->sources[EARLIER], "scope"),
-                  attribute_of(overlap->sources[LATER], "scope")) == 0;
+    return strcmp(attribute_of(overlap->origins[EARLIER], "scope"),
+                  attribute_of(overlap->origins[LATER], "scope")) == 0;
 }
 
 static bool have_same_event(const struct overlap *overlap, uint32_t event)
 {
-    const struct event_description *earlier = describe_in(overlap->sources[EARLIER], event);
-    const struct event_description *later = describe_in(overlap->sources[LATER], event);
+    const struct event_description *earlier = describe_in(overlap->origins[EARLIER], event);
+    const struct event_description *later = describe_in(overlap->origins[LATER], event);
     return earlier && later && strcmp(earlier->spelling, later->spelling) == 0;
 }
 
 /* Each command has a scope of its own, and nothing says what an imported file's was. */
 static bool record_the_same(const struct overlap *overlap)
 {
-    const struct source *earlier = overlap->sources[EARLIER], *later = overlap->sources[LATER];
+    const struct origin *earlier = overlap->origins[EARLIER], *later = overlap->origins[LATER];
     const char *scope = attribute_of(later, "scope");
     bool is_same = *scope && strcmp(scope, "command") != 0 && have_same_scope(overlap) &&
                    earlier->stream->cpu_count == later->stream->cpu_count;
@@ -151,7 +151,7 @@ static int collect_hit(void *context, const struct sample *sample, struct error 
 {
     (void)error;
     struct comparison *comparison = context;
-    const enum side side = sample->source == comparison->overlap.sources[LATER];
+    const enum side side = sample->origin == comparison->overlap.origins[LATER];
     const struct hit hit = {sample->event->index, sample->cpu,
                             sample->sequence,     hash_content(sample),
                             sample->time,         {sample->time_min, sample->time_max},
@@ -168,13 +168,13 @@ static int collect_note(void *context, const struct segment *segment, const stru
 {
     (void)error;
     struct comparison *comparison = context;
-    const bool is_later = segment->source == comparison->overlap.sources[LATER];
+    const bool is_later = segment->origin == comparison->overlap.origins[LATER];
     if (is_later && note->type == NOTE_GAP && strcmp(note->gap.cause, GAP_OVERLAP) == 0)
         comparison->is_reload |= bounds_overlap((struct bounds){note->gap.from, note->gap.until},
                                                 comparison->overlap.times);
     if (is_later || note->type != NOTE_READING)
         return 0;
-    const struct event *event = segment->source->events[note->reading.event];
+    const struct event *event = segment->origin->events[note->reading.event];
     struct handover *handover = edit_handover(comparison, note->reading.cpu, event->index);
     if (!handover)
         return -ENOMEM;
@@ -304,8 +304,8 @@ static int read_both(struct reader *reader, segment_reader *read, struct compari
     int result = 0;
     ARRAY_FOR_EACH(entry, &comparison->overlaps->catalog->entries)
         if (result == 0 && bounds_overlap(catalog_entry_reach(entry), overlap->times) &&
-            (entry->source == overlap->sources[EARLIER] ||
-             entry->source == overlap->sources[LATER]))
+            (entry->origin == overlap->origins[EARLIER] ||
+             entry->origin == overlap->origins[LATER]))
             result = read(reader, entry, consumer);
     return MIN(result, 0);
 }
@@ -317,7 +317,7 @@ static int compare_streams(struct reader *reader, segment_reader *read, struct o
     struct overlap *const end = overlaps->by_entry + overlaps->catalog->entries.count;
     struct comparison comparison = {.overlaps = overlaps, .overlap = *first};
     for (const struct overlap *same = first; same < end; same++)
-        if (memcmp(same->sources, first->sources, sizeof first->sources) == 0)
+        if (memcmp(same->origins, first->origins, sizeof first->origins) == 0)
             comparison.overlap.times.max = MAX(comparison.overlap.times.max, same->times.max);
     comparison.overlap.all = overlaps;
 
@@ -332,10 +332,10 @@ static int compare_streams(struct reader *reader, segment_reader *read, struct o
 
     const bool repeats = comparison.is_reload || record_the_same(&comparison.overlap);
     for (struct overlap *same = first; same < end; same++)
-        if (memcmp(same->sources, comparison.overlap.sources, sizeof same->sources) == 0)
+        if (memcmp(same->origins, comparison.overlap.origins, sizeof same->origins) == 0)
             *same =
                 repeats
-                    ? (struct overlap){overlaps, {same->sources[0], same->sources[1]}, same->times}
+                    ? (struct overlap){overlaps, {same->origins[0], same->origins[1]}, same->times}
                     : (struct overlap){0};
     return result;
 }
@@ -349,7 +349,7 @@ static struct bounds recorded_time(const struct segment_catalog *catalog,
                            MIN(entry->extent.ended, parts[entry->part_count - 1].max)};
 }
 
-static bool started_before(const struct source *left, const struct source *right)
+static bool started_before(const struct origin *left, const struct origin *right)
 {
     const uint64_t times[] = {strtoull(attribute_of(left, "started"), NULL, 10),
                               strtoull(attribute_of(right, "started"), NULL, 10)};
@@ -368,13 +368,13 @@ static void note_if_overlapping(struct overlaps *overlaps, const struct catalog_
         !bounds_overlap(wanted, new))
         return;
     struct overlap *overlap = &overlaps->by_entry[later - catalog->entries.items];
-    if (overlap->sources[EARLIER] == earlier->source)
+    if (overlap->origins[EARLIER] == earlier->origin)
         overlap->times.max = MAX(overlap->times.max, shared.max);
     else if (shared.max > overlap->times.max)
-        *overlap = (struct overlap){.sources = {earlier->source, later->source}, .times = shared};
+        *overlap = (struct overlap){.origins = {earlier->origin, later->origin}, .times = shared};
 }
 
-static bool are_of_one_recorder(const struct source *left, const struct source *right)
+static bool are_of_one_recorder(const struct origin *left, const struct origin *right)
 {
     return left->stream->id != right->stream->id && left->stream->events.count > 0 &&
            right->stream->events.count > 0 &&
@@ -391,16 +391,16 @@ int overlaps_find(struct reader *reader, const struct segment_catalog *catalog,
     found->catalog = catalog;
     ARRAY_FOR_EACH(entry, &catalog->entries)
         for (const struct catalog_entry *next = entry + 1;
-             next < catalog->entries.items + count && next->source->boot == entry->source->boot &&
+             next < catalog->entries.items + count && next->origin->boot == entry->origin->boot &&
              next->extent.start.time < entry->extent.ended;
              next++) {
-            if (!are_of_one_recorder(entry->source, next->source))
+            if (!are_of_one_recorder(entry->origin, next->origin))
                 continue;
-            const bool is_first = started_before(entry->source, next->source);
+            const bool is_first = started_before(entry->origin, next->origin);
             note_if_overlapping(found, is_first ? entry : next, is_first ? next : entry, window);
         }
     for (struct overlap *overlap = found->by_entry; overlap < found->by_entry + count; overlap++) {
-        const bool is_open = overlap->sources[LATER] && !overlap->all;
+        const bool is_open = overlap->origins[LATER] && !overlap->all;
         const int result = is_open ? compare_streams(reader, read, found, overlap) : 0;
         if (result < 0)
             return result;
@@ -432,12 +432,12 @@ bool overlap_repeats_sample(const struct overlap *overlap, const struct sample *
     if (handover && handover->is_matched)
         return sample->sequence < handover->first_new;
     return bounds_overlap(overlap->times, (struct bounds){sample->time, sample->time}) &&
-           describe_in(overlap->sources[EARLIER], sample->event->index);
+           describe_in(overlap->origins[EARLIER], sample->event->index);
 }
 
 bool overlap_trim_reading(const struct overlap *overlap, struct reading_note *reading)
 {
-    const struct event *event = overlap->sources[LATER]->events[reading->event];
+    const struct event *event = overlap->origins[LATER]->events[reading->event];
     const struct handover *handover = find_handover(overlap, reading->cpu, event->index);
     if (!handover)
         return true;

@@ -8,7 +8,7 @@
 
 /* What reader_read_earlier reads in place of the window. */
 struct earlier_read {
-    const struct source *source;
+    const struct origin *origin;
     uint64_t time;
     const struct catalog_entry *first;
     const struct segment_copy *first_copy; /* of that entry; its checkpoint is read too */
@@ -48,10 +48,10 @@ static inline bool pipeline_selected_part(const struct reader *reader,
     const struct earlier_read *earlier = reader->earlier;
     if (earlier) {
         *part = (struct bounds){0, earlier->time - 1};
-        return strcmp(entry->source->stream->recorder, earlier->source->stream->recorder) == 0;
+        return strcmp(entry->origin->stream->recorder, earlier->origin->stream->recorder) == 0;
     }
     const struct bounds fetched = reader->catalog.parts.items[entry->first_part + index];
-    if (!entry->source->is_selected ||
+    if (!entry->origin->is_selected ||
         !window_to_bounds(reader->window, entry->extent.start.wall_offset, part))
         return false;
     *part = (struct bounds){MAX(part->min, fetched.min), MIN(part->max, fetched.max)};

@@ -69,15 +69,15 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
     reader->selection = selection;
     reader->window = find_window(reader, selection);
     finish_filter(reader);
-    const struct sources *sources = &reader->catalog.sources;
-    const int result = filter_new(&reader->filter, selection, sources->events.items,
-                                  sources->events.count, reader->invocation->reads_waits, error);
+    const struct origins *origins = &reader->catalog.origins;
+    const int result = filter_new(&reader->filter, selection, origins->events.items,
+                                  origins->events.count, reader->invocation->reads_waits, error);
     if (result < 0)
         return result;
     reader->filters_samples = !filter_is_empty(reader->filter);
-    bool any = sources->all.count == 0;
-    ARRAY_FOR_EACH(source, &sources->all)
-        any |= (*source)->is_selected = filter_accepts_source(reader->filter, *source);
+    bool any = origins->all.count == 0;
+    ARRAY_FOR_EACH(origin, &origins->all)
+        any |= (*origin)->is_selected = filter_accepts_origin(reader->filter, *origin);
     if (any)
         return 0;
     CLEANUP(buffer_free) struct buffer hint = {0};
@@ -165,8 +165,8 @@ static int read_ordered(struct reader *reader, bool joins_boots)
     const size_t count = reader->catalog.entries.count;
     int result = 0;
     for (size_t begin = 0, end; result == 0 && begin < count; begin = end) {
-        for (end = begin + 1; end < count && (joins_boots || entries[end].source->boot ==
-                                                                 entries[begin].source->boot);)
+        for (end = begin + 1; end < count && (joins_boots || entries[end].origin->boot ==
+                                                                 entries[begin].origin->boot);)
             end++;
         result = merge_read(reader, &entries[begin], end - begin);
     }
@@ -224,14 +224,14 @@ const struct selection *reader_selection(const struct reader *reader)
 
 struct event *const *reader_events(const struct reader *reader, size_t *count)
 {
-    *count = reader->catalog.sources.events.count;
-    return reader->catalog.sources.events.items;
+    *count = reader->catalog.origins.events.count;
+    return reader->catalog.origins.events.items;
 }
 
-struct source *const *reader_sources(const struct reader *reader, size_t *count)
+struct origin *const *reader_origins(const struct reader *reader, size_t *count)
 {
-    *count = reader->catalog.sources.all.count;
-    return reader->catalog.sources.all.items;
+    *count = reader->catalog.origins.all.count;
+    return reader->catalog.origins.all.items;
 }
 
 const struct input_file *reader_files(const struct reader *reader, size_t *count)

@@ -56,7 +56,7 @@ struct consumer {
     int (*end_segment)(void *context, const struct segment *segment, struct error *error);
     /*
      * The gaps, marks, readings and traces that touch the window, for the selected CPUs, before
-     * their segment's samples. A note's `event` is an index into segment->source->events.
+     * their segment's samples. A note's `event` is an index into segment->origin->events.
      */
     int (*note)(void *context, const struct segment *segment, const struct note *note,
                 struct error *error);
@@ -67,11 +67,11 @@ struct consumer {
 int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error);
 
 /*
- * Gives the samples of one source from before `time`, in order, and the gaps of its recorder: from
+ * Gives the samples of one origin from before `time`, in order, and the gaps of its recorder: from
  * the last checkpoint on, or else from the start of the recording. They do not count as the
  * window's. It may be called during another read.
  */
-int reader_read_earlier(struct reader *reader, const struct source *source, uint64_t time,
+int reader_read_earlier(struct reader *reader, const struct origin *origin, uint64_t time,
                         const struct consumer *consumer, struct error *error);
 
 /* Finds the spans of the window for reader_coverage, without reading anything. */
@@ -90,7 +90,7 @@ int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, str
 
 /* Known once the reader is open. Those of recorders that are not selected are left out. */
 struct event *const *reader_events(const struct reader *reader, size_t *count);
-struct source *const *reader_sources(const struct reader *reader, size_t *count);
+struct origin *const *reader_origins(const struct reader *reader, size_t *count);
 
 /* With what was found in each: see inputs.h. */
 const struct input_file *reader_files(const struct reader *reader, size_t *count);
@@ -98,21 +98,21 @@ const struct input_file *reader_files(const struct reader *reader, size_t *count
 /* The following describe the last reader_read. Their texts are lasting. */
 
 struct gap {
-    const struct source *source;
+    const struct origin *origin;
     const struct event *event; /* or NULL */
     int64_t wall_offset;
     struct gap_note note;
 };
 
 struct mark {
-    const struct source *source;
+    const struct origin *origin;
     int64_t wall_offset;
     struct mark_note note;
 };
 
-/* Time that a source recorded without a break, within the window. */
+/* Time that an origin recorded without a break, within the window. */
 struct span {
-    const struct source *source;
+    const struct origin *origin;
     int64_t wall_offset;
     uint64_t from;
     uint64_t until;

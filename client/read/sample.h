@@ -24,8 +24,8 @@ struct event {
 };
 
 /* A stream that the inputs hold. Lasting. */
-struct source {
-    uint32_t index; /* among reader_sources */
+struct origin {
+    uint32_t index; /* among reader_origins */
     uint32_t host;  /* numbers host names from 0 */
     uint32_t boot;  /* numbers the boots of all hosts from 0: a clock, and a set of pids */
     const char *host_name;
@@ -52,7 +52,7 @@ static inline const char *function_title(const struct function *function)
     return function->name ? function->name : function->label;
 }
 
-/* A line of source. Its texts are NULL where they are not known. */
+/* A line of origin. Its texts are NULL where they are not known. */
 struct code_line {
     const struct function *inlined; /* the function that it is in, unless that is the frame's own */
     const char *raw_name;           /* of that function */
@@ -113,7 +113,7 @@ struct process {
 
 /* What a consumer may know of the segment that a sample or note is in. See also segment_state.h. */
 struct segment {
-    const struct source *source;
+    const struct origin *origin;
     uint64_t number;
     int64_t wall_offset; /* add it to a time for the wall time */
     uint64_t from;       /* the time that it recorded, within the window */
@@ -124,7 +124,7 @@ struct segment {
 /* A sample and its pointers, unless lasting, are valid only during the call that delivers it. */
 struct sample {
     const struct segment *segment;
-    const struct source *source;
+    const struct origin *origin;
     const struct event *event;
     const struct event_description *description; /* in this stream: its fields and flags */
 

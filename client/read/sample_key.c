@@ -118,15 +118,15 @@ static struct key_value field_value(const struct sample_key *key, const struct s
                                       : field->type == FIELD_POINTER ? VALUE_ADDRESS
                                                                      : VALUE_UNSIGNED,
                               .number = field_element(field, sample->values, key->element,
-                                                      sample->source->stream->big_endian)};
+                                                      sample->origin->stream->big_endian)};
 }
 
 static struct key_value plain_value(const struct sample_key *key, const struct sample *sample)
 {
-    const struct stream *stream = sample->source->stream;
+    const struct stream *stream = sample->origin->stream;
     switch (key->kind) {
     case KEY_HOST:
-        return text_value(sample->source->host_name, true);
+        return text_value(sample->origin->host_name, true);
     case KEY_RECORDER:
         return text_value(sample->event->recorder, true);
     case KEY_EVENT:

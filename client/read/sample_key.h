@@ -59,7 +59,7 @@ int sample_key_parse(const char *text, size_t length, struct event *const *event
                      struct error *error);
 
 /* Whether all the samples of a stream have one value of it. */
-static inline bool sample_key_is_of_source(const struct sample_key *key)
+static inline bool sample_key_is_of_origin(const struct sample_key *key)
 {
     return key->kind == KEY_HOST || key->kind == KEY_ARCH || key->kind == KEY_KERNEL ||
            key->kind == KEY_BOOT || key->kind == KEY_LABEL;

@@ -22,7 +22,7 @@ struct symbol_file {
     bool is_loaded;
     elf_function_table functions;
     struct elf_file *shared; /* what dwz has moved out of the debug file */
-    struct source_lines *source;
+    struct source_lines *origin;
     struct map line_by_offset; /* the subkey tells apart the paths that one build has */
     ARRAY(const struct code_lines *) lines;
 };
@@ -123,7 +123,7 @@ static void release_file(struct symbol_file *file)
     ARRAY_FREE(&file->functions);
     ARRAY_FREE(&file->lines);
     map_free(&file->line_by_offset);
-    source_lines_free(file->source);
+    source_lines_free(file->origin);
     elf_file_free(file->shared);
     for (int role = 0; role < ROLES; role++) {
         free(file->paths[role]);
@@ -197,7 +197,7 @@ static int load(struct symbol_files *files, struct symbol_file *file)
         return -ENOMEM;
     const struct elf_file *dwarf =
         elf_file_has_dwarf(file->opened[role]) ? file->opened[role] : NULL;
-    return (file->source = source_lines_new(layout, dwarf, file->shared)) ? 0 : -ENOMEM;
+    return (file->origin = source_lines_new(layout, dwarf, file->shared)) ? 0 : -ENOMEM;
 }
 
 /* Sets `is_refused` if several files claim to be the module's. */
@@ -269,10 +269,10 @@ int symbol_file_lines(struct symbol_file *file, struct names *names, const char 
     const uint32_t path = dictionary_add(&names->texts, dso, strlen(dso));
     const uint32_t known = map_get(&file->line_by_offset, offset, path);
     *lines = known == MAP_MISSING ? NULL : file->lines.items[known];
-    if (known != MAP_MISSING || !file->source)
+    if (known != MAP_MISSING || !file->origin)
         return 0;
     struct source_chain chain;
-    source_lines_find(file->source, offset, &chain);
+    source_lines_find(file->origin, offset, &chain);
     return path != MAP_MISSING &&
                    (chain.depth == 0 || (*lines = names_lines(names, &chain, dso))) &&
                    ARRAY_PUSH(&file->lines, *lines) &&

@@ -3,16 +3,16 @@
 #define DEFAULT_MAX_STACK 127 /* the kernel's */
 #define MAX_STACK_TERM "max-stack="
 
-enum cut_cause advice_find_cut_cause(const struct source *source,
+enum cut_cause advice_find_cut_cause(const struct origin *origin,
                                      const struct event_description *event, uint32_t depth)
 {
     /* An event without stacks has borrowed the reference's. */
-    ARRAY_FOR_EACH(other, &source->stream->events)
+    ARRAY_FOR_EACH(other, &origin->stream->events)
         if (!(event->flags & EVENT_HAS_STACK) && other->flags & EVENT_IS_REFERENCE)
             event = other;
     const char *term = event->spelling ? strstr(event->spelling, MAX_STACK_TERM) : NULL;
     const char *limit = term ? term + strlen(MAX_STACK_TERM)
-                             : stream_attribute(source->stream, MAX_STACK_ATTRIBUTE);
+                             : stream_attribute(origin->stream, MAX_STACK_ATTRIBUTE);
     if (event->flags & EVENT_IS_UNWOUND)
         return CUT_BY_UNWINDING;
     if (depth != (limit ? strtoul(limit, NULL, 10) : DEFAULT_MAX_STACK))
@@ -63,8 +63,8 @@ const char *advice_on_names(const struct reader *reader, enum unnamed_cause caus
             "No build id is known for it, so record an unstripped copy, with symbols = on.",
     };
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
-    const bool is_imported = count > 0 && stream_attribute(sources[0]->stream, "imported-from");
+    struct origin *const *origins = reader_origins(reader, &count);
+    const bool is_imported = count > 0 && stream_attribute(origins[0]->stream, "imported-from");
     if (is_imported && (cause == UNNAMED_KERNEL || cause == UNNAMED_BPF))
         return "Import as root on the host that recorded, before it reboots.";
     return remedies[cause];

@@ -15,7 +15,7 @@ enum cut_cause {
 };
 
 /* Why a stack of this depth, which does not reach the start of its thread, ends where it does. */
-enum cut_cause advice_find_cut_cause(const struct source *source,
+enum cut_cause advice_find_cut_cause(const struct origin *origin,
                                      const struct event_description *event, uint32_t depth);
 /* A sentence on the commonest of the causes, given how many stacks each has cut. */
 const char *advice_on_stacks(const uint64_t cuts[CUT_CAUSES]);

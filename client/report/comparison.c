@@ -124,7 +124,7 @@ int comparison_begin_side(struct comparison *comparison, const struct reader *re
             return result;
         comparison->follows_presence |= key.kind >= KEY_UNIT && key.kind <= KEY_TID;
     }
-    reader_sources(reader, &count); /* no fewer than the boots */
+    reader_origins(reader, &count); /* no fewer than the boots */
     comparison->presences.count = 0;
     while (comparison->presences.count < count)
         if (!ARRAY_PUSH(&comparison->presences, (struct presence){TIME_NEVER, 0}))
@@ -134,15 +134,15 @@ int comparison_begin_side(struct comparison *comparison, const struct reader *re
 
 void comparison_see_sample(struct comparison *comparison, const struct sample *sample)
 {
-    struct presence *presence = &comparison->presences.items[sample->source->boot];
+    struct presence *presence = &comparison->presences.items[sample->origin->boot];
     presence->first = MIN(presence->first, sample->time);
     presence->last = MAX(presence->last, sample->time);
 }
 
-static bool records(const struct source *source, const struct event *event)
+static bool records(const struct origin *origin, const struct event *event)
 {
-    for (size_t i = 0; i < source->stream->events.count; i++)
-        if (source->events[i] == event)
+    for (size_t i = 0; i < origin->stream->events.count; i++)
+        if (origin->events[i] == event)
             return true;
     return false;
 }
@@ -152,9 +152,9 @@ uint64_t comparison_recorded(const struct comparison *comparison, const struct r
 {
     uint64_t recorded = 0;
     ARRAY_FOR_EACH(span, &reader_coverage(reader)->spans) {
-        if (!comparison->follows_presence || !records(span->source, event))
+        if (!comparison->follows_presence || !records(span->origin, event))
             continue;
-        const struct presence *presence = &comparison->presences.items[span->source->boot];
+        const struct presence *presence = &comparison->presences.items[span->origin->boot];
         recorded +=
             time_subtract(MIN(span->until, presence->last), MAX(span->from, presence->first));
     }

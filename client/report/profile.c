@@ -42,7 +42,7 @@ static enum cut_cause find_cut_cause(const struct profile *profile,
 {
     size_t count;
     const struct sample *sample = observation->sample;
-    return advice_find_cut_cause(sample ? sample->source : *reader_sources(profile->reader, &count),
+    return advice_find_cut_cause(sample ? sample->origin : *reader_origins(profile->reader, &count),
                                  sample ? sample->description : observation->event->description,
                                  observation->path.depth);
 }

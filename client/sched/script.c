@@ -56,7 +56,7 @@ int script_add(void *context, const struct slice *slice, struct error *error)
     struct script *script = context;
     if (!slice->has_run)
         return 0;
-    if (script->source && script->source->boot != slice->thread->source->boot)
+    if (script->origin && script->origin->boot != slice->thread->origin->boot)
         return error_set(error, -EINVAL,
                          "the recordings are of several hosts or boots: replay one at a time");
     if (script->steps >= SCRIPT_MAX_STEPS)
@@ -64,7 +64,7 @@ int script_add(void *context, const struct slice *slice, struct error *error)
                          "it holds more than %u sleeps and wakeups: choose a shorter window with "
                          "--since and --until",
                          SCRIPT_MAX_STEPS);
-    script->source = slice->thread->source;
+    script->origin = slice->thread->origin;
     if (!reach_task(script, slice->thread->index))
         return error_no_memory(error);
     struct task_script *task = &script->tasks.items[slice->thread->index];

@@ -36,7 +36,7 @@ struct task_script {
 
 struct script {
     ARRAY(struct task_script) tasks; /* by index; once finished, only those that are selected */
-    const struct source *source;
+    const struct origin *origin;
     uint32_t signals;
     size_t steps;
     uint64_t from;

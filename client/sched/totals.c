@@ -145,7 +145,7 @@ int totals_print(const struct totals *totals, const struct threads *threads,
             continue;
         }
         if (has_hosts)
-            table_cell(&table, "%s", task->source->host_name);
+            table_cell(&table, "%s", task->origin->host_name);
         table_cell(&table, "%s", task->comm);
         table_cell(&table, "%" PRId32, task->tid);
         duration_cell(&table, row->run.total, row->run.error);

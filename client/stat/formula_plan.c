@@ -6,11 +6,11 @@
 
 void formula_plan_release(struct formula_plan *plan)
 {
-    ARRAY_FOR_EACH(source, &plan->sources) {
-        free(source->measures);
-        ARRAY_FREE(&source->bindings);
+    ARRAY_FOR_EACH(origin, &plan->origins) {
+        free(origin->measures);
+        ARRAY_FREE(&origin->bindings);
     }
-    ARRAY_FREE(&plan->sources);
+    ARRAY_FREE(&plan->origins);
     ARRAY_FREE(&plan->formulas);
     ARRAY_FREE(&plan->sets);
     formula_library_release(&plan->library);
@@ -23,7 +23,7 @@ size_t sample_amounts(const struct sample *sample, struct amount *amounts)
     size_t count = 0;
     bool counts_itself = false;
     for (uint32_t i = 0; i < description->counted; i++) {
-        const struct event *event = sample->source->events[description->first_counted + i];
+        const struct event *event = sample->origin->events[description->first_counted + i];
         amounts[count++] = (struct amount){event, sample->counts[i]};
         counts_itself |= event == sample->event;
     }
@@ -32,13 +32,13 @@ size_t sample_amounts(const struct sample *sample, struct amount *amounts)
     return count;
 }
 
-static uint8_t *find_measures(const struct source *source, unsigned wanted)
+static uint8_t *find_measures(const struct origin *origin, unsigned wanted)
 {
-    const struct stream *stream = source->stream;
+    const struct stream *stream = origin->stream;
     uint8_t *measures = calloc(stream->events.count + 1, 1);
     for (size_t i = 0; measures && i < stream->events.count; i++) {
         const struct event_description *event = &stream->events.items[i];
-        if (!source->events[i]->is_selected)
+        if (!origin->events[i]->is_selected)
             continue;
         if (stream_event_is_read(stream, i)) {
             measures[i] = wanted & MEASURE_READ;
@@ -52,7 +52,7 @@ static uint8_t *find_measures(const struct source *source, unsigned wanted)
 
 /* The best attempt so far to bind a set, for saying what is wrong with it. */
 struct attempt {
-    const struct source *source;
+    const struct origin *origin;
     size_t found;
     size_t missing; /* an event of the set, unless all were found */
     bool has_warned;
@@ -61,8 +61,8 @@ struct attempt {
 struct builder {
     struct formula_plan *plan;
     const struct plan_request *request;
-    struct source *const *sources;
-    size_t source_count;
+    struct origin *const *origins;
+    size_t origin_count;
     struct dictionary texts;        /* the distinct definitions that streams carry */
     ARRAY(size_t) text_ends;        /* for each: where its sets end in the library */
     ARRAY(struct attempt) attempts; /* for each set of the plan */
@@ -94,31 +94,31 @@ static void warn_of_mode(struct builder *builder, uint32_t number, size_t index,
               wanted->modifiers[0] ? ":" : "", wanted->modifiers, describe_mode(event, wanted));
 }
 
-static int bind_set(struct builder *builder, const struct source *source, uint32_t number)
+static int bind_set(struct builder *builder, const struct origin *origin, uint32_t number)
 {
     const struct formula_set *set = builder->plan->sets.items[number];
-    struct stream_plan *entry = &builder->plan->sources.items[source->index];
-    struct attempt attempt = {.source = source,
+    struct stream_plan *entry = &builder->plan->origins.items[origin->index];
+    struct attempt attempt = {.origin = origin,
                               .has_warned = builder->attempts.items[number].has_warned};
     struct set_binding binding = {.set = number};
     int found[FORMULA_MAX_EVENTS];
     for (size_t i = set->events.count; i-- > 0;) {
-        found[i] = formula_bind(set, i, source->stream, entry->measures);
+        found[i] = formula_bind(set, i, origin->stream, entry->measures);
         if (found[i] < 0) {
             attempt.missing = i;
             continue;
         }
         attempt.found++;
-        binding.events[i] = source->events[found[i]];
+        binding.events[i] = origin->events[found[i]];
         binding.measures |= entry->measures[found[i]];
     }
-    if (!builder->attempts.items[number].source ||
+    if (!builder->attempts.items[number].origin ||
         attempt.found > builder->attempts.items[number].found)
         builder->attempts.items[number] = attempt;
     if (attempt.found < set->events.count)
         return 0;
     for (size_t i = 0; i < set->events.count; i++)
-        warn_of_mode(builder, number, i, &source->stream->events.items[found[i]]);
+        warn_of_mode(builder, number, i, &origin->stream->events.items[found[i]]);
     return ARRAY_PUSH(&entry->bindings, binding) ? 0 : error_no_memory(builder->error);
 }
 
@@ -143,9 +143,9 @@ static int check_bound(const struct builder *builder, uint32_t number)
 }
 
 /* Sets that cannot be read must not keep anyone from the counts. */
-static int load_recorded(struct builder *builder, const struct source *source)
+static int load_recorded(struct builder *builder, const struct origin *origin)
 {
-    const char *text = stream_attribute(source->stream, FORMULA_ATTRIBUTE);
+    const char *text = stream_attribute(origin->stream, FORMULA_ATTRIBUTE);
     if (!text || dictionary_find(&builder->texts, text, strlen(text)) != MAP_MISSING)
         return 0;
     struct formula_library *library = &builder->plan->library;
@@ -155,14 +155,14 @@ static int load_recorded(struct builder *builder, const struct source *source)
         !ARRAY_PUSH(&builder->text_ends, library->sets.count))
         return error_no_memory(builder->error);
     if (result < 0 && !builder->request->is_quiet)
-        text_warn("leaving out the formulas of %s: %s", source->host_name, problem.message);
+        text_warn("leaving out the formulas of %s: %s", origin->host_name, problem.message);
     return 0;
 }
 
-static int bind_recorded(struct builder *builder, const struct source *source)
+static int bind_recorded(struct builder *builder, const struct origin *origin)
 {
     struct formula_plan *plan = builder->plan;
-    const char *text = stream_attribute(source->stream, FORMULA_ATTRIBUTE);
+    const char *text = stream_attribute(origin->stream, FORMULA_ATTRIBUTE);
     if (!text)
         return 0;
     const uint32_t which = dictionary_find(&builder->texts, text, strlen(text));
@@ -177,7 +177,7 @@ static int bind_recorded(struct builder *builder, const struct source *source)
         if (number == plan->sets.count &&
             !(ARRAY_PUSH(&builder->attempts, (struct attempt){0}) && ARRAY_PUSH(&plan->sets, set)))
             return error_no_memory(builder->error);
-        result = bind_set(builder, source, number);
+        result = bind_set(builder, origin, number);
     }
     return result;
 }
@@ -185,10 +185,10 @@ static int bind_recorded(struct builder *builder, const struct source *source)
 static int use_recorded(struct builder *builder)
 {
     int result = 0;
-    for (size_t i = 0; result == 0 && i < builder->source_count; i++) {
-        result = load_recorded(builder, builder->sources[i]);
+    for (size_t i = 0; result == 0 && i < builder->origin_count; i++) {
+        result = load_recorded(builder, builder->origins[i]);
         if (result == 0)
-            result = bind_recorded(builder, builder->sources[i]);
+            result = bind_recorded(builder, builder->origins[i]);
     }
     return result;
 }
@@ -198,8 +198,8 @@ static int use_chosen(struct builder *builder)
     struct formula_plan *plan = builder->plan;
     const struct word_list *choices = builder->request->choices;
     int result = formula_library_add_built_in(&plan->library, builder->error);
-    for (size_t i = 0; result == 0 && i < builder->source_count; i++)
-        result = load_recorded(builder, builder->sources[i]);
+    for (size_t i = 0; result == 0 && i < builder->origin_count; i++)
+        result = load_recorded(builder, builder->origins[i]);
     if (result == 0)
         result = formula_library_add_local(&plan->library, builder->error);
     for (size_t i = 0; result == 0 && i < choices->count; i++)
@@ -208,8 +208,8 @@ static int use_chosen(struct builder *builder)
     for (uint32_t number = 0; result == 0 && number < plan->sets.count; number++) {
         if (!ARRAY_PUSH(&builder->attempts, (struct attempt){0}))
             return error_no_memory(builder->error);
-        for (size_t i = 0; result == 0 && i < builder->source_count; i++)
-            result = bind_set(builder, builder->sources[i], number);
+        for (size_t i = 0; result == 0 && i < builder->origin_count; i++)
+            result = bind_set(builder, builder->origins[i], number);
         if (result == 0)
             result = check_bound(builder, number);
     }
@@ -259,14 +259,14 @@ int formula_plan_build(struct formula_plan *plan, const struct reader *reader,
                        const struct plan_request *request, struct error *error)
 {
     struct builder builder = {.plan = plan, .request = request, .error = error};
-    builder.sources = reader_sources(reader, &builder.source_count);
-    if (!ARRAY_RESERVE(&plan->sources, builder.source_count))
+    builder.origins = reader_origins(reader, &builder.origin_count);
+    if (!ARRAY_RESERVE(&plan->origins, builder.origin_count))
         return error_no_memory(error);
-    for (size_t i = 0; i < builder.source_count; i++) {
-        uint8_t *measures = find_measures(builder.sources[i], request->measures);
+    for (size_t i = 0; i < builder.origin_count; i++) {
+        uint8_t *measures = find_measures(builder.origins[i], request->measures);
         if (!measures)
             return error_no_memory(error);
-        plan->sources.items[plan->sources.count++] = (struct stream_plan){.measures = measures};
+        plan->origins.items[plan->origins.count++] = (struct stream_plan){.measures = measures};
     }
     int result = 0;
     if (request->choices && request->choices->count > 0)

@@ -33,7 +33,7 @@ struct shown_formula {
 struct formula_plan {
     formula_set_list sets;
     ARRAY(struct shown_formula) formulas; /* set by set */
-    ARRAY(struct stream_plan) sources;    /* by their index */
+    ARRAY(struct stream_plan) origins;    /* by their index */
     struct formula_library library;
     struct dictionary labels;
 };

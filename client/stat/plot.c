@@ -39,17 +39,17 @@ static const char *curve_name(const struct curves *curves, uint32_t curve)
 static uint64_t find_read_every(const struct reader *reader, bool *has_several_recorders)
 {
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
+    struct origin *const *origins = reader_origins(reader, &count);
     const char *recorder = NULL;
     uint64_t longest = 0;
     for (size_t i = 0; i < count; i++) {
-        const char *text = stream_attribute(sources[i]->stream, READ_EVERY_ATTRIBUTE);
+        const char *text = stream_attribute(origins[i]->stream, READ_EVERY_ATTRIBUTE);
         if (!text)
             continue;
         const uint64_t every = strtoull(text, NULL, 10);
         longest = MAX(longest, MIN(MAX(every, SERIES_MIN_INTERVAL), DAY));
-        *has_several_recorders |= recorder && strcmp(recorder, sources[i]->stream->recorder) != 0;
-        recorder = sources[i]->stream->recorder;
+        *has_several_recorders |= recorder && strcmp(recorder, origins[i]->stream->recorder) != 0;
+        recorder = origins[i]->stream->recorder;
     }
     return longest;
 }
@@ -111,17 +111,17 @@ static int curves_read(struct curves *curves, struct reader *reader, bool limits
     if (result == 0)
         result = series_read(curves->series, error);
     for (const struct series_row *row; result == 0 && (row = series_next(curves->series));)
-        if (!add_row(curves, row, has_several_recorders ? row->source->stream->recorder : ""))
+        if (!add_row(curves, row, has_several_recorders ? row->origin->stream->recorder : ""))
             result = error_no_memory(error);
     return result;
 }
 
-static double milliseconds_after(int64_t origin, int64_t wall)
+static double milliseconds_after(int64_t start, int64_t wall)
 {
-    return round((double)(int64_t)((uint64_t)wall - (uint64_t)origin) / 1e3) / 1e3;
+    return round((double)(int64_t)((uint64_t)wall - (uint64_t)start) / 1e3) / 1e3;
 }
 
-int plot_put_series(struct reader *reader, int64_t origin, struct json_writer *writer,
+int plot_put_series(struct reader *reader, int64_t start, struct json_writer *writer,
                     struct error *error)
 {
     CLEANUP(curves_release) struct curves curves = {0};
@@ -138,8 +138,8 @@ int plot_put_series(struct reader *reader, int64_t origin, struct json_writer *w
             if (point->curve != curve)
                 continue;
             json_begin_array(writer, NULL);
-            json_put_real(writer, NULL, milliseconds_after(origin, point->wall_from));
-            json_put_real(writer, NULL, milliseconds_after(origin, point->wall_until));
+            json_put_real(writer, NULL, milliseconds_after(start, point->wall_from));
+            json_put_real(writer, NULL, milliseconds_after(start, point->wall_until));
             json_put_real(writer, NULL, point->value);
             json_end_array(writer);
         }

@@ -6,10 +6,10 @@
 
 /*
  * Adds the member "series": [{"name", "description", "points": [[FROM, UNTIL, VALUE]]}], with times
- * in milliseconds after the wall time `origin`, a few hundred points at most, and null for no
+ * in milliseconds after the wall time `start`, a few hundred points at most, and null for no
  * value. It makes passes of its own over the notes, which reset the reader's coverage.
  */
-int plot_put_series(struct reader *reader, int64_t origin, struct json_writer *writer,
+int plot_put_series(struct reader *reader, int64_t start, struct json_writer *writer,
                     struct error *error);
 
 /* Counter tracks. `begin` writes them all, in a pass of its own. */

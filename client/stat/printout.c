@@ -20,7 +20,7 @@ struct printer {
 
 static const char *row_host(const struct printer *printer, const struct series_row *row)
 {
-    return printer->output->options->merges_hosts ? NULL : row->source->host_name;
+    return printer->output->options->merges_hosts ? NULL : row->origin->host_name;
 }
 
 static void put_counts(const struct printer *printer, const struct series_row *row)
@@ -77,7 +77,7 @@ static int print_json(const struct printer *printer, const struct series_row *ro
     json_put_text(json, "host", row_host(printer, row));
     if (!row_host(printer, row))
         json_put_unsigned(json, "hosts", row->hosts);
-    json_put_text(json, "recorder", row->source->stream->recorder);
+    json_put_text(json, "recorder", row->origin->stream->recorder);
     if (row->cpu != NO_CPU)
         json_put_signed(json, "cpu", row->cpu);
     json_put_real(json, "seconds", row->seconds);
@@ -114,7 +114,7 @@ static void begin_csv_line(struct buffer *line, const struct printer *printer,
     buffer_printf(line, "%s,%s,%.9f,", text_time_iso(row->wall_from).text,
                   text_time_iso(row->wall_until).text, row->seconds);
     put_csv_text(line, row_host(printer, row) ? row_host(printer, row) : "");
-    put_csv_text(line, row->source->stream->recorder);
+    put_csv_text(line, row->origin->stream->recorder);
     if (row->cpu != NO_CPU)
         buffer_printf(line, "%" PRId32, row->cpu);
     buffer_printf(line, ",%s,", kind);
@@ -168,7 +168,7 @@ static int print_totals(const struct printer *printer, const struct series_row *
         buffer_printf(&title, "%s", row_host(printer, row));
     else
         buffer_printf(&title, "%zu host%s", row->hosts, row->hosts == 1 ? "" : "s");
-    buffer_printf(&title, ", recorder %s", row->source->stream->recorder);
+    buffer_printf(&title, ", recorder %s", row->origin->stream->recorder);
     if (row->cpu != NO_CPU)
         buffer_printf(&title, ", CPU %" PRId32, row->cpu);
     const bool failed = title.failed;
@@ -231,8 +231,8 @@ static int print_table_row(const struct printer *printer, const struct series_ro
     CLEANUP(buffer_free) struct buffer line = {0};
     const struct time_text time = text_time(row->wall_from, 3, output->utc);
     put_key(&heading, &line, "FROM", (int)strlen(time.text), time.text);
-    put_key(&heading, &line, "HOST", printer->host_width, row->source->host_name);
-    put_key(&heading, &line, "RECORDER", printer->recorder_width, row->source->stream->recorder);
+    put_key(&heading, &line, "HOST", printer->host_width, row->origin->host_name);
+    put_key(&heading, &line, "RECORDER", printer->recorder_width, row->origin->stream->recorder);
     put_key(&heading, &line, "CPU", output->options->per_cpu,
             formula_value_text(row->cpu == NO_CPU ? NAN : (double)row->cpu).text);
     buffer_printf(&heading, "  SECONDS");
@@ -265,12 +265,12 @@ static int print_table_row(const struct printer *printer, const struct series_ro
 static void measure_keys(struct printer *printer, const struct reader *reader)
 {
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
+    struct origin *const *origins = reader_origins(reader, &count);
     size_t host_width = 0, recorder_width = 0;
     bool has_hosts = false, has_recorders = false;
     for (size_t i = 0; i < count; i++) {
-        host_width = MAX(host_width, strlen(sources[i]->host_name));
-        has_hosts |= sources[i]->host != sources[0]->host;
+        host_width = MAX(host_width, strlen(origins[i]->host_name));
+        has_hosts |= origins[i]->host != origins[0]->host;
     }
     for (size_t i = 0; i < printer->column_count; i++) {
         recorder_width = MAX(recorder_width, strlen(printer->columns[i]->recorder));

@@ -64,35 +64,35 @@ static bool show_set(struct row_counts *counts, struct layout *layout,
 }
 
 /* Whether the samples of the stream's event at `index` add to any event of the set. */
-static bool adds_to(const struct row_counts *counts, const struct source *source, size_t index,
+static bool adds_to(const struct row_counts *counts, const struct origin *origin, size_t index,
                     const struct set_binding *binding)
 {
-    const struct event_description *description = &source->stream->events.items[index];
+    const struct event_description *description = &origin->stream->events.items[index];
     for (size_t i = 0; i < counts->plan.sets.items[binding->set]->events.count; i++) {
-        if (binding->events[i] == source->events[index])
+        if (binding->events[i] == origin->events[index])
             return true;
         for (uint32_t member = 0; member < description->counted; member++)
-            if (binding->events[i] == source->events[description->first_counted + member])
+            if (binding->events[i] == origin->events[description->first_counted + member])
                 return true;
     }
     return false;
 }
 
-static bool lay_out(struct row_counts *counts, const struct source *source)
+static bool lay_out(struct row_counts *counts, const struct origin *origin)
 {
-    const struct stream_plan *entry = &counts->plan.sources.items[source->index];
-    for (size_t i = 0; i < source->stream->events.count; i++) {
-        const struct event_description *description = &source->stream->events.items[i];
-        struct layout *layout = &counts->layouts.items[source->events[i]->index];
+    const struct stream_plan *entry = &counts->plan.origins.items[origin->index];
+    for (size_t i = 0; i < origin->stream->events.count; i++) {
+        const struct event_description *description = &origin->stream->events.items[i];
+        struct layout *layout = &counts->layouts.items[origin->events[i]->index];
         if (!entry->measures[i] || description->flags & EVENT_IS_COUNTER)
             continue;
-        if (description->counted > 0 && !show_count(counts, layout, source->events[i]))
+        if (description->counted > 0 && !show_count(counts, layout, origin->events[i]))
             return false;
         for (uint32_t member = 0; member < description->counted; member++)
-            if (!show_count(counts, layout, source->events[description->first_counted + member]))
+            if (!show_count(counts, layout, origin->events[description->first_counted + member]))
                 return false;
         ARRAY_FOR_EACH(binding, &entry->bindings)
-            if (adds_to(counts, source, i, binding) && !show_set(counts, layout, binding))
+            if (adds_to(counts, origin, i, binding) && !show_set(counts, layout, binding))
                 return false;
     }
     return true;
@@ -110,7 +110,7 @@ int row_counts_new(struct reader *reader, const struct word_list *choices,
     if (result < 0)
         return result;
 
-    size_t event_count, source_count;
+    size_t event_count, origin_count;
     reader_events(reader, &event_count);
     made->positions = calloc(event_count + 1, sizeof *made->positions);
     if (!made->positions || !ARRAY_RESERVE(&made->layouts, event_count))
@@ -119,9 +119,9 @@ int row_counts_new(struct reader *reader, const struct word_list *choices,
         made->positions[i] = NO_POSITION;
         made->layouts.items[made->layouts.count++] = (struct layout){0};
     }
-    struct source *const *sources = reader_sources(reader, &source_count);
-    for (size_t i = 0; i < source_count; i++)
-        if (!lay_out(made, sources[i]))
+    struct origin *const *origins = reader_origins(reader, &origin_count);
+    for (size_t i = 0; i < origin_count; i++)
+        if (!lay_out(made, origins[i]))
             return error_no_memory(error);
     *counts = made->position_count > 0 ? TAKE_POINTER(made) : NULL;
     return 0;
@@ -179,10 +179,10 @@ static double evaluate(const struct row_counts *counts, const struct event *even
         sums[i] = (double)sum_of(counts, row, binding->events[i]);
     double time = 0, cpu_time = 0;
     ARRAY_FOR_EACH(span, &reader_coverage(counts->reader)->spans) {
-        if (strcmp(span->source->stream->recorder, event->recorder) != 0)
+        if (strcmp(span->origin->stream->recorder, event->recorder) != 0)
             continue;
         time += (double)(span->until - span->from);
-        cpu_time += (double)(span->until - span->from) * span->source->stream->cpu_count;
+        cpu_time += (double)(span->until - span->from) * span->origin->stream->cpu_count;
     }
     const bool is_timed = !reader_coverage(counts->reader)->has_made_up_times;
     const struct formula_inputs inputs = {

@@ -10,7 +10,7 @@
 
 /* One stream in one interval, on one CPU or on all. */
 struct cell {
-    const struct source *source;
+    const struct origin *origin;
     int64_t interval;
     int32_t cpu;
     int64_t wall_from;
@@ -43,7 +43,7 @@ struct series {
     ARRAY(const struct event *) columns;
     uint32_t *column_of; /* by event */
     bool has_sampled;
-    bool *is_wanted; /* by source */
+    bool *is_wanted; /* by origin */
 
     ARRAY(struct cell *) cells;
     struct map cell_numbers;
@@ -56,9 +56,9 @@ struct series {
     struct set_sum *set_sums;
 };
 
-static unsigned measure_of(const struct series *series, const struct source *source, size_t event)
+static unsigned measure_of(const struct series *series, const struct origin *origin, size_t event)
 {
-    return series->plan.sources.items[source->index].measures[event];
+    return series->plan.origins.items[origin->index].measures[event];
 }
 
 static bool add_column(struct series *series, const struct event *event)
@@ -69,22 +69,22 @@ static bool add_column(struct series *series, const struct event *event)
     return ARRAY_PUSH(&series->columns, event);
 }
 
-static bool add_columns(struct series *series, const struct source *source, unsigned measures)
+static bool add_columns(struct series *series, const struct origin *origin, unsigned measures)
 {
-    const struct stream_plan *entry = &series->plan.sources.items[source->index];
+    const struct stream_plan *entry = &series->plan.origins.items[origin->index];
     const struct word_list *choices = series->options.plan.choices;
     if (choices && choices->count > 0 && entry->bindings.count == 0)
         return true;
-    for (size_t i = 0; i < source->stream->events.count; i++) {
+    for (size_t i = 0; i < origin->stream->events.count; i++) {
         if (!(entry->measures[i] & measures))
             continue;
-        series->is_wanted[source->index] = true;
+        series->is_wanted[origin->index] = true;
         series->has_sampled |= entry->measures[i] == MEASURE_SAMPLED;
-        if (!add_column(series, source->events[i]))
+        if (!add_column(series, origin->events[i]))
             return false;
     }
     ARRAY_FOR_EACH(binding, &entry->bindings) {
-        series->is_wanted[source->index] = true;
+        series->is_wanted[origin->index] = true;
         series->has_sampled |= binding->measures != MEASURE_READ;
         for (size_t i = 0; i < series->plan.sets.items[binding->set]->events.count; i++)
             if (!add_column(series, binding->events[i]))
@@ -97,7 +97,7 @@ static bool choose_columns(struct series *series)
 {
     size_t event_count, count;
     reader_events(series->reader, &event_count);
-    struct source *const *sources = reader_sources(series->reader, &count);
+    struct origin *const *origins = reader_origins(series->reader, &count);
     series->is_wanted = calloc(count + 1, sizeof *series->is_wanted);
     series->column_of = calloc(event_count + 1, sizeof *series->column_of);
     if (!series->is_wanted || !series->column_of)
@@ -106,10 +106,10 @@ static bool choose_columns(struct series *series)
 
     bool is_made = true;
     for (size_t i = 0; is_made && i < count; i++)
-        is_made = add_columns(series, sources[i], MEASURE_READ);
+        is_made = add_columns(series, origins[i], MEASURE_READ);
     if (series->columns.count == 0 || series->options.shows_all_events)
         for (size_t i = 0; is_made && i < count; i++)
-            is_made = add_columns(series, sources[i], MEASURE_SAMPLED);
+            is_made = add_columns(series, origins[i], MEASURE_SAMPLED);
     return is_made;
 }
 
@@ -179,9 +179,9 @@ static uint64_t cell_key(int64_t interval, int32_t cpu)
 static struct cell *find_cell(struct series *series, const struct segment *segment,
                               int64_t interval, int32_t cpu, struct error *error)
 {
-    const struct source *source = segment->source;
+    const struct origin *origin = segment->origin;
     cpu = series->options.per_cpu ? cpu : NO_CPU;
-    const uint32_t known = map_get(&series->cell_numbers, cell_key(interval, cpu), source->index);
+    const uint32_t known = map_get(&series->cell_numbers, cell_key(interval, cpu), origin->index);
     if (known != MAP_MISSING)
         return series->cells.items[known];
 
@@ -195,21 +195,21 @@ static struct cell *find_cell(struct series *series, const struct segment *segme
     }
     struct cell *cell = calloc(1, size);
     if (!cell || !ARRAY_RESERVE(&series->cells, 1) ||
-        !map_put(&series->cell_numbers, cell_key(interval, cpu), source->index,
+        !map_put(&series->cell_numbers, cell_key(interval, cpu), origin->index,
                  (uint32_t)series->cells.count)) {
         free(cell);
         error_no_memory(error);
         return NULL;
     }
-    *cell = (struct cell){.source = source,
+    *cell = (struct cell){.origin = origin,
                           .interval = interval,
                           .cpu = cpu,
                           .wall_from = INT64_MAX,
                           .wall_until = INT64_MIN,
                           .wall_offset = segment->wall_offset};
-    for (size_t i = 0; i < source->stream->events.count; i++) {
-        const uint32_t column = series->column_of[source->events[i]->index];
-        if (column != NO_COLUMN && measure_of(series, source, i) == MEASURE_SAMPLED)
+    for (size_t i = 0; i < origin->stream->events.count; i++) {
+        const uint32_t column = series->column_of[origin->events[i]->index];
+        if (column != NO_COLUMN && measure_of(series, origin, i) == MEASURE_SAMPLED)
             cell->counts[column].measure = MEASURE_SAMPLED;
     }
     return series->cells.items[series->cells.count++] = cell;
@@ -225,7 +225,7 @@ static void widen(struct cell *cell, int64_t from, int64_t until)
 static int add_segment(void *context, const struct segment *segment, struct error *error)
 {
     struct series *series = context;
-    if (!series->is_wanted[segment->source->index])
+    if (!series->is_wanted[segment->origin->index])
         return 0;
     const uint64_t length = series->options.interval;
     const int64_t end = segment_wall(segment, segment->until);
@@ -246,11 +246,11 @@ static int add_note(void *context, const struct segment *segment, const struct n
                     struct error *error)
 {
     struct series *series = context;
-    const struct source *source = segment->source;
+    const struct origin *origin = segment->origin;
     const struct reading_note *reading = &note->reading;
-    if (note->type != NOTE_READING || !series->is_wanted[source->index] ||
-        (size_t)reading->event >= source->stream->events.count || reading->until < reading->from ||
-        measure_of(series, source, reading->event) != MEASURE_READ)
+    if (note->type != NOTE_READING || !series->is_wanted[origin->index] ||
+        (size_t)reading->event >= origin->stream->events.count || reading->until < reading->from ||
+        measure_of(series, origin, reading->event) != MEASURE_READ)
         return 0;
     const uint64_t length = reading->until - reading->from;
     const int64_t middle = segment_wall(segment, reading->from + length / 2);
@@ -259,7 +259,7 @@ static int add_note(void *context, const struct segment *segment, const struct n
     if (!cell)
         return -ENOMEM;
     struct series_count *count =
-        &cell->counts[series->column_of[source->events[reading->event]->index]];
+        &cell->counts[series->column_of[origin->events[reading->event]->index]];
     count->measure = MEASURE_READ;
     count->cpu_time += length;
     count_add_reading(&count->count, reading);
@@ -274,11 +274,11 @@ static int add_note(void *context, const struct segment *segment, const struct n
 static int add_sample(void *context, const struct sample *sample, struct error *error)
 {
     struct series *series = context;
-    if (!series->is_wanted[sample->source->index])
+    if (!series->is_wanted[sample->origin->index])
         return 0;
     const int64_t interval = interval_at(series, sample->wall);
     struct cell *cell = series->recent;
-    if (!cell || cell->source != sample->source || cell->interval != interval ||
+    if (!cell || cell->origin != sample->origin || cell->interval != interval ||
         (series->options.per_cpu && cell->cpu != sample->cpu))
         cell = series->recent = find_cell(series, sample->segment, interval, sample->cpu, error);
     if (!cell)
@@ -303,7 +303,7 @@ static void share_sampled_time(struct series *series)
     ARRAY_FOR_EACH(place, &series->cells) {
         struct cell *cell = *place;
         const uint32_t whole =
-            map_get(&series->cell_numbers, cell_key(cell->interval, NO_CPU), cell->source->index);
+            map_get(&series->cell_numbers, cell_key(cell->interval, NO_CPU), cell->origin->index);
         if (whole == MAP_MISSING)
             continue;
         const struct cell *all = series->cells.items[whole];
@@ -316,9 +316,9 @@ static int compare_rows(const struct cell *left, const struct cell *right, bool 
 {
     if (left->interval != right->interval)
         return COMPARE(left->interval, right->interval);
-    int order = strcmp(left->source->stream->recorder, right->source->stream->recorder);
+    int order = strcmp(left->origin->stream->recorder, right->origin->stream->recorder);
     if (order == 0 && !merges_hosts)
-        order = strcmp(left->source->host_name, right->source->host_name);
+        order = strcmp(left->origin->host_name, right->origin->host_name);
     return order ? order : COMPARE(left->cpu, right->cpu);
 }
 
@@ -330,9 +330,9 @@ static int compare_cells(const void *left_place, const void *right_place, void *
     const int order = compare_rows(left, right, series->options.merges_hosts);
     if (order != 0)
         return order;
-    if (left->source->host != right->source->host)
-        return COMPARE(left->source->host, right->source->host);
-    return COMPARE(left->source->index, right->source->index);
+    if (left->origin->host != right->origin->host)
+        return COMPARE(left->origin->host, right->origin->host);
+    return COMPARE(left->origin->index, right->origin->index);
 }
 
 int series_read(struct series *series, struct error *error)
@@ -357,9 +357,9 @@ int series_read(struct series *series, struct error *error)
 static void extend(struct extent *extent, const struct series *series, const struct cell *cell,
                    bool is_read)
 {
-    if (extent->hosts == 0 || extent->host != cell->source->host) {
+    if (extent->hosts == 0 || extent->host != cell->origin->host) {
         extent->hosts++;
-        extent->host = cell->source->host;
+        extent->host = cell->origin->host;
         extent->host_time = 0;
     }
     extent->host_time += is_read ? cell->read_time.total : cell->sampled_time;
@@ -368,7 +368,7 @@ static void extend(struct extent *extent, const struct series *series, const str
     uint64_t read_on_cpus = 0;
     for (size_t i = 0; i < series->columns.count; i++)
         read_on_cpus = MAX(read_on_cpus, cell->counts[i].cpu_time);
-    const double cpus = series->options.per_cpu ? 1 : cell->source->stream->cpu_count;
+    const double cpus = series->options.per_cpu ? 1 : cell->origin->stream->cpu_count;
     extent->cpu_time += is_read ? (double)read_on_cpus : (double)cell->sampled_time * cpus;
 }
 
@@ -402,7 +402,7 @@ static void add_to_set(struct series *series, const struct cell *cell,
 /* False if the cell has nothing to show. */
 static bool add_to_row(struct series *series, const struct cell *cell)
 {
-    const struct stream_plan *entry = &series->plan.sources.items[cell->source->index];
+    const struct stream_plan *entry = &series->plan.origins.items[cell->origin->index];
     bool has_counts = series->columns.count == 0;
     for (size_t i = 0; i < series->columns.count; i++)
         has_counts |= series->options.per_cpu && cell->cpu == NO_CPU
@@ -447,7 +447,7 @@ static bool sum_next_row(struct series *series)
     const struct cell *first = series->cells.items[series->next_cell];
     memset(series->row_counts, 0, series->columns.count * sizeof *series->row_counts);
     memset(series->set_sums, 0, series->plan.sets.count * sizeof *series->set_sums);
-    series->row = (struct series_row){.source = first->source,
+    series->row = (struct series_row){.origin = first->origin,
                                       .cpu = first->cpu,
                                       .wall_from = INT64_MAX,
                                       .wall_until = INT64_MIN,

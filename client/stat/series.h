@@ -29,7 +29,7 @@ struct series_value {
 };
 
 struct series_row {
-    const struct source *source; /* one of the row's, for its recorder and host */
+    const struct origin *origin; /* one of the row's, for its recorder and host */
     size_t hosts;
     int32_t cpu; /* NO_CPU unless per CPU */
     int64_t wall_from;

@@ -4,9 +4,9 @@
 
 void thread_inputs_release(struct thread_inputs *inputs)
 {
-    ARRAY_FOR_EACH(source, &inputs->sources)
-        free(source->events);
-    ARRAY_FREE(&inputs->sources);
+    ARRAY_FOR_EACH(origin, &inputs->origins)
+        free(origin->events);
+    ARRAY_FREE(&inputs->origins);
     ARRAY_FREE(&inputs->recorders);
 }
 
@@ -37,10 +37,10 @@ static unsigned rank(const struct stream *stream, uint32_t index, unsigned needs
 }
 
 /* Leaves `events` NULL if it has no switches of any use, and then sets `flaw` if it has others. */
-static int examine(const struct source *source, unsigned needs, struct followed_source *found,
+static int examine(const struct origin *origin, unsigned needs, struct followed_origin *found,
                    const char **flaw)
 {
-    const struct stream *stream = source->stream;
+    const struct stream *stream = origin->stream;
     CLEANUP(free_pointer)
     struct sched_event *events = calloc(stream->events.count + 1, sizeof *events);
     if (!events)
@@ -52,7 +52,7 @@ static int examine(const struct source *source, unsigned needs, struct followed_
         const enum sched_kind kind = sched_kind_of(event);
         if (kind == SCHED_EVENT_OTHER || event->flags & EVENT_IS_STAND_IN)
             continue;
-        const char *problem = source->events[i]->is_selected ? sched_event_find(event, &events[i])
+        const char *problem = origin->events[i]->is_selected ? sched_event_find(event, &events[i])
                                                              : "--event leaves it out";
         if (kind > SCHED_EVENT_WAKEUP)
             continue;
@@ -83,39 +83,39 @@ static int examine(const struct source *source, unsigned needs, struct followed_
     return 0;
 }
 
-static bool is_in_window(const struct reader *reader, const struct source *source)
+static bool is_in_window(const struct reader *reader, const struct origin *origin)
 {
     ARRAY_FOR_EACH(span, &reader_coverage(reader)->spans)
-        if (span->source == source)
+        if (span->origin == origin)
             return true;
     return false;
 }
 
-static unsigned rank_source(const struct reader *reader, const struct source *source,
-                            const struct followed_source *found, unsigned needs)
+static unsigned rank_origin(const struct reader *reader, const struct origin *origin,
+                            const struct followed_origin *found, unsigned needs)
 {
     const bool is_timed =
-        found->has_wakeups && source->stream->events.items[found->wakeups].time_resolution == 1;
-    return is_in_window(reader, source) << 8 | rank(source->stream, found->switches, needs) << 2 |
+        found->has_wakeups && origin->stream->events.items[found->wakeups].time_resolution == 1;
+    return is_in_window(reader, origin) << 8 | rank(origin->stream, found->switches, needs) << 2 |
            found->has_wakeups << 1 | is_timed;
 }
 
-static const char *name_if_inexact(const struct source *source, uint32_t index,
+static const char *name_if_inexact(const struct origin *origin, uint32_t index,
                                    const char *otherwise)
 {
-    return source->stream->events.items[index].time_resolution == 1 ? otherwise
-                                                                    : source->events[index]->name;
+    return origin->stream->events.items[index].time_resolution == 1 ? otherwise
+                                                                    : origin->events[index]->name;
 }
 
-static void add_evidence(struct thread_evidence *evidence, const struct source *source,
-                         const struct followed_source *found)
+static void add_evidence(struct thread_evidence *evidence, const struct origin *origin,
+                         const struct followed_origin *found)
 {
     evidence->limit = MAX(evidence->limit, found->limit);
     evidence->has_wakeups |= found->has_wakeups;
-    evidence->untimed_switch = name_if_inexact(source, found->switches, evidence->untimed_switch);
+    evidence->untimed_switch = name_if_inexact(origin, found->switches, evidence->untimed_switch);
     if (found->has_wakeups)
         evidence->untimed_wakeup =
-            name_if_inexact(source, found->wakeups, evidence->untimed_wakeup);
+            name_if_inexact(origin, found->wakeups, evidence->untimed_wakeup);
 }
 
 /* Gives each boot its best recorder, and lets go of the streams of the others. */
@@ -123,31 +123,31 @@ static int choose_recorders(struct thread_inputs *inputs, const struct reader *r
                             unsigned needs)
 {
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
+    struct origin *const *origins = reader_origins(reader, &count);
     CLEANUP(free_pointer) unsigned *ranks = calloc(inputs->recorders.count + 1, sizeof *ranks);
     if (!ranks)
         return -ENOMEM;
     unsigned best = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct followed_source *found = &inputs->sources.items[sources[i]->index];
-        const unsigned own = found->events ? 1 + rank_source(reader, sources[i], found, needs) : 0;
-        if (own > ranks[sources[i]->boot]) {
-            ranks[sources[i]->boot] = own;
-            inputs->recorders.items[sources[i]->boot] = sources[i]->stream->recorder;
+        const struct followed_origin *found = &inputs->origins.items[origins[i]->index];
+        const unsigned own = found->events ? 1 + rank_origin(reader, origins[i], found, needs) : 0;
+        if (own > ranks[origins[i]->boot]) {
+            ranks[origins[i]->boot] = own;
+            inputs->recorders.items[origins[i]->boot] = origins[i]->stream->recorder;
         }
         if (own > best) {
             best = own;
-            inputs->evidence.switches = sources[i]->events[found->switches];
+            inputs->evidence.switches = origins[i]->events[found->switches];
         }
     }
     for (size_t i = 0; i < count; i++) {
-        struct followed_source *found = &inputs->sources.items[sources[i]->index];
-        const bool is_followed = thread_inputs_follow_recorder(inputs, sources[i]);
-        if (found->events && is_in_window(reader, sources[i])) {
+        struct followed_origin *found = &inputs->origins.items[origins[i]->index];
+        const bool is_followed = thread_inputs_follow_recorder(inputs, origins[i]);
+        if (found->events && is_in_window(reader, origins[i])) {
             if (is_followed)
-                add_evidence(&inputs->evidence, sources[i], found);
+                add_evidence(&inputs->evidence, origins[i], found);
             else
-                inputs->evidence.other_recorder = sources[i]->events[found->switches]->recorder;
+                inputs->evidence.other_recorder = origins[i]->events[found->switches]->recorder;
         }
         if (!is_followed)
             free(TAKE_POINTER(found->events));
@@ -170,20 +170,20 @@ int thread_inputs_find(struct thread_inputs *inputs, const struct reader *reader
                        struct error *error)
 {
     size_t count;
-    struct source *const *sources = reader_sources(reader, &count);
+    struct origin *const *origins = reader_origins(reader, &count);
     const char *flaw = NULL;
     bool has_any_wakeups = false;
     for (size_t i = 0; i < count; i++) {
-        const struct source *source = sources[i];
-        while (inputs->sources.count <= source->index)
-            if (!ARRAY_PUSH(&inputs->sources, (struct followed_source){0}))
+        const struct origin *origin = origins[i];
+        while (inputs->origins.count <= origin->index)
+            if (!ARRAY_PUSH(&inputs->origins, (struct followed_origin){0}))
                 return error_no_memory(error);
-        while (inputs->recorders.count <= source->boot)
+        while (inputs->recorders.count <= origin->boot)
             if (!ARRAY_PUSH(&inputs->recorders, NULL))
                 return error_no_memory(error);
-        if (examine(source, needs, &inputs->sources.items[source->index], &flaw) < 0)
+        if (examine(origin, needs, &inputs->origins.items[origin->index], &flaw) < 0)
             return error_no_memory(error);
-        has_any_wakeups |= inputs->sources.items[source->index].has_wakeups;
+        has_any_wakeups |= inputs->origins.items[origin->index].has_wakeups;
     }
     if (choose_recorders(inputs, reader, needs) < 0)
         return error_no_memory(error);
@@ -192,8 +192,8 @@ int thread_inputs_find(struct thread_inputs *inputs, const struct reader *reader
     return needs & NEEDS_WAKEUPS && !has_any_wakeups ? refuse(true, true, flaw, error) : 0;
 }
 
-bool thread_inputs_follow_recorder(const struct thread_inputs *inputs, const struct source *source)
+bool thread_inputs_follow_recorder(const struct thread_inputs *inputs, const struct origin *origin)
 {
-    const char *followed = inputs->recorders.items[source->boot];
-    return followed && strcmp(followed, source->stream->recorder) == 0;
+    const char *followed = inputs->recorders.items[origin->boot];
+    return followed && strcmp(followed, origin->stream->recorder) == 0;
 }

@@ -21,7 +21,7 @@ enum switch_limit {
     LIMIT_SCOPE,
 };
 
-struct followed_source {
+struct followed_origin {
     /* For each of the stream's events; NULL if the stream is not followed. */
     struct sched_event *events;
     uint32_t switches; /* the index of the best event of switches */
@@ -42,7 +42,7 @@ struct thread_evidence {
 };
 
 struct thread_inputs {
-    ARRAY(struct followed_source) sources; /* by the reader's index */
+    ARRAY(struct followed_origin) origins; /* by the reader's index */
     ARRAY(const char *) recorders;         /* by boot: the one that is followed, or NULL */
     struct thread_evidence evidence;
 };
@@ -56,4 +56,4 @@ int thread_inputs_find(struct thread_inputs *inputs, const struct reader *reader
 void thread_inputs_release(struct thread_inputs *inputs);
 
 /* Also true of the streams without events in which that recorder's storage notes its gaps. */
-bool thread_inputs_follow_recorder(const struct thread_inputs *inputs, const struct source *source);
+bool thread_inputs_follow_recorder(const struct thread_inputs *inputs, const struct origin *origin);

@@ -50,7 +50,7 @@ struct thread_model {
 
     struct map living; /* from tid to thread */
     ARRAY(struct cpu_record) cpus;
-    const struct followed_source *source; /* of the last sample */
+    const struct followed_origin *origin; /* of the last sample */
     struct moment now;
     int64_t wall_offset;
     uint64_t counting_from;     /* TIME_NEVER while samples only set the state */
@@ -109,7 +109,7 @@ static bool is_counting(const struct thread_model *model)
 
 static bool has_all_switches(const struct thread_model *model)
 {
-    return model->source->limit == LIMIT_NONE;
+    return model->origin->limit == LIMIT_NONE;
 }
 
 static uint64_t number_of(const struct field *field, const struct sample *sample)
@@ -241,7 +241,7 @@ static int cut_pause(struct thread_model *model, struct thread_record *record, s
     if (!is_surely_woken(record) || may_be_running(model, record))
         record->wakeup = (struct wakeup){0};
     const bool is_asleep = thread_state_is_sleep(record->state) && !record->wakeup.at.time;
-    if (!has_all_switches(model) && !(is_asleep && model->source->has_all_wakeups))
+    if (!has_all_switches(model) && !(is_asleep && model->origin->has_all_wakeups))
         return abandon_pause(model, record, error);
     struct pause pause = pause_until(model, record, end);
     pause.is_open = true;
@@ -417,7 +417,7 @@ static bool meet(struct thread_model *model, const struct sample *sample,
     if (tid > 0 && *index == MAP_MISSING) {
         *index = (uint32_t)model->threads.count;
         const struct thread_record record = {
-            .thread = {*index, tid, NO_PID, .source = sample->source}, .cpu = NO_CPU};
+            .thread = {*index, tid, NO_PID, .origin = sample->origin}, .cpu = NO_CPU};
         if (!ARRAY_PUSH(&model->threads, record) ||
             !map_put(&model->living, (uint32_t)tid, 0, *index))
             return false;
@@ -613,7 +613,7 @@ static int advance(struct thread_model *model, struct cpu_record *cpu,
     return result;
 }
 
-int thread_model_add_sample(struct thread_model *model, const struct followed_source *source,
+int thread_model_add_sample(struct thread_model *model, const struct followed_origin *origin,
                             const struct sched_event *event, const struct sample *sample,
                             struct error *error)
 {
@@ -625,7 +625,7 @@ int thread_model_add_sample(struct thread_model *model, const struct followed_so
     const bool is_switch = event->kind == SCHED_EVENT_SWITCH;
     if (is_switch && repeats_last_switch(cpu, event, sample))
         return tell_leaving(model, cpu->previous, sample, true, error);
-    model->source = source;
+    model->origin = origin;
     int result = advance(model, cpu, event, sample, error);
     if (event->kind == SCHED_EVENT_FORK)
         map_remove(&model->living, (uint32_t)number_of(event->tid, sample), 0);

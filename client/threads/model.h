@@ -44,7 +44,7 @@ void thread_model_start_counting(struct thread_model *model, uint64_t time, int6
 int thread_model_stop_counting(struct thread_model *model, uint64_t time, struct error *error);
 
 /* Samples, and gaps by their beginnings, must come in order of time. */
-int thread_model_add_sample(struct thread_model *model, const struct followed_source *source,
+int thread_model_add_sample(struct thread_model *model, const struct followed_origin *origin,
                             const struct sched_event *event, const struct sample *sample,
                             struct error *error);
 int thread_model_add_gap(struct thread_model *model, const struct gap_note *gap,

@@ -33,7 +33,7 @@ struct thread {
     int32_t tid;
     int32_t pid; /* or NO_PID */
     char comm[THREAD_COMM_SIZE];
-    const struct source *source;
+    const struct origin *origin;
 };
 
 /* A moment, how far off it can be, and its place among the events. */

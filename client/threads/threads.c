@@ -39,9 +39,9 @@ static bool find_stretches(struct threads *threads)
 {
     struct span *last = NULL;
     ARRAY_FOR_EACH(span, &reader_coverage(threads->reader)->spans) {
-        if (!threads->inputs.sources.items[span->source->index].events)
+        if (!threads->inputs.origins.items[span->origin->index].events)
             continue;
-        if (last && last->source->boot == span->source->boot && span->from <= last->until)
+        if (last && last->origin->boot == span->origin->boot && span->from <= last->until)
             last->until = MAX(last->until, span->until);
         else if (ARRAY_PUSH(&threads->stretches, *span))
             last = &threads->stretches.items[threads->stretches.count - 1];
@@ -76,11 +76,11 @@ static int compare_latest_first(const void *left, const void *right)
                    ((const struct boot_gap *)left)->note.from);
 }
 
-static bool keep_gap(struct threads *threads, const struct source *source, struct gap_note note)
+static bool keep_gap(struct threads *threads, const struct origin *origin, struct gap_note note)
 {
-    return !thread_inputs_follow_recorder(&threads->inputs, source) ||
-           !sched_is_hidden_by(source->stream, &note) ||
-           ARRAY_PUSH(&threads->gaps, (struct boot_gap){source->boot, note});
+    return !thread_inputs_follow_recorder(&threads->inputs, origin) ||
+           !sched_is_hidden_by(origin->stream, &note) ||
+           ARRAY_PUSH(&threads->gaps, (struct boot_gap){origin->boot, note});
 }
 
 /* The reader lists a gap before it gives any sample from that gap's time. */
@@ -91,7 +91,7 @@ static int take_new_gaps(struct threads *threads, struct error *error)
         return 0;
     for (; threads->gaps_taken < coverage->gaps.count; threads->gaps_taken++) {
         const struct gap *gap = &coverage->gaps.items[threads->gaps_taken];
-        if (!keep_gap(threads, gap->source, gap->note))
+        if (!keep_gap(threads, gap->origin, gap->note))
             return error_no_memory(error);
     }
     ARRAY_SORT(&threads->gaps, compare_latest_first);
@@ -101,7 +101,7 @@ static int take_new_gaps(struct threads *threads, struct error *error)
 /* Tells the model of this boot's gaps that begin before that time. */
 static int pass_gaps(struct threads *threads, uint64_t time, struct error *error)
 {
-    const uint32_t boot = threads->stretches.items[threads->stretch].source->boot;
+    const uint32_t boot = threads->stretches.items[threads->stretch].origin->boot;
     struct boot_gap *gaps = threads->gaps.items;
     int result = 0;
     for (size_t i = threads->gaps.count; result == 0 && i-- > 0 && gaps[i].note.from < time;) {
@@ -115,10 +115,10 @@ static int pass_gaps(struct threads *threads, uint64_t time, struct error *error
 
 static int pass_sample(struct threads *threads, const struct sample *sample, struct error *error)
 {
-    const struct followed_source *source = &threads->inputs.sources.items[sample->source->index];
+    const struct followed_origin *origin = &threads->inputs.origins.items[sample->origin->index];
     const struct event_description *description = sample->description;
     const struct sched_event *event =
-        &source->events[description - sample->source->stream->events.items];
+        &origin->events[description - sample->origin->stream->events.items];
     int result = pass_gaps(threads, sample->time, error);
     /* Thinned samples prove a gap, even if a crash kept it from being noted. */
     if (result == 0 && description->flags & EVENT_IS_STAND_IN &&
@@ -127,7 +127,7 @@ static int pass_sample(struct threads *threads, const struct sample *sample, str
         return thread_model_add_gap(threads->model, &shed, error);
     }
     if (result == 0 && event->kind != SCHED_EVENT_OTHER)
-        result = thread_model_add_sample(threads->model, source, event, sample, error);
+        result = thread_model_add_sample(threads->model, origin, event, sample, error);
     return result < 0 ? result : event->kind == SCHED_EVENT_SWITCH;
 }
 
@@ -145,7 +145,7 @@ static int take_earlier_note(void *context, const struct segment *segment, const
         return 0;
     struct gap_note gap = note->gap;
     if (!(gap.cause = reader_keep_text(threads->reader, gap.cause)) ||
-        !keep_gap(threads, segment->source, gap))
+        !keep_gap(threads, segment->origin, gap))
         return error_no_memory(error);
     ARRAY_SORT(&threads->gaps, compare_latest_first);
     return 0;
@@ -158,7 +158,7 @@ static int enter_stretch(struct threads *threads, struct error *error)
                                       .sample = take_earlier_sample};
     thread_model_reset(threads->model);
     int result =
-        reader_read_earlier(threads->reader, stretch->source, stretch->from, &consumer, error);
+        reader_read_earlier(threads->reader, stretch->origin, stretch->from, &consumer, error);
     if (result == 0)
         result = pass_gaps(threads, stretch->from, error);
     thread_model_start_counting(threads->model, stretch->from, stretch->wall_offset);
@@ -184,7 +184,7 @@ static size_t find_stretch(const struct threads *threads, const struct sample *s
 {
     size_t index = threads->stretch;
     while (index < threads->stretches.count &&
-           (threads->stretches.items[index].source->boot != sample->source->boot ||
+           (threads->stretches.items[index].origin->boot != sample->origin->boot ||
             threads->stretches.items[index].until < sample->time))
         index++;
     return index;
@@ -192,7 +192,7 @@ static size_t find_stretch(const struct threads *threads, const struct sample *s
 
 int threads_add_sample(struct threads *threads, const struct sample *sample, struct error *error)
 {
-    if (!threads->inputs.sources.items[sample->source->index].events)
+    if (!threads->inputs.origins.items[sample->origin->index].events)
         return 0;
     const size_t index = find_stretch(threads, sample);
     if (index == threads->stretches.count || sample->time < threads->stretches.items[index].from)
@@ -241,8 +241,8 @@ int threads_read(struct threads *threads, struct error *error)
 static int explain_absence(const struct threads *threads, struct error *error)
 {
     ARRAY_FOR_EACH(gap, &reader_coverage(threads->reader)->gaps) {
-        if (!thread_inputs_follow_recorder(&threads->inputs, gap->source) ||
-            !sched_is_hidden_by(gap->source->stream, &gap->note))
+        if (!thread_inputs_follow_recorder(&threads->inputs, gap->origin) ||
+            !sched_is_hidden_by(gap->origin->stream, &gap->note))
             continue;
         return error_set(error, -ENODATA, "the switches of that window fall in a gap (%s)%s",
                          gap->note.cause,
@@ -312,7 +312,7 @@ const struct thread_counts *threads_counts(const struct threads *threads)
 
 void thread_put_json(struct json_writer *json, const struct thread *thread)
 {
-    json_put_text(json, "host", thread->source->host_name);
+    json_put_text(json, "host", thread->origin->host_name);
     if (thread->pid != NO_PID)
         json_put_signed(json, "pid", thread->pid);
     json_put_signed(json, "tid", thread->tid);

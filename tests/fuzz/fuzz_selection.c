@@ -12,7 +12,7 @@ static void try_selection(const struct selection *selection, const char *comm)
     static const struct event_description description = {.fields = {&field, 1, 1}};
     struct event event = {
         .name = "a", .recorder = "r", .label = "r/a", .description = &description};
-    const struct sample sample = {.source = &(struct source){.stream = &(struct stream){0}},
+    const struct sample sample = {.origin = &(struct origin){.stream = &(struct stream){0}},
                                   .event = &event,
                                   .description = &description,
                                   .comm = comm,

@@ -119,7 +119,7 @@ static int keep_sample(void *context, const struct sample *sample, struct error 
 {
     const struct function *function = sample->stack->frames[0].function;
     struct seen seen = {.sample = *sample};
-    snprintf(seen.host, sizeof seen.host, "%s", sample->source->host_name);
+    snprintf(seen.host, sizeof seen.host, "%s", sample->origin->host_name);
     snprintf(seen.comm, sizeof seen.comm, "%s", sample->comm ? sample->comm : "");
     snprintf(seen.symbol, sizeof seen.symbol, "%s", function->name ? function->name : "");
     snprintf(seen.dso, sizeof seen.dso, "%s", function->dso ? function->dso : "");

@@ -4,8 +4,8 @@
 #include "client/read/names.h"
 
 /* Zeroed, it is empty. */
-struct sources {
-    ARRAY(struct source *) all;
+struct origins {
+    ARRAY(struct origin *) all;
     ARRAY(struct event *) events;
     struct map by_description;
     struct dictionary hosts;
@@ -14,13 +14,13 @@ struct sources {
     uint64_t weight;
 };
 
-void sources_release(struct sources *sources);
+void origins_release(struct origins *origins);
 
 /* NULL unless a stream with this description was added. */
-const struct source *sources_find(const struct sources *sources, struct bytes encoded);
+const struct origin *origins_find(const struct origins *origins, struct bytes encoded);
 /* Takes over the stream that was decoded from it, whatever the result. NULL without memory. */
-const struct source *sources_add(struct sources *sources, struct names *names, struct bytes encoded,
+const struct origin *origins_add(struct origins *origins, struct names *names, struct bytes encoded,
                                  struct stream *stream);
 
 /* Sets the events' labels, once all are known. */
-int sources_label_events(struct sources *sources, struct names *names);
+int origins_label_events(struct origins *origins, struct names *names);
