@@ -23,7 +23,7 @@ struct recorder {
     struct recorder_run *prepared;
     struct meter meter;
 
-    struct event *timer;
+    struct event *timer; /* ends the run: at its time, or with its process */
     uint64_t stops_at;
     void (*on_end)(void *context);
     void *end_context;
@@ -35,13 +35,6 @@ static void on_time_up(evutil_socket_t unused, short what, void *context)
     struct recorder *recorder = context;
     recorder_stop(recorder);
     log_info("recorder %s has ended", recorder->settings->name);
-}
-
-/* A run cannot be freed from within its own callback. */
-static void on_scope_ended(void *context)
-{
-    struct recorder *recorder = context;
-    event_active(recorder->timer, EV_TIMEOUT, 0);
 }
 
 static void on_reading(void *context, const struct tally *tally)
@@ -146,8 +139,7 @@ int recorder_prepare(struct recorder *recorder, const struct config *config,
         .store = recorder->store,
         .symbolizer = context->symbolizer,
         .command_pid = context->command_pid,
-        .scope_ended = on_scope_ended,
-        .context = recorder,
+        .scope_ended = recorder->timer,
     };
     return recorder_run_start(&options, &recorder->prepared, error);
 }

@@ -1,244 +1,366 @@
 #include "daemon/recorder/recorder_run.h"
 
 #include <errno.h>
-#include <event2/event.h>
+#include <inttypes.h>
+#include <stdio.h>
 
+#include "daemon/calls/probes.h"
+#include "daemon/calls/pt_capture.h"
+#include "daemon/counters/counters.h"
 #include "daemon/events/host_monitor.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/process/annotator.h"
-#include "daemon/recorder/assemble.h"
 #include "daemon/recorder/shedder.h"
 #include "daemon/store/writer.h"
-#include "lib/base/clock.h"
+#include "daemon/symbols/symbolizer.h"
+
+struct recorder_run {
+    struct recorder_config *settings; /* held */
+    struct stream *stream;
+    struct event_set *events;
+    lane_list lanes;
+    struct cuts cuts;
+    struct writer_input *output;
+    struct annotator *annotator;
+    struct host_monitor *monitor;
+    struct shedder *shedder;
+    struct event *cut_wanted;
+    struct event *scope_ended; /* borrowed */
+    uint64_t started;
+    bool has_stopped;
+
+    struct background *background;
+    struct background_task finishing;
+    void (*finished)(void *context);
+    void *finished_context;
+};
+
+static const struct extension *const extensions[] = {&counters_extension, &probes_extension,
+                                                     &pt_capture_extension, NULL};
+
+static int set_attributes(struct recorder_run *run, const struct config *config)
+{
+    char started[24];
+    snprintf(started, sizeof started, "%" PRIu64, clock_now());
+    int result = stream_set_attribute(run->stream, "started", started);
+    char depth[24];
+    snprintf(depth, sizeof depth, "%ld",
+             host_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
+    if (result == 0)
+        result = stream_set_attribute(run->stream, MAX_STACK_ATTRIBUTE, depth);
+    if (result == 0)
+        result = stream_set_attribute(run->stream, "scope", run->settings->scope.text);
+    ARRAY_FOR_EACH(label, &config->labels) {
+        struct buffer key = {0};
+        buffer_printf(&key, STREAM_LABEL_PREFIX "%s", label->key);
+        if (result == 0)
+            result = key.failed ? -ENOMEM
+                                : stream_set_attribute(run->stream, (char *)key.data, label->value);
+        buffer_free(&key);
+    }
+    return result;
+}
+
+static int make_stream(struct recorder_run *run, const struct recorder_run_options *options,
+                       struct error *error)
+{
+    const int result = stream_new_local(run->settings->name, &run->stream, error);
+    if (result < 0)
+        return result;
+    if (set_attributes(run, options->config) < 0 ||
+        (options->command_pid && stream_set_attribute(run->stream, "of-command", "yes") < 0))
+        return error_no_memory(error);
+    const struct extension_context context = {run->events, options->base, options->settings,
+                                              run->stream, options->symbolizer};
+    return event_set_describe(run->events, extensions, context, error);
+}
+
+/* Lanes, the annotator and the writer make the next five calls, on their own threads. */
+
+static void wake_lanes(void *context)
+{
+    const struct recorder_run *run = context;
+    ARRAY_FOR_EACH(lane, &run->lanes)
+        lane_wake(*lane);
+}
+
+static void submit_batch(void *context, struct batch *batch)
+{
+    const struct recorder_run *run = context;
+    annotator_submit(run->annotator, batch);
+}
 
 static void request_cut(void *context)
 {
-    recorder_run_request_cut(context);
+    const struct recorder_run *run = context;
+    event_active(run->cut_wanted, 0, 0);
 }
 
 static void request_records(void *context, uint16_t lane)
 {
-    const struct recorder_run *recorder = context;
-    lane_wake(recorder->lanes.items[lane]);
+    const struct recorder_run *run = context;
+    lane_wake(run->lanes.items[lane]);
+}
+
+static void report_busy(void *context)
+{
+    const struct recorder_run *run = context;
+    shedder_wake(run->shedder);
+}
+
+static int make_lanes(struct recorder_run *run, size_t count, const struct symbolizer *symbolizer,
+                      struct error *error)
+{
+    cuts_init(&run->cuts, run->stream->id, (unsigned)count, wake_lanes, run);
+    if (!ARRAY_RESERVE(&run->lanes, count))
+        return error_no_memory(error);
+    for (; run->lanes.count < count; run->lanes.count++) {
+        const struct lane_options options = {
+            .stream = run->stream,
+            .cuts = &run->cuts,
+            .number = (uint16_t)run->lanes.count,
+            .counts_lost = event_set_plan(run->events)->features.counts_lost,
+            .scope_pid = event_set_scope(run->events)->pid,
+            .stacks = symbolizer ? symbolizer_stacks(symbolizer) : NULL,
+            .submit = submit_batch,
+            .request_cut = request_cut,
+            .report_busy = report_busy,
+            .context = run,
+        };
+        const int result = lane_new(&options, &run->lanes.items[options.number], error);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+/* Opens all that the run needs of the kernel, and starts nothing. */
+static int open_events(struct recorder_run *run, const struct recorder_run_options *options,
+                       struct error *error)
+{
+    run->settings = recorder_config_hold((struct recorder_config *)options->settings);
+    run->background = options->background;
+    int result = event_set_new(run->settings, options->command_pid, &run->events, error);
+    if (result == 0)
+        result = make_stream(run, options, error);
+    if (result == 0)
+        result = make_lanes(run, event_set_status(run->events).lanes, options->symbolizer, error);
+    return result < 0 ? result : event_set_open(run->events, &run->lanes, error);
 }
 
 static void on_cut_wanted(evutil_socket_t descriptor, short what, void *context)
 {
-    (void)descriptor;
-    (void)what;
+    (void)descriptor, (void)what;
     recorder_run_cut(context, CUT_ROUTINE);
 }
 
-static int configure_lanes(struct recorder_run *recorder, const struct recorder_config *settings)
+static void on_process_ended(void *context)
 {
-    const uint64_t busy_samples = recorder->shedder && settings->max_rate
-                                      ? shedder_configure(recorder->shedder, settings)
-                                      : 0;
+    const struct recorder_run *run = context;
+    event_active(run->scope_ended, EV_TIMEOUT, 0);
+}
+
+static int configure_lanes(struct recorder_run *run, const struct recorder_config *settings)
+{
+    const uint64_t busy_samples =
+        run->shedder && settings->max_rate ? shedder_configure(run->shedder, settings) : 0;
     int result = 0;
-    ARRAY_FOR_EACH(lane, &recorder->lanes)
+    ARRAY_FOR_EACH(lane, &run->lanes)
         if (result == 0)
             result = lane_configure(*lane, settings->flush_every, busy_samples);
     return result;
 }
 
-static int connect_to_store(struct recorder_run *recorder,
-                            const struct recorder_run_options *options, struct error *error)
+static int connect_to_store(struct recorder_run *run, const struct recorder_run_options *options,
+                            struct error *error)
 {
-    recorder->output = writer_input_open(options->store, request_cut, recorder);
-    if (!recorder->output)
+    run->output = writer_input_open(options->store, request_cut, run);
+    if (!run->output)
         return error_no_memory(error);
     const struct annotator_options annotating = {
-        .stream = recorder->stream,
-        .output = recorder->output,
+        .stream = run->stream,
+        .output = run->output,
         .symbolizer = options->symbolizer,
-        .lane_count = (uint16_t)recorder->lanes.count,
-        .wants_symbols = recorder->settings->symbols,
-        .scope_pid = event_set_scope(recorder->events)->pid,
-        .scope_cgroup = event_set_scope(recorder->events)->cgroup,
+        .lane_count = (uint16_t)run->lanes.count,
+        .wants_symbols = run->settings->symbols,
+        .scope_pid = event_set_scope(run->events)->pid,
+        .scope_cgroup = event_set_scope(run->events)->cgroup,
         .request_cut = request_cut,
         .request_records = request_records,
-        .context = recorder,
+        .context = run,
     };
-    return annotator_new(&annotating, &recorder->annotator, error);
+    return annotator_new(&annotating, &run->annotator, error);
 }
 
-static void on_process_ended(void *context)
+static int start_threads(struct recorder_run *run, const struct recorder_run_options *options,
+                         struct error *error)
 {
-    const struct recorder_run *recorder = context;
-    if (recorder->scope_ended)
-        recorder->scope_ended(recorder->context);
-}
-
-static int run(struct recorder_run *recorder, const struct recorder_run_options *options,
-               struct error *error)
-{
-    recorder->cut_wanted = event_new(recorder->base, -1, 0, on_cut_wanted, recorder);
-    if (!recorder->cut_wanted ||
-        (recorder->settings->max_rate &&
-         !(recorder->shedder = shedder_new(recorder->events, recorder->stream, recorder->base))) ||
-        configure_lanes(recorder, recorder->settings) < 0)
+    run->scope_ended = options->scope_ended;
+    run->cut_wanted = event_new(options->base, -1, 0, on_cut_wanted, run);
+    if (!run->cut_wanted ||
+        (run->settings->max_rate &&
+         !(run->shedder = shedder_new(run->events, run->stream, options->base))) ||
+        configure_lanes(run, run->settings) < 0)
         return error_no_memory(error);
-    const struct host_monitor_options monitoring = {
-        recorder->base, recorder->events, &recorder->cuts, request_cut, on_process_ended, recorder};
-    int result = host_monitor_new(&monitoring, &recorder->monitor, error);
+    const struct host_monitor_options monitoring = {options->base, run->events,      &run->cuts,
+                                                    request_cut,   on_process_ended, run};
+    int result = host_monitor_new(&monitoring, &run->monitor, error);
     if (result == 0)
-        result = connect_to_store(recorder, options, error);
+        result = connect_to_store(run, options, error);
     if (result < 0)
         return result;
 
-    cuts_start(&recorder->cuts);
-    recorder->started = cuts_latest(&recorder->cuts).time;
-    ARRAY_FOR_EACH(lane, &recorder->lanes) {
+    cuts_start(&run->cuts);
+    run->started = cuts_latest(&run->cuts).time;
+    ARRAY_FOR_EACH(lane, &run->lanes) {
         const int started = lane_start(*lane, error);
         result = started < 0 ? started : result;
     }
     if (result == 0)
-        event_set_enable(recorder->events, recorder->started);
-    annotator_scan(recorder->annotator);
+        event_set_enable(run->events, run->started);
+    annotator_scan(run->annotator);
     return result;
 }
 
-int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **recorder,
+int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **run,
                        struct error *error)
 {
     CLEANUP(recorder_run_free_pointer) struct recorder_run *made = calloc(1, sizeof *made);
     if (!made)
         return error_no_memory(error);
-    int result = assemble_recorder(made, options, error);
+    int result = open_events(made, options, error);
     if (result == 0)
-        result = run(made, options, error);
+        result = start_threads(made, options, error);
     if (result == 0)
-        *recorder = TAKE_POINTER(made);
+        *run = TAKE_POINTER(made);
     return result;
 }
 
 int recorder_run_check(const struct recorder_run_options *options, struct error *error)
 {
-    struct recorder_run recorder = {0};
-    const int result = assemble_recorder(&recorder, options, error);
-    assemble_release(&recorder);
-    return result;
+    CLEANUP(recorder_run_free_pointer) struct recorder_run *made = calloc(1, sizeof *made);
+    return made ? open_events(made, options, error) : error_no_memory(error);
 }
 
-static bool is_recording(const struct recorder_run *recorder)
+static bool is_recording(const struct recorder_run *run)
 {
-    return recorder->events && event_set_status(recorder->events).is_recording;
+    return run->events && event_set_status(run->events).is_recording;
 }
 
-static void prepare_cut(struct recorder_run *recorder, enum cut_reason reason)
+static void prepare_cut(struct recorder_run *run, enum cut_reason reason)
 {
-    event_set_before_cut(recorder->events, reason);
-    if (recorder->shedder)
-        shedder_note_gaps(recorder->shedder);
+    event_set_before_cut(run->events, reason);
+    if (run->shedder)
+        shedder_note_gaps(run->shedder);
 }
 
-void recorder_run_stop(struct recorder_run *recorder)
+void recorder_run_stop(struct recorder_run *run)
 {
-    if (is_recording(recorder)) {
-        event_set_disable(recorder->events);
-        prepare_cut(recorder, CUT_SNAPSHOT);
-        event_set_stop(recorder->events);
+    if (is_recording(run)) {
+        event_set_disable(run->events);
+        prepare_cut(run, CUT_SNAPSHOT);
+        event_set_stop(run->events);
     }
-    host_monitor_free(TAKE_POINTER(recorder->monitor));
-    if (recorder->annotator && !recorder->has_ended)
-        writer_input_end(recorder->output, cuts_end_stream(&recorder->cuts));
-    recorder->has_ended = true;
+    host_monitor_free(TAKE_POINTER(run->monitor));
+    if (run->annotator && !run->has_stopped)
+        writer_input_end(run->output, cuts_end_stream(&run->cuts));
+    run->has_stopped = true;
 }
 
 /* In the background, since the annotator may wait for the disk, and the lanes for the annotator. */
 static void join_threads(void *context)
 {
-    const struct recorder_run *recorder = context;
-    ARRAY_FOR_EACH(lane, &recorder->lanes)
+    const struct recorder_run *run = context;
+    ARRAY_FOR_EACH(lane, &run->lanes)
         lane_join(*lane);
-    annotator_free(recorder->annotator);
+    annotator_free(run->annotator);
 }
 
 static void destroy(void *context)
 {
-    CLEANUP(free_pointer) struct recorder_run *recorder = context;
-    if (recorder->output)
-        writer_input_close(recorder->output);
-    shedder_free(recorder->shedder);
-    loop_free_event(recorder->cut_wanted);
-    assemble_release(recorder);
-    if (recorder->finished)
-        recorder->finished(recorder->finished_context);
+    CLEANUP(free_pointer) struct recorder_run *run = context;
+    if (run->output)
+        writer_input_close(run->output);
+    shedder_free(run->shedder);
+    loop_free_event(run->cut_wanted);
+    ARRAY_FOR_EACH(lane, &run->lanes)
+        lane_free(*lane);
+    ARRAY_FREE(&run->lanes);
+    if (run->cuts.lane_count > 0)
+        cuts_release(&run->cuts);
+    event_set_free(run->events);
+    stream_free(run->stream);
+    recorder_config_drop(run->settings);
+    if (run->finished)
+        run->finished(run->finished_context);
 }
 
-void recorder_run_finish(struct recorder_run *recorder, void (*done)(void *context), void *context)
+void recorder_run_finish(struct recorder_run *run, void (*done)(void *context), void *context)
 {
-    recorder_run_stop(recorder);
-    event_set_close(recorder->events);
-    recorder->finished = done;
-    recorder->finished_context = context;
-    if (!recorder->annotator) {
-        destroy(recorder);
+    recorder_run_stop(run);
+    event_set_close(run->events);
+    run->finished = done;
+    run->finished_context = context;
+    if (!run->annotator) {
+        destroy(run);
         return;
     }
-    recorder->finishing =
-        (struct background_task){.work = join_threads, .done = destroy, .context = recorder};
-    background_run(recorder->background, &recorder->finishing);
+    run->finishing =
+        (struct background_task){.work = join_threads, .done = destroy, .context = run};
+    background_run(run->background, &run->finishing);
 }
 
-void recorder_run_free(struct recorder_run *recorder)
+void recorder_run_free(struct recorder_run *run)
 {
-    if (recorder)
-        recorder_run_finish(recorder, NULL, NULL);
+    if (run)
+        recorder_run_finish(run, NULL, NULL);
 }
 
-uint64_t recorder_run_cut(struct recorder_run *recorder, enum cut_reason reason)
+void recorder_run_cut(struct recorder_run *run, enum cut_reason reason)
 {
-    if (!is_recording(recorder))
-        return cuts_latest(&recorder->cuts).number;
-    prepare_cut(recorder, reason);
-    return cuts_request(&recorder->cuts);
+    if (!is_recording(run))
+        return;
+    prepare_cut(run, reason);
+    cuts_request(&run->cuts);
 }
 
-void recorder_run_request_cut(struct recorder_run *recorder)
+void recorder_run_update(struct recorder_run *run, const struct recorder_config *settings)
 {
-    event_active(recorder->cut_wanted, 0, 0);
-}
-
-void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings)
-{
-    if (is_recording(recorder) && configure_lanes(recorder, settings) < 0)
+    if (is_recording(run) && configure_lanes(run, settings) < 0)
         log_warning("recorder %s keeps its old flush-every: out of memory", settings->name);
 }
 
-const struct stream *recorder_run_stream(const struct recorder_run *recorder)
+const struct stream *recorder_run_stream(const struct recorder_run *run)
 {
-    return recorder->stream;
+    return run->stream;
 }
 
-uint64_t recorder_run_started(const struct recorder_run *recorder)
+uint64_t recorder_run_started(const struct recorder_run *run)
 {
-    return recorder->started;
+    return run->started;
 }
 
-uint64_t recorder_run_progress(const struct recorder_run *recorder)
+uint64_t recorder_run_progress(const struct recorder_run *run)
 {
     uint64_t progress = TIME_NEVER;
-    ARRAY_FOR_EACH(lane, &recorder->lanes) {
+    ARRAY_FOR_EACH(lane, &run->lanes) {
         const uint64_t flushed_at = lane_progress(*lane);
         progress = MIN(progress, flushed_at);
     }
     return progress;
 }
 
-struct event_set *recorder_run_events(const struct recorder_run *recorder)
+struct event_set *recorder_run_events(const struct recorder_run *run)
 {
-    return recorder->events;
+    return run->events;
 }
 
-void recorder_run_read_statistics(struct recorder_run *recorder,
-                                  struct recorder_run_statistics *totals,
+void recorder_run_read_statistics(struct recorder_run *run, struct recorder_run_statistics *totals,
                                   struct event_statistics *events)
 {
-    const struct event_set_status status = event_set_status(recorder->events);
     struct loss_tally losses = {0};
-    const struct event_tally *tallies = event_set_tally(recorder->events, false, &losses);
+    const struct event_tally *tallies = event_set_tally(run->events, false, &losses);
     *totals = (struct recorder_run_statistics){
         .lost = {[LOST_RING_FULL] = losses.in_rings,
                  [LOST_QUEUE_FULL] = losses.in_queue,
@@ -247,17 +369,13 @@ void recorder_run_read_statistics(struct recorder_run *recorder,
                  [LOST_DAMAGED] = losses.damaged,
                  [LOST_NO_MEMORY] = losses.no_memory},
         .throttles = losses.throttles,
-        .ring_size = status.ring_size,
-        .cpus = status.cpus,
-        .lanes = status.lanes,
-        .descriptors = status.descriptors,
     };
-    for (size_t i = 0; i < recorder->stream->events.count; i++) {
+    for (size_t i = 0; i < run->stream->events.count; i++) {
         const struct event_tally *tally = &tallies[i];
         totals->samples += tally->samples;
         if (events)
             events[i] = (struct event_statistics){tally->samples, tally->lost, .thinning = 1};
     }
-    if (recorder->shedder)
-        shedder_read_statistics(recorder->shedder, totals, events);
+    if (run->shedder)
+        shedder_read_statistics(run->shedder, totals, events);
 }

@@ -1,7 +1,7 @@
 /*
- * A recorder is one stream: its events, a ring for each CPU, the lanes that drain them, and an
- * annotator that feeds a store. It follows CPUs and units by itself, on the main thread's loop.
- * Only the main thread calls these, unless one says otherwise.
+ * A run is a recorder from one start to one stop, and writes one stream. It joins an event set to
+ * the lanes that drain its rings, and those to an annotator, which feeds the store. It follows CPUs
+ * and units and keeps to max-rate by itself, on the main loop. Only the main thread calls these.
  */
 #pragma once
 
@@ -10,26 +10,24 @@
 #include "lib/base/cleanup.h"
 
 struct config;
+struct event;
 struct recorder_run;
 struct store;
 struct symbolizer;
 
 struct recorder_run_options {
     struct event_base *base;                /* made after evthread_use_pthreads */
-    struct background *background;          /* outlives the recorder */
+    struct background *background;          /* outlives the run */
     const struct config *config;            /* for the labels; not kept */
     const struct recorder_config *settings; /* not kept */
-    struct store *store;                    /* outlives the recorder */
+    struct store *store;                    /* outlives the run */
     struct symbolizer *symbolizer;          /* likewise; passed to the annotator */
-    int command_pid; /* for `scope = command`: a child that has not called exec yet */
-
-    /* Called once, from the loop, when the process of a pid scope has ended. May be NULL. */
-    void (*scope_ended)(void *context);
-    void *context;
+    int command_pid;           /* for `scope = command`: a child that has not called exec yet */
+    struct event *scope_ended; /* made active when the process of a pid scope has ended */
 };
 
 /* Opens everything and starts recording. Warnings, such as a skipped optional event, are logged. */
-int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **recorder,
+int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **run,
                        struct error *error);
 /* For --check: opens the events and rings, and closes them again. Needs no store or symbolizer. */
 int recorder_run_check(const struct recorder_run_options *options, struct error *error);
@@ -38,34 +36,29 @@ int recorder_run_check(const struct recorder_run_options *options, struct error 
  * Disables the events and takes their last samples, without waiting for the disk. Afterwards only
  * the stream, the statistics and extensions' states may be asked for.
  */
-void recorder_run_stop(struct recorder_run *recorder);
+void recorder_run_stop(struct recorder_run *run);
 /*
  * Stops it if need be, and gives it up. In the background it hands the store its last segment and
  * is freed, and then the loop calls `done`, unless that is NULL.
  */
-void recorder_run_finish(struct recorder_run *recorder, void (*done)(void *context), void *context);
+void recorder_run_finish(struct recorder_run *run, void (*done)(void *context), void *context);
 /* The same, without a callback. Takes NULL. */
-void recorder_run_free(struct recorder_run *recorder);
+void recorder_run_free(struct recorder_run *run);
 DEFINE_CLEANUP(struct recorder_run *, recorder_run_free)
 
-/*
- * Ends the current segment without waiting, and returns its number. It and those before it hold
- * every record that entered a ring before the call.
- */
-uint64_t recorder_run_cut(struct recorder_run *recorder, enum cut_reason reason);
-/* A routine cut, soon. Any thread may ask, until recorder_run_free. */
-void recorder_run_request_cut(struct recorder_run *recorder);
+/* Soon ends the segment. It and those before it will hold every record made before the call. */
+void recorder_run_cut(struct recorder_run *run, enum cut_reason reason);
 
 /* Takes the keys that need no reopening, such as flush-every and max-rate. */
-void recorder_run_update(struct recorder_run *recorder, const struct recorder_config *settings);
+void recorder_run_update(struct recorder_run *run, const struct recorder_config *settings);
 
-const struct stream *recorder_run_stream(const struct recorder_run *recorder);
-struct event_set *recorder_run_events(const struct recorder_run *recorder);
+const struct stream *recorder_run_stream(const struct recorder_run *run);
+struct event_set *recorder_run_events(const struct recorder_run *run);
 /* When its events were enabled. */
-uint64_t recorder_run_started(const struct recorder_run *recorder);
+uint64_t recorder_run_started(const struct recorder_run *run);
 
 /* The time of the last flush of the lane that is furthest behind: at most flush-every ago. */
-uint64_t recorder_run_progress(const struct recorder_run *recorder);
+uint64_t recorder_run_progress(const struct recorder_run *run);
 
 struct event_statistics {
     uint64_t samples;
@@ -94,13 +87,8 @@ struct recorder_run_statistics {
     uint64_t throttles;
     uint64_t shed_time; /* for which any event was thinned or paused */
     uint64_t max_rate;  /* the ceiling for the present CPUs, or 0 */
-    uint64_t ring_size; /* of each, after any shrinking */
-    uint32_t cpus;      /* being recorded now */
-    uint32_t lanes;
-    uint32_t descriptors;
 };
 
 /* `events` is NULL, or has room for each of the stream's. */
-void recorder_run_read_statistics(struct recorder_run *recorder,
-                                  struct recorder_run_statistics *totals,
+void recorder_run_read_statistics(struct recorder_run *run, struct recorder_run_statistics *totals,
                                   struct event_statistics *events);
