@@ -367,7 +367,7 @@ void recorder_run_read_statistics(struct recorder_run *run, struct recorder_run_
                  [LOST_MISSED] = losses.missed,
                  [LOST_HARDWARE] = losses.in_hardware,
                  [LOST_DAMAGED] = losses.damaged,
-                 [LOST_NO_MEMORY] = losses.no_memory},
+                 [LOST_NO_MEMORY] = losses.no_memory + annotator_lost_samples(run->annotator)},
         .throttles = losses.throttles,
     };
     for (size_t i = 0; i < run->stream->events.count; i++) {
