@@ -12,7 +12,7 @@
 #include "lib/protocol/instant.h"
 #include "lib/protocol/varlink.h"
 
-/* Each may hold its rings, its batches and three threads. */
+/* While the writer's queue is full, each holds its rings, its batches and three threads. */
 #define MAX_UNSTORED_RUNS 16
 
 struct recorder {
@@ -126,7 +126,9 @@ int recorder_prepare(struct recorder *recorder, const struct config *config,
                          "recorder %s follows the command from its start, so it cannot start "
                          "later: give it another scope",
                          settings->name);
-    if (writer_count_inputs(store_writer(recorder->store), recorder->store) >= MAX_UNSTORED_RUNS)
+    struct writer *writer = store_writer(recorder->store);
+    if (!queue_has_room(writer_queue(writer)) &&
+        writer_count_inputs(writer, recorder->store) >= MAX_UNSTORED_RUNS)
         return error_set(error, -EBUSY,
                          "recorder %s cannot start, since %d of its earlier runs still wait for "
                          "the disk: try again when that works",

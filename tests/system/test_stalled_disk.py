@@ -107,17 +107,14 @@ def test_a_shutdown_waits_for_the_disk_and_loses_nothing(start_daemon, home):
 
 def test_runs_do_not_pile_up_without_limit(start_daemon, home):
     marks = Marks()
-    daemon = start_daemon(only_marks(marks, keys="ring-size = 4K"),
+    daemon = start_daemon(only_marks(marks, keys="ring-size = 2M"),
                           env=with_faults(stall=home / "stall"))
 
     def restart():
         daemon.client("stop", "main")
         return daemon.client("start", "main", status=None).stderr
-    (home / "stall").touch()
-    try:
+    with stalled(daemon, marks, home):
         assert "wait for the disk" in wait_for(restart, "a start to be refused")
-    finally:
-        (home / "stall").unlink()
     wait_for(lambda: not restart(), "a start to work again")
 
 
