@@ -52,7 +52,7 @@ static inline const char *function_title(const struct function *function)
     return function->name ? function->name : function->label;
 }
 
-/* A line of origin. Its texts are NULL where they are not known. */
+/* A line of source. Its texts are NULL where they are not known. */
 struct code_line {
     const struct function *inlined; /* the function that it is in, unless that is the frame's own */
     const char *raw_name;           /* of that function */

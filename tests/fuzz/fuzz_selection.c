@@ -18,10 +18,11 @@ static void try_selection(const struct selection *selection, const char *comm)
                                   .comm = comm,
                                   .process = &(struct process){0},
                                   .values = (const union field_value[2]){{1}, {2}}};
-    CLEANUP(filter_release) struct filter filter = {0};
+    struct filter *filter = NULL;
     struct error error;
-    if (filter_build(&filter, selection, (struct event *[]){&event}, 1, true, &error) == 0)
-        filter_accepts(&filter, &sample);
+    if (filter_new(&filter, selection, (struct event *[]){&event}, 1, true, &error) == 0)
+        filter_accepts(filter, &sample);
+    filter_free(filter);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
