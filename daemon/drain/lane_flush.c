@@ -58,13 +58,14 @@ static void submit(struct lane *lane, struct batch *next)
     drain->keeps_dumps = batch_pool_available(lane->pool) >= BATCH_POOL_SIZE / 2;
 }
 
-static bool end_segment(struct lane *lane, const struct segment_start *following)
+static bool end_segment(struct lane *lane, const struct segment_start *following, bool is_short)
 {
     struct batch *next = batch_pool_take(lane->pool, 0);
     if (!next)
         return false;
     lane->drain.batch->ends_segment = true;
     lane->drain.batch->segment_end = following->time;
+    lane->drain.batch->is_cut_short = is_short;
     submit(lane, next);
 
     encoder_reset(lane->drain.encoder);
@@ -82,7 +83,7 @@ static void force_cut(struct lane *lane)
     struct segment_start following;
     cuts_request(cuts);
     if (cuts_next(cuts, lane->segment.number, &following) == CUT_STEP_SEGMENT &&
-        end_segment(lane, &following))
+        end_segment(lane, &following, true))
         lane->options.request_cut(lane->options.context);
     else
         lane->drain.is_starved = true;
@@ -153,7 +154,7 @@ void lane_flush(struct lane *lane)
         lane_wake(lane); /* a forced cut took the step, and may have left more to do */
     else if (step == CUT_STEP_STREAM)
         end_stream(lane, following.time);
-    else if (step == CUT_STEP_NONE || !end_segment(lane, &following))
+    else if (step == CUT_STEP_NONE || !end_segment(lane, &following, false))
         lane_hand_over(lane);
     lane_report_if_busy(lane);
     atomic_store_explicit(&lane->flushed_at, clock_now(), memory_order_relaxed);

@@ -23,18 +23,7 @@ static void merge(struct gap_note *into, const struct gap_note *gap)
 
 static void add_to_overflow(struct ledger *ledger, const struct gap_note *gap)
 {
-    struct gap_note *overflow = &ledger->overflow;
-    if (!overflow->cause) {
-        *overflow = *gap;
-        return;
-    }
-    merge(overflow, gap);
-    if (overflow->cause != gap->cause)
-        overflow->cause = GAP_NO_MEMORY;
-    if (overflow->cpu != gap->cpu)
-        overflow->cpu = NO_CPU;
-    if (overflow->event != gap->event)
-        overflow->event = NO_EVENT;
+    ledger->has_dropped_gap |= !gap_add_to_sum(&ledger->overflow, gap);
 }
 
 void ledger_add(struct ledger *ledger, const struct gap_note *gap)
@@ -95,17 +84,14 @@ static void add_lasting_gaps(struct ledger *ledger, const struct batch *batch)
 void ledger_move_to(struct ledger *ledger, struct batch *batch)
 {
     add_lasting_gaps(ledger, batch);
-    const size_t count = ledger->gaps.count + (ledger->overflow.cause != NULL);
-    if (count == 0 || !ARRAY_RESERVE(&batch->notes.notes, count))
-        return;
-    struct note *next = batch->notes.notes.items + batch->notes.notes.count;
     ARRAY_FOR_EACH(gap, &ledger->gaps)
-        *next++ = (struct note){.type = NOTE_GAP, .gap = *gap};
-    if (ledger->overflow.cause)
-        *next = (struct note){.type = NOTE_GAP, .gap = ledger->overflow};
-    batch->notes.notes.count += count;
+        if (!batch_add_note(batch, &(struct note){.type = NOTE_GAP, .gap = *gap}))
+            add_to_overflow(ledger, gap);
+    batch->unlisted_losses = ledger->overflow;
+    batch->lacks_notes = ledger->has_dropped_gap;
 
     ledger->gaps.count = 0;
-    ledger->overflow.cause = NULL;
+    ledger->overflow = (struct gap_note){0};
+    ledger->has_dropped_gap = false;
     map_clear(&ledger->latest);
 }

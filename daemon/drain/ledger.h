@@ -9,7 +9,8 @@ struct ledger {
     ARRAY(struct gap_note) gaps;
     ARRAY(struct gap_note) lasting; /* each from where the last batch left it */
     struct map latest;              /* by cause, CPU and event */
-    struct gap_note overflow;       /* sums those that found no memory, once it has a cause */
+    struct gap_note overflow;       /* sums those that found no memory */
+    bool has_dropped_gap;           /* so did one that counts no samples */
 };
 
 void ledger_release(struct ledger *ledger);
@@ -23,5 +24,5 @@ void ledger_add(struct ledger *ledger, const struct gap_note *gap);
  */
 void ledger_update(struct ledger *ledger, const struct gap_note *gap);
 
-/* Without memory the gaps stay, for the next batch. */
+/* Without memory the batch gets only their sum. */
 void ledger_move_to(struct ledger *ledger, struct batch *batch);

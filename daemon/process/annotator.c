@@ -104,6 +104,7 @@ static void *run(void *context)
             break;
         process_scan_sweep(annotator->scan);
     }
+    writer_input_lose(annotator->options.output, builder_untold_losses(builder));
     if (builder_owes_gap(builder))
         log_error("recorder %s: out of memory, so the end of the recording is incomplete",
                   annotator->options.stream->recorder);

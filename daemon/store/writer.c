@@ -31,7 +31,7 @@ struct writer_input {
     struct store *store;
     struct message spare; /* for when there is no memory for one */
     sem_t spare_returned;
-    struct message closing;
+    struct message closing; /* its part has only the last losses */
 
     /* Under the writer's lock. */
     struct writer_input *next;
@@ -207,32 +207,22 @@ static void begin_segment(struct writer_input *input, const struct segment_part 
     write_losses(input);
 }
 
-static int count_lost_samples(void *total, const struct note *note)
+static void add_losses(struct writer_input *input, enum loss_kind kind, struct gap_note sum)
 {
-    if (note->type == NOTE_GAP && (strcmp(note->gap.cause, GAP_RING_FULL) == 0 ||
-                                   strcmp(note->gap.cause, GAP_QUEUE_FULL) == 0))
-        *(uint64_t *)total += note->gap.lost;
-    return 0;
+    sum.cause = NULL; /* the kind gives it */
+    if (sum.lost > 0)
+        store_add_loss(input->store, kind, &input->timebase, sum);
 }
 
-/* The blocks may hold gaps that count lost samples. Those gaps go too, so their counts are added.
- */
-static void drop_blocks(struct writer_input *input, struct bytes blocks,
-                        const struct segment_part *part)
+/* The blocks' own gaps go with them, so their counts are added. */
+static void drop_blocks(struct writer_input *input, const struct segment_part *part)
 {
     struct gap_note gap = {.from =
                                MAX(input->segment_began, MIN(input->stored_until, part->time_min)),
                            .until = part->time_max,
                            .lost = part->samples};
-    CLEANUP(buffer_free) struct buffer payload = {0};
-    struct block_header header;
-    for (size_t at = 0; at < blocks.size && block_parse_header(blocks.data + at, &header) == 0;
-         at = (size_t)block_end(at, &header))
-        if (header.summary.type == BLOCK_NOTES &&
-            (block_decode_payload(&header, blocks.data + at + BLOCK_HEADER_SIZE, &payload) < 0 ||
-             note_block_visit(buffer_bytes(&payload), count_lost_samples, &gap.lost) < 0))
-            gap.certainty = GAP_UNKNOWN;
     store_add_loss(input->store, input->drop_kind, &input->timebase, gap);
+    add_losses(input, input->drop_kind, part->losses);
 }
 
 /* A file is only part of a quota, so that retention has something to delete when it is reached. */
@@ -264,11 +254,12 @@ static bool take_rotation_request(struct writer_input *input, uint64_t time)
     return is_due;
 }
 
-static void end_segment(struct writer_input *input, uint64_t time)
+/* Whoever waits for a segment that is cut short must wait for the next too. */
+static void end_segment(struct writer_input *input, uint64_t time, bool is_cut_short)
 {
     const struct store_config config = store_settings(input->store);
-    const bool ends_file = take_rotation_request(input, time) || is_full(input, &config) ||
-                           time >= rotation_time(input, &config);
+    const bool ends_file = (!is_cut_short && take_rotation_request(input, time)) ||
+                           is_full(input, &config) || time >= rotation_time(input, &config);
     if (!input->is_dropping)
         store_report_problem(input->store, NULL);
     if (ends_file) {
@@ -280,7 +271,8 @@ static void end_segment(struct writer_input *input, uint64_t time)
     store_note_segment_end(input->store, &input->timebase, time);
 
     LOCK_SCOPE(&input->writer->lock);
-    input->ended_until = time;
+    if (!is_cut_short)
+        input->ended_until = time;
     if (input->writer->watcher)
         queue_wake(input->writer->watcher);
 }
@@ -291,7 +283,7 @@ static void write_part(struct writer_input *input, struct bytes blocks,
     if (part->is_first)
         begin_segment(input, part);
     if (input->is_dropping || !write_blocks(input, &input->timebase, blocks, part)) {
-        drop_blocks(input, blocks, part);
+        drop_blocks(input, part);
     } else {
         input->segment_size += blocks.size;
         input->segment_samples += part->samples;
@@ -300,7 +292,7 @@ static void write_part(struct writer_input *input, struct bytes blocks,
             store_report_problem(input->store, NULL);
     }
     if (part->is_last)
-        end_segment(input, part->ended);
+        end_segment(input, part->ended, part->is_cut_short);
 }
 
 static uint64_t cut_time(const struct writer_input *input, const struct store_config *config)
@@ -335,6 +327,7 @@ static uint64_t do_due_work(struct writer_input *input, uint64_t now)
 
 static void remove_input(struct writer *writer, struct writer_input *input)
 {
+    add_losses(input, LOSS_NO_MEMORY, input->closing.part.losses);
     write_losses(input);
     finish_file(input, false);
     LOCK_SCOPE(&writer->lock);
@@ -510,6 +503,11 @@ void writer_input_put(struct writer_input *input, struct buffer *blocks, struct 
     queue_push(queue, &message->item, sizeof *message + message->blocks.capacity);
     if (!made)
         TEMP_FAILURE_RETRY(sem_wait(&input->spare_returned));
+}
+
+void writer_input_lose(struct writer_input *input, struct gap_note losses)
+{
+    input->closing.part.losses = losses;
 }
 
 void writer_input_end(struct writer_input *input, uint64_t time)

@@ -53,6 +53,8 @@ struct writer_input *writer_input_open(struct store *store, writer_cut_request *
  * waits while the writer's queue is full.
  */
 void writer_input_put(struct writer_input *input, struct buffer *blocks, struct segment_part part);
+/* After the last put: samples were lost for lack of memory, and no block could say so. */
+void writer_input_lose(struct writer_input *input, struct gap_note losses);
 /* Says when the stream ended, though its last blocks may still be to come. */
 void writer_input_end(struct writer_input *input, uint64_t time);
 /* After the last put. The writer finishes the file and frees the input. No more cuts are requested.

@@ -264,3 +264,19 @@ int note_block_visit(struct bytes payload, note_visitor *visit, void *context)
     }
     return 0;
 }
+
+bool gap_add_to_sum(struct gap_note *sum, const struct gap_note *gap)
+{
+    /* The counts of these causes are of stacks, or of samples that were never taken. */
+    if (gap->lost == 0 || strcmp(gap->cause, GAP_STACKS_CUT) == 0 ||
+        strcmp(gap->cause, GAP_SHED) == 0 || strcmp(gap->cause, GAP_UNSAMPLED) == 0)
+        return false;
+    *sum = (struct gap_note){.cause = GAP_NO_MEMORY,
+                             .from = sum->lost ? MIN(sum->from, gap->from) : gap->from,
+                             .until = MAX(sum->until, gap->until),
+                             .cpu = NO_CPU,
+                             .event = NO_EVENT,
+                             .lost = sum->lost + gap->lost,
+                             .certainty = MAX(sum->certainty, gap->certainty)};
+    return true;
+}

@@ -80,6 +80,12 @@ struct gap_note {
     uint32_t certainty; /* enum gap_certainty, of `lost` */
 };
 
+/*
+ * For a gap that cannot be stored itself: adds the samples that it counts as lost, and its
+ * interval, to a sum that starts zeroed. False if it counts none.
+ */
+bool gap_add_to_sum(struct gap_note *sum, const struct gap_note *gap);
+
 /* Why a version of a thread or process began or ended. */
 enum life_change {
     LIFE_UNKNOWN, /* found in /proc; or not ended yet */

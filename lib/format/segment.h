@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lib/format/block.h"
+#include "lib/format/note.h"
 #include "lib/format/stream.h"
 
 /* Past these a reader refuses a segment, so a writer ends it well before. */
@@ -28,6 +29,9 @@ struct segment_part {
     uint64_t samples;
     uint64_t time_min; /* TIME_NEVER and 0 if no block has a time */
     uint64_t time_max;
+    /* Whoever appends the blocks may set these. */
+    struct gap_note losses; /* the sum of the gaps in them */
+    bool is_cut_short;      /* as in struct batch */
 };
 
 /* Numbers the blocks of the segment being written. */

@@ -21,6 +21,8 @@ void batch_clear(struct batch *batch)
     stack_dumps_release(&batch->dumps);
     buffer_clear(&batch->texts);
     batch->ends_segment = batch->ends_stream = batch->has_samples = false;
+    batch->is_cut_short = batch->lacks_notes = false;
+    batch->unlisted_losses = (struct gap_note){0};
 }
 
 void batch_free_memory(struct batch *batch)

@@ -356,6 +356,11 @@ bool builder_owes_gap(const struct builder *builder)
     return builder->pending.unstored.until != 0;
 }
 
+struct gap_note builder_untold_losses(const struct builder *builder)
+{
+    return pending_segments_untold_losses(&builder->pending);
+}
+
 bool builder_has_cut_code(const struct builder *builder)
 {
     return builder->naming.has_cut_code;

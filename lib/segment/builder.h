@@ -63,5 +63,7 @@ bool builder_is_idle(const struct builder *builder);
 uint64_t builder_lost_samples(const struct builder *builder);
 /* Whether something was lost for lack of memory, and no gap says so yet. */
 bool builder_owes_gap(const struct builder *builder);
+/* The sum of the samples among that. */
+struct gap_note builder_untold_losses(const struct builder *builder);
 /* Whether a hardware trace has ever needed more code than a segment may hold. */
 bool builder_has_cut_code(const struct builder *builder);

@@ -41,6 +41,12 @@ static void lose_notes(struct pending_segments *pending, uint64_t from)
     pending->unstored.has_notes = true;
 }
 
+static void lose_gap(struct pending_segments *pending, const struct gap_note *gap)
+{
+    if (gap_add_to_sum(&pending->unstored.losses, gap))
+        widen_loss(&pending->unstored, gap->from, gap->until);
+}
+
 static void lose_samples(struct pending_segments *pending, const struct sample_block *block)
 {
     widen_loss(&pending->unstored, block->summary.time_min, block->summary.time_max);
@@ -64,10 +70,26 @@ static int append_notes(struct pending_segment *segment, struct note_writer *not
 
 static void finish_notes(struct pending_segments *pending, struct pending_segment *segment)
 {
-    if (segment->notes.count == 0 || append_notes(segment, &segment->notes) == 0)
+    const struct gap_note losses = segment->noted_losses;
+    segment->noted_losses = (struct gap_note){0};
+    if (segment->notes.count == 0 || append_notes(segment, &segment->notes) == 0) {
+        gap_add_to_sum(&segment->writer.part.losses, &losses);
         return;
+    }
+    lose_gap(pending, &losses);
     lose_notes(pending, segment->writer.part.started);
     segment->wants_cut = true; /* the next segment describes everything anew */
+}
+
+struct gap_note pending_segments_untold_losses(const struct pending_segments *pending)
+{
+    const struct unstored *unstored = &pending->unstored;
+    struct gap_note sum = unstored->losses;
+    struct gap_note samples = {GAP_NO_MEMORY, unstored->from, .until = unstored->until};
+    for (size_t i = 0; i < pending->options->stream->events.count; i++)
+        samples.lost += unstored->samples_by_event[i];
+    gap_add_to_sum(&sum, &samples);
+    return sum;
 }
 
 static void write_losses(struct pending_segments *pending, struct pending_segment *segment)
@@ -88,8 +110,13 @@ static void write_losses(struct pending_segments *pending, struct pending_segmen
         if (note.gap.lost > 0)
             note_writer_add(&notes, &note);
     }
+    note.gap = unstored->losses;
+    if (note.gap.lost > 0)
+        note_writer_add(&notes, &note);
     if (append_notes(segment, &notes) < 0)
         return;
+    const struct gap_note told = pending_segments_untold_losses(pending);
+    gap_add_to_sum(&segment->writer.part.losses, &told);
     memset(unstored->samples_by_event, 0,
            pending->options->stream->events.count * sizeof(uint64_t));
     *unstored = (struct unstored){.samples_by_event = unstored->samples_by_event};
@@ -99,6 +126,8 @@ void pending_segments_add_note(struct pending_segments *pending, struct pending_
                                const struct note *note)
 {
     note_writer_add(&segment->notes, note);
+    if (note->type == NOTE_GAP)
+        gap_add_to_sum(&segment->noted_losses, &note->gap);
     if (segment->notes.size >= NOTE_BLOCK_SIZE)
         finish_notes(pending, segment);
 }
@@ -133,9 +162,13 @@ struct pending_segment *pending_segments_add_batch(struct pending_segments *pend
                                                    const struct batch *batch)
 {
     struct pending_segment *segment = find_or_open(pending, &batch->segment);
+    lose_gap(pending, &batch->unlisted_losses);
+    if (batch->lacks_notes || (!segment && batch->notes.notes.count > 0))
+        lose_notes(pending, batch->segment.time);
     if (!segment) {
-        if (batch->notes.notes.count > 0)
-            lose_notes(pending, batch->segment.time);
+        ARRAY_FOR_EACH(note, &batch->notes.notes)
+            if (note->type == NOTE_GAP)
+                lose_gap(pending, &note->gap);
         if (batch->has_samples) {
             lose_samples(pending, &batch->samples);
             pending->unopened_below = MAX(pending->unopened_below, batch->segment.number + 1);
@@ -146,6 +179,7 @@ struct pending_segment *pending_segments_add_batch(struct pending_segments *pend
         pending_segments_add_note(pending, segment, note);
     if (batch->ends_segment)
         segment->end = MAX(segment->end, batch->segment_end);
+    segment->is_cut_short |= batch->is_cut_short;
     segment->wants_cut |= segment->writer.next_index > SEGMENT_MAX_BLOCKS / 2;
     if (!batch->has_samples)
         return NULL;
@@ -184,6 +218,7 @@ void pending_segments_close(struct pending_segments *pending)
     write_losses(pending, segment);
     /* Without its end, a segment reads like one that a crash cut short. */
     (void)segment_end(&segment->writer, &segment->blocks, segment->end);
+    segment->writer.part.is_cut_short = segment->is_cut_short;
     if (segment->blocks.size > 0)
         pending->options->write(pending->options->context, &segment->blocks,
                                 segment_take_part(&segment->writer));

@@ -19,7 +19,9 @@ struct pending_segment {
     struct segment_writer writer;
     struct buffer blocks;
     struct note_writer notes;
+    struct gap_note noted_losses; /* the sum of the gaps in `notes` */
     size_t note_bytes;
+    bool is_cut_short;
     bool wants_cut;
     bool has_asked_for_cut;
     bool is_lane_broken[BLOCK_MAX_LANES]; /* a block is missing, on which the rest depend */
@@ -33,6 +35,7 @@ struct unstored {
     uint64_t until; /* 0 if there are none */
     bool has_notes;
     uint64_t *samples_by_event;
+    struct gap_note losses; /* the sum of the gaps among the notes */
 };
 
 struct pending_segments {
@@ -52,6 +55,9 @@ struct pending_segment *pending_segments_add_batch(struct pending_segments *pend
                                                    const struct batch *batch);
 void pending_segments_add_note(struct pending_segments *pending, struct pending_segment *segment,
                                const struct note *note);
+
+/* The sum of the lost samples that no gap has told of yet. */
+struct gap_note pending_segments_untold_losses(const struct pending_segments *pending);
 
 /* The bytes that wait behind the oldest segment. */
 size_t pending_segments_bytes_waiting(const struct pending_segments *pending);
