@@ -137,7 +137,9 @@ def audit(times, samples, gaps, untold=0):
     if len(set(stored)) < len(stored) or max(stored, default=0) >= len(times):
         return f"it holds calls twice, or that were never made: {stored}"
     missing = sorted(set(range(len(times))) - set(stored))
-    gaps = [gap for gap in gaps if gap["until"] >= began and gap["cause"] not in HARMLESS_GAPS]
+    # What is lost for lack of memory is always counted, so such a gap without a count is of notes.
+    gaps = [gap for gap in gaps if gap["until"] >= began and gap["cause"] not in HARMLESS_GAPS
+            and (gap["cause"], gap["certainty"]) != ("out-of-memory", "unknown")]
     exact, at_most, unknown = ([gap for gap in gaps if gap["certainty"] == certainty]
                                for certainty in ("exact", "at-most", "unknown"))
     assert len(exact + at_most + unknown) == len(gaps), gaps

@@ -47,6 +47,15 @@ GUEST = {
 # The guest's clock counts instructions, so that the host's load causes no timeout.
 CLOCK = ("-icount", "shift=2")
 
+HOLDER = """[recorder holder]
+scope = command
+event = syscalls:sys_enter_lseek
+event = syscalls:sys_enter_getppid
+event = sched:sched_switch
+symbols = off
+flush-every = 1h
+"""
+
 # LeakSanitizer doubles the cost of a run. So a case runs again under it only if the heap, at the
 # exit, has a size that it has not yet had in a run without leaks.
 SET_UP = """
@@ -54,6 +63,10 @@ until [ -b /dev/vdb ]; do sleep 0.1; done
 # Reading all of the kernel's symbols would be most of a run's work.
 head -n 1000 /proc/kallsyms >/tmp/kallsyms
 mount --bind /tmp/kallsyms /proc/kallsyms
+# Turning a kind of event on or off patches the kernel's code, which QEMU must then translate again.
+cd /tmp
+perftaped -c /holder.conf -d holder -s holder.socket -- sh -c 'touch holds; exec sleep 1d' &
+until [ -e holds ]; do sleep 0.1; done
 cd /scenarios/base
 {earlier_run} >/dev/null
 last=$(ls data/disk/* | tail -n 1)
@@ -154,6 +167,7 @@ class Scan:
         marks = Marks()
         files = {f"/scenarios/{name}/{file}": text for name, scenario in SCENARIOS.items()
                  for file, text in scenario.files(marks, CONVERSATION).items()}
+        files["/holder.conf"] = HOLDER
         programs = [fault_library(), leak_sanitizer(), program("conversation")]
         with tempfile.TemporaryDirectory() as scratch:
             with self.noting() as disk:
