@@ -8,7 +8,7 @@ from support.client import dump, perftape
 from support.commands import run
 from support.guest import run_guest
 from support.guest_build import cross_program
-from support.guest_debian import kernel
+from support.guest_debian import foreign_apt, kernel
 from support.puppet import FAULTS, build_id, places, recorder
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
@@ -19,10 +19,15 @@ start() {
     until perftape -s /run/socket status >/dev/null 2>&1; do kill -0 $!; sleep 0.1; done
 }
 """
+# It marks every later listener's records as holding a build id. Linux 6.1.195 no longer does.
+CONFUSING_KERNEL = "linux-image-6.1.0-47-cloud-amd64"
 KVM_MODULES = ("irqbypass", "kvm", "rng-core", "ccp", "kvm-amd")
 
 
 def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
+    with foreign_apt("x86_64") as options:
+        if not run("apt-cache", *options[1:], "search", "--names-only", f"^{CONFUSING_KERNEL}$"):
+            pytest.skip(f"Debian's archive no longer has {CONFUSING_KERNEL}")
     puppet = cross_program("x86_64", "puppet")
     (tmp_path / "disk").mkdir()
     shutil.copy(puppet, tmp_path / "disk/puppet")
@@ -45,8 +50,8 @@ def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
             perf record -q --no-bpf-event -e page-faults/period=1/ -o /tmp/later -- \\
                 /disk/puppet touch || :'
         perf buildid-list -i /tmp/later >later || :
-        uname -v >version
         kill $!; wait $!""", tmp_path / "guest", programs=[puppet], perf=True,
+                     package=CONFUSING_KERNEL,
                      files={"/faults.conf": recorder("system")},
                      qemu=("-drive", f"file={tmp_path}/disk.img,format=raw,if=none,id=programs",
                            "-device", "virtio-blk-pci,drive=programs"))
@@ -54,8 +59,7 @@ def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
     assert alone.split()[:2] == [build_id(puppet), "/disk/puppet"] and "mark" in alone
     assert (done.files / "beside").read_text() == alone
     assert places(done.files / "data") == {("/disk/puppet", "mark"): 3 * FAULTS}
-    if build_id(puppet) in (done.files / "later").read_text():
-        pytest.skip("this kernel keeps listeners' build ids apart, so the test shows nothing")
+    assert build_id(puppet) not in (done.files / "later").read_text(), "the kernel has no such bug"
 
 
 def test_samples_in_a_kvm_guest(tmp_path):

@@ -64,22 +64,22 @@ class Finished:
     console: str
 
 
-def add_script(root, arch, script, timeout, files):
+def add_script(root, arch, script, timeout, files, package=None):
     """Adds /guest/run, which runs the script, sends back /out and turns the guest off."""
     root.add_file("/guest/run", RUN.format(modules=" ".join(DISK_MODULES), timeout=timeout))
     root.add_file("/guest/script", script)
     root.add("/out", stat.S_IFDIR | 0o1777)
-    for module in kernel(arch).glob("*.ko"):
+    for module in kernel(arch, package=package).glob("*.ko"):
         root.add_file(f"/guest/{module.name}", module)
     for path, contents in (files or {}).items():
         root.add_file(path, contents)
 
 
 def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), append="",
-         limits=()):
+         limits=(), package=None):
     """Boots DIRECTORY/root.cpio, and requires the script's exit status, unless that is None.
 
-    `limits` are options of prlimit, which bind QEMU.
+    `limits` are options of prlimit, which bind QEMU. `package` is that of an older kernel.
     """
     machine, console, disk = MACHINES[arch]
     # Many CPUs that spin waiting for each other starve a small host, unless they take turns.
@@ -93,7 +93,7 @@ def boot(arch, directory, *, timeout, status=0, cpus=2, memory="1G", qemu=(), ap
         run("prlimit", *limits, "--",
             f"qemu-system-{ARCHITECTURES[arch].qemu}", *machine, "-accel", accel, "-smp", cpus,
             "-m", memory, "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
-            "-serial", f"file:{log}", "-kernel", kernel(arch) / "image",
+            "-serial", f"file:{log}", "-kernel", kernel(arch, package=package) / "image",
             "-initrd", directory / "root.cpio",
             "-append", f"console={console} {KERNEL_OPTIONS} {append}",
             "-drive", f"file={results},format=raw,if=none,id=results,cache=unsafe",
@@ -137,7 +137,7 @@ def run_guest(arch, script, directory, *, programs=(), files=None, perf=False,
     if perf:
         origin = Path("/") if is_native(arch) else tree(arch, "linux-perf")
         root.add_program("/usr/local/bin/perf", origin / "usr/bin/perf", origin)
-    add_script(root, arch, script, timeout, files)
+    add_script(root, arch, script, timeout, files, options.get("package"))
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
     with open(directory / "root.cpio", "wb") as out:

@@ -124,16 +124,19 @@ def sysroot(arch):
     return tree(arch, "libc6-dev", *READER_LIBRARIES, *daemon)
 
 
-def kernel(arch, *modules):
-    """A directory with Debian's kernel as `image`, a virtio disk's modules, and those named."""
+def kernel(arch, *modules, package=None):
+    """A directory with Debian's kernel as `image`, a virtio disk's modules, and those named.
+
+    It is the newest, unless a package is given.
+    """
     members = ("./boot/vmlinu*", "*/drivers/virtio/virtio*.ko*", "*/block/virtio_blk.ko*",
                *(f"*/{module}.ko*" for module in modules))
 
     def make(directory):
         with foreign_apt(arch) as options:
             depends = run("apt-cache", *options[1:], "depends", ARCHITECTURES[arch].kernel)
-            package = re.search(r"Depends: (linux-image-\S+)", depends)[1]
-            run("apt-get", *options, "download", package, cwd=directory)
+            newest = re.search(r"Depends: (linux-image-\S+)", depends)[1]
+            run("apt-get", *options, "download", package or newest, cwd=directory)
         archive, = directory.glob("*.deb")
         with subprocess.Popen(["dpkg-deb", "--fsys-tarfile", archive],
                               stdout=subprocess.PIPE) as contents:
@@ -144,4 +147,4 @@ def kernel(arch, *modules):
         image, = directory.glob("vmlinu*")
         image.rename(directory / "image")
 
-    return cached(f"{arch}-kernel", (ARCHITECTURES[arch].kernel, members), make)
+    return cached(f"{arch}-kernel", (package or ARCHITECTURES[arch].kernel, members), make)
