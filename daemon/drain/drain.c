@@ -10,14 +10,6 @@
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
 
-/*
- * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
- * it ran on other CPUs. Tracepoints hit far more threads in that time than clocks do.
- */
-#define CGROUP_REPEAT_BITS 25
-#define CGROUP_REPEAT_BITS_TRACED 30
-#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
-
 /* One look at one ring. It makes one run, or several if blocks fill on the way. */
 struct pass {
     struct drain *drain;
@@ -29,7 +21,6 @@ struct pass {
     bool is_encoding;
     bool must_pause; /* for make_room */
     bool was_full;
-    uint64_t last_told; /* see tell_cgroup */
     uint64_t counts[EVENT_MAX_COUNTS];
     _Alignas(8) uint8_t translation[TRANSLATION_SIZE];
 };
@@ -43,12 +34,12 @@ static struct loss_span span_from_here(const struct pass *pass)
 static void mark_loss(struct pass *pass)
 {
     if (pass->is_encoding)
-        encoder_add_loss(pass->drain->encoder);
+        intake_add_loss(&pass->drain->intake);
 }
 
 static void pause_if_heavy(struct pass *pass)
 {
-    pass->must_pause |= !pass->drain->is_starved && batch_is_heavy(pass->drain->batch);
+    pass->must_pause |= !pass->drain->is_starved && batch_is_heavy(pass->drain->intake.batch);
 }
 
 static void lose_sample(struct pass *pass, const char *cause, int32_t event, uint64_t *tally)
@@ -71,7 +62,7 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
     const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
     sample->user_stack = (struct stack){0};
     if ((drain->keeps_dumps || copy.registers.size == 0) &&
-        batch_add_dump(drain->batch, drain->stacks, dump, &copy)) {
+        batch_add_dump(drain->intake.batch, drain->stacks, dump, &copy)) {
         pause_if_heavy(pass);
         return;
     }
@@ -98,6 +89,8 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
         return false;
     if (source->may_repeat && cpu_ring_is_repeat(pass->ring, source, sample->tid))
         return false;
+    if (layout->has_callchain)
+        sample_split_callchain(extras->callchain, NULL, sample);
     if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;
     if (source->translate) {
@@ -131,42 +124,18 @@ static inline struct source *find_source(const struct cpu_ring *ring,
 
 static uint64_t find_next_anchor(const struct pass *pass, uint64_t position);
 
-static __attribute__((noinline)) void add_cgroup_record(struct pass *pass, bool is_timed,
-                                                        const struct stored_sample *sample,
-                                                        uint64_t id, uint64_t position)
+static __attribute__((noinline)) void add_cgroup(struct pass *pass,
+                                                 const struct sample_layout *layout, int32_t tid,
+                                                 uint64_t id, uint64_t position)
 {
-    struct drain *drain = pass->drain;
-    const uint32_t hash = (uint32_t)(pass->last_told >> 33);
-    const uint32_t place = 2 * (uint32_t)pass->ring->cpu + is_timed;
-    if (sample->tid <= 0 || map_get(&drain->cgroups_told, (uint32_t)sample->tid, place) == hash)
+    struct intake *intake = &pass->drain->intake;
+    const struct cgroup_sighting seen = {
+        id, pass->last_time, tid, pass->ring->cpu, layout->time != 0, layout->has_payload};
+    if (!intake_cgroup_is_news(intake, &seen))
         return;
-    struct process_record record = {.type = PROCESS_IN_CGROUP,
-                                    .text = "",
-                                    .time = pass->last_time,
-                                    .tid = sample->tid,
-                                    .cgroup = {id, pass->last_time}};
-    if (!is_timed) {
-        const uint64_t anchor = find_next_anchor(pass, position);
-        record.time = MAX(record.time, (anchor ? anchor : pass->until) - 1);
-    }
-    if (batch_add_record(drain->batch, &record))
-        map_put(&drain->cgroups_told, (uint32_t)sample->tid, place, hash);
+    const uint64_t anchor = seen.is_timed ? seen.time : find_next_anchor(pass, position);
+    intake_add_cgroup(intake, &seen, (anchor ? anchor : pass->until) - 1, "");
     pause_if_heavy(pass);
-}
-
-/* Cgroups are stored with processes, so a sample's is passed on only when it may be news. */
-static inline void tell_cgroup(struct pass *pass, const struct sample_layout *layout,
-                               const struct stored_sample *sample, uint64_t id, uint64_t position)
-{
-    const unsigned bits = layout->has_payload ? CGROUP_REPEAT_BITS_TRACED : CGROUP_REPEAT_BITS;
-    const uint64_t when = (pass->last_time >> bits) + ((uint64_t)pass->ring->execs << 40);
-    const uint64_t told =
-        ((id * HASH_FACTOR + when) * HASH_FACTOR + 2 * (uint64_t)sample->tid + !layout->time) *
-        HASH_FACTOR;
-    if (told == pass->last_told)
-        return;
-    pass->last_told = told;
-    add_cgroup_record(pass, layout->time, sample, id, position);
 }
 
 /* Returns its source if it was stored. It may overwrite a record that is in the scratch space. */
@@ -176,7 +145,8 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     struct drain *drain = pass->drain;
     struct source *source = find_source(pass->ring, record);
     struct sample_extras extras;
-    if (!source || !sample_parse(&source->layout, record, sample, &extras)) {
+    if (!source || !sample_parse(&source->layout, cursor_over_native(record, record->size),
+                                 record->misc, sample, &extras)) {
         lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.damaged);
         return NULL;
     }
@@ -197,17 +167,17 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     }
     pass->ring->sequence++;
     drain->events[sample->event].samples++;
-    if (encoder_add_sample(drain->encoder, sample))
+    if (intake_add_sample(&drain->intake, sample))
         drain->is_full = pass->must_pause = true;
     if (source->layout.has_cgroup)
-        tell_cgroup(pass, &source->layout, sample, record_word(record, record->size - 8U), end);
+        add_cgroup(pass, &source->layout, sample->tid, record_word(record, record->size - 8U), end);
     return source;
 }
 
 static void keep_process_record(struct drain *drain, int32_t cpu,
                                 const struct tracker_record *record)
 {
-    if (!batch_add_record(drain->batch, &record->process))
+    if (!intake_add_record(&drain->intake, &record->process))
         loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
 }
 
@@ -220,14 +190,13 @@ static void read_tracker_record(struct pass *pass, const struct perf_event_heade
         return;
     pass->last_time = record.time;
     if (pass->is_encoding)
-        encoder_add_anchor(drain->encoder, record.time);
+        intake_add_anchor(&drain->intake, record.time);
     if (header->type != PERF_RECORD_KSYMBOL && header->type != PERF_RECORD_CGROUP)
         *cpu_ring_recent_slot(pass->ring, record.running_pid) =
             header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
-    pass->ring->execs += header->type == PERF_RECORD_COMM;
     if (!record.is_about_process)
         return;
-    tracker_hint(&record, drain->encoder);
+    intake_pass_record(&drain->intake, &record.process, pass->ring->cpu);
     if (position >= pass->ring->peeked)
         keep_process_record(drain, pass->ring->cpu, &record);
     pause_if_heavy(pass);
@@ -256,7 +225,7 @@ static uint64_t read_burst(struct pass *pass, uint64_t position, const struct ba
     struct burst burst;
     burst_read(&burst, known, ring_stretch(&pass->ring->ring, position, pass->head), drain->events);
     pass->ring->sequence += burst.count;
-    if (burst.count > 0 && encoder_add_burst(drain->encoder, burst.samples, burst.count))
+    if (burst.count > 0 && intake_add_burst(&drain->intake, burst.samples, burst.count))
         drain->is_full = pass->must_pause = true;
     return position + burst.size;
 }
@@ -323,7 +292,7 @@ static void read_run(struct pass *pass)
     pass->must_pause = false;
     pass->is_encoding = !drain->is_full;
     if (pass->is_encoding)
-        encoder_begin_run(drain->encoder, ring->cpu, ring->sequence, from);
+        intake_begin_run(&drain->intake, ring->cpu, ring->sequence, from);
 
     const uint64_t position = read_records(pass);
     pass->was_full |= ring_consume(&ring->ring, position);
@@ -336,7 +305,7 @@ static void read_run(struct pass *pass)
 
     const uint64_t anchor = find_next_anchor(pass, position);
     const uint64_t until = anchor ? MAX(anchor, pass->last_time) + ANCHOR_ALLOWANCE : pass->until;
-    encoder_end_run(drain->encoder, MIN(until, pass->until));
+    intake_end_run(&drain->intake, MIN(until, pass->until));
 }
 
 /* Reading a batched event makes the CPU write out the samples that it is holding. */
@@ -408,8 +377,7 @@ void drain_close_batch(struct drain *drain)
 {
     const struct process_record lost = {
         .type = PROCESS_RECORDS_LOST, .text = "", .time = drain->records_lost_at};
-    if (lost.time && batch_add_record(drain->batch, &lost))
+    if (lost.time && intake_add_record(&drain->intake, &lost))
         drain->records_lost_at = 0;
-    map_clear(&drain->cgroups_told);
-    ledger_move_to(&drain->ledger, drain->batch);
+    ledger_move_to(&drain->ledger, drain->intake.batch);
 }

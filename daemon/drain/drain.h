@@ -1,9 +1,10 @@
-/* Empties rings into one lane's encoder and batch, and accounts for all that is lost on the way. */
+/* Empties rings into one lane's intake, and accounts for all that is lost on the way. */
 #pragma once
 
 #include "daemon/drain/ledger.h"
 #include "daemon/drain/source.h"
 #include "lib/base/clock.h"
+#include "lib/segment/intake.h"
 
 struct event_tally {
     uint64_t samples;
@@ -23,21 +24,19 @@ struct loss_tally {
 
 /* Used only under its lane's lock. */
 struct drain {
-    struct encoder *encoder;
-    struct batch *batch;
-    bool is_full;     /* the encoder takes no samples: they are counted as lost */
+    struct intake intake;
+    bool is_full;     /* the intake takes no samples: they are counted as lost */
     bool is_starved;  /* make_room found no batch, so there is no use in asking again */
     bool keeps_dumps; /* false while the annotator is far behind */
     bool counts_lost; /* the kernel counts each event's loss */
     int32_t scope_pid;
     struct stack_pool *stacks;
 
-    /* Hands the batch over if it can, and sets the first five members anew. */
+    /* Hands the batch over if it can, and sets the first four members anew. */
     void (*make_room)(void *context);
     void *context;
 
     struct ledger ledger;
-    struct map cgroups_told;  /* for each thread and CPU, a hash of what the batch last said */
     uint64_t records_lost_at; /* process records were lost, and no batch says so yet; or 0 */
     uint64_t samples;
     struct event_tally *events;

@@ -31,10 +31,10 @@ static void on_readable(evutil_socket_t descriptor, short what, void *context)
     (void)what;
     LOCK_SCOPE(&lane->lock);
     if (!lane->has_ended) {
-        const struct batch *batch = lane->drain.batch;
+        const struct batch *batch = lane->drain.intake.batch;
         drain_ring(&lane->drain, &watched->ring);
         /* A quiet CPU's run must not span many blocks, which a reader would have to hold. */
-        if (lane->drain.batch != batch)
+        if (lane->drain.intake.batch != batch)
             lane_drain_all(lane);
         lane_report_if_busy(lane);
     }
@@ -62,7 +62,7 @@ static int build(struct lane *lane, struct error *error)
     lane->timer = event_new(lane->base, -1, EV_PERSIST, on_flush, lane);
     lane->pool = batch_pool_new(on_batch_released, lane);
     *drain = (struct drain){
-        .encoder = encoder_new(stream, lane->options.number),
+        .intake.encoder = encoder_new(stream, lane->options.number),
         .keeps_dumps = true,
         .counts_lost = lane->options.counts_lost,
         .scope_pid = lane->options.scope_pid,
@@ -72,10 +72,10 @@ static int build(struct lane *lane, struct error *error)
         .events = calloc(stream->events.count + 1, sizeof *drain->events),
         .scratch = malloc(RECORD_MAX_SIZE),
     };
-    if (!lane->wake || !lane->timer || !lane->pool || !drain->encoder || !drain->events ||
+    if (!lane->wake || !lane->timer || !lane->pool || !drain->intake.encoder || !drain->events ||
         !drain->scratch)
         return error_no_memory(error);
-    drain->batch = batch_pool_take(lane->pool, 0);
+    drain->intake.batch = batch_pool_take(lane->pool, 0);
     return 0;
 }
 
@@ -113,11 +113,10 @@ void lane_free(struct lane *lane)
     if (lane->base)
         event_base_free(lane->base);
     batch_pool_free(lane->pool);
-    encoder_free(lane->drain.encoder);
+    intake_release(&lane->drain.intake);
     ledger_release(&lane->drain.ledger);
     free(lane->drain.events);
     free(lane->drain.scratch);
-    map_free(&lane->drain.cgroups_told);
     pthread_mutex_destroy(&lane->lock);
     free(lane);
 }
@@ -240,9 +239,9 @@ void lane_add_note(struct lane *lane, const struct note *note)
         return;
     if (note->type == NOTE_GAP)
         ledger_update(&drain->ledger, &note->gap);
-    else if (!batch_add_note(drain->batch, note))
+    else if (!batch_add_note(drain->intake.batch, note))
         count_dropped_note(lane, note);
-    if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->batch))
+    if (lane->is_running && !drain->is_starved && batch_is_heavy(drain->intake.batch))
         lane_hand_over(lane);
 }
 

@@ -21,22 +21,21 @@ static void count_unstored_block(struct lane *lane, const struct block_summary *
 static void finish_block(struct lane *lane)
 {
     struct drain *drain = &lane->drain;
-    struct batch *batch = drain->batch;
-    if (encoder_pending(drain->encoder) == 0)
+    struct batch *batch = drain->intake.batch;
+    if (encoder_pending(drain->intake.encoder) == 0)
         return;
-    batch->has_samples = encoder_finish_block(drain->encoder, &batch->samples) == 0;
-    if (!batch->has_samples) {
+    if (intake_finish_block(&drain->intake) < 0) {
         count_unstored_block(lane, &batch->samples.summary);
         stack_dumps_release(&batch->dumps);
     }
-    lane->must_cut = !batch->has_samples || encoder_needs_new_segment(drain->encoder);
+    lane->must_cut = !batch->has_samples || encoder_needs_new_segment(drain->intake.encoder);
 }
 
 /* Hands over the batch, and goes on with `next`. */
 static void submit(struct lane *lane, struct batch *next)
 {
     struct drain *drain = &lane->drain;
-    struct batch *batch = drain->batch;
+    struct batch *batch = drain->intake.batch;
 
     /* With the process records up to now, the block need not wait for this lane's next batch. */
     batch->watermark = batch->ends_stream ? TIME_NEVER : clock_now();
@@ -53,7 +52,7 @@ static void submit(struct lane *lane, struct batch *next)
     batch->segment = lane->segment;
     lane->options.submit(lane->options.context, batch);
 
-    drain->batch = next;
+    drain->intake.batch = next;
     drain->is_full = lane->must_cut;
     drain->keeps_dumps = batch_pool_available(lane->pool) >= BATCH_POOL_SIZE / 2;
 }
@@ -63,12 +62,12 @@ static bool end_segment(struct lane *lane, const struct segment_start *following
     struct batch *next = batch_pool_take(lane->pool, 0);
     if (!next)
         return false;
-    lane->drain.batch->ends_segment = true;
-    lane->drain.batch->segment_end = following->time;
-    lane->drain.batch->is_cut_short = is_short;
+    lane->drain.intake.batch->ends_segment = true;
+    lane->drain.intake.batch->segment_end = following->time;
+    lane->drain.intake.batch->is_cut_short = is_short;
     submit(lane, next);
 
-    encoder_reset(lane->drain.encoder);
+    encoder_reset(lane->drain.intake.encoder);
     lane->segment = *following;
     lane->must_cut = lane->has_asked_for_cut = false;
     lane->drain.is_full = lane->drain.is_starved = false;
@@ -99,7 +98,7 @@ void lane_hand_over(void *context)
 
     if (lane->must_cut) {
         force_cut(lane);
-    } else if (!lane->has_asked_for_cut && encoder_wants_new_segment(lane->drain.encoder)) {
+    } else if (!lane->has_asked_for_cut && encoder_wants_new_segment(lane->drain.intake.encoder)) {
         lane->has_asked_for_cut = true;
         lane->options.request_cut(lane->options.context);
     }
@@ -130,7 +129,7 @@ static void count_loss(struct lane *lane, uint64_t unless_since)
 
 static void end_stream(struct lane *lane, uint64_t time)
 {
-    struct batch *batch = lane->drain.batch;
+    struct batch *batch = lane->drain.intake.batch;
     ARRAY_FOR_EACH(watched, &lane->rings)
         drain_settle(&lane->drain, &(*watched)->ring);
     batch->ends_segment = batch->ends_stream = true;

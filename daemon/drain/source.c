@@ -1,5 +1,7 @@
 #include "daemon/drain/source.h"
 
+#include <errno.h>
+
 #include "daemon/own_work.h"
 
 /* A tracepoint's payload has its flags here. These mark hard, soft and non-maskable interrupts. */
@@ -7,6 +9,17 @@
 #define INTERRUPT_FLAGS 0x58
 
 #define MAX_TURNS 65536
+
+int source_set_layout(struct source *source, const struct perf_event_attr *attributes)
+{
+    const uint64_t parts = attributes->sample_type;
+    const uint64_t always_read = PERF_FORMAT_GROUP | PERF_FORMAT_ID |
+                                 PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    source->layout = sample_layout_of(parts, attributes->read_format | always_read,
+                                      attributes->sample_regs_user);
+    return parts & PERF_SAMPLE_IDENTIFIER && parts & (PERF_SAMPLE_TID | PERF_SAMPLE_RAW) ? 0
+                                                                                         : -EINVAL;
+}
 
 bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
 {
@@ -103,15 +116,16 @@ bool source_take_counts(struct source *source, int32_t tid, const struct sample_
     const size_t members = source->counted + 1;
     const size_t stride = source->layout.member_words;
     uint64_t *last = last_values(&source->group, source->is_inherited ? (uint32_t)tid : 0, members);
+    const uint64_t *values = extras->members;
     if (!last || extras->member_count != members)
         return false;
 
     /* A leader that went backwards is a new thread with an old id. */
-    if (extras->members[0] < last[0])
+    if (values[0] < last[0])
         memset(last, 0, members * sizeof *last);
-    last[0] = extras->members[0];
+    last[0] = values[0];
     for (size_t i = 1; i < members; i++) {
-        const uint64_t value = extras->members[i * stride];
+        const uint64_t value = values[i * stride];
         counts[i - 1] = value - MIN(value, last[i]);
         last[i] = value;
     }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "daemon/drain/ring.h"
-#include "daemon/drain/sample_layout.h"
 #include "daemon/kernel/kernel_event.h"
 #include "lib/base/map.h"
+#include "lib/perf/sample_layout.h"
 
+/* Every sample begins with its header and its event's id. */
+#define SAMPLE_MIN_SIZE 16
 #define RECENT_PROCESSES 16
 
 /* What a group had counted at its last sample: in all, or for each thread if it is inherited. */
@@ -70,9 +72,11 @@ struct cpu_ring {
     struct map sources_by_id;
     struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
-    uint32_t execs;                             /* that it has recorded */
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
 };
+
+/* -EINVAL unless its samples say which event and which thread they are of. */
+int source_set_layout(struct source *source, const struct perf_event_attr *attributes);
 
 bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source);
 /* Only trackers that were added first can be kept. */

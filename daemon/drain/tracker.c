@@ -1,7 +1,5 @@
 #include "daemon/drain/tracker.h"
 
-#include <xxhash.h>
-
 #include "lib/base/cursor.h"
 
 #define TRAILER_SIZE 16 /* pid, tid and time */
@@ -51,17 +49,4 @@ bool tracker_parse(const struct perf_event_header *header, struct tracker_record
     const bool is_parsed = process_record_parse(header->type, misc, body, &record->process) > 0;
     record->process.time = record->time;
     return is_parsed;
-}
-
-void tracker_hint(const struct tracker_record *record, struct encoder *encoder)
-{
-    const struct process_record *process = &record->process;
-    if (process->type == PROCESS_MMAP)
-        encoder_hint_mapping(encoder, process->pid, process->mmap.start, process->mmap.size,
-                             process->mmap.offset,
-                             XXH3_64bits(process->text, strlen(process->text)));
-    else if (process->type == PROCESS_FORK && process->pid != process->task.parent_pid)
-        encoder_hint_fork(encoder, process->pid, process->task.parent_pid);
-    else if (process->type == PROCESS_COMM && process->comm.is_exec)
-        encoder_hint_exec(encoder, process->pid);
 }

@@ -17,6 +17,3 @@ struct tracker_record {
 
 /* False if the record is malformed, or is not a tracker's. */
 bool tracker_parse(const struct perf_event_header *header, struct tracker_record *record);
-
-/* Tells the encoder where code is mapped, which makes addresses smaller. */
-void tracker_hint(const struct tracker_record *record, struct encoder *encoder);

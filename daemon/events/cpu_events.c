@@ -103,7 +103,7 @@ int cpu_events_open(struct cpu_events *cpu, const char *name,
 {
     struct open_event opened = {.is_tracker = source.is_tracker,
                                 .starts_at_exec = target->kind == TARGET_COMMAND};
-    int result = source.is_tracker ? 0 : sample_layout_init(&source.layout, attributes);
+    int result = source.is_tracker ? 0 : source_set_layout(&source, attributes);
     if (result == 0)
         result = kernel_event_open(attributes, target, &opened.kernel);
     return result < 0 ? kernel_event_explain(error, result, name, attributes, target)
@@ -123,7 +123,7 @@ static int keep_member(struct cpu_events *cpu, struct open_event opened, bool is
         .level = (uint8_t)opened.level,
         .counted = planned->attributes.sample_type & PERF_SAMPLE_READ ? planned->members - 1 : 0,
     };
-    const bool is_sampled = sample_layout_init(&source.layout, &planned->attributes) == 0;
+    const bool is_sampled = source_set_layout(&source, &planned->attributes) == 0;
     return keep(cpu, opened, is_sampled ? &source : NULL, error);
 }
 

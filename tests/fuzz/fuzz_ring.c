@@ -41,8 +41,8 @@ static void drain_once(struct cpu_ring *ring)
     struct batch_pool *pool = batch_pool_new(NULL, NULL);
     struct event_tally tally = {0};
     struct drain drain = {
-        .encoder = encoder_new(stream, 0),
-        .batch = batch_pool_take(pool, 0),
+        .intake.encoder = encoder_new(stream, 0),
+        .intake.batch = batch_pool_take(pool, 0),
         .keeps_dumps = true,
         .stacks = stacks,
         .make_room = stay_full,
@@ -55,11 +55,10 @@ static void drain_once(struct cpu_ring *ring)
     drain_settle(&drain, ring);
     drain_close_batch(&drain);
     if (ring->ring.tail != ring_head(&ring->ring) ||
-        tally.samples != encoder_pending(drain.encoder))
+        tally.samples != encoder_pending(drain.intake.encoder))
         abort();
     ledger_release(&drain.ledger);
-    map_free(&drain.cgroups_told);
-    encoder_free(drain.encoder);
+    intake_release(&drain.intake);
     batch_pool_free(pool);
     stream_free(stream);
 }
@@ -73,7 +72,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     };
     struct perf_event_mmap_page control = {.data_tail = cursor_u32(&input) / 8 * 8};
     struct source source = {.id = 1, .counted = attributes.sample_type & PERF_SAMPLE_READ ? 1 : 0};
-    if (input.left >= RING_SIZE || sample_layout_init(&source.layout, &attributes) < 0)
+    if (input.left >= RING_SIZE || source_set_layout(&source, &attributes) < 0)
         return 0;
 
     CLEANUP(free_pointer) uint8_t *bytes = calloc(1, RING_SIZE);

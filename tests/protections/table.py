@@ -146,7 +146,7 @@ PROTECTIONS = [
                "watched->readable && event_add(watched->readable, NULL) == 0", "true",
                PROCESSES + "test_a_process_with_60000_mappings"),
     Protection("hand_over_heavy_batches", "daemon/drain/drain.c",
-               "!pass->drain->is_starved && batch_is_heavy(pass->drain->batch)", "false",
+               "!pass->drain->is_starved && batch_is_heavy(pass->drain->intake.batch)", "false",
                PROCESSES + "test_a_process_with_60000_mappings"),
     Protection("tell_a_pids_processes_apart", "lib/process/history.h",
                "return version->from > from ? version_at(version->older, version->from) : NULL;",

@@ -132,7 +132,7 @@ static void add_cpu(struct bench *bench, int32_t cpu, size_t ring_size, uint64_t
     struct source source = {.id = FAKE_EVENT_ID, .weight = 1};
     struct cpu_ring *ring;
     bench->rings[cpu] = fake_ring_new(ring_size, position);
-    UNIT_REQUIRE(sample_layout_init(&source.layout, &attributes) == 0);
+    UNIT_REQUIRE(source_set_layout(&source, &attributes) == 0);
     UNIT_REQUIRE(lane_add_ring(lane, cpu, bench->rings[cpu], bench->never_readable, &ring) == 0);
     UNIT_REQUIRE(lane_add_source(lane, ring, &source) == 0);
 }
