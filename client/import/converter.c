@@ -33,7 +33,7 @@ struct converter {
     ARRAY(uint64_t) totals;    /* the last value of each counter that samples read */
     struct map total_numbers;
     uint64_t counts[EVENT_MAX_COUNTS];
-    uint64_t frames[2][MAX_CHAIN]; /* the user's and the kernel's */
+    uint64_t frames[MAX_CHAIN];
 };
 
 static void write_bytes(struct converter *converter, struct buffer *bytes)
@@ -141,31 +141,17 @@ static int next_segment(struct converter *converter, uint64_t time)
     return result;
 }
 
-static void split_callchain(struct converter *converter, struct cursor chain,
-                            struct stored_sample *sample)
-{
-    struct stack *stacks[] = {&sample->user_stack, &sample->kernel_stack};
-    stacks[0]->frames = converter->frames[0];
-    stacks[1]->frames = converter->frames[1];
-    for (bool in_kernel = sample->in_kernel, is_host = true; chain.left > 0;) {
-        const uint64_t address = cursor_u64(&chain);
-        if (address >= (uint64_t)PERF_CONTEXT_MAX) {
-            in_kernel = address != (uint64_t)PERF_CONTEXT_USER;
-            is_host = !in_kernel || address == (uint64_t)PERF_CONTEXT_KERNEL;
-        } else if (is_host)
-            converter->frames[in_kernel][stacks[in_kernel]->depth++] = address;
-    }
-}
-
 /* perf stores running totals; an inherited counter has one for each thread. */
 static int subtract_totals(struct converter *converter, struct perf_sample *parsed)
 {
     const struct perf_header *header = &converter->job.survey->header;
     const uint32_t leader = parsed->stamp.attr;
     const uint32_t owner =
-        attr_has(&header->attrs.items[leader], ATTR_INHERIT) ? (uint32_t)parsed->stamp.tid : 0;
+        attr_has(&header->attrs.items[leader], ATTR_INHERIT) ? (uint32_t)parsed->stored.tid : 0;
     memset(converter->counts, 0, sizeof converter->counts);
-    for (uint64_t id, total; perf_sample_next_read(header, parsed, &id, &total);) {
+    uint64_t id, total;
+    for (uint32_t i = 0;
+         perf_sample_read(&converter->job.survey->file, header, parsed, i, &id, &total); i++) {
         const struct perf_id *read = perf_header_find_id(header, id);
         if (!read || read->attr - leader >= EVENT_MAX_COUNTS)
             continue;
@@ -196,22 +182,25 @@ static int add_stack_dump(struct converter *converter, const struct sorted_recor
         return result;
 
     /* perf asks for more registers than the unwinder does. */
+    const struct sample_extras *extras = &parsed->extras;
+    struct cursor given = {extras->registers.data, extras->registers.size,
+                           .big_endian = converter->job.survey->file.big_endian};
     uint64_t registers[MACHINE_MAX_REGISTERS];
     size_t count = 0;
-    for (uint64_t rest = attr->user_registers; parsed->abi && rest; rest &= rest - 1) {
-        const uint64_t value = cursor_u64(&parsed->registers);
+    for (uint64_t rest = attr->user_registers; extras->abi && rest; rest &= rest - 1) {
+        const uint64_t value = cursor_u64(&given);
         if (machine->sample_mask & rest & -rest)
             registers[count++] = value;
     }
     const struct stack_dump dump = {.sequence = converter->sequences.items[record->cpu + 1],
                                     .time = record->from,
                                     .cpu = record->cpu,
-                                    .pid = parsed->stamp.pid,
-                                    .tid = parsed->stamp.tid,
-                                    .abi = (uint32_t)parsed->abi};
+                                    .pid = parsed->stored.pid,
+                                    .tid = parsed->stored.tid,
+                                    .abi = extras->abi};
     const struct stack_copy copy = {{(const uint8_t *)registers, count * sizeof *registers},
                                     {&registers[machine->in_sample[machine->pc]], count > 0},
-                                    parsed->stack};
+                                    extras->stack};
     return batch_add_dump(&converter->batch, converter->stacks, dump, &copy) ? 0 : -ENOMEM;
 }
 
@@ -220,25 +209,20 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
                       const uint8_t *bodies)
 {
     const struct survey *survey = converter->job.survey;
-    const struct cursor body = {bodies + record->offset, record->size,
-                                .big_endian = survey->file.big_endian};
+    const struct cursor whole = {bodies + record->offset, record->size,
+                                 .big_endian = survey->file.big_endian};
     struct perf_sample parsed;
-    const int result = perf_sample_parse(&survey->header, body, &parsed);
+    const int result = perf_sample_parse(&survey->header, whole, record->misc, &parsed);
     if (result < 0 || converter->job.description->events[parsed.stamp.attr] == NO_EVENT)
         return 0; /* The caller compares the counts. */
-    struct stored_sample sample = {
-        .event = (uint32_t)converter->job.description->events[parsed.stamp.attr],
-        .pid = parsed.stamp.pid,
-        .tid = parsed.stamp.tid,
-        .in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL,
-        .time = parsed.stamp.time,
-        .period = parsed.period,
-        .ip = parsed.ip,
-        .address = parsed.address,
-        .counts = converter->counts,
-        .payload = parsed.raw};
-    split_callchain(converter, parsed.callchain, &sample);
-    sample_set_mode(&sample, record->misc);
+    struct stored_sample sample = parsed.stored;
+    sample.event = (uint32_t)converter->job.description->events[parsed.stamp.attr];
+    sample.time = parsed.stamp.time;
+    sample.counts = converter->counts;
+    const struct sample_layout *layout = &survey->header.attrs.items[parsed.stamp.attr].layout;
+    sample.ip = layout->ip ? sample.ip : 0;
+    sample.period = layout->period ? sample.period : 0;
+    sample_split_callchain(parsed.extras.callchain, converter->frames, &sample);
     if (survey->attrs.items[parsed.stamp.attr].counted > 0) {
         if (subtract_totals(converter, &parsed) < 0)
             return -ENOMEM;

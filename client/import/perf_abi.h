@@ -15,7 +15,6 @@ enum {
     PERF_FEATURE_BITS = 256,
     PERF_BUILD_ID_SIZE = 20,
 
-    READ_FORMAT_LOST = 1 << 4,
     MISC_MMAP_BUILD_ID = 1 << 14,
     MISC_BUILD_ID_SIZE = 1 << 15,
     MISC_LOST_BY_FILTER = 1 << 15,

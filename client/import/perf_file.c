@@ -161,6 +161,7 @@ int perf_file_add_part(struct perf_file *file, int descriptor)
 /* Returns the record's size, which `in` need not hold, or 0 if no record can begin so. */
 static size_t parse_record(struct cursor in, struct perf_record *record)
 {
+    struct cursor start = in;
     *record = (struct perf_record){.type = cursor_u32(&in)};
     record->misc = cursor_u16(&in);
     size_t size = cursor_u16(&in);
@@ -169,6 +170,7 @@ static size_t parse_record(struct cursor in, struct perf_record *record)
     if (size < PERF_RECORD_HEADER_SIZE || size > MAX_SECTION_SIZE || record->type == 0 ||
         record->type > UINT16_MAX)
         return 0;
+    record->whole = cursor_slice(&start, size);
     record->body = cursor_slice(&in, size - PERF_RECORD_HEADER_SIZE);
     return size;
 }

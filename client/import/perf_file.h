@@ -39,6 +39,7 @@ struct perf_file {
 struct perf_record {
     uint32_t type;
     uint16_t misc;
+    struct cursor whole; /* with its header */
     struct cursor body;
     struct perf_part attachment; /* the trace or the formats that follow it */
 };

@@ -76,8 +76,13 @@ static int add_attr(struct perf_header *header, struct cursor in, struct cursor 
     if (in.failed)
         return -EBADMSG;
     cursor_take(&in, 3 * sizeof(uint64_t)); /* the wakeup, and a breakpoint's settings */
-    attr.branch_type = cursor_u64(&in);
+    const uint64_t branch_type = cursor_u64(&in);
     attr.user_registers = cursor_u64(&in);
+    attr.layout =
+        sample_layout_of(&(struct perf_event_attr){.sample_type = attr.sample_type,
+                                                   .read_format = attr.read_format,
+                                                   .branch_sample_type = branch_type,
+                                                   .sample_regs_user = attr.user_registers});
     if (header->attrs.count == STREAM_MAX_EVENTS)
         return -E2BIG;
     const uint32_t index = (uint32_t)header->attrs.count;

@@ -6,6 +6,7 @@
 
 #include "client/import/perf_file.h"
 #include "lib/base/dictionary.h"
+#include "lib/perf/sample_layout.h"
 #include "lib/unwind/machine.h"
 
 struct perf_attr {
@@ -14,9 +15,9 @@ struct perf_attr {
     uint64_t period; /* or frequency */
     uint64_t sample_type;
     uint64_t read_format;
-    uint64_t flags; /* a bit for each enum attr_flag */
-    uint64_t branch_type;
+    uint64_t flags;          /* a bit for each enum attr_flag */
     uint64_t user_registers; /* a bit for each that a sample holds */
+    struct sample_layout layout;
     uint32_t id_count;
     const char *name; /* or NULL */
 };

@@ -1,4 +1,4 @@
-/* Takes apart the kernel's records: whose they are, when and where they came, what samples hold. */
+/* Finds which of a perf.data's events a record is of, and when and where it came from. */
 #pragma once
 
 #include "client/import/perf_header.h"
@@ -17,24 +17,18 @@ struct perf_stamp {
 
 struct perf_sample {
     struct perf_stamp stamp;
-    uint64_t ip;
-    uint64_t address;
-    uint64_t period;
-    struct cursor reads; /* see perf_sample_next_read */
-    struct cursor callchain;
-    struct bytes raw;
-    uint64_t abi; /* of the user registers, if it has them */
-    struct cursor registers;
-    struct bytes stack;
+    struct stored_sample stored;
+    struct sample_extras extras;
 };
 
 /* Both give -EBADMSG if the record is too short, and -ENOENT if it is of no event in the file. */
-int perf_sample_parse(const struct perf_header *header, struct cursor body,
+int perf_sample_parse(const struct perf_header *header, struct cursor whole, uint16_t misc,
                       struct perf_sample *sample);
 /* Cuts the trailer off the body. */
 int perf_stamp_parse(const struct perf_header *header, struct cursor *body,
                      struct perf_stamp *stamp);
 
-/* The next counter that the sample read, and its running total. False after the last. */
-bool perf_sample_next_read(const struct perf_header *header, struct perf_sample *sample,
-                           uint64_t *id, uint64_t *total);
+/* The id of a counter that the sample read, and its running total. False past the last. */
+bool perf_sample_read(const struct perf_file *file, const struct perf_header *header,
+                      const struct perf_sample *sample, uint32_t index, uint64_t *id,
+                      uint64_t *total);

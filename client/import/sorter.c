@@ -135,12 +135,16 @@ static void place(struct sorter *sorter, struct sorted_record *record, uint64_t 
 }
 
 /* Bodies are kept only as far as they are carried over: branches are most of some files. */
-static size_t useful_size(const struct perf_record *record, const struct perf_sample *sample)
+static size_t useful_size(const struct perf_header *header, const struct perf_record *record,
+                          const struct perf_sample *sample)
 {
-    const uint8_t *end = sample->raw.data         ? sample->raw.data + sample->raw.size
-                         : sample->callchain.next ? sample->callchain.next + sample->callchain.left
-                                                  : NULL;
-    return end && !sample->abi ? (size_t)(end - record->body.next) : record->body.left;
+    const struct bytes raw = sample->stored.payload;
+    const struct cursor chain = sample->extras.callchain;
+    const uint8_t *end = raw.data     ? raw.data + raw.size
+                         : chain.next ? chain.next + chain.left
+                                      : NULL;
+    const bool is_unwound = perf_header_unwinder(header, &header->attrs.items[sample->stamp.attr]);
+    return end && !is_unwound ? (size_t)(end - record->whole.next) : record->whole.left;
 }
 
 static int visit_record(void *context, const struct perf_record *whole)
@@ -173,11 +177,11 @@ static int visit_record(void *context, const struct perf_record *whole)
         .offset = sorter->bodies.size,
         .ring = stamp->ring,
         .cpu = stamp->cpu,
-        .size = is_sample ? (uint16_t)useful_size(&record, &parsed) : 0,
+        .size = is_sample ? (uint16_t)useful_size(header, &record, &parsed) : 0,
         .misc = record.misc,
         .type = (uint8_t)record.type,
         .is_timed = !is_sample || header->attrs.items[stamp->attr].sample_type & PERF_SAMPLE_TIME};
-    buffer_put(&sorter->bodies, record.body.next, sorted.size);
+    buffer_put(&sorter->bodies, record.whole.next, sorted.size);
     place(sorter, &sorted, stamp->time);
     if (sorter->bodies.failed || !ARRAY_PUSH(&sorter->records, sorted))
         return -ENOMEM;

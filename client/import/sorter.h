@@ -10,7 +10,7 @@ struct sorted_record {
     uint64_t from; /* both are the time of a timed record */
     uint64_t until;
     uint64_t order; /* in the file */
-    size_t offset;  /* of a sample's body, among the bodies */
+    size_t offset;  /* of a sample, with its header, among the bodies */
     uint32_t ring;
     int32_t cpu;
     uint32_t earlier_open; /* this and `is_open` are the sorter's own */

@@ -48,8 +48,9 @@ int survey_parse(const struct survey *survey, struct perf_record *record, uint64
                  struct perf_sample *parsed)
 {
     const bool is_sample = record->type == PERF_RECORD_SAMPLE;
-    const int result = is_sample ? perf_sample_parse(&survey->header, record->body, parsed)
-                                 : perf_stamp_parse(&survey->header, &record->body, &parsed->stamp);
+    const int result = is_sample
+                           ? perf_sample_parse(&survey->header, record->whole, record->misc, parsed)
+                           : perf_stamp_parse(&survey->header, &record->body, &parsed->stamp);
     if (survey->header.timed_attrs == 0) {
         parsed->stamp.ring = 0;
         if (!is_sample)
@@ -112,7 +113,9 @@ static int note_sample(struct survey *survey, uint16_t misc, struct perf_sample 
     const unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
     survey->guest_samples +=
         mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER;
-    for (uint64_t id, total; perf_sample_next_read(&survey->header, sample, &id, &total);) {
+    uint64_t id, total;
+    for (uint32_t i = 0; perf_sample_read(&survey->file, &survey->header, sample, i, &id, &total);
+         i++) {
         const struct perf_id *read = perf_header_find_id(&survey->header, id);
         if (read && read->attr - sample->stamp.attr < EVENT_MAX_COUNTS)
             attr->counted = MAX(attr->counted, read->attr - sample->stamp.attr + 1);

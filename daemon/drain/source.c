@@ -13,10 +13,10 @@
 int source_set_layout(struct source *source, const struct perf_event_attr *attributes)
 {
     const uint64_t parts = attributes->sample_type;
-    const uint64_t always_read = PERF_FORMAT_GROUP | PERF_FORMAT_ID |
-                                 PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-    source->layout = sample_layout_of(parts, attributes->read_format | always_read,
-                                      attributes->sample_regs_user);
+    struct perf_event_attr opened = *attributes;
+    opened.read_format |= PERF_FORMAT_GROUP | PERF_FORMAT_ID | PERF_FORMAT_TOTAL_TIME_ENABLED |
+                          PERF_FORMAT_TOTAL_TIME_RUNNING;
+    source->layout = sample_layout_of(&opened);
     return parts & PERF_SAMPLE_IDENTIFIER && parts & (PERF_SAMPLE_TID | PERF_SAMPLE_RAW) ? 0
                                                                                          : -EINVAL;
 }

@@ -1,8 +1,6 @@
 /* A sample as it goes into the encoder and comes out of the decoder. */
 #pragma once
 
-#include <linux/perf_event.h>
-
 #include "lib/format/event.h"
 
 #define SAMPLE_MAX_FRAMES 8192 /* in each of its two stacks; the outermost are cut beyond */
@@ -43,14 +41,3 @@ struct stored_sample {
         const union field_value *values; /* coming out: see field.first_value */
     };
 };
-
-/* Call it last, with the `misc` of the kernel's record. */
-static inline void sample_set_mode(struct stored_sample *sample, uint16_t misc)
-{
-    const unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
-    sample->in_kernel = mode != PERF_RECORD_MISC_USER && mode != PERF_RECORD_MISC_CPUMODE_UNKNOWN;
-    if (mode == PERF_RECORD_MISC_GUEST_KERNEL || mode == PERF_RECORD_MISC_GUEST_USER) {
-        sample->ip = GUEST_ADDRESS;
-        sample->kernel_stack.depth = 0;
-    }
-}

@@ -1,5 +1,6 @@
 #include "lib/perf/sample_layout.h"
 
+#define BRANCH_COUNTERS (1U << 19) /* since Linux 6.8 */
 #define READ_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
 
 static uint8_t place_word(struct sample_layout *layout, bool is_present)
@@ -21,9 +22,9 @@ static void place_members(struct sample_layout *layout, uint64_t format)
         layout->member_words++;
 }
 
-struct sample_layout sample_layout_of(uint64_t sample_type, uint64_t read_format,
-                                      uint64_t sample_regs_user)
+struct sample_layout sample_layout_of(const struct perf_event_attr *attributes)
 {
+    const uint64_t sample_type = attributes->sample_type;
     struct sample_layout layout = {.fixed_size = sizeof(struct perf_event_header)};
     place_word(&layout, sample_type & PERF_SAMPLE_IDENTIFIER);
     layout.ip = place_word(&layout, sample_type & PERF_SAMPLE_IP);
@@ -36,9 +37,12 @@ struct sample_layout sample_layout_of(uint64_t sample_type, uint64_t read_format
     layout.period = place_word(&layout, sample_type & PERF_SAMPLE_PERIOD);
 
     if (sample_type & PERF_SAMPLE_READ)
-        place_members(&layout, read_format);
+        place_members(&layout, attributes->read_format);
+    if (sample_type & PERF_SAMPLE_BRANCH_STACK)
+        layout.branch_words = attributes->branch_sample_type & BRANCH_COUNTERS ? 4 : 3;
+    layout.has_branch_index = attributes->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX;
     if (sample_type & PERF_SAMPLE_REGS_USER)
-        layout.register_count = (uint8_t)__builtin_popcountll(sample_regs_user);
+        layout.register_count = (uint8_t)__builtin_popcountll(attributes->sample_regs_user);
     layout.has_callchain = sample_type & PERF_SAMPLE_CALLCHAIN;
     layout.has_payload = sample_type & PERF_SAMPLE_RAW;
     layout.has_cgroup = sample_type & PERF_SAMPLE_CGROUP;
@@ -85,20 +89,24 @@ void sample_split_callchain(struct cursor chain, uint64_t *scratch, struct store
     }
 }
 
-static void parse_registers(const struct sample_layout *layout, struct cursor *rest,
-                            struct sample_extras *extras)
+/* A sample is kept without its registers and stack, if this part of it is not understood. */
+static void parse_user_state(const struct sample_layout *layout, struct cursor rest,
+                             struct sample_extras *extras)
 {
-    extras->abi = (uint32_t)cursor_u64(rest);
-    const size_t size = extras->abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : layout->register_count * 8U;
-    extras->registers = (struct bytes){cursor_take(rest, size), size};
-}
-
-static void parse_stack_dump(struct cursor *rest, struct sample_extras *extras)
-{
-    const uint64_t room = cursor_u64(rest);
-    const uint8_t *data = cursor_take(rest, room);
-    const uint64_t filled = room ? cursor_u64(rest) : 0;
-    extras->stack = (struct bytes){data, (size_t)MIN(filled, room)};
+    if (layout->branch_words) {
+        const uint64_t count = cursor_u64(&rest);
+        slice_words(&rest, layout->has_branch_index, 1);
+        slice_words(&rest, count, layout->branch_words);
+    }
+    const uint64_t abi = cursor_u64(&rest);
+    const struct cursor registers = slice_words(&rest, abi ? layout->register_count : 0, 1);
+    const struct cursor room = cursor_slice(&rest, layout->has_stack_dump ? cursor_u64(&rest) : 0);
+    const uint64_t filled = room.left ? cursor_u64(&rest) : 0;
+    if (rest.failed)
+        return;
+    extras->abi = (uint32_t)abi;
+    extras->registers = (struct bytes){registers.next, registers.left};
+    extras->stack = (struct bytes){room.next, (size_t)MIN(filled, room.left)};
 }
 
 void sample_parse_extras(const struct sample_layout *layout, struct cursor *rest,
@@ -112,7 +120,5 @@ void sample_parse_extras(const struct sample_layout *layout, struct cursor *rest
     if (layout->has_payload)
         sample_parse_payload(rest, sample);
     if (layout->register_count)
-        parse_registers(layout, rest, extras);
-    if (layout->has_stack_dump)
-        parse_stack_dump(rest, extras);
+        parse_user_state(layout, *rest, extras);
 }

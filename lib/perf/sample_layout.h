@@ -27,6 +27,8 @@ struct sample_layout {
     uint8_t member_words; /* of each member of a group that is read; 0 without PERF_SAMPLE_READ */
     uint8_t member_id;    /* the word of a member that has its id, or 0 */
     uint8_t group_words;  /* before the members; 0 if the event reads only itself */
+    uint8_t branch_words; /* of each branch; 0 without PERF_SAMPLE_BRANCH_STACK */
+    bool has_branch_index;
     uint8_t register_count;
     bool has_callchain;
     bool has_stack_dump;
@@ -42,9 +44,8 @@ struct sample_extras {
     struct bytes stack;
 };
 
-/* From members of perf_event_attr. Parts that it does not know must follow those that it does. */
-struct sample_layout sample_layout_of(uint64_t sample_type, uint64_t read_format,
-                                      uint64_t sample_regs_user);
+/* Parts after the stack dump are passed over, so those that newer kernels add do no harm. */
+struct sample_layout sample_layout_of(const struct perf_event_attr *attributes);
 
 void sample_parse_extras(const struct sample_layout *layout, struct cursor *rest,
                          struct stored_sample *sample, struct sample_extras *extras);
