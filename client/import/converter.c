@@ -11,6 +11,7 @@
 #include "lib/segment/intake.h"
 
 enum {
+    BATCH_RECORDS = 1 << 12,
     BATCH_NOTES = 1 << 16,
     BATCH_STACK_BYTES = 16 << 20,
     SEGMENT_TRACE_BYTES = 32 << 20,
@@ -204,6 +205,18 @@ static int add_stack_dump(struct converter *converter, const struct sorted_recor
     return batch_add_dump(&converter->batch, converter->stacks, dump, &copy) ? 0 : -ENOMEM;
 }
 
+static void add_cgroup(struct converter *converter, const struct sorted_record *record,
+                       const struct cgroup_sighting *seen)
+{
+    const struct survey *survey = converter->job.survey;
+    if (!intake_cgroup_is_news(&converter->intake, seen))
+        return;
+    const uint32_t path = map_get(&survey->cgroup_paths, seen->id, 0);
+    intake_add_cgroup(
+        &converter->intake, seen, record->until - !record->is_timed,
+        path == MAP_MISSING ? "" : (const char *)dictionary_at(&survey->header.texts, path)->data);
+}
+
 /* 1 once the block is full. */
 static int add_sample(struct converter *converter, const struct sorted_record *record,
                       const uint8_t *bodies)
@@ -231,10 +244,15 @@ static int add_sample(struct converter *converter, const struct sorted_record *r
     const int kept = add_stack_dump(converter, record, &parsed);
     if (kept < 0)
         return kept;
+    if (layout->cgroup_from_end)
+        add_cgroup(converter, record,
+                   &(struct cgroup_sighting){sample_cgroup(layout, whole), record->from, sample.tid,
+                                             record->cpu, record->is_timed, layout->has_payload});
     converter->sequences.items[record->cpu + 1]++;
     return intake_add_sample(&converter->intake, &sample) ||
            stack_dumps_weight(&converter->batch.dumps) >= BATCH_STACK_BYTES ||
-           converter->batch.notes.notes.count >= BATCH_NOTES;
+           converter->batch.notes.notes.count >= BATCH_NOTES ||
+           converter->batch.records.count >= BATCH_RECORDS;
 }
 
 /* Within a run, the bounds of an untimed sample are its neighbours' times. */
@@ -273,6 +291,8 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
             result = add_sample(converter, record, bodies);
             continue;
         }
+        if (record->type == PERF_RECORD_COMM)
+            intake_forget_cgroups(&converter->intake);
         if (record->type == PERF_RECORD_LOST)
             intake_add_loss(&converter->intake);
         intake_add_anchor(&converter->intake, record->until);

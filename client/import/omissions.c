@@ -34,7 +34,6 @@ static const char *const record_names[SURVEY_RECORD_TYPES] = {
     [PERF_RECORD_SWITCH] = "context switches",
     [PERF_RECORD_SWITCH_CPU_WIDE] = "context switches on a CPU",
     [PERF_RECORD_NAMESPACES] = "namespaces",
-    [PERF_RECORD_CGROUP] = "cgroups",
     [PERF_RECORD_TEXT_POKE] = "changes to kernel code",
     [RECORD_AUXTRACE_ERROR] = "trace errors",
     [RECORD_STAT_CONFIG] = "the settings of perf stat",
@@ -58,7 +57,9 @@ static void add_name(struct buffer *names, size_t *count, const char *name)
 static uint64_t parts_left_out(const struct event_description *event)
 {
     const uint64_t unwound = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-    return event->sample_type & ~(event->flags & EVENT_IS_UNWOUND ? unwound : 0);
+    const struct perf_event_attr attributes = {.sample_type = event->sample_type};
+    const uint64_t cgroup = sample_layout_of(&attributes).cgroup_from_end ? PERF_SAMPLE_CGROUP : 0;
+    return event->sample_type & ~((event->flags & EVENT_IS_UNWOUND ? unwound : 0) | cgroup);
 }
 
 static void list_damage(const struct survey *survey, struct import_report *report)

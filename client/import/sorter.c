@@ -143,8 +143,9 @@ static size_t useful_size(const struct perf_header *header, const struct perf_re
     const uint8_t *end = raw.data     ? raw.data + raw.size
                          : chain.next ? chain.next + chain.left
                                       : NULL;
-    const bool is_unwound = perf_header_unwinder(header, &header->attrs.items[sample->stamp.attr]);
-    return end && !is_unwound ? (size_t)(end - record->whole.next) : record->whole.left;
+    const struct perf_attr *attr = &header->attrs.items[sample->stamp.attr];
+    const bool needs_all = perf_header_unwinder(header, attr) || attr->layout.cgroup_from_end;
+    return end && !needs_all ? (size_t)(end - record->whole.next) : record->whole.left;
 }
 
 static int visit_record(void *context, const struct perf_record *whole)
@@ -165,7 +166,9 @@ static int visit_record(void *context, const struct perf_record *whole)
     const struct perf_stamp *stamp = &parsed.stamp;
     const struct perf_header *header = &sorter->survey->header;
     const bool is_sample = record.type == PERF_RECORD_SAMPLE;
-    const bool is_anchor = stamp->time && perf_header_has_untimed(header);
+    const bool renews_cgroup =
+        record.type == PERF_RECORD_COMM && sorter->survey->cgroup_paths.count > 0;
+    const bool is_anchor = stamp->time && (perf_header_has_untimed(header) || renews_cgroup);
     if (!is_sample && !is_anchor && !(record.type == PERF_RECORD_LOST && stamp->time))
         return 0;
 

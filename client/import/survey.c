@@ -38,6 +38,7 @@ void survey_release(struct survey *survey)
     perf_file_release(&survey->file);
     perf_header_release(&survey->header);
     ARRAY_FREE(&survey->changes);
+    map_free(&survey->cgroup_paths);
     ARRAY_FREE(&survey->attrs);
     ARRAY_FREE(&survey->rounds);
     ARRAY_FREE(&survey->gaps);
@@ -226,6 +227,14 @@ static int note_change(struct survey *survey, struct ring_survey *ring,
         process_record_parse(record->type, record->misc, record->body, &change.record);
     if (result <= 0)
         return result;
+    if (change.record.type == PROCESS_CGROUP) {
+        const char *path = change.record.text;
+        const uint32_t number = dictionary_add(&survey->header.texts, path, strlen(path));
+        return number != MAP_MISSING &&
+                       map_put(&survey->cgroup_paths, change.record.cgroup.id, 0, number)
+                   ? 0
+                   : -ENOMEM;
+    }
     change.record.time = stamp->time;
     change.record.text = dictionary_intern(&survey->header.texts, change.record.text);
     if (!change.record.text || !ARRAY_PUSH(&survey->changes, change))
@@ -277,6 +286,7 @@ static int note_kernel_record(struct surveyor *surveyor, struct perf_record reco
     case PERF_RECORD_COMM:
     case PERF_RECORD_FORK:
     case PERF_RECORD_KSYMBOL:
+    case PERF_RECORD_CGROUP:
         return note_change(survey, ring, &record, stamp);
     case PERF_RECORD_LOST:
     case PERF_RECORD_LOST_SAMPLES:
@@ -340,9 +350,28 @@ static int clamp_estimates(struct survey *survey)
     return 0;
 }
 
-/* perf lists build ids by path, once it has finished. */
-static void identify_files(struct survey *survey)
+/* Gives each path the low bits of its inode, or 0 if different files were mapped under it. */
+static bool list_inodes(const struct survey *survey, struct map *inodes)
 {
+    ARRAY_FOR_EACH(change, &survey->changes) {
+        const struct process_record *record = &change->record;
+        if (record->type != PROCESS_MMAP || record->mmap.identity.inode == 0)
+            continue;
+        const uint32_t inode = (uint32_t)(1 + record->mmap.identity.inode % INT32_MAX);
+        const uint32_t known = map_get(inodes, (uintptr_t)record->text, 0);
+        if (!map_put(inodes, (uintptr_t)record->text, 0,
+                     known == MAP_MISSING || known == inode ? inode : 0))
+            return false;
+    }
+    return true;
+}
+
+/* perf lists one build id for each path, once it has finished, whichever files the path has had. */
+static int identify_files(struct survey *survey)
+{
+    CLEANUP(map_free) struct map inodes = {0};
+    if (!list_inodes(survey, &inodes))
+        return -ENOMEM;
     ARRAY_FOR_EACH(change, &survey->changes) {
         struct process_record *record = &change->record;
         if (record->type != PROCESS_MMAP)
@@ -350,12 +379,13 @@ static void identify_files(struct survey *survey)
         const bool is_kernel =
             record->mmap.in_kernel && strncmp(record->text, KERNEL_PATH, strlen(KERNEL_PATH)) == 0;
         struct build_id *id = &record->mmap.identity.build_id;
-        if (id->size == 0)
+        if (id->size == 0 && map_get(&inodes, (uintptr_t)record->text, 0) != 0)
             *id = build_id_from(
                 perf_header_build_id(&survey->header, is_kernel ? KERNEL_PATH : record->text));
         if (is_kernel && !survey->kernel.text)
             survey->kernel = *record;
     }
+    return 0;
 }
 
 static int conclude(struct surveyor *surveyor)
@@ -400,8 +430,7 @@ static int conclude(struct surveyor *surveyor)
         gap->from = MAX(survey->from, MIN(gap->from, gap->until));
     }
     ARRAY_SORT(&survey->gaps, compare_gaps);
-    identify_files(survey);
-    return clamp_estimates(survey);
+    return identify_files(survey) < 0 ? -ENOMEM : clamp_estimates(survey);
 }
 
 int survey_run(struct survey *survey, struct error *error)

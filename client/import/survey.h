@@ -38,6 +38,7 @@ struct survey {
 
     ARRAY(struct change) changes;    /* in file order */
     struct process_record kernel;    /* its mapping; without a text if there is none */
+    struct map cgroup_paths;         /* from an id to the path's number in the header's texts */
     ARRAY(struct attr_survey) attrs; /* as the header's */
     ARRAY(struct round) rounds;
     ARRAY(struct gap_note) gaps; /* by `until`; `event` is an index into the header's attrs */

@@ -34,7 +34,7 @@ static inline void burst_learn(struct bare_sources *known, struct source *source
                                const struct stored_sample *sample)
 {
     if (!source || !source->is_plain || source->layout.fixed_size != SAMPLE_MIN_SIZE ||
-        !source->layout.has_payload || source->layout.has_cgroup ||
+        !source->layout.has_payload || source->layout.cgroup_from_end ||
         sample->payload.size < PAYLOAD_THREAD_OFFSET + sizeof(int32_t))
         return;
     known->is_used = true;

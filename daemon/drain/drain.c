@@ -169,8 +169,9 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     drain->events[sample->event].samples++;
     if (intake_add_sample(&drain->intake, sample))
         drain->is_full = pass->must_pause = true;
-    if (source->layout.has_cgroup)
-        add_cgroup(pass, &source->layout, sample->tid, record_word(record, record->size - 8U), end);
+    if (source->layout.cgroup_from_end)
+        add_cgroup(pass, &source->layout, sample->tid,
+                   sample_cgroup(&source->layout, cursor_over_native(record, record->size)), end);
     return source;
 }
 

@@ -1,6 +1,8 @@
 #include "lib/perf/sample_layout.h"
 
 #define BRANCH_COUNTERS (1U << 19) /* since Linux 6.8 */
+#define FIRST_UNKNOWN_PART (UINT64_C(1) << 25)
+#define PAGE_SIZES (PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE)
 #define READ_TIMES (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
 
 static uint8_t place_word(struct sample_layout *layout, bool is_present)
@@ -45,7 +47,9 @@ struct sample_layout sample_layout_of(const struct perf_event_attr *attributes)
         layout.register_count = (uint8_t)__builtin_popcountll(attributes->sample_regs_user);
     layout.has_callchain = sample_type & PERF_SAMPLE_CALLCHAIN;
     layout.has_payload = sample_type & PERF_SAMPLE_RAW;
-    layout.has_cgroup = sample_type & PERF_SAMPLE_CGROUP;
+    if (sample_type & PERF_SAMPLE_CGROUP && !(sample_type & PERF_SAMPLE_AUX) &&
+        sample_type < FIRST_UNKNOWN_PART)
+        layout.cgroup_from_end = (uint8_t)(8 + 8 * __builtin_popcountll(sample_type & PAGE_SIZES));
     layout.has_stack_dump = sample_type & PERF_SAMPLE_STACK_USER;
     layout.has_extras = layout.member_words || layout.register_count || layout.has_callchain ||
                         layout.has_stack_dump;

@@ -22,8 +22,8 @@ struct sample_layout {
     uint8_t fixed_size; /* the parts that vary in size follow */
 
     bool has_payload;
-    bool has_cgroup;      /* as the record's last word */
-    bool has_extras;      /* any of those below */
+    uint8_t cgroup_from_end; /* bytes from its place to the record's end; 0 if it cannot be found */
+    bool has_extras;         /* any of those below */
     uint8_t member_words; /* of each member of a group that is read; 0 without PERF_SAMPLE_READ */
     uint8_t member_id;    /* the word of a member that has its id, or 0 */
     uint8_t group_words;  /* before the members; 0 if the event reads only itself */
@@ -64,6 +64,13 @@ static inline uint64_t record_word(const struct perf_event_header *record, size_
 static inline int32_t native_int32(const uint8_t *data)
 {
     return (int32_t)load_integer(data, 4, HOST_IS_BIG_ENDIAN);
+}
+
+/* For a layout that has one. `record` includes its header. */
+static inline uint64_t sample_cgroup(const struct sample_layout *layout, struct cursor record)
+{
+    cursor_take(&record, (uint64_t)record.left - layout->cgroup_from_end);
+    return cursor_u64(&record);
 }
 
 static inline void sample_parse_payload(struct cursor *rest, struct stored_sample *sample)

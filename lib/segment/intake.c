@@ -16,9 +16,15 @@ void intake_release(struct intake *intake)
     map_free(&intake->cgroups_told);
 }
 
-int intake_finish_block(struct intake *intake)
+void intake_forget_cgroups(struct intake *intake)
 {
     map_clear(&intake->cgroups_told);
+    intake->last_told = 0;
+}
+
+int intake_finish_block(struct intake *intake)
+{
+    intake_forget_cgroups(intake);
     if (encoder_pending(intake->encoder) == 0)
         return 0;
     const int result = encoder_finish_block(intake->encoder, &intake->batch->samples);

@@ -86,3 +86,5 @@ bool intake_cgroup_is_news(struct intake *intake, const struct cgroup_sighting *
 /* `latest` is the latest time that the sample can have, and `path` may be "". */
 void intake_add_cgroup(struct intake *intake, const struct cgroup_sighting *seen, uint64_t latest,
                        const char *path);
+/* Makes them all news again: for an exec that does not go through intake_pass_record. */
+void intake_forget_cgroups(struct intake *intake);

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -42,6 +43,15 @@ static void ask_time(char *page)
 static void ask_clock(char *page)
 {
     clock_gettime(CLOCK_MONOTONIC_COARSE, (struct timespec *)page);
+}
+
+/* As a JIT does that never has memory both writable and executable. */
+static toucher *generated_in_memfd(void)
+{
+    const int file = (int)syscall(SYS_memfd_create, "jit", 0);
+    if (write(file, store_and_return, sizeof store_and_return) < 0)
+        abort();
+    return (toucher *)mmap(NULL, 4096, PROT_READ | PROT_EXEC, MAP_SHARED, file, 0);
 }
 
 static toucher *generated(void)
@@ -87,6 +97,8 @@ static void obey(const char *command)
         touch = ask_clock;
     else if (strcmp(command, "jit") == 0)
         touch = generated();
+    else if (strcmp(command, "memfd") == 0)
+        touch = generated_in_memfd();
     else if (strncmp(command, "load=", 5) == 0)
         touch = loaded(command + 5);
     else if (strncmp(command, "map=", 4) == 0)

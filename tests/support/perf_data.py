@@ -4,6 +4,7 @@ import struct
 IP, TID, TIME, ADDR, CALLCHAIN, CPU, PERIOD, RAW = 1, 2, 4, 8, 32, 128, 256, 1024
 IDENTIFIER = 1 << 16
 MMAP, LOST, COMM, EXIT, THROTTLE, UNTHROTTLE, FORK, SAMPLE = 1, 2, 3, 4, 5, 6, 7, 9
+KSYMBOL = 17
 ATTR, TRACING_DATA, FINISHED_ROUND, FEATURE = 64, 66, 68, 80
 KERNEL, USER, GUEST_KERNEL, GUEST_USER, EXEC = 1, 2, 4, 5, 1 << 13
 SAMPLE_ID_ALL = 18
@@ -68,6 +69,9 @@ class PerfData:
     def mmap(self, time, pid, start, size, path):
         body = self.pack("IIQQQ", pid, pid, start, size, 0) + padded(path)
         self.side(MMAP, body, time, pid, misc=USER)
+
+    def kernel_symbol(self, time, start, size, name, is_removed=False):
+        self.side(KSYMBOL, self.pack("QIHH", start, size, 1, is_removed) + padded(name), time)
 
     def sample(self, event, time, pid, ip=0x1000, cpu=0, stack=(), payload=b"", flags=0,
                mode=USER):

@@ -9,7 +9,7 @@ import pytest
 from support.client import dump, info, perftape, perftape_json
 from support.paths import PERFTAPE, SOURCE
 from support.perf_data import (ATTR, CALLCHAIN, EXEC, FINISHED_ROUND, GUEST_KERNEL, GUEST_USER,
-                               LOST, THROTTLE, TIME, UNTHROTTLE, USER, USUAL, PerfData)
+                               KERNEL, LOST, THROTTLE, TIME, UNTHROTTLE, USER, USUAL, PerfData)
 
 MILLISECOND = 10 ** 6
 
@@ -227,3 +227,16 @@ def test_samples_in_a_guest_are_not_named_by_its_host(tmp_path):
     recording, _ = imported(data.as_file(), tmp_path)
     assert [(line["comm"], line["dso"], line.get("symbol")) for line in dump(recording)] == \
         [("CPU 0/KVM", "/usr/bin/qemu", None), *[("CPU 0/KVM", "[guest]", "[guest]")] * 2]
+
+
+def test_a_bpf_program_names_nothing_once_it_is_unloaded(tmp_path):
+    data, start = PerfData(), 0xffffffffc0000000
+    event = data.add_event()
+    data.kernel_symbol(1, start, 0x100, "bpf_prog_first")
+    data.kernel_symbol(3, start, 0x100, "bpf_prog_first", is_removed=True)
+    data.kernel_symbol(5, start, 0x80, "bpf_prog_second")
+    for time, offset in ((2, 0x10), (4, 0x10), (6, 0x10), (7, 0x90)):
+        data.sample(event, time, 7, start + offset, mode=KERNEL)
+    recording, _ = imported(data.as_file(), tmp_path)
+    assert [line.get("symbol") for line in dump(recording)] == \
+        ["bpf_prog_first", None, "bpf_prog_second", None]

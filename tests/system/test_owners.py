@@ -11,6 +11,7 @@ import pytest
 from support.cgroups import unified_hierarchy
 from support.client import dump, perftape, perftape_json
 from support.daemon import record_command
+from support.perf import perf_record
 from support.programs import program
 from support.puppet import FAULTS, LIBRARY, Stage, faults, install, places, recorder
 
@@ -227,3 +228,63 @@ def test_bpf_programs_that_others_load_have_their_own_names(stage, start_daemon,
     if not names and not Path("/proc/sys/net/core/bpf_jit_enable").exists():
         pytest.skip("this kernel does not compile BPF programs")
     assert set(names) == {"first", "second"}
+
+
+def test_an_import_and_a_live_recording_name_the_same(kernel, home):
+    binary = install(home / "bin/server", "own_work")
+    first, second = (install(home / f"bin/{name}.so", f"{name}_work", LIBRARY)
+                     for name in ("first", "second"))
+    (home / "loader.py").write_text(
+        f"import os\nfile = os.memfd_create('job')\n"
+        f"os.write(file, open('{binary}', 'rb').read())\nos.execve(file, ['job', 'touch'], {{}})")
+    with bpf_program("trial"):  # these two skip the test where it cannot run
+        perf_record(home / "trial.data", "true")
+    work = f"{binary} touch jit memfd load={first} load={second}; (exec {binary} touch);" \
+           f" /usr/bin/python3 {home}/loader.py; for name in one two; do" \
+           f" {program('bpf_spin')} $name </dev/null; done"
+    live, _ = record_command(home, recorder("command", ",time=1"), "perf", "record", "-N", "-d",
+                             "-e", "page-faults/period=1/", "-e", "cpu-clock/freq=99/",
+                             "-o", home / "perf.data", "--", "sh", "-c", work)
+    perftape("import", home / "perf.data", "-o", home / "perf.ptape")
+
+    def named(data):
+        return [(sample["pid"], sample["comm"], sample["dso"], sample.get("symbol"))
+                for sample in faults(data)]
+
+    def bpf_programs(data):
+        return {(sample["pid"], sample["dso"], sample["symbol"]) for sample in dump(data)
+                if re.match("bpf_prog_[0-9a-f]{16}_(one|two)", sample.get("dso", ""))}
+
+    def executables(data):
+        [event] = perftape_json("report", data, "--event", "page-faults", "--sort", "pid,exe",
+                                "--comm", "server")["events"]
+        return {(row["pid"], row.get("exe")) for row in event["rows"]}
+    assert Counter(row[2:] for row in named(live)) == {
+        (str(binary), "own_work"): 2 * FAULTS, ("//anon", None): 2 * FAULTS,
+        (str(first), "first_work"): FAULTS, (str(second), "second_work"): FAULTS,
+        ("/memfd:job", None): FAULTS}  # it is gone before either can read it
+    assert len(bpf_programs(live)) == len(executables(live)) == 2
+    for view in (named, bpf_programs, executables):
+        assert view(home / "perf.ptape") == view(live)
+
+
+def test_an_import_has_the_cgroups_of_its_samples(cgroups, home):
+    launcher, job = make(cgroups, "launcher.service", "job.service")
+    perf_record(home / "perf.data", "--all-cgroups", "-e", "cpu-clock/freq=999/", "--", "sh", "-c",
+                f"{join(launcher)}; {BURN}; sh -c '{join(job)}; {BURN}; {BURN}'")
+    remarks = perftape_json("import", home / "perf.data", "-o", home / "perf.ptape")["remarks"]
+    assert not any("cgroups" in remark for remark in remarks)
+    found = seconds_by_unit(home / "perf.ptape")
+    for cgroup in (launcher, job):
+        assert found[cgroup.name] == pytest.approx(used_seconds(cgroup), rel=0.2)
+
+
+def test_an_import_tells_apart_programs_with_one_path_and_one_build_id(kernel, home):
+    path = home / "app/server"
+    install(path, "billing_work", ONE_BUILD_ID)
+    other = install(home / "other", "search_work", ONE_BUILD_ID)
+    perf_record(home / "perf.data", "-d", "-e", "page-faults/period=1/", "--", "sh", "-c",
+                f"{path} touch; unshare -m sh -c 'mount --bind {other} {path}; {path} touch'")
+    perftape("import", home / "perf.data", "-o", home / "perf.ptape")
+    assert [sample.get("symbol") for sample in faults(home / "perf.ptape")] == \
+        ["billing_work"] * FAULTS + [None] * FAULTS
