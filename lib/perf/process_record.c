@@ -53,6 +53,7 @@ static void parse_mapping(uint32_t type, uint16_t misc, struct cursor *body,
     record->mmap.offset = cursor_u64(body);
     record->mmap.in_kernel =
         record->pid == -1 || (misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+    record->mmap.is_data = misc & PERF_RECORD_MISC_MMAP_DATA;
     if (type == PERF_RECORD_MMAP2) {
         parse_identity(body, misc, &record->mmap.identity);
         cursor_u32(body); /* the protection */

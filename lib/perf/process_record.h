@@ -56,6 +56,7 @@ struct process_record {
             uint64_t offset;
             struct file_identity identity;
             bool is_shared;
+            bool is_data;   /* perf records those too, and the daemon does not */
             bool in_kernel; /* perf makes these up for the kernel and its modules */
         } mmap;
         struct {

@@ -77,7 +77,7 @@ struct module *module_get_mapped(struct module_table *table, const struct mapped
     if (strcmp(path, "[vdso]") == 0)
         return module_get(table, MODULE_VDSO, path, &line->identity, line->start <= UINT32_MAX);
     if (is_anonymous(path, line->is_shared))
-        return module_get(table, MODULE_ANONYMOUS, ANONYMOUS_PATH, NULL, 0);
+        return module_get(table, MODULE_ANONYMOUS, ANONYMOUS_PATH, NULL, line->is_data);
 
     char plain[PATH_MAX];
     const size_t length = strlen(path), suffix = strlen(DELETED_SUFFIX);

@@ -17,6 +17,7 @@ struct mapped_code {
     struct file_identity identity;
     const char *path; /* borrowed; "" for anonymous memory */
     bool is_shared;
+    bool is_data;
 };
 
 struct module_table {
@@ -27,6 +28,7 @@ struct module {
     struct module_table *table;
     unsigned references;
     struct code_file file;
+    bool is_data;             /* anonymous memory that holds no code, such as a heap */
     struct build_id build_id; /* a record's, or else the symbolizer's */
     bool is_named_by_record;  /* so its cache is complete */
 

@@ -101,6 +101,8 @@ struct module *process_table_map(struct process_table *table, struct process *pr
                                  const struct mapped_code *line, uint64_t time, uint64_t instance)
 {
     struct module *module = module_get_mapped(&table->modules, line, instance);
+    if (module && module->file.kind == MODULE_ANONYMOUS)
+        module->is_data = line->is_data;
     if (module && module->file.first_mapped == 0)
         module->file.first_mapped = time ? time : clock_now();
     const enum module_kind kind = module ? module->file.kind : MODULE_FILE;
@@ -189,9 +191,9 @@ static void apply_mmap(struct process_table *table, const struct process_record 
     struct process *process = process_table_find_process(table, record->pid);
     if (!process && !(process = process_table_begin_process(table, record->pid, 0, 0)))
         return;
-    const struct mapped_code code = {record->mmap.start,  record->mmap.size,
-                                     record->mmap.offset, record->mmap.identity,
-                                     record->text,        record->mmap.is_shared};
+    const struct mapped_code code = {
+        record->mmap.start, record->mmap.size,      record->mmap.offset, record->mmap.identity,
+        record->text,       record->mmap.is_shared, record->mmap.is_data};
     const struct process_host *host = table->host;
     CLEANUP(module_drop_pointer)
     struct module *module = process_table_map(

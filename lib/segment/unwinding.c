@@ -88,7 +88,8 @@ static void collect_mapping(void *context, const struct mapping *mapping)
     struct unwind_mapping served = {mapping->start, mapping->size, mapping->offset,
                                     MIN(mapping->until, collection->process->replaced),
                                     UNWIND_NO_FILE};
-    if (collection->count >= (is_anonymous ? MAX_MAPPINGS / 2 : MAX_MAPPINGS) ||
+    if (mapping->module->is_data ||
+        collection->count >= (is_anonymous ? MAX_MAPPINGS / 2 : MAX_MAPPINGS) ||
         mapping->from > job->until || mapping->until <= job->from ||
         (!is_anonymous && !collect_file(collection, mapping, &served.file)))
         return;

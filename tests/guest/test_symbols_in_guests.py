@@ -6,24 +6,36 @@ import pytest
 from support.client import dump
 from support.guest import run_guest
 from support.guest_build import cross_program
+from support.programs import FRAME_POINTERS, go_program
 from support.puppet import FAULTS, places
-from support.unwinding import NO_FRAME_POINTERS, share_with, stacks
+from support.unwinding import (MAIN, NO_FRAME_POINTERS, NO_TABLES, require_stacks, stacks,
+                               stacks_of_work)
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
 
 def test_unwinding_on_arm64(tmp_path):
-    flags = (*NO_FRAME_POINTERS, "-mbranch-protection=standard")
-    done = run_guest("arm64", """
-        for mode in plain handler; do
-            perftaped -e cpu-clock/period=4000000,call-graph=dwarf,stack-size=16384/ -d $mode \\
-                -- nested 1500 $mode
-        done""", tmp_path, programs=[cross_program("arm64", "nested", flags)], ours=["perftaped"])
-    plain = stacks(done.files / "plain")
-    assert share_with(plain, "outer", "main", "_start") >= 0.99
-    assert {tuple(names[names.index("leaf"):][:2]) for names in plain if "leaf" in names} == \
-        {("leaf", "compare")}
-    assert share_with(stacks(done.files / "handler"), "outer", "handler", "main") >= 0.99
+    """Its C library keeps frame pointers, so they lead all the way from beyond the copy."""
+    signed = (*NO_FRAME_POINTERS, "-mbranch-protection=standard")
+    builds = {"signed": signed, "bare": (*signed, *NO_TABLES), "framed": FRAME_POINTERS}
+    cases = [("signed", "plain", MAIN),
+             ("signed", "thread", "* *"),
+             ("signed", "fault", MAIN + " on_fault faults_at_once * last_handler"),
+             ("bare", "handler", MAIN + "( *)+ handler"),
+             ("framed", "deep", MAIN + " deep deep deep deep")]
+    files = {f"/{name}/detours": cross_program("arm64", "detours", flags)
+             for name, flags in builds.items()}
+    files["/busy"] = go_program("busy", architecture="arm64")
+    record = "perftaped -e cpu-clock/period=4000000,call-graph=auto/"
+    script = [f"chmod +x {' '.join(files)}", f"{record} -d go -- /busy 3000",
+              *(f"{record} -d {way} -- /{build}/detours 800 {way}" for build, way, _ in cases)]
+    done = run_guest("arm64", "\n".join(script), tmp_path, files=files, ours=["perftaped"])
+    for _, way, callers in cases:
+        require_stacks(stacks_of_work(done.files / way), callers)
+    shuffling = [names for names in stacks(done.files / "go") if "main.shuffle" in names]
+    whole = [names[-4:] == ["main.shuffle", "main.work", "main.main.func1", "runtime.goexit"]
+             for names in shuffling]
+    assert whole and all(whole)
 
 
 def test_kernel_modules_bpf_programs_and_the_vdso(tmp_path):

@@ -30,10 +30,10 @@ def program(name, flags=FRAME_POINTERS, compiler="gcc"):
         compiler, "-D_GNU_SOURCE", "-pthread", source, *flags, "-o", output])
 
 
-def go_program(name, stripped=True):
+def go_program(name, stripped=True, architecture=""):
     return build(name + ".go", lambda output, source: [
-        "env", f"GOCACHE={BUILD}/programs/go-cache", "go", "build", *["-ldflags=-s -w"] * stripped,
-        "-o", output, source])
+        "env", f"GOCACHE={BUILD}/programs/go-cache", f"GOARCH={architecture}", "go", "build",
+        *["-ldflags=-s -w"] * stripped, "-o", output, source])
 
 
 def rust_program(name):

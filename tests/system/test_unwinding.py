@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import subprocess
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -16,7 +15,8 @@ from support.perf import perf_record
 from support.programs import FRAME_POINTERS, program
 from support.puppet import FAULTS, Stage, faults, install, recorder, sandbox_of
 from support.servers import require
-from support.unwinding import NO_FRAME_POINTERS, needs_unwinder, share_with, stacks
+from support.unwinding import (MAIN, NO_FRAME_POINTERS, NO_TABLES, needs_unwinder, require_stacks,
+                               share_with, stacks, stacks_of_work)
 
 pytestmark = needs_unwinder
 IS_X86 = os.uname().machine == "x86_64"
@@ -57,47 +57,9 @@ def test_rules_that_are_only_in_the_debug_sections(kernel, home):
     assert share_with(stacks(record(home, program("nested", flags), 200)), "outer", "main") >= 0.99
 
 
-def stacks_of_work(*arguments):
-    """Counts the samples of the work by their frames, outermost first, and whether it is truncated.
-
-    A frame of the C library's own is a star, since not every host has its names.
-    """
-    found = [([frame.get("symbol") for frame in sample["stack"]], sample)
-             for sample in dump(*arguments)]
-    inside = [i for i, (names, _) in enumerate(found) if "work" in names]
-    assert len(inside) >= 100
-    return Counter((" ".join(map(label, reversed(sample["stack"]))),
-                    sample.get("stack_truncated", False))
-                   for _, sample in found[inside[0]:inside[-1] + 1])
-
-
 def record_detour(home, way, flags=NO_FRAME_POINTERS, compiler="gcc"):
     return stacks_of_work(
         record(home, program("detours", flags, compiler), 150, way, terms="call-graph=auto"))
-
-
-def label(frame):
-    if frame.get("dso", "").endswith("/detours") and "@" not in frame.get("symbol", "@"):
-        return frame["symbol"]
-    return "jit" if frame.get("dso") == "//anon" else "*"
-
-
-def require_stacks(found, callers, detour="", truncated=False):
-    """Every stack is the true one; a few, in generated code, may stop short of it."""
-    below_work = "leaf( \\*)*"
-    for name in reversed(detour.split()):
-        below_work = f"{name}( {below_work})?"
-    true = re.compile(callers.replace("*", r"\*") + f" work( {below_work})?( \\*)*")
-    wrong = {stack: count for stack, count in found.items()
-             if not true.fullmatch(stack[0]) or stack[1] != truncated}
-    if "jit" in detour:
-        assert sum(wrong.values()) <= found.total() / 100
-        wrong = [stack for stack, is_truncated in wrong
-                 if not (is_truncated and re.fullmatch(r"jit( \*)*", stack))]
-    assert not wrong
-
-
-MAIN = "_start * * main"
 
 
 @pytest.mark.parametrize("flags", [NO_FRAME_POINTERS, FRAME_POINTERS], ids=["lean", "framed"])
@@ -123,8 +85,7 @@ def test_plt_stubs_without_a_table(kernel, home):
 
 @pytest.mark.parametrize("flags", [NO_FRAME_POINTERS, FRAME_POINTERS], ids=["lean", "framed"])
 def test_a_program_without_any_table(kernel, home, flags):
-    flags = (*flags, "-g0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-Wl,-z,now")
-    require_stacks(record_detour(home, "plain", flags), MAIN)
+    require_stacks(record_detour(home, "plain", (*flags, *NO_TABLES)), MAIN)
 
 
 @pytest.mark.server
