@@ -20,7 +20,8 @@ sys.stdin.read()
 while time.process_time() < float(sys.argv[1]):
     json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
 """
-PERL_WORK = "<STDIN>; while (1) { my %seen; $seen{$_ * $_}++ for 1 .. 2000; sleep 1 }"
+PERL_WORK = "my %seen; $seen{$_ * $_}++ for 1 .. 10_000; undef %seen; close STDOUT; sleep 120"
+CROWD_SECONDS = 100
 
 
 def perftape_of(pid, method):
@@ -83,32 +84,33 @@ def cost(home, options):
 
 
 def crowd(home, options):
-    """Copies of Debian's perl, each a file of its own, under the shipped `cpu` recorder."""
+    """Copies of Debian's perl, each a file of its own, under the shipped `cpu` recorder.
+
+    Each works for a moment and then sleeps, so that the crowd never takes more than one CPU.
+    """
     programs = [shutil.copy("/usr/bin/perl", home / f"perl{i}") for i in range(PROGRAMS)]
+    deadline, processes, peak = time.monotonic() + CROWD_SECONDS, [], 0
     with own_cgroup() as cgroup:
         recorder = Perftape(shipped_config(cgroup.scope).partition("[recorder sched]")[0])
         pid = recorder.start(home)
-        processes = []
         try:
-            for i in range(PROCESSES):
+            while len(processes) < PROCESSES and time.monotonic() < deadline:
                 processes.append(subprocess.Popen(
-                    [*cgroup.prefix, programs[i % PROGRAMS], "-e", PERL_WORK],
-                    stdin=subprocess.DEVNULL))
-            before, peak = usage.cpu_nanoseconds(pid), 0
-            for _ in range(round(6 * options.seconds)):
-                time.sleep(1)
-                peak = max(peak, usage.resident_mib_without_rings(pid))
+                    [*cgroup.prefix, programs[len(processes) % PROGRAMS], "-e", PERL_WORK],
+                    stdout=subprocess.PIPE))
+                with processes[-1].stdout as output:
+                    output.read()
+                if len(processes) % 50 == 0:
+                    peak = max(peak, usage.resident_mib_without_rings(pid))
             recorder.drain()
-            cpu = usage.cpu_nanoseconds(pid) - before
+            peak = max(peak, usage.resident_mib_without_rings(pid))
         finally:
-            for process in processes:
-                process.kill()
-                process.wait()
             recorder.stop()
+    for process in processes:
+        process.wait()
     event, = perftape_json("report", "--event", "cpu-clock", recorder.path)["events"]
-    print_table(["", f"{PROCESSES:,} processes of {PROGRAMS} programs"], [
+    print_table(["", f"{len(processes):,} processes of {PROGRAMS} programs"], [
         ["resident at the peak, rings aside, MiB", [peak]],
-        ["recorder CPU, % of one", [cpu / (6 * options.seconds) / 1e7]],
         ["samples", [event["stacks"]]],
         ["whole stacks, %", [100 - 100 * event["truncated_stacks"] / event["stacks"]]],
         ["lost or cut", [recorder.stored().lost]]])
