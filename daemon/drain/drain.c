@@ -89,7 +89,7 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
         return false;
     if (source->may_repeat && cpu_ring_is_repeat(pass->ring, source, sample->tid))
         return false;
-    if (layout->has_callchain)
+    if (layout->has_extras && layout->has_callchain)
         sample_split_callchain(extras->callchain, NULL, sample);
     if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;

@@ -43,22 +43,22 @@ void record_queue_apply(struct record_queue *queue, uint64_t until, struct proce
     }
     table->round++;
     for (; records && queue->applied < queue->records.count; queue->applied++) {
-        const struct queued_record *queued = &records[queue->applied];
+        struct queued_record *queued = &records[queue->applied];
         if (queued->record.time >= until)
             return;
         if (queued->record.type == PROCESS_RECORDS_LOST)
             mark_loss(queue, queued->record.time);
         else
             process_table_apply(table, &queued->record);
-        free(queued->text);
+        free(TAKE_POINTER(queued->text));
     }
     record_queue_release(queue);
 }
 
 void record_queue_release(struct record_queue *queue)
 {
-    for (size_t i = queue->applied; i < queue->records.count; i++)
-        free(queue->records.items[i].text);
+    ARRAY_FOR_EACH(queued, &queue->records)
+        free(queued->text);
     ARRAY_FREE(&queue->records);
     queue->applied = 0;
 }

@@ -56,7 +56,8 @@ def record_churn(home, *arguments, keys=""):
     ahead = ("taskset", "-c", str(min(os.sched_getaffinity(0))), "nice", "-n", "-20")
     data, done = record_command(home, recorder("command", keys=f"ring-size = 1M\n{keys}"),
                                 "nice", "-n", 20, program("churn"), *arguments, prefix=ahead)
-    assert info(data)["gaps"] == []
+    # The clock, which these tests do not use, misses processes that are shorter than its period.
+    assert [gap for gap in info(data)["gaps"] if gap["cause"] != "unsampled"] == []
     return data, done
 
 
