@@ -1,6 +1,7 @@
 /*
- * A thread with its own loop, which drains some CPUs' rings into batches. The main thread calls
- * these, unless one says otherwise; most take the lane's lock, and so wait for a drain to end.
+ * A lane is a thread with its own loop. It drains some CPUs' rings into batches. The main thread
+ * calls these, unless one says otherwise; most take the lane's lock, and so wait for a drain to
+ * end.
  */
 #pragma once
 

@@ -83,7 +83,7 @@ PROTECTIONS = [
                "lock_directory(root, error);", "0;", REMOVED),
     Protection("bound_the_queue", "daemon/store/writer.c",
                "queue_wait_for_room(queue, TIME_NEVER);", "", STALLED),
-    Protection("drain_without_waiting", "daemon/drain/lane_flush.c",
+    Protection("drain_without_waiting", "daemon/drain/lane.c",
                "lane->drain.is_starved = !next;",
                "while (!next && !usleep(1000)) next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);",
                STALLED),
