@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 
 #include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
 #include "lib/base/io.h"
 #include "lib/elf/debug_link.h"
 #include "lib/elf/kallsyms.h"
@@ -28,6 +29,8 @@ void binaries_release(struct binaries *binaries)
 {
     ARRAY_FOR_EACH(binary, &binaries->sought) {
         call_frames_free(binary->frames);
+        source_lines_free(binary->lines);
+        elf_file_free(binary->shared);
         elf_file_free(binary->file);
         elf_file_free(binary->debug);
     }
@@ -232,13 +235,23 @@ static int name_in_kernel(struct binaries *binaries, struct symbol_job *job)
     return result;
 }
 
-static int name_in_file(const struct binary *binary, struct symbol_job *job)
+static int name_in_file(struct binary *binary, struct symbol_job *job)
 {
     const struct bytes id = elf_file_build_id(binary->file);
     buffer_put_sized(&job->reply, id.data, id.size);
-    if (job->offsets.count > 0)
-        reply_put_source(&job->reply,
-                         &(struct found_source){job->offsets.items[0], .size = UINT64_MAX});
+    if (job->offsets.count == 0)
+        return 0;
+    const struct elf_file *dwarf =
+        binary->debug && elf_file_has_dwarf(binary->debug) ? binary->debug : binary->file;
+    struct debug_link link;
+    if (!binary->lines && !binary->shared && debug_link_shared_by(dwarf, &link))
+        binary->shared = debug_link_open(&link, binary->path);
+    if (!binary->lines &&
+        !(binary->lines = source_lines_new(binary->file, elf_file_has_dwarf(dwarf) ? dwarf : NULL,
+                                           binary->shared)))
+        return -ENOMEM;
+    symbol_search_sources(binary->lines, job->offsets.items, job->offsets.count, TIME_NEVER,
+                          &job->reply);
     return symbol_search_elf(binary->file, binary->debug, false, job->offsets.items,
                              job->offsets.count, &job->reply);
 }

@@ -13,6 +13,8 @@ struct binary {
     const char *path;
     struct elf_file *file; /* or NULL */
     struct elf_file *debug;
+    struct elf_file *shared;    /* what dwz has moved out of the debug file */
+    struct source_lines *lines; /* once they are asked for */
     struct call_frames *frames; /* once a stack leads through it; or NULL */
     bool is_on_stack;
     bool is_kernel; /* or one of its modules */

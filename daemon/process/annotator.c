@@ -6,6 +6,7 @@
 #include "daemon/drain/batch_pool.h"
 #include "daemon/log.h"
 #include "daemon/own_work.h"
+#include "daemon/process/mapping_watch.h"
 #include "daemon/process/process_scan.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
@@ -15,6 +16,8 @@
 struct annotator {
     struct annotator_options options;
     pthread_t thread;
+    struct mapping_watch *watch; /* or NULL */
+    char *scope_cgroup;
     struct queue *batches;
     struct queue *answers;
     atomic_bool awaits_names; /* otherwise names go out with the next batch, which saves a wakeup */
@@ -113,6 +116,8 @@ static void *run(void *context)
 
 static void destroy(struct annotator *annotator)
 {
+    mapping_watch_stop(annotator->watch);
+    free(annotator->scope_cgroup);
     symbolizer_cancel(annotator->options.symbolizer, annotator);
     for (void *job; annotator->answers && (job = queue_pop(annotator->answers, 0));)
         symbol_job_free(job);
@@ -132,6 +137,8 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     if (!annotator)
         return error_no_memory(error);
     annotator->options = *options;
+    if (options->scope_cgroup)
+        annotator->scope_cgroup = strdup(options->scope_cgroup);
     annotator->batches = queue_new(SIZE_MAX);
     annotator->answers = queue_new(SIZE_MAX);
     annotator->scan = process_scan_new(options->scope_pid, options->scope_cgroup);
@@ -155,8 +162,20 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     return 0;
 }
 
+static bool samples_user_code(const struct stream *stream)
+{
+    ARRAY_FOR_EACH(event, &stream->events)
+        if (event->flags & (EVENT_HAS_IP | EVENT_HAS_STACK))
+            return true;
+    return false;
+}
+
 void annotator_scan(struct annotator *annotator)
 {
+    const struct annotator_options *options = &annotator->options;
+    if (options->wants_symbols && !annotator->watch && samples_user_code(options->stream))
+        annotator->watch = mapping_watch_start(symbolizer_kept_files(options->symbolizer),
+                                               options->scope_pid, annotator->scope_cgroup);
     annotator->wants_scan = true;
     queue_wake(annotator->batches);
 }

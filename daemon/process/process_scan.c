@@ -99,26 +99,65 @@ static void compare_mapping(void *context, const struct mapping *mapping)
                            is_path_of(mapping->module, line->path);
 }
 
-static void read_mappings(struct process_table *table, struct process *process,
+static void add_mapping(struct process_table *table, struct process *process,
+                        const struct mapped_code *line, const char *executable, uint64_t time)
+{
+    /* A record says more of the file than is listed here. */
+    struct comparison comparison = {.line = line};
+    address_space_find(process->space, line->start, TIME_NEVER - 1, TIME_NEVER, compare_mapping,
+                       &comparison);
+    if (comparison.is_known)
+        return;
+    CLEANUP(module_drop_pointer)
+    struct module *module = process_table_map(table, process, line, time, 0);
+    if (!process->executable && module && module->file.kind == MODULE_FILE &&
+        strcmp(line->path, executable) == 0)
+        process->executable = module_hold(module);
+}
+
+/*
+ * Anonymous code in a hole of the executable is its text, moved. Its offset follows from the code
+ * beside it, or from data on both sides if they agree.
+ */
+static void restore_moved_text(struct mapped_code *hole, const struct mapped_code *before,
+                               bool follows_code, const struct mapped_code *after,
+                               bool precedes_code)
+{
+    const uint64_t by_before = before->offset + before->size, by_after = after->offset - hole->size;
+    if (before->start + before->size != hole->start || hole->start + hole->size != after->start ||
+        !(follows_code || precedes_code || by_before == by_after))
+        return;
+    hole->offset = follows_code ? by_before : by_after;
+    hole->identity = after->identity;
+    hole->path = after->path;
+}
+
+static void read_mappings(struct process_table *table, struct process *process, int32_t tid,
                           const char *executable, uint64_t time)
 {
-    CLEANUP(fclose_pointer) FILE *maps = fopen(procfs_path(process->version.id, "maps").text, "re");
+    CLEANUP(fclose_pointer) FILE *maps = fopen(procfs_path(tid, "maps").text, "re");
     CLEANUP(free_pointer) char *text = NULL;
+    struct mapped_code own = {0}, hole = {0}; /* the executable's last, and what may follow it */
+    bool is_own_code = false;
     for (size_t capacity = 0; maps && getline(&text, &capacity, maps) > 0;) {
         struct mapped_code line;
-        if (!procfs_parse_code_mapping(text, &line))
+        bool is_code;
+        if (!procfs_parse_mapping(text, &line, &is_code))
             continue;
-        /* A record says more of the file than is listed here. */
-        struct comparison comparison = {.line = &line};
-        address_space_find(process->space, line.start, TIME_NEVER - 1, TIME_NEVER, compare_mapping,
-                           &comparison);
-        if (comparison.is_known)
-            continue;
-        CLEANUP(module_drop_pointer)
-        struct module *module = process_table_map(table, process, &line, time, 0);
-        if (!process->executable && module && module->file.kind == MODULE_FILE &&
-            strcmp(line.path, executable) == 0)
-            process->executable = module_hold(module);
+        const bool is_own = *executable && strcmp(line.path, executable) == 0;
+        if (hole.size > 0 && is_own)
+            restore_moved_text(&hole, &own, is_own_code, &line, is_code);
+        if (hole.size > 0)
+            add_mapping(table, process, &hole, executable, time);
+        hole.size = 0;
+        if (is_code && line.start == own.start + own.size && module_is_anonymous(&line))
+            hole = (struct mapped_code){line.start, line.size, .path = ""};
+        else if (is_code)
+            add_mapping(table, process, &line, executable, time);
+        if (is_own) {
+            own = line;
+            is_own_code = is_code;
+        }
     }
 }
 
@@ -126,8 +165,9 @@ static void read_process(struct process_table *table, const struct task_status *
                          uint64_t time)
 {
     char executable[PATH_MAX];
+    const int32_t tid = procfs_living_thread(status->pid);
     const ssize_t length =
-        readlink(procfs_path(status->pid, "exe").text, executable, sizeof executable - 1);
+        readlink(procfs_path(tid, "exe").text, executable, sizeof executable - 1);
     executable[MAX(length, 0)] = '\0';
 
     struct process *process = process_table_process(table, status->pid);
@@ -143,7 +183,7 @@ static void read_process(struct process_table *table, const struct task_status *
         !(process = process_table_begin_process(table, status->pid, status->parent, time)))
         return;
     process->threads = threads;
-    read_mappings(table, process, executable, MAX(time, process->version.from));
+    read_mappings(table, process, tid, executable, MAX(time, process->version.from));
     process->changed = clock_now();
     if (is_new)
         process->version.seen = process->changed;

@@ -24,17 +24,30 @@ struct task {
     elf_function_table matches;
 };
 
+static int name_by_maps(struct task *task, int own)
+{
+    const struct symbol_job *job = task->job;
+    const struct code_file *file = &job->files.items[0];
+    struct jit_maps maps = {
+        {job->files.count > 1 ? file_cache_get(task->cache, job, 1)->descriptor : -1, own},
+        .size = UINT64_MAX};
+    if (file->kind == MODULE_FILE)
+        maps = (struct jit_maps){
+            {maps.descriptors[0], -1}, file->user.start, file->user.size, file->user.offset};
+    return maps.descriptors[0] < 0 && maps.descriptors[1] < 0
+               ? -ENOENT
+               : symbol_search_jit_maps(&maps, job->offsets.items, job->offsets.count,
+                                        &task->reply);
+}
+
 static int name_offsets(struct task *task)
 {
     const struct symbol_job *job = task->job;
     struct cached_file *file = file_cache_get(task->cache, job, 0);
     const struct bytes id = file->elf ? elf_file_build_id(file->elf) : (struct bytes){0};
     buffer_put_sized(&task->reply, id.data, id.size);
-    if (!file->elf && file->descriptor >= 0)
-        return symbol_search_jit_map(file->descriptor, job->offsets.items, job->offsets.count,
-                                     &task->reply);
     if (!file->elf)
-        return -ENOENT;
+        return name_by_maps(task, file->descriptor);
     if (job->offsets.count > 0)
         file_cache_seek_debug(task->cache, file, 0);
     const bool is_vdso = job->files.items[0].kind == MODULE_VDSO;

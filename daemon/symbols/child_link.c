@@ -22,6 +22,7 @@ struct exchange {
     uint64_t deadline;
     struct wire_header last_need;
     unsigned attempt;
+    bool has_tried_kept;
     const struct code_file *suspect; /* the last file that the child was sent */
 };
 
@@ -146,8 +147,10 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
     if (need->type < WIRE_NEED_FILE || need->type > WIRE_NEED_SHARED ||
         (uint32_t)need->value >= job->files.count)
         return -EBADMSG;
-    if (need->type != exchange->last_need.type || need->value != exchange->last_need.value)
+    if (need->type != exchange->last_need.type || need->value != exchange->last_need.value) {
         exchange->attempt = 0;
+        exchange->has_tried_kept = false;
+    }
     exchange->last_need = *need;
 
     const struct code_file *file = &job->files.items[need->value];
@@ -158,6 +161,11 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
         descriptor = need->type == WIRE_NEED_FILE
                          ? file_source_open(file, &exchange->attempt)
                          : file_source_open_debug(file, &debug, &exchange->attempt);
+    if (descriptor < 0 && need->type == WIRE_NEED_FILE && file->kind == MODULE_FILE &&
+        !exchange->has_tried_kept && !is_shunned(link, file, false)) {
+        exchange->has_tried_kept = true;
+        descriptor = kept_files_open(link->kept, file);
+    }
     /* A file system that hangs is as bad as a file that makes the child hang. */
     const bool has_hung = clock_now() - began > JOB_TIME_LIMIT;
     if (descriptor >= 0 || has_hung)

@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "lib/symbols/job.h"
+#include "daemon/symbols/kept_files.h"
 
 #define CHILD_LINK_MAX_SHUNNED 16
 
@@ -17,8 +17,9 @@ struct shunned_file {
     bool only_sources; /* its symbols are still read */
 };
 
-/* Zeroed, it has no child. */
+/* Zeroed but for `kept`, it has no child. */
 struct child_link {
+    struct kept_files *kept;
     pid_t pid;
     int socket;
     bool is_ready;

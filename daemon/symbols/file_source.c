@@ -42,7 +42,8 @@ static int find(const struct file_user *user, enum place place, const char *path
     char mapping[64];
     if (place == IN_DAEMONS_ROOT)
         return find_in_root("/", path, 0);
-    const int32_t pid = place == IN_ANCESTORS_ROOT ? user->ancestor : user->pid;
+    const int32_t pid =
+        procfs_living_thread(place == IN_ANCESTORS_ROOT ? user->ancestor : user->pid);
     if (pid <= 0)
         return -1;
     if (place >= IN_OWN_ROOT)
@@ -65,7 +66,7 @@ static int open_found(int found)
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 }
 
-static uint64_t monotonic_time_of(struct timespec wall)
+uint64_t file_source_time_of(struct timespec wall)
 {
     const uint64_t now = clock_now();
     const uint64_t age = time_subtract(clock_read(CLOCK_REALTIME), clock_nanoseconds(wall));
@@ -87,10 +88,10 @@ static bool is_same_inode(const struct code_file *file, enum place place, int fo
     if (status->st_ino != file->identity.inode ||
         (status->st_dev != file->identity.device && !has_second_device(found)))
         return false;
-    if (monotonic_time_of(status->st_ctim) <= file->first_mapped)
+    if (file_source_time_of(status->st_ctim) <= file->first_mapped)
         return true;
     /* Deleting a file changes its ctime too, but then its user still has the very inode. */
-    const uint64_t written = monotonic_time_of(status->st_mtim);
+    const uint64_t written = file_source_time_of(status->st_mtim);
     return place < IN_OWN_ROOT && !file->user.has_ended && written <= file->first_mapped;
 }
 
@@ -135,12 +136,14 @@ static int open_jit_map(const struct file_user *user)
     snprintf(path, sizeof path, "/tmp/perf-%" PRId32 ".map", task.inner_pid);
     struct stat status;
     CLEANUP(close_descriptor)
-    int found = find_in_root(procfs_path(guide, "root").text, path, RESOLVE_NO_SYMLINKS);
+    int found = find_in_root(procfs_path(procfs_living_thread(guide), "root").text, path,
+                             RESOLVE_NO_SYMLINKS);
     if (!is_regular(found, &status) || status.st_nlink != 1 ||
         (status.st_uid != task.user && status.st_uid != 0))
         return -1;
     const uint64_t started = user->started ? user->started : procfs_start_time(user->pid);
-    return monotonic_time_of(status.st_mtim) + FILE_TIME_SLACK >= started ? open_found(found) : -1;
+    return file_source_time_of(status.st_mtim) + FILE_TIME_SLACK >= started ? open_found(found)
+                                                                            : -1;
 }
 
 /* A path that the configuration gave, with no process behind it. */

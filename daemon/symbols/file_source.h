@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <time.h>
+
 #include "lib/elf/debug_link.h"
 #include "lib/symbols/job.h"
 
@@ -14,3 +16,6 @@
 int file_source_open(const struct code_file *file, unsigned *attempt);
 int file_source_open_debug(const struct code_file *file, const struct debug_link *link,
                            unsigned *attempt);
+
+/* A file's time stamp on the monotonic clock. */
+uint64_t file_source_time_of(struct timespec wall);

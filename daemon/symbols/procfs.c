@@ -98,6 +98,26 @@ uint64_t procfs_start_time(int32_t pid)
     return time_subtract(since_boot, clock_read(CLOCK_BOOTTIME) - now);
 }
 
+static bool has_root(int32_t tid)
+{
+    char first;
+    return readlink(procfs_path(tid, "root").text, &first, 1) >= 0 || errno != ENOENT;
+}
+
+int32_t procfs_living_thread(int32_t pid)
+{
+    if (pid <= 0 || has_root(pid))
+        return pid;
+    id_list tids = {0};
+    procfs_list_ids(procfs_path(pid, "task").text, &tids);
+    int32_t found = pid;
+    ARRAY_FOR_EACH(tid, &tids)
+        if (found == pid && has_root(*tid))
+            found = *tid;
+    ARRAY_FREE(&tids);
+    return found;
+}
+
 static bool add_id(id_list *ids, const char *text)
 {
     const long id = strtol(text, NULL, 10);
@@ -147,12 +167,12 @@ static uint64_t take_number(char **text, int base, char separator)
     return number;
 }
 
-bool procfs_parse_code_mapping(char *text, struct mapped_code *line)
+bool procfs_parse_mapping(char *text, struct mapped_code *line, bool *is_code)
 {
     const uint64_t start = take_number(&text, 16, '-');
     const uint64_t end = take_number(&text, 16, ' ');
     const char *permissions = strsep(&text, " ");
-    if (!text || !permissions || strlen(permissions) != 4 || permissions[2] != 'x' || end <= start)
+    if (!text || !permissions || strlen(permissions) != 4 || end <= start)
         return false;
     const uint64_t offset = take_number(&text, 16, ' ');
     const unsigned major = (unsigned)take_number(&text, 16, ':');
@@ -167,5 +187,6 @@ bool procfs_parse_code_mapping(char *text, struct mapped_code *line)
                                  .identity = {.device = makedev(major, minor), .inode = inode},
                                  .path = text + strspn(text, " "),
                                  .is_shared = permissions[3] == 's'};
+    *is_code = permissions[2] == 'x';
     return true;
 }

@@ -5,6 +5,9 @@
 
 #include "lib/process/process_table.h"
 
+/* The pid; or another of its threads if the main one has exited, and so shows no files or maps. */
+int32_t procfs_living_thread(int32_t pid);
+
 typedef ARRAY(int32_t) id_list;
 
 /* Returned by value, for use as an argument. */
@@ -34,5 +37,5 @@ uint64_t procfs_start_time(int32_t pid);
 int procfs_list_ids(const char *directory, id_list *ids);
 int procfs_list_cgroup(const char *directory, id_list *pids);
 
-/* False unless it is a well-formed line of /proc/PID/maps for executable memory. */
-bool procfs_parse_code_mapping(char *text, struct mapped_code *line);
+/* False unless it is a well-formed line of /proc/PID/maps. */
+bool procfs_parse_mapping(char *text, struct mapped_code *line, bool *is_code);

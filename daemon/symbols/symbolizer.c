@@ -72,6 +72,7 @@ static void *run(void *context)
 static void destroy(struct symbolizer *symbolizer)
 {
     child_link_stop(&symbolizer->child);
+    kept_files_drop(symbolizer->child.kept);
     stack_pool_free(symbolizer->stacks);
     kernel_symbols_free(symbolizer->kernel);
     queue_free(symbolizer->jobs);
@@ -88,6 +89,7 @@ int symbolizer_new(const char *directory, struct symbolizer **result, struct err
         return error_no_memory(error);
     pthread_mutex_init(&symbolizer->lock, NULL);
     if (!(symbolizer->jobs = queue_new(MAX_WAITING)) ||
+        !(symbolizer->child.kept = kept_files_new()) ||
         !(symbolizer->kernel = kernel_symbols_new(directory)))
         return error_no_memory(error);
     const int made = stack_pool_new(machine_native(), &symbolizer->stacks);
@@ -116,6 +118,11 @@ void symbolizer_free(struct symbolizer *symbolizer)
 struct stack_pool *symbolizer_stacks(const struct symbolizer *symbolizer)
 {
     return symbolizer->stacks;
+}
+
+struct kept_files *symbolizer_kept_files(const struct symbolizer *symbolizer)
+{
+    return symbolizer->child.kept;
 }
 
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job)

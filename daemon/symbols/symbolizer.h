@@ -26,6 +26,9 @@ void symbolizer_free(struct symbolizer *symbolizer);
 /* Where the dumps of a JOB_UNWIND must be, for the child to see them. */
 struct stack_pool *symbolizer_stacks(const struct symbolizer *symbolizer);
 
+/* Where it looks for a file that is no longer anywhere else. */
+struct kept_files *symbolizer_kept_files(const struct symbolizer *symbolizer);
+
 /* Takes the job, whose `deliver` gives it back. Any thread may call it, and does not wait. */
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job);
 /* Frees the client's jobs that have not been delivered. None is, once this returns. */

@@ -124,6 +124,9 @@ void wire_put_job(struct buffer *out, const struct symbol_job *job)
         buffer_put_varint(out, file->key);
         buffer_put_varint(out, file->kind);
         buffer_put_sized(out, file->identity.build_id.data, file->identity.build_id.size);
+        buffer_put_varint(out, file->user.start);
+        buffer_put_varint(out, file->user.size);
+        buffer_put_varint(out, file->user.offset);
     }
     PUT_ARRAY(out, &job->offsets);
     PUT_ARRAY(out, &job->mappings);
@@ -156,6 +159,9 @@ int wire_parse_job(struct bytes payload, struct symbol_job *job)
         file.kind = (enum module_kind)cursor_varint(&in);
         const struct cursor id = cursor_sized(&in);
         file.identity.build_id = build_id_from((struct bytes){id.next, id.left});
+        file.user.start = cursor_varint(&in);
+        file.user.size = cursor_varint(&in);
+        file.user.offset = cursor_varint(&in);
         if (!ARRAY_PUSH(&job->files, file))
             return -ENOMEM;
     }

@@ -62,11 +62,12 @@ static bool starts_with(const char *text, const char *prefix)
 }
 
 /* A JIT shares a memfd with the mapping that it writes through. A program in one is private. */
-static bool is_anonymous(const char *path, bool is_shared)
+bool module_is_anonymous(const struct mapped_code *line)
 {
+    const char *path = line->path;
     return path[0] != '/' || starts_with(path, ANONYMOUS_PATH) || starts_with(path, "/dev/zero") ||
            starts_with(path, "/anon_hugepage") || starts_with(path, "/SYSV") ||
-           (starts_with(path, "/memfd:") && is_shared);
+           (starts_with(path, "/memfd:") && line->is_shared);
 }
 
 struct module *module_get_mapped(struct module_table *table, const struct mapped_code *line,
@@ -76,7 +77,7 @@ struct module *module_get_mapped(struct module_table *table, const struct mapped
     /* A 32-bit process has a vDSO of its own kind. */
     if (strcmp(path, "[vdso]") == 0)
         return module_get(table, MODULE_VDSO, path, &line->identity, line->start <= UINT32_MAX);
-    if (is_anonymous(path, line->is_shared))
+    if (module_is_anonymous(line))
         return module_get(table, MODULE_ANONYMOUS, ANONYMOUS_PATH, NULL, line->is_data);
 
     char plain[PATH_MAX];

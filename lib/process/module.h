@@ -29,6 +29,7 @@ struct module {
     unsigned references;
     struct code_file file;
     bool is_data;             /* anonymous memory that holds no code, such as a heap */
+    struct file_user maker;   /* whose JIT map serves too; without a pid if nobody's does */
     struct build_id build_id; /* a record's, or else the symbolizer's */
     bool is_named_by_record;  /* so its cache is complete */
 
@@ -55,6 +56,8 @@ struct module *module_get(struct module_table *table, enum module_kind kind, con
 /* The same, for what a process has mapped under the name that the kernel gives it. */
 struct module *module_get_mapped(struct module_table *table, const struct mapped_code *line,
                                  uint64_t instance);
+
+bool module_is_anonymous(const struct mapped_code *line);
 
 /* Both take NULL. */
 struct module *module_hold(struct module *module);

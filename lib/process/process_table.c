@@ -186,14 +186,44 @@ static void apply_comm(struct process_table *table, const struct process_record 
     process->forked = old ? old->forked : 0;
 }
 
+struct covering {
+    const struct module *executable;
+    uint64_t end; /* of its mapping at an address, or 0 */
+};
+
+static void find_executable(void *context, const struct mapping *mapping)
+{
+    struct covering *covering = context;
+    if (mapping->module == covering->executable)
+        covering->end = mapping->start + mapping->size;
+}
+
+/*
+ * A program that wants huge pages copies its text onto anonymous memory at the same address. That
+ * is believed only of the executable: a library may have been unloaded, which no record tells.
+ */
+static void leave_out_moved_text(const struct process *process, struct mapped_code *code)
+{
+    struct covering covering = {process->executable, 0};
+    if (covering.executable && !code->is_data && module_is_anonymous(code))
+        address_space_find(process->space, code->start, TIME_NEVER - 1, TIME_NEVER, find_executable,
+                           &covering);
+    const uint64_t moved = MIN(time_subtract(covering.end, code->start), code->size);
+    code->start += moved;
+    code->size -= moved;
+}
+
 static void apply_mmap(struct process_table *table, const struct process_record *record)
 {
     struct process *process = process_table_find_process(table, record->pid);
     if (!process && !(process = process_table_begin_process(table, record->pid, 0, 0)))
         return;
-    const struct mapped_code code = {
+    struct mapped_code code = {
         record->mmap.start, record->mmap.size,      record->mmap.offset, record->mmap.identity,
         record->text,       record->mmap.is_shared, record->mmap.is_data};
+    leave_out_moved_text(process, &code);
+    if (code.size == 0)
+        return;
     const struct process_host *host = table->host;
     CLEANUP(module_drop_pointer)
     struct module *module = process_table_map(
@@ -356,6 +386,32 @@ struct process *process_table_parent(const struct process_table *table,
                                         process->forked ? process->forked : TIME_NEVER);
 }
 
+static void find_anonymous(void *is_found, const struct mapping *mapping)
+{
+    *(bool *)is_found |= mapping->module && mapping->module->file.kind == MODULE_ANONYMOUS;
+}
+
+const struct process *process_table_code_maker(const struct process_table *table,
+                                               const struct process *process,
+                                               const struct mapping *mapping)
+{
+    const struct process *maker = NULL;
+    for (int i = 0;
+         i < MAX_ANCESTORS && !process->began_by_exec && mapping->from <= process->version.from;
+         i++) {
+        const struct process *parent = process_table_parent(table, process);
+        bool is_found = false;
+        if (parent && parent->executable == process->executable)
+            address_space_find(parent->space, mapping->start, process->forked,
+                               process->forked ? process->forked : TIME_NEVER, find_anonymous,
+                               &is_found);
+        if (!is_found)
+            break;
+        maker = process = parent;
+    }
+    return maker;
+}
+
 struct file_user process_table_user(const struct process_table *table,
                                     const struct process *process, const struct mapping *mapping)
 {
@@ -365,6 +421,7 @@ struct file_user process_table_user(const struct process_table *table,
     if (mapping) {
         user.start = mapping->start;
         user.size = mapping->size;
+        user.offset = mapping->offset;
     }
     for (int i = 0; i < MAX_ANCESTORS && (process = process_table_parent(table, process)); i++) {
         if (process_table_process(table, process->version.id)->version.until == TIME_NEVER) {

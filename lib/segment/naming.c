@@ -153,12 +153,28 @@ void naming_use(struct naming *naming, struct module *module, uint64_t offset, u
     }
 }
 
+static bool add_second_map(struct symbol_job *job, const struct module *module)
+{
+    const struct file_user *user =
+        module->file.kind == MODULE_JIT ? &module->maker : &module->file.user;
+    if (module->file.kind == MODULE_JIT
+            ? user->pid == 0
+            : module->file.kind != MODULE_FILE || user->size == 0 || module->build_id.size > 0)
+        return true;
+    return symbol_job_add_file(job,
+                               &(struct code_file){.key = ~module->file.key + (uint32_t)user->pid,
+                                                   .kind = MODULE_JIT,
+                                                   .path = (char *)"a JIT's map",
+                                                   .user = *user});
+}
+
 /* The list's hold on the module passes to the job. */
 static void ask(struct naming *naming, struct module *module)
 {
     CLEANUP(symbol_job_free_pointer) struct symbol_job *job = symbol_job_new(JOB_NAME);
     sort_wanted(module);
     const bool is_made = job && symbol_job_add_file(job, &module->file) &&
+                         add_second_map(job, module) &&
                          ARRAY_RESERVE(&job->offsets, module->wanted.count);
     for (size_t i = 0; is_made && i < module->wanted.count; i++)
         job->offsets.items[job->offsets.count++] = module->wanted.items[i];
@@ -190,9 +206,11 @@ void naming_ask(struct naming *naming, bool in_a_hurry)
 }
 
 /* A JIT reuses its memory at any time, and the kernel when modules come and go. */
-static uint64_t expiry_of(const struct module *module, const struct found_symbol *found)
+static uint64_t expiry_of(const struct module *module, const struct symbol_job *job,
+                          const struct found_symbol *found)
 {
-    if (module->file.kind == MODULE_JIT)
+    const bool is_elf = job->build_id.size > 0 || job->sources.count > 0;
+    if (module->file.kind == MODULE_JIT || (job->files.count > 1 && !is_elf))
         return 0;
     if (module->file.kind == MODULE_KERNEL && *found->owner)
         return clock_now() + KERNEL_MODULE_TRUST;
@@ -222,7 +240,7 @@ void naming_take_answer(struct naming *naming, const struct symbol_job *job)
         process_notes_update_module(naming->notes, module);
     }
     ARRAY_FOR_EACH(found, &job->symbols) {
-        const uint64_t expires = expiry_of(module, found);
+        const uint64_t expires = expiry_of(module, job, found);
         struct cached_symbol *symbol =
             symbol_cache_put(&module->cache, found, expires == TIME_NEVER ? 0 : job->from);
         if (!symbol)

@@ -94,7 +94,7 @@ static void describe_thread(const struct search *search, struct thread_use use, 
 }
 
 /* Anonymous code is named by each process's own map, so it is a module of that process. */
-static struct module *generated_code(const struct search *search)
+static struct module *generated_code(const struct search *search, const struct mapping *mapping)
 {
     struct process *process = search->process;
     if (!process->generated) {
@@ -103,6 +103,12 @@ static struct module *generated_code(const struct search *search)
         process->generated = module_get(&search->naming->table->modules, MODULE_JIT, path, NULL,
                                         process->version.from);
     }
+    const struct process_table *table = search->naming->table;
+    const struct process *maker = process->generated && process->generated->maker.pid == 0
+                                      ? process_table_code_maker(table, process, mapping)
+                                      : NULL;
+    if (maker)
+        process->generated->maker = process_table_user(table, maker, NULL);
     return process->generated;
 }
 
@@ -113,7 +119,7 @@ static void describe_mapping(void *context, const struct mapping *mapping)
     struct naming *naming = search->naming;
     struct module *module = mapping->module;
     if (process && module && module->file.kind == MODULE_ANONYMOUS)
-        module = generated_code(search);
+        module = generated_code(search, mapping);
     if (!module)
         return;
     struct mapping_note note = {

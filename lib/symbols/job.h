@@ -18,8 +18,9 @@ struct file_user {
     int32_t ancestor; /* the nearest that is alive, or 0 */
     bool has_ended;
     uint64_t started; /* 0 if unknown */
-    uint64_t start;
+    uint64_t start;   /* of its mapping */
     uint64_t size;
+    uint64_t offset;
 };
 
 struct code_file {
@@ -55,6 +56,10 @@ struct unwound_stack {
     uint32_t end;
 };
 
+/*
+ * A JOB_NAME may have a second file, which is a JIT's map. After another map it is the older one;
+ * after a mapped file it serves if that is no ELF file.
+ */
 enum job_kind {
     JOB_NAME,   /* the build id of one file, and its functions and lines at `offsets` */
     JOB_UNWIND, /* the stack of each dump */

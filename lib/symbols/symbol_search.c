@@ -24,6 +24,7 @@ struct search {
     size_t count;
     struct match *matches;
     const struct elf_file *jumping; /* the file, if jumps are followed */
+    const struct jit_maps *maps;
 };
 
 static size_t first_at_or_after(const struct search *search, uint64_t offset)
@@ -116,7 +117,7 @@ int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
         return -ENOMEM;
     for (size_t i = 0; i < count; i++)
         matches[i].clear_until = UINT64_MAX;
-    struct search search = {offsets, count, matches, follows_jumps ? file : NULL};
+    struct search search = {offsets, count, matches, follows_jumps ? file : NULL, NULL};
     const int result = elf_file_visit_functions(file, debug, match_function_and_target, &search);
     if (result < 0)
         return result;
@@ -188,9 +189,13 @@ static void match_line(const struct search *search, char *line)
         return;
     line += strspn(line, " \t");
     line[strcspn(line, "\r")] = '\0';
-    if (!*line)
+    const struct jit_maps *maps = search->maps;
+    const uint64_t from = time_subtract(start, maps->start),
+                   until = MIN(time_subtract(start + size, maps->start), maps->size);
+    const uint64_t end = maps->offset + until;
+    start = maps->offset + from;
+    if (!*line || from >= until || end <= start)
         return;
-    const uint64_t end = start + size;
     size_t i = first_at_or_after(search, start);
     for (size_t before = i; before-- > 0 && search->matches[before].clear_until > start;)
         search->matches[before].clear_until = start;
@@ -229,13 +234,17 @@ static int match_lines(const struct search *search, int descriptor)
     return 0;
 }
 
-int symbol_search_jit_map(int descriptor, const uint64_t *offsets, size_t count,
-                          struct buffer *reply)
+int symbol_search_jit_maps(const struct jit_maps *maps, const uint64_t *offsets, size_t count,
+                           struct buffer *reply)
 {
     CLEANUP(free_pointer) struct match *matches = calloc(count + 1, sizeof *matches);
     if (!matches)
         return -ENOMEM;
-    const int result = match_lines(&(struct search){offsets, count, matches, NULL}, descriptor);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(maps->descriptors); i++)
+        if (maps->descriptors[i] >= 0)
+            result = match_lines(&(struct search){offsets, count, matches, NULL, maps},
+                                 maps->descriptors[i]);
     uint64_t covered = 0;
     for (const struct match *match = matches; match < matches + count; match++) {
         if (match->function.name && match->clear_from >= covered) {

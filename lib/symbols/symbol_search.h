@@ -20,6 +20,14 @@ int symbol_search_elf(const struct elf_file *file, const struct elf_file *debug,
 void symbol_search_sources(struct source_lines *lines, const uint64_t *offsets, size_t count,
                            uint64_t deadline, struct buffer *reply);
 
+struct jit_maps {
+    int descriptors[2]; /* the older first; -1 for none */
+    /* The addresses that count, and the offset of the first. */
+    uint64_t start;
+    uint64_t size;
+    uint64_t offset;
+};
+
 /* Lines are "START SIZE NAME", in hex. Of those that overlap, the last holds. */
-int symbol_search_jit_map(int descriptor, const uint64_t *offsets, size_t count,
-                          struct buffer *reply);
+int symbol_search_jit_maps(const struct jit_maps *maps, const uint64_t *offsets, size_t count,
+                           struct buffer *reply);

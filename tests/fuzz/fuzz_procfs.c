@@ -7,7 +7,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(free_pointer) char *mapping_text = strndup((const char *)data, size);
     CLEANUP(free_pointer) char *symbol_text = strndup((const char *)data, size);
     struct mapped_code mapping;
-    if (procfs_parse_code_mapping(mapping_text, &mapping) &&
+    if (procfs_parse_mapping(mapping_text, &mapping, &(bool){false}) &&
         (mapping.size == 0 || strchr(mapping.path, '\n')))
         abort();
     struct kallsyms_line symbol;

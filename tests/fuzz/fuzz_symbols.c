@@ -64,7 +64,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct symbol_job *job = job_of(JOB_NAME);
     buffer_put_sized(&job->reply, NULL, 0);
-    symbol_search_jit_map(descriptor, job->offsets.items, job->offsets.count, &job->reply);
+    symbol_search_jit_maps(&(struct jit_maps){{descriptor, -1}, .size = UINT64_MAX},
+                           job->offsets.items, job->offsets.count, &job->reply);
     require_sound_reply(job);
 
     code_copy_visit(input, 1, ignore_note, NULL);

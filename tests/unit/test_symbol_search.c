@@ -44,8 +44,9 @@ UNIT_TEST(the_last_line_of_a_jit_map_holds_at_every_address_of_an_answer)
         }
         dprintf(map, "0 -1 negative\nnonsense\n\n1 ffffffffffffffff wraps\n0 1000 unfinished");
         CLEANUP(symbol_job_free_pointer) struct symbol_job *job = ask_for(SIZE, 20);
-        UNIT_REQUIRE(
-            symbol_search_jit_map(map, job->offsets.items, job->offsets.count, &job->reply) == 0);
+        UNIT_REQUIRE(symbol_search_jit_maps(&(struct jit_maps){{map, -1}, .size = UINT64_MAX},
+                                            job->offsets.items, job->offsets.count,
+                                            &job->reply) == 0);
         UNIT_REQUIRE(symbol_job_parse_reply(job) == 0);
         ARRAY_FOR_EACH(offset, &job->offsets)
             UNIT_REQUIRE((symbol_at(job, *offset) != NULL) == (truth[*offset] != 0));
@@ -61,7 +62,9 @@ UNIT_TEST(a_jit_map_is_read_across_reads_and_past_an_endless_line)
     for (int i = 0; i < 8000; i++)
         dprintf(map, i == 4000 ? "%x 1 %0200000d\n" : "%x 1 %020d\n", i, i);
     CLEANUP(symbol_job_free_pointer) struct symbol_job *job = ask_for(8000, 1);
-    ck_assert_int_eq(symbol_search_jit_map(map, job->offsets.items, 8000, &job->reply), 0);
+    ck_assert_int_eq(symbol_search_jit_maps(&(struct jit_maps){{map, -1}, .size = UINT64_MAX},
+                                            job->offsets.items, 8000, &job->reply),
+                     0);
     ck_assert_int_eq(symbol_job_parse_reply(job), 0);
     ck_assert_uint_eq(job->symbols.count, 7999);
     ARRAY_FOR_EACH(symbol, &job->symbols)
