@@ -218,9 +218,9 @@ static void apply_mmap(struct process_table *table, const struct process_record 
     struct process *process = process_table_find_process(table, record->pid);
     if (!process && !(process = process_table_begin_process(table, record->pid, 0, 0)))
         return;
-    struct mapped_code code = {
-        record->mmap.start, record->mmap.size,      record->mmap.offset, record->mmap.identity,
-        record->text,       record->mmap.is_shared, record->mmap.is_data};
+    struct mapped_code code = {record->mmap.start,    record->mmap.size, record->mmap.offset,
+                               record->mmap.identity, record->text,      record->mmap.is_shared,
+                               record->mmap.is_data};
     leave_out_moved_text(process, &code);
     if (code.size == 0)
         return;
@@ -391,7 +391,7 @@ static void find_anonymous(void *is_found, const struct mapping *mapping)
     *(bool *)is_found |= mapping->module && mapping->module->file.kind == MODULE_ANONYMOUS;
 }
 
-const struct process *process_table_code_maker(const struct process_table *table,
+const struct process *process_table_code_maker(struct process_table *table,
                                                const struct process *process,
                                                const struct mapping *mapping)
 {
@@ -399,6 +399,7 @@ const struct process *process_table_code_maker(const struct process_table *table
     for (int i = 0;
          i < MAX_ANCESTORS && !process->began_by_exec && mapping->from <= process->version.from;
          i++) {
+        process_table_find_process(table, process->parent); /* it may be outside the scope */
         const struct process *parent = process_table_parent(table, process);
         bool is_found = false;
         if (parent && parent->executable == process->executable)

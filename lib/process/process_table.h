@@ -110,7 +110,7 @@ struct module *process_table_map(struct process_table *table, struct process *pr
 struct process *process_table_parent(const struct process_table *table,
                                      const struct process *process);
 /* The ancestor that made the anonymous code which the process has from a fork; or NULL. */
-const struct process *process_table_code_maker(const struct process_table *table,
+const struct process *process_table_code_maker(struct process_table *table,
                                                const struct process *process,
                                                const struct mapping *mapping);
 /* How to reach a file that the process has mapped there; `mapping` may be NULL. */

@@ -103,7 +103,7 @@ static struct module *generated_code(const struct search *search, const struct m
         process->generated = module_get(&search->naming->table->modules, MODULE_JIT, path, NULL,
                                         process->version.from);
     }
-    const struct process_table *table = search->naming->table;
+    struct process_table *table = search->naming->table;
     const struct process *maker = process->generated && process->generated->maker.pid == 0
                                       ? process_table_code_maker(table, process, mapping)
                                       : NULL;

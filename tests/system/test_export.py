@@ -152,7 +152,8 @@ def test_pprof_agrees_with_report(stacks, tmp_path):
                     f"-sample_index={event}_samples", exported)
         flat = {
             words[5]: int(words[0])
-            for line in top.splitlines() if len(words := line.split()) == 6 and words[0].isdigit()
+            for line in re.sub(r" \((partial-)?inline\)", "", top).splitlines()
+            if len(words := line.split()) == 6 and words[0].isdigit()
         }
         ours = report_totals(stacks, event)
         assert sum(flat.values()) == sum(ours.values())

@@ -210,7 +210,8 @@ def test_a_stripped_program_is_named_later(kernel, home):
 @pytest.mark.parametrize("mangled, plain", [
     ("_ZN4shop4Cart3addEi", "shop::Cart::add"),
     ("_ZN4shop4cart3add17h0123456789abcdefE", "shop::cart::add"),
-    ("_RNvNtCs1234_4shop4cart3add", "shop::cart::add")], ids=["c++", "rust", "rust-v0"])
+    ("_ZN4shop25_$LT$T$u20$as$u20$Add$GT$8caf$ue9$17h0000000000001111E", "shop::<T as Add>::café"),
+    ("_RNvNtCs1234_4shop4cart3add", "shop::cart::add")], ids=["c++", "rust", "escapes", "rust-v0"])
 def test_names_are_demangled(kernel, home, mangled, plain):
     data, _ = record_command(home, recorder("command"), install(home / "p", mangled), "touch")
     [(_, symbol)] = places(data)
