@@ -3,13 +3,12 @@
 
 #include <errno.h>
 
+#include "lib/base/array.h"
 #include "lib/base/map.h"
 #include "lib/base/quantity.h"
 
 #define BUDGET_DEFAULT (512 * MIB)
 #define ERROR_OVER_BUDGET (-E2BIG)
-
-#define ARRAY_WEIGHT(array) ((uint64_t)(array)->capacity * sizeof *(array)->items)
 
 struct budget {
     uint64_t limit;
@@ -22,9 +21,4 @@ static inline int budget_charge(struct budget *budget, uint64_t *charged, uint64
     budget->used += weight - *charged;
     *charged = weight;
     return budget->used > budget->limit ? ERROR_OVER_BUDGET : 0;
-}
-
-static inline uint64_t map_weight(const struct map *map)
-{
-    return (uint64_t)map->capacity * sizeof *map->slots;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/read/names.h"
-#include "client/read/range_index.h"
+#include "lib/base/range_index.h"
 
 struct line_notes {
     ARRAY(struct known_source) sources;

@@ -3,24 +3,19 @@
 static uint64_t weight(const struct segment_state *state)
 {
     return sizeof *state + state->payload_bytes + ARRAY_WEIGHT(&state->payloads) +
-           ARRAY_WEIGHT(&state->timeline) + ARRAY_WEIGHT(&state->threads) +
+           ARRAY_WEIGHT(&state->timeline) + lives_weight(&state->lives) +
            ARRAY_WEIGHT(&state->processes) + ARRAY_WEIGHT(&state->modules) +
-           ARRAY_WEIGHT(&state->mappings) + ARRAY_WEIGHT(&state->symbols) +
-           ARRAY_WEIGHT(&state->frames) + ARRAY_WEIGHT(&state->estimates) +
-           range_index_weight(&state->thread_index) + range_index_weight(&state->process_index) +
-           range_index_weight(&state->mapping_index) + range_index_weight(&state->symbol_index) +
-           range_index_weight(&state->bounds_index) + line_notes_weight(&state->lines) +
-           map_weight(&state->module_by_id) + map_weight(&state->frame_by_id) +
-           map_weight(&state->unwound);
+           ARRAY_WEIGHT(&state->symbols) + ARRAY_WEIGHT(&state->frames) +
+           ARRAY_WEIGHT(&state->estimates) + range_index_weight(&state->process_index) +
+           range_index_weight(&state->symbol_index) + range_index_weight(&state->bounds_index) +
+           line_notes_weight(&state->lines) + map_weight(&state->module_by_id) +
+           map_weight(&state->frame_by_id) + map_weight(&state->unwound);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)
 {
-    if (!(thread.comm = names_text(state->names, thread.comm)) ||
-        !ARRAY_PUSH(&state->threads, thread))
-        return -ENOMEM;
-    return range_index_add(&state->thread_index, (uint32_t)thread.tid, thread.from, 1,
-                           (struct interval){thread.from, thread.until}, state->threads.count - 1);
+    thread.comm = names_text(state->names, thread.comm);
+    return thread.comm ? lives_add_thread(&state->lives, &thread) : -ENOMEM;
 }
 
 static int add_process(struct segment_state *state, const struct process_note *process)
@@ -38,15 +33,6 @@ static int add_module(struct segment_state *state, const struct module_note *mod
         !map_put(&state->module_by_id, module->id, 0, (uint32_t)state->modules.count - 1))
         return -ENOMEM;
     return 0;
-}
-
-static int add_mapping(struct segment_state *state, const struct mapping_note *mapping)
-{
-    if (!ARRAY_PUSH(&state->mappings, *mapping))
-        return -ENOMEM;
-    return range_index_add(&state->mapping_index, (uint32_t)mapping->pid, mapping->start,
-                           mapping->size, (struct interval){mapping->from, mapping->until},
-                           state->mappings.count - 1);
 }
 
 static int add_symbol(struct segment_state *state, const struct symbol_note *symbol)
@@ -85,7 +71,7 @@ static int keep_note(struct segment_state *state, const struct note *note)
     case NOTE_MODULE:
         return add_module(state, &note->module);
     case NOTE_MAPPING:
-        return add_mapping(state, &note->mapping);
+        return lives_add_mapping(&state->lives, &note->mapping);
     case NOTE_SYMBOL:
         return add_symbol(state, &note->symbol);
     case NOTE_BOUNDS:
@@ -130,10 +116,7 @@ int segment_notes_add(struct segment_state *state, struct buffer *payload)
 
 int segment_notes_finish(struct segment_state *state)
 {
-    state->mapping_index.prefers_smallest = true;
-    if (range_index_finish(&state->thread_index) < 0 ||
-        range_index_finish(&state->process_index) < 0 ||
-        range_index_finish(&state->mapping_index) < 0 ||
+    if (lives_finish(&state->lives) < 0 || range_index_finish(&state->process_index) < 0 ||
         range_index_finish(&state->symbol_index) < 0 ||
         range_index_finish(&state->bounds_index) < 0 || line_notes_finish(&state->lines) < 0)
         return -ENOMEM;
@@ -155,16 +138,13 @@ void segment_notes_release(struct segment_state *state)
         buffer_free(payload);
     ARRAY_FREE(&state->payloads);
     ARRAY_FREE(&state->timeline);
-    ARRAY_FREE(&state->threads);
+    lives_release(&state->lives);
     ARRAY_FREE(&state->processes);
     ARRAY_FREE(&state->modules);
-    ARRAY_FREE(&state->mappings);
     ARRAY_FREE(&state->symbols);
     ARRAY_FREE(&state->frames);
     ARRAY_FREE(&state->estimates);
-    range_index_release(&state->thread_index);
     range_index_release(&state->process_index);
-    range_index_release(&state->mapping_index);
     range_index_release(&state->symbol_index);
     range_index_release(&state->bounds_index);
     line_notes_release(&state->lines);

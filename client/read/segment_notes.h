@@ -4,9 +4,9 @@
 #include "client/read/budget.h"
 #include "client/read/line_notes.h"
 #include "client/read/names.h"
-#include "client/read/range_index.h"
 #include "client/read/segment_state.h"
 #include "client/read/symbol_files.h"
+#include "lib/format/lives.h"
 
 #define IDENTITY_CACHE_SIZE 64
 
@@ -48,16 +48,13 @@ struct segment_state {
     uint64_t payload_bytes;
     ARRAY(struct note) timeline; /* gaps, marks, readings and traces */
 
-    ARRAY(struct thread_note) threads;
+    struct lives lives;
     ARRAY(struct known_process) processes;
     ARRAY(struct known_module) modules;
-    ARRAY(struct mapping_note) mappings;
     ARRAY(struct known_symbol) symbols;
     ARRAY(struct frame_note) frames;
     ARRAY(struct estimate_note) estimates;
-    struct range_index thread_index; /* in these two a range starts at its time */
-    struct range_index process_index;
-    struct range_index mapping_index;
+    struct range_index process_index; /* a range starts at its time */
     struct range_index symbol_index;
     struct range_index bounds_index; /* it has no items */
     struct line_notes lines;

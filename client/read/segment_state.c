@@ -27,8 +27,9 @@ static const struct range *find_version(const struct range_index *index, int32_t
 
 const struct thread_note *segment_thread(const struct segment *segment, int32_t tid, uint64_t time)
 {
-    const struct range *version = find_version(&segment->state->thread_index, tid, time, &ALL_TIME);
-    return version ? &segment->state->threads.items[version->item] : NULL;
+    const struct range *version =
+        find_version(&segment->state->lives.thread_index, tid, time, &ALL_TIME);
+    return version ? &segment->state->lives.threads.items[version->item] : NULL;
 }
 
 static const struct process *find_process(const struct segment_state *state, int32_t pid,
@@ -47,8 +48,9 @@ void segment_find_identity(const struct segment_state *state, int32_t tid, int32
                            uint64_t time, struct identity *identity)
 {
     *identity = (struct identity){.holds = ALL_TIME, .tid = tid, .given_pid = pid, .pid = pid};
-    const struct range *version = find_version(&state->thread_index, tid, time, &identity->holds);
-    const struct thread_note *thread = version ? &state->threads.items[version->item] : NULL;
+    const struct range *version =
+        find_version(&state->lives.thread_index, tid, time, &identity->holds);
+    const struct thread_note *thread = version ? &state->lives.threads.items[version->item] : NULL;
     if (thread && pid == NO_PID)
         identity->pid = thread->pid;
     if (thread && *thread->comm && (thread->pid == identity->pid || thread->pid == NO_PID))
@@ -63,8 +65,8 @@ const struct mapping_note *segment_mapping(const struct segment *segment, int32_
 {
     const struct segment_state *state = segment->state;
     const struct range *range =
-        range_index_find(&state->mapping_index, (uint32_t)pid, address, time, &ALL_TIME);
-    return range ? &state->mappings.items[range->item] : NULL;
+        range_index_find(&state->lives.mapping_index, (uint32_t)pid, address, time, &ALL_TIME);
+    return range ? &state->lives.mappings.items[range->item] : NULL;
 }
 
 static struct known_module *find_module(const struct segment_state *state, uint32_t id)
@@ -165,9 +167,9 @@ int segment_name_frame(struct segment_state *state, struct code_address code, ui
     if (!code.in_kernel && code.pid == NO_PID)
         return 0;
     const uint32_t owner = (uint32_t)(code.in_kernel ? KERNEL_PID : code.pid);
-    const struct range *range =
-        range_index_find(&state->mapping_index, owner, code.address - code.is_return, time, holds);
-    const struct mapping_note *mapping = range ? &state->mappings.items[range->item] : NULL;
+    const struct range *range = range_index_find(&state->lives.mapping_index, owner,
+                                                 code.address - code.is_return, time, holds);
+    const struct mapping_note *mapping = range ? &state->lives.mappings.items[range->item] : NULL;
     struct known_module *module = mapping ? find_module(state, mapping->module) : NULL;
     if (!module)
         return 0;
@@ -218,17 +220,17 @@ int segment_visit_notes(const struct segment *segment, enum note_type type, note
     const struct segment_state *state = segment->state;
     if (type != NOTE_THREAD && type != NOTE_PROCESS && type != NOTE_MAPPING)
         return visit_as_written(state, (struct typed_visit){type, visit, context});
-    const struct range_index *index = type == NOTE_THREAD    ? &state->thread_index
+    const struct range_index *index = type == NOTE_THREAD    ? &state->lives.thread_index
                                       : type == NOTE_PROCESS ? &state->process_index
-                                                             : &state->mapping_index;
+                                                             : &state->lives.mapping_index;
     ARRAY_FOR_EACH(range, &index->ranges) {
         struct note note = {.type = type};
         if (type == NOTE_THREAD)
-            note.thread = state->threads.items[range->item];
+            note.thread = state->lives.threads.items[range->item];
         else if (type == NOTE_PROCESS)
             note.process = state->processes.items[range->item].note;
         else
-            note.mapping = state->mappings.items[range->item];
+            note.mapping = state->lives.mappings.items[range->item];
         const int result = visit(context, &note);
         if (result < 0)
             return result;

@@ -39,6 +39,17 @@ struct recorder_run {
 static const struct extension *const extensions[] = {&counters_extension, &probes_extension,
                                                      &pt_capture_extension, NULL};
 
+/* Readers must know that a thread may have run on a CPU that was not recorded. */
+static int set_cpus(struct recorder_run *run)
+{
+    CLEANUP(buffer_free) struct buffer list = {0};
+    ARRAY_FOR_EACH(cpu, &run->settings->cpus)
+        buffer_printf(&list, "%s%" PRIu32, list.size ? "," : "", *cpu);
+    if (list.failed)
+        return -ENOMEM;
+    return list.size ? stream_set_attribute(run->stream, "cpus", (const char *)list.data) : 0;
+}
+
 static int set_attributes(struct recorder_run *run, const struct config *config)
 {
     char started[24];
@@ -51,6 +62,8 @@ static int set_attributes(struct recorder_run *run, const struct config *config)
         result = stream_set_attribute(run->stream, MAX_STACK_ATTRIBUTE, depth);
     if (result == 0)
         result = stream_set_attribute(run->stream, "scope", run->settings->scope.text);
+    if (result == 0)
+        result = set_cpus(run);
     ARRAY_FOR_EACH(label, &config->labels) {
         struct buffer key = {0};
         buffer_printf(&key, STREAM_LABEL_PREFIX "%s", label->key);

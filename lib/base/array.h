@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <sys/param.h> /* MIN and MAX */
 
@@ -29,6 +30,9 @@
     (ARRAY_RESERVE(array, 1)                                                                       \
          ? ((array)->items[(array)->count] = (__VA_ARGS__), ++(array)->count, true)                \
          : false)
+
+/* The bytes that it holds. */
+#define ARRAY_WEIGHT(array) ((uint64_t)(array)->capacity * sizeof *(array)->items)
 
 #define ARRAY_FOR_EACH(item, array)                                                                \
     for (__typeof__((array)->items + 0) item = (array)->items;                                     \

@@ -50,3 +50,9 @@ static inline uint32_t map_get(const struct map *map, uint64_t key, uint32_t sub
 {
     return map->count ? map_probe(map, key, subkey)->value : MAP_MISSING;
 }
+
+/* The bytes that it holds. */
+static inline uint64_t map_weight(const struct map *map)
+{
+    return (uint64_t)map->capacity * sizeof *map->slots;
+}

@@ -92,6 +92,11 @@ void encoder_free(struct encoder *encoder)
     free(encoder);
 }
 
+const struct stream *encoder_stream(const struct encoder *encoder)
+{
+    return encoder->stream;
+}
+
 void encoder_begin_run(struct encoder *encoder, int32_t cpu, uint64_t sequence, uint64_t from)
 {
     memset(&encoder->run, 0, sizeof encoder->run);

@@ -16,6 +16,7 @@ struct encoder;
 /* The stream must outlive the encoder. NULL without memory. */
 struct encoder *encoder_new(const struct stream *stream, uint16_t lane);
 void encoder_free(struct encoder *encoder);
+const struct stream *encoder_stream(const struct encoder *encoder);
 
 /*
  * `sequence` numbers the run's first sample among this CPU's (which may be NO_CPU). No record of

@@ -241,10 +241,9 @@ void placer_free(struct placer *placer)
     free(placer);
 }
 
-size_t placer_weight(const struct placer *placer)
+uint64_t placer_weight(const struct placer *placer)
 {
-    return placer->cpus.capacity * sizeof *placer->cpus.items +
-           placer->cpu_by_number.capacity * sizeof *placer->cpu_by_number.slots;
+    return ARRAY_WEIGHT(&placer->cpus) + map_weight(&placer->cpu_by_number);
 }
 
 static struct cpu_history *find_history(struct placer *placer, int32_t cpu)

@@ -39,7 +39,7 @@ struct placer;
 /* The stream must outlive it. NULL without memory. */
 struct placer *placer_new(const struct stream *stream, struct placement_notes notes);
 void placer_free(struct placer *placer);
-size_t placer_weight(const struct placer *placer);
+uint64_t placer_weight(const struct placer *placer);
 
 /* Fills a placement for each entry of the run; those of anchors and losses mean nothing. */
 int placer_place_run(struct placer *placer, const struct run *run, struct placement *placements);

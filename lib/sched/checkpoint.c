@@ -229,6 +229,29 @@ void checkpoint_add_sample(struct checkpoint *checkpoint, const struct sample_pl
         keep(checkpoint, &thread->last[LAST_WAKEUP], time, &own, sample);
 }
 
+static void give_stack(struct checkpoint *checkpoint, struct kept_sample **slot,
+                       const struct sample_place *place, struct stack stack)
+{
+    if (!*slot || (*slot)->place.cpu != place->cpu || (*slot)->place.sequence != place->sequence)
+        return;
+    struct kept_sample *old = TAKE_POINTER(*slot);
+    old->sample.user_stack = stack;
+    old->place.is_unwound = true;
+    old->place.is_truncated = place->is_truncated;
+    keep(checkpoint, slot, old->time, &old->place, &old->sample);
+    free(old);
+}
+
+void checkpoint_add_user_stack(struct checkpoint *checkpoint, const struct sample_place *place,
+                               int32_t tid, struct stack stack)
+{
+    const uint32_t index = map_get(&checkpoint->by_tid, (uint32_t)tid, 0);
+    if (index != MAP_MISSING)
+        give_stack(checkpoint, &checkpoint->threads.items[index].last[LAST_SWITCH], place, stack);
+    if ((uint32_t)place->cpu < checkpoint->cpus.count)
+        give_stack(checkpoint, &checkpoint->cpus.items[place->cpu].last[LAST_SWITCH], place, stack);
+}
+
 void checkpoint_add_gap(struct checkpoint *checkpoint, const struct gap_note *gap)
 {
     if (sched_is_hidden_by(checkpoint->stream, gap) && strcmp(gap->cause, GAP_CPU_OFFLINE) != 0)

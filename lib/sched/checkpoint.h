@@ -23,6 +23,8 @@ struct sample_place {
     uint64_t sequence;
     uint64_t from; /* bounds its time, if it has none of its own */
     uint64_t until;
+    bool is_unwound; /* its user stack came from checkpoint_add_user_stack */
+    bool is_truncated;
 };
 
 /* Whether the stream has timed switches, in a scope that shows when threads exit. */
@@ -36,6 +38,9 @@ DEFINE_CLEANUP(struct checkpoint *, checkpoint_free)
 /* Takes any sample with its payload. Without memory it forgets all, and so is never wrong. */
 void checkpoint_add_sample(struct checkpoint *checkpoint, const struct sample_place *place,
                            const struct stored_sample *sample);
+/* Gives the thread's last switch this stack, if that is the sample at that place. */
+void checkpoint_add_user_stack(struct checkpoint *checkpoint, const struct sample_place *place,
+                               int32_t tid, struct stack stack);
 /* Nothing from before the end of a gap is kept, since any thread may have run or exited in it. */
 void checkpoint_add_gap(struct checkpoint *checkpoint, const struct gap_note *gap);
 /* Moves all that `other` knows into `checkpoint`, and leaves `other` empty. */

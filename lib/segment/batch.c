@@ -20,6 +20,8 @@ void batch_clear(struct batch *batch)
     batch->records.count = 0;
     stack_dumps_release(&batch->dumps);
     buffer_clear(&batch->texts);
+    checkpoint_free(TAKE_POINTER(batch->thread_changes));
+    batch->lacks_thread_changes = false;
     batch->ends_segment = batch->ends_stream = batch->has_samples = false;
     batch->is_cut_short = batch->lacks_notes = false;
     batch->unlisted_losses = (struct gap_note){0};

@@ -13,6 +13,7 @@
 #include "lib/format/note.h"
 #include "lib/format/segment.h"
 #include "lib/perf/process_record.h"
+#include "lib/sched/checkpoint.h"
 #include "lib/unwind/stack_dumps.h"
 
 /* Notes with their own copies of trace and code bytes. Text must be static. Zeroed when empty. */
@@ -39,6 +40,8 @@ struct batch {
 
     bool has_samples;
     struct sample_block samples;
+    struct checkpoint *thread_changes; /* the last of its scheduler samples; or NULL */
+    bool lacks_thread_changes;         /* there was no memory for them */
 
     ARRAY(struct process_record) records; /* in ring order for each CPU, and not sorted by time */
     struct buffer texts;                  /* theirs, in the same order, each with its NUL */

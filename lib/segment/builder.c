@@ -39,6 +39,7 @@ struct builder {
     struct process_notes notes;
     struct naming naming;
     struct unwinding unwinding;
+    struct thread_states *thread_states;
     uint64_t applied_until;
     size_t references_weight;
     uint64_t next_prune;
@@ -102,6 +103,7 @@ void builder_add_batch(struct builder *builder, struct batch *batch)
         unwinding_discard(&builder->unwinding, dumps);
     }
     take_traces(builder, batch);
+    thread_states_add_batch(builder->thread_states, batch);
 }
 
 void builder_add_record(struct builder *builder, const struct process_record *record)
@@ -192,8 +194,18 @@ static void close_segment(struct builder *builder)
     naming_end_segment(&builder->naming);
     unwinding_end_segment(&builder->unwinding);
     write_cut_stacks(builder);
+    thread_states_end_segment(builder->thread_states, builder->pending.oldest->number);
     pending_segments_close(&builder->pending);
     process_notes_reset(&builder->notes);
+}
+
+static void write_checkpoint(struct builder *builder)
+{
+    struct references *next = thread_states_write(builder->thread_states, &builder->pending);
+    for (struct references *references; (references = next);) {
+        next = TAKE_POINTER(references->next);
+        queue_references(builder, builder->pending.oldest, references);
+    }
 }
 
 /* Does what can be done for the oldest segment. Returns when to look again: 0 if it was closed. */
@@ -202,6 +214,7 @@ static uint64_t advance_segment(struct builder *builder, uint64_t now)
     struct pending_segment *segment = builder->pending.oldest;
     if (!segment)
         return TIME_NEVER;
+    write_checkpoint(builder);
     const struct lane_state slowest = slowest_lane(builder);
     for (struct pending_segment *later = segment; later; later = later->next)
         if (later->ended_at == 0 && later->number < slowest.ended_below)
@@ -264,6 +277,9 @@ static uint64_t horizon(const struct builder *builder)
         for (const struct references *references = open->first_references; references;
              references = references->next)
             time = MIN(time, references->from);
+    /* A later segment's checkpoint is written only once it is the oldest. */
+    if (builder->pending.oldest && builder->pending.oldest->next)
+        time = MIN(time, builder->pending.oldest->next->writer.part.started);
     if (builder->unwinding.unanswered.count > 0)
         time = MIN(time, MAX(builder->unwinding.unanswered.from, time_subtract(time, MINUTE)));
     return time_subtract(time, is_traced(builder) ? KEEP_ENDED_TRACED : KEEP_ENDED);
@@ -305,7 +321,8 @@ struct builder *builder_new(const struct builder_options *options)
                                       .outlet = {options->ask, options->context},
                                       .wants_symbols = options->wants_symbols};
     builder->unwinding.naming = &builder->naming;
-    if (pending_segments_init(&builder->pending, &builder->options) < 0)
+    builder->thread_states = builder->unwinding.thread_states = thread_states_new(options->stream);
+    if (pending_segments_init(&builder->pending, &builder->options) < 0 || !builder->thread_states)
         builder_free(TAKE_POINTER(builder));
     return builder;
 }
@@ -327,6 +344,7 @@ void builder_free(struct builder *builder)
     record_queue_release(&builder->records);
     process_table_release(&builder->table);
     pending_segments_release(&builder->pending);
+    thread_states_free(builder->thread_states);
     free(builder);
 }
 

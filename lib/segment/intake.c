@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "lib/base/clock.h"
+
 /*
  * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
  * it ran on other CPUs. Tracepoints hit far more threads in that time than clocks do.
@@ -30,6 +32,26 @@ int intake_finish_block(struct intake *intake)
     const int result = encoder_finish_block(intake->encoder, &intake->batch->samples);
     intake->batch->has_samples = result == 0;
     return result;
+}
+
+void intake_begin_run(struct intake *intake, int32_t cpu, uint64_t sequence, uint64_t from)
+{
+    if (!intake->is_examined)
+        intake->has_checkpoints = checkpoint_suits(encoder_stream(intake->encoder));
+    intake->is_examined = true;
+    intake->next = (struct sample_place){cpu, sequence, .from = from, .until = TIME_NEVER};
+    encoder_begin_run(intake->encoder, cpu, sequence, from);
+}
+
+void intake_follow_threads(struct intake *intake, const struct stored_sample *sample)
+{
+    struct batch *batch = intake->batch;
+    if (!batch->thread_changes && !batch->lacks_thread_changes)
+        batch->lacks_thread_changes =
+            !(batch->thread_changes = checkpoint_new(encoder_stream(intake->encoder)));
+    if (batch->thread_changes)
+        checkpoint_add_sample(batch->thread_changes, &intake->next, sample);
+    intake->next.sequence++;
 }
 
 /* A thread's place among those told, for its timed or its untimed samples on one CPU. */

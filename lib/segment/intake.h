@@ -17,6 +17,9 @@ struct intake {
     struct batch *batch;
     struct map cgroups_told; /* for each thread and CPU, a hash of what the batch last said */
     uint64_t last_told;
+    bool is_examined; /* for whether its stream has checkpoints */
+    bool has_checkpoints;
+    struct sample_place next; /* of the run's next sample, if so */
 };
 
 void intake_release(struct intake *intake);
@@ -27,26 +30,33 @@ int intake_finish_block(struct intake *intake);
  * A run is consecutive records of one CPU, none of which is from before `from` or after `until`.
  * `sequence` numbers its first sample among that CPU's.
  */
-static inline void intake_begin_run(struct intake *intake, int32_t cpu, uint64_t sequence,
-                                    uint64_t from)
-{
-    encoder_begin_run(intake->encoder, cpu, sequence, from);
-}
+void intake_begin_run(struct intake *intake, int32_t cpu, uint64_t sequence, uint64_t from);
 
 static inline void intake_end_run(struct intake *intake, uint64_t until)
 {
     encoder_end_run(intake->encoder, until);
 }
 
+/* For the two functions below. */
+void intake_follow_threads(struct intake *intake, const struct stored_sample *sample);
+
 /* Both are true once the batch is full: end the run, and have the owner pass the batch on. */
 static inline bool intake_add_sample(struct intake *intake, const struct stored_sample *sample)
 {
+    if (intake->has_checkpoints)
+        intake_follow_threads(intake, sample);
     return encoder_add_sample(intake->encoder, sample);
 }
 
 static inline bool intake_add_burst(struct intake *intake, const struct bare_sample *samples,
                                     size_t count)
 {
+    for (size_t i = 0; intake->has_checkpoints && i < count; i++)
+        intake_follow_threads(
+            intake, &(struct stored_sample){.event = samples[i].event,
+                                            .pid = NO_PID,
+                                            .tid = samples[i].tid,
+                                            .payload = {samples[i].payload, samples[i].size}});
     return encoder_add_burst(intake->encoder, samples, count);
 }
 

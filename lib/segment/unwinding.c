@@ -217,6 +217,7 @@ void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job 
             &(struct note){.type = NOTE_UNWOUND,
                            .unwound = {dump->cpu, dump->sequence, ids[0], unwound->is_truncated}});
         describe_frames(unwinding, job, dump->pid, stack, ids);
+        thread_states_add_unwound(unwinding->thread_states, dump, stack, unwound->is_truncated);
         if (unwound->end != 0 && unwound->end != dump->stack_size)
             stack_dumps_note_end(&job->dumps, dump, unwound->end);
     }

@@ -6,6 +6,7 @@
 
 #include "lib/segment/batch.h"
 #include "lib/segment/naming.h"
+#include "lib/segment/thread_states.h"
 
 struct cut_stacks {
     uint64_t count;
@@ -15,6 +16,7 @@ struct cut_stacks {
 
 struct unwinding {
     struct naming *naming;
+    struct thread_states *thread_states;
     size_t bytes_held;
     struct cut_stacks unanswered; /* the dumps of this segment that the symbolizer has */
     struct cut_stacks cut;        /* and those that no gap counts yet */

@@ -16,8 +16,7 @@ enum use {
 struct note_filter {
     struct bounds window;
     ARRAY(struct buffer) payloads;
-    ARRAY(struct mapping_note) mappings; /* by pid, once they are sorted */
-    bool are_mappings_sorted;
+    struct lives lives;
     struct map used;
     struct map callers; /* by frame */
     bool has_trace;     /* whose threads and code only a decoder finds out */
@@ -40,7 +39,7 @@ void note_filter_free(struct note_filter *filter)
     ARRAY_FOR_EACH(payload, &filter->payloads)
         buffer_free(payload);
     ARRAY_FREE(&filter->payloads);
-    ARRAY_FREE(&filter->mappings);
+    lives_release(&filter->lives);
     map_free(&filter->used);
     map_free(&filter->callers);
     free(filter);
@@ -57,7 +56,9 @@ static int learn(void *context, const struct note *note)
     struct note_filter *filter = context;
     filter->has_trace |= note->type == NOTE_TRACE && is_in_window(filter, note);
     if (note->type == NOTE_MAPPING)
-        return ARRAY_PUSH(&filter->mappings, note->mapping) ? 0 : -ENOMEM;
+        return lives_add_mapping(&filter->lives, &note->mapping);
+    if (note->type == NOTE_THREAD)
+        return lives_add_thread(&filter->lives, &note->thread);
     if (note->type == NOTE_FRAME && note->frame.caller < note->frame.id)
         return map_put(&filter->callers, note->frame.id, 0, note->frame.caller) ? 0 : -ENOMEM;
     return 0;
@@ -81,30 +82,9 @@ int note_filter_visit_all(const struct note_filter *filter, note_visitor *visit,
     return result;
 }
 
-static int compare_owners(const void *left_item, const void *right_item)
+struct lives *note_filter_lives(struct note_filter *filter)
 {
-    const struct mapping_note *left = left_item, *right = right_item;
-    return left->pid != right->pid ? COMPARE(left->pid, right->pid)
-                                   : COMPARE(left->from, right->from);
-}
-
-void note_filter_give_hints(struct note_filter *filter, struct encoder *encoder, int32_t pid)
-{
-    if (!filter->are_mappings_sorted)
-        ARRAY_SORT(&filter->mappings, compare_owners);
-    filter->are_mappings_sorted = true;
-    const struct mapping_note *mappings = filter->mappings.items;
-    size_t first = 0;
-    for (size_t end = filter->mappings.count; first < end;) {
-        const size_t middle = first + (end - first) / 2;
-        if (mappings[middle].pid < pid)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    for (size_t i = first; i < filter->mappings.count && mappings[i].pid == pid; i++)
-        encoder_hint_mapping(encoder, pid, mappings[i].start, mappings[i].size, mappings[i].offset,
-                             mappings[i].module);
+    return &filter->lives;
 }
 
 static bool use(struct note_filter *filter, uint32_t kind, uint64_t key)

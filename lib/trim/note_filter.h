@@ -6,8 +6,7 @@
 
 #include "lib/base/cleanup.h"
 #include "lib/format/encoder.h"
-#include "lib/format/note.h"
-#include "lib/format/placement.h"
+#include "lib/format/lives.h"
 
 struct note_filter;
 
@@ -20,8 +19,8 @@ DEFINE_CLEANUP(struct note_filter *, note_filter_free)
 int note_filter_add_block(struct note_filter *filter, struct buffer *payload);
 int note_filter_visit_all(const struct note_filter *filter, note_visitor *visit, void *context);
 
-/* Tells an encoder where a process has mapped its files, so that its stacks stay small. */
-void note_filter_give_hints(struct note_filter *filter, struct encoder *encoder, int32_t pid);
+/* Those of all the notes. The caller finishes them. */
+struct lives *note_filter_lives(struct note_filter *filter);
 
 /* Each is false without memory. */
 bool note_filter_use_thread(struct note_filter *filter, struct thread_use thread);

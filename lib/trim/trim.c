@@ -154,13 +154,24 @@ static int write_block(void *context, const struct sample_block *block)
                           buffer_bytes(&block->payload));
 }
 
+/* Knowing where a process has mapped its files keeps its stacks small. */
+static void give_hints(const struct lives *lives, struct encoder *encoder, int32_t pid)
+{
+    const struct range_list list = range_index_list(&lives->mapping_index, (uint32_t)pid);
+    for (size_t i = 0; i < list.count; i++) {
+        const struct mapping_note *mapping = &lives->mappings.items[list.ranges[i].item];
+        encoder_hint_mapping(encoder, pid, mapping->start, mapping->size, mapping->offset,
+                             mapping->module);
+    }
+}
+
 static int keep_sample(struct trimmer *trimmer, struct trimmed_lane *lane,
                        const struct sample_place *place, const struct entry *entry)
 {
     const struct stored_sample sample = with_payload(trimmer, entry);
     const uint32_t flags = trimmer->stream->events.items[sample.event].flags;
     if (flags & EVENT_HAS_STACK && map_get(&lane->hinted_pids, (uint32_t)sample.pid, 0)) {
-        note_filter_give_hints(trimmer->notes, lane->encoder, sample.pid);
+        give_hints(note_filter_lives(trimmer->notes), lane->encoder, sample.pid);
         if (!map_put(&lane->hinted_pids, (uint32_t)sample.pid, 0, 0))
             return -ENOMEM;
     }
@@ -220,8 +231,8 @@ static int copy_entries(struct trimmer *trimmer, struct trimmed_lane *lane, cons
             const struct sample_place place = {.cpu = run->cpu, .sequence = (*sequence)++};
             result = keep_sample(trimmer, lane, &place, entry);
             if (result == 0 && !placement->is_exact &&
-                (has_loss || placement->likely.min < trimmer->window.min ||
-                 placement->likely.max > trimmer->window.max))
+                (has_loss || placement->bounds.min < trimmer->window.min ||
+                 placement->bounds.max > trimmer->window.max))
                 result = keep_estimate(trimmer, &place, placement->time);
         }
     }
@@ -251,7 +262,8 @@ static int trim_run(struct trimmer *trimmer, struct trimmed_lane *lane, const st
         const struct placement *placement = &trimmer->placements.items[begin];
         const struct bounds bounds =
             lane ? placement->bounds : (struct bounds){run->from, run->until};
-        const struct sample_place place = {run->cpu, sequence++, bounds.min, bounds.max};
+        const struct sample_place place = {run->cpu, sequence++, .from = bounds.min,
+                                           .until = bounds.max};
         if (!lane || placement->time < trimmer->window.min)
             result = leave_out_sample(trimmer, &place, &run->entries[begin]);
     }
@@ -375,6 +387,15 @@ static int add_earlier_gap(void *context, const struct note *note)
     return 0;
 }
 
+static bool narrow(void *lives, const struct event_description *event,
+                   const struct stored_sample *sample, struct bounds *bounds)
+{
+    if (!(event->flags & EVENT_HAS_TID))
+        return false;
+    lives_narrow_to_thread(lives, sample->tid, bounds);
+    return lives_narrow_to_code(lives, event, sample, bounds);
+}
+
 static int prepare(struct trimmer *trimmer)
 {
     const struct stream *stream = trimmer->stream;
@@ -382,8 +403,9 @@ static int prepare(struct trimmer *trimmer)
     const bool gets_checkpoint =
         checkpoint_suits(stream) && bounds_overlap(recorded, trimmer->window);
     trimmer->sched_events = calloc(stream->events.count + 1, sizeof *trimmer->sched_events);
-    trimmer->placer = placer_new(stream, (struct placement_notes){0});
-    if (!trimmer->sched_events || !trimmer->placer ||
+    struct lives *lives = note_filter_lives(trimmer->notes);
+    trimmer->placer = placer_new(stream, (struct placement_notes){lives, .narrow = narrow});
+    if (lives_finish(lives) < 0 || !trimmer->sched_events || !trimmer->placer ||
         (gets_checkpoint && !(trimmer->checkpoint = checkpoint_new(stream))))
         return -ENOMEM;
     for (size_t i = 0; i < stream->events.count; i++)

@@ -13,6 +13,7 @@ from support.daemon import record_command, wait_for
 from support.paths import BUILD, SOURCE
 from support.programs import program
 from support.reports import FIRST_IN_LINE, at, by, clock_config, report
+from support.shipped import own_cgroup
 
 LATENCY = (SOURCE / "conf/examples/latency.conf").read_text()
 UNWOUND = """[recorder r]
@@ -104,3 +105,18 @@ def test_a_wait_reaches_into_a_window_but_not_across_a_stop(start_daemon):
     event = report(daemon.directory, "--off-cpu", "--pid", cat.pid, "--sort", "waker")
     assert by("waker", event["rows"])["[still waiting]"]["samples"] == 2
     assert event["total"] <= event["recorded"]
+
+
+def test_an_unwound_stack_outlasts_the_segment_of_its_switch(start_daemon):
+    with own_cgroup() as cgroup:
+        daemon = start_daemon(f"[recorder r]\nscope = {cgroup.scope}\n"
+                              "event = sched:sched_switch/time=1,call-graph=dwarf/\n")
+        with subprocess.Popen([*cgroup.prefix, "taskset", "1", *FIRST_IN_LINE, "sh", "-c",
+                               "sh -c 'read line; exit 0'; exit 0"], stdin=subprocess.PIPE) as outer:
+            wait_for(lambda: "do_wait" in Path(f"/proc/{outer.pid}/wchan").read_text(), "its wait")
+            daemon.client("rotate")
+            daemon.client("rotate")
+            since = time.time_ns()
+        rows = report("-s", daemon.socket, "--off-cpu", "--since", at(since), "--pid",
+                      outer.pid)["rows"]
+    assert any("wait4" in str(row["stack"]) and "__libc_start" in str(row["stack"]) for row in rows)

@@ -5,8 +5,8 @@
 
 #include "client/read/cgroup_path.h"
 #include "client/read/demangle.h"
-#include "client/read/range_index.h"
 #include "lib/base/cleanup.h"
+#include "lib/base/range_index.h"
 #include "tests/unit/unit.h"
 
 #define CONTAINER "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"

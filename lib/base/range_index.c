@@ -1,6 +1,6 @@
-#include "client/read/range_index.h"
+#include "lib/base/range_index.h"
 
-#include "client/read/budget.h"
+#include <errno.h>
 
 /* Past this many overlapping ranges there is no answer, so that no file makes a search slow. */
 #define MAX_STEPS 4096
