@@ -112,7 +112,8 @@ def test_an_unwound_stack_outlasts_the_segment_of_its_switch(start_daemon):
         daemon = start_daemon(f"[recorder r]\nscope = {cgroup.scope}\n"
                               "event = sched:sched_switch/time=1,call-graph=dwarf/\n")
         with subprocess.Popen([*cgroup.prefix, "taskset", "1", *FIRST_IN_LINE, "sh", "-c",
-                               "sh -c 'read line; exit 0'; exit 0"], stdin=subprocess.PIPE) as outer:
+                               "sh -c 'read line; exit 0'; exit 0"],
+                              stdin=subprocess.PIPE) as outer:
             wait_for(lambda: "do_wait" in Path(f"/proc/{outer.pid}/wchan").read_text(), "its wait")
             daemon.client("rotate")
             daemon.client("rotate")

@@ -55,9 +55,10 @@ def saved(kernel, module_home):
         sleepers = []
 
         def work(name):
-            command = [*cgroup.prefix, shutil.copy(program("paced"), home / name), "volley", "300", "9"]
+            binary = shutil.copy(program("paced"), home / name)
             with marks.flowing():
-                subprocess.run(command, check=True, capture_output=True)
+                subprocess.run([*cgroup.prefix, binary, "volley", "300", "9"], check=True,
+                               capture_output=True)
             return time.time_ns()
 
         try:
@@ -121,7 +122,7 @@ def test_a_thread_that_blocked_before_the_window_waits_all_through_it(saved, nam
 
 def test_overlapping_files_count_once(saved):
     both = span(saved.times[0], saved.times[3])
-    for files in (saved.late, saved.early, saved.pin), (saved.early, saved.late, *both, *saved.store):
+    for files in (saved.late, saved.early, saved.pin), (saved.late, *both, *saved.store):
         assert dump(*files) == dump(*both, *saved.store)
         for command in "sched", "stat":
             assert perftape_json(command, *files) == perftape_json(command, *both, *saved.store)

@@ -45,7 +45,7 @@ def test_a_window_inside_a_long_wait_shows_the_victim_and_the_hog(tmp_path):
     recording = trace.recording(tmp_path)
     inside = (*window(recording, 5 * SECOND, 6 * SECOND), recording)
     tasks = tasks_of(*inside)
-    assert (tasks[6]["run"], tasks[5]["wait"]["total"], tasks[7]["uninterruptible"]) == (SECOND,) * 3
+    assert tasks[6]["run"] == tasks[5]["wait"]["total"] == tasks[7]["uninterruptible"] == SECOND
     assert tasks[5]["run"] == tasks[6]["switches"] == 0
     assert waits_of(*inside) == {(5, "runnable"): SECOND, (7, "uninterruptible"): SECOND}
     assert list(tasks_of("--comm", "task6", *inside)) == [6]
@@ -121,7 +121,7 @@ def test_an_untimed_wakeup_is_never_taken_for_the_start_of_a_wait(kernel, home):
 
 
 def test_a_recording_with_thinned_switches_invents_nothing():
-    """From a guest: a real-time task ticks, and processes named ghost exit while a volley is shed."""
+    """From a guest: a real-time task ticks, and the ghosts exit while a volley is shed."""
     recording = THINNED.with_suffix(".ptape")
     truth = by("comm", json_lines(THINNED.with_suffix(".truth").read_text()))["paced-tick"]
     result = perftape_json("sched", recording)

@@ -18,6 +18,7 @@ WAKEUP_COST = 5000
 # Requests that keep the server busy for long, and the cheapest: 150,000 events a second or more.
 SLOW = ("-n", "4000", "eval", "for i = 1, 60000 do end", "0")
 FAST = ("-n", "150000", "get", "key")
+UNITS = ("redis.service", "bench.service")
 
 
 def kernel_figures(pid, units):
@@ -34,7 +35,7 @@ def test_run_wait_and_cpu_time_agree_with_the_kernel(start_daemon, home, request
     on_one_cpu = ("taskset", "--cpu-list", str(min(os.sched_getaffinity(0))))
     socket = home / "redis"
     with own_cgroup() as own:
-        units = server, client = [Cgroup(own.path / f"{name}.service") for name in ("redis", "bench")]
+        units = server, client = [Cgroup(own.path / name) for name in UNITS]
         for unit in units:
             unit.path.mkdir()
         try:
@@ -53,7 +54,7 @@ def test_run_wait_and_cpu_time_agree_with_the_kernel(start_daemon, home, request
 
     rows = by("unit", report("--event", "cpu-clock", "--sort", "unit", *window)["rows"])
     period = 10**9 / 99
-    for name in "redis.service", "bench.service":
+    for name in UNITS:
         sampling_error = (truth[name] * period) ** 0.5 + period
         assert rows.get(name, {"self": 0})["self"] == approx(
             truth[name], abs=0.1 * truth[name] + 4 * sampling_error)
