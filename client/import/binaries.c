@@ -290,9 +290,8 @@ static void unwind(struct binaries *binaries, struct symbol_job *job)
     if (!binaries->unwinder)
         binaries->unwinder = unwinder_new(files.machine);
     job->result = binaries->unwinder ? 0 : -ENOMEM;
-    ARRAY_FOR_EACH(dump, &job->dumps.list)
-        if (job->result == 0)
-            reply_put_stack(&job->reply, unwinder_walk(binaries->unwinder, &source, dump));
+    if (job->result == 0)
+        reply_put_stacks(&job->reply, job, binaries->unwinder, &source);
     if (job->result == 0)
         job->result = job->reply.failed ? -ENOMEM : symbol_job_parse_reply(job);
 }

@@ -255,6 +255,8 @@ static uint64_t read_records(struct pass *pass)
         }
         ring_prefetch(&ring, position + PREFETCH_DISTANCE);
         ring_prefetch(&ring, position + PREFETCH_DISTANCE + 64);
+        if (record->size > PREFETCH_DISTANCE)
+            ring_prefetch_around(&ring, position + UINT64_C(2) * record->size);
         const uint64_t end = position + record->size;
         if (record->type != PERF_RECORD_SAMPLE)
             read_other_record(pass, record, position);

@@ -75,3 +75,10 @@ static inline void ring_prefetch(const struct ring *ring, uint64_t position)
 {
     __builtin_prefetch(ring->data + (position & (ring->size - 1)));
 }
+
+/* A sample with a copy of the stack is mostly empty: what is read lies where two of them meet. */
+static inline void ring_prefetch_around(const struct ring *ring, uint64_t position)
+{
+    for (uint64_t offset = 0; offset < 1024; offset += 64)
+        ring_prefetch(ring, position - 256 + offset);
+}

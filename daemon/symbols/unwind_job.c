@@ -43,7 +43,6 @@ int unwind_job_answer(struct unwind_state *state, struct file_cache *cache,
     struct files files = {cache, job, keys};
     const struct unwind_source source = {state->pool, job->mappings.items, key_of_file, open_file,
                                          &files};
-    ARRAY_FOR_EACH(dump, &job->dumps.list)
-        reply_put_stack(reply, unwinder_walk(state->unwinder, &source, dump));
+    reply_put_stacks(reply, job, state->unwinder, &source);
     return 0;
 }

@@ -148,23 +148,42 @@ void unwinding_discard(struct unwinding *unwinding, struct symbol_job *job)
     symbol_job_free(job);
 }
 
+/* The last stack that was noted, with its frames' ids from the outermost inwards. */
+struct noted_stack {
+    struct stack stack;
+    uint32_t ids[UNWIND_MAX_FRAMES];
+};
+
 /* Gives each frame its id. False without memory. */
-static bool note_frames(struct unwinding *unwinding, struct stack stack, uint32_t *ids)
+static bool note_frames(struct unwinding *unwinding, struct stack stack, struct noted_stack *noted)
 {
-    uint32_t caller = 0;
-    for (uint32_t i = stack.depth; i-- > 0;) {
-        uint32_t id = map_get(&unwinding->frames, stack.frames[i], caller);
+    const struct stack last = noted->stack;
+    uint32_t level = 0;
+    while (level < MIN(stack.depth, last.depth) &&
+           stack.frames[stack.depth - 1 - level] == last.frames[last.depth - 1 - level])
+        level++;
+    noted->stack.depth = 0;
+    for (; level < stack.depth; level++) {
+        const uint64_t address = stack.frames[stack.depth - 1 - level];
+        const uint32_t caller = level > 0 ? noted->ids[level - 1] : 0;
+        uint32_t id = map_get(&unwinding->frames, address, caller);
         if (id == MAP_MISSING) {
-            if (!map_put(&unwinding->frames, stack.frames[i], caller, unwinding->frame_count + 1))
+            if (!map_put(&unwinding->frames, address, caller, unwinding->frame_count + 1))
                 return false;
             id = ++unwinding->frame_count;
-            process_notes_write(
-                unwinding->naming->notes,
-                &(struct note){.type = NOTE_FRAME, .frame = {id, caller, stack.frames[i]}});
+            process_notes_write(unwinding->naming->notes,
+                                &(struct note){.type = NOTE_FRAME, .frame = {id, caller, address}});
         }
-        ids[i] = caller = id;
+        noted->ids[level] = id;
     }
+    noted->stack = stack;
     return true;
+}
+
+/* Of the frame at that depth below the leaf, or 0 if there is none. */
+static uint32_t id_at(const struct noted_stack *noted, uint32_t depth)
+{
+    return depth < noted->stack.depth ? noted->ids[noted->stack.depth - 1 - depth] : 0;
 }
 
 /*
@@ -172,8 +191,9 @@ static bool note_frames(struct unwinding *unwinding, struct stack stack, uint32_
  * Generated code may be given new names at any time, so its descriptions last for only one job.
  */
 static void describe_frames(struct unwinding *unwinding, const struct symbol_job *job, int32_t pid,
-                            struct stack stack, const uint32_t *ids)
+                            const struct noted_stack *noted)
 {
+    const struct stack stack = noted->stack;
     const struct process *process = process_table_process(unwinding->naming->table, pid);
     const bool is_steady = process && !process->generated && process->changed < job->from &&
                            process->version.from < job->from;
@@ -182,8 +202,8 @@ static void describe_frames(struct unwinding *unwinding, const struct symbol_job
                    MAP_MISSING);
     uint32_t depth = 0;
     while (depth < stack.depth &&
-           map_get(&unwinding->described, (uint32_t)pid, ids[depth]) != stamp)
-        map_put(&unwinding->described, (uint32_t)pid, ids[depth++], stamp);
+           map_get(&unwinding->described, (uint32_t)pid, id_at(noted, depth)) != stamp)
+        map_put(&unwinding->described, (uint32_t)pid, id_at(noted, depth++), stamp);
     references_describe_stack(unwinding->naming, pid, (struct stack){stack.frames, depth},
                               job->from, job->until);
 }
@@ -200,23 +220,22 @@ void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job 
         map_clear(&unwinding->described);
         unwinding->described_since = job->answered;
     }
-    uint32_t ids[UNWIND_MAX_FRAMES];
+    struct noted_stack noted = {0};
     for (size_t i = 0; i < job->dumps.list.count; i++) {
         const struct stack_dump *dump = &job->dumps.list.items[i];
         const struct unwound_stack *unwound = job->result == 0 ? &job->stacks.items[i] : NULL;
         struct stack stack = {0};
         if (unwound && unwound->depth > 0)
             stack = (struct stack){job->frames.items + unwound->first_frame, unwound->depth};
-        ids[0] = 0;
-        if (!unwound || !note_frames(unwinding, stack, ids)) {
+        if (!unwound || !note_frames(unwinding, stack, &noted)) {
             cut(unwinding, 1, job->from, job->until);
             continue;
         }
-        process_notes_write(
-            naming->notes,
-            &(struct note){.type = NOTE_UNWOUND,
-                           .unwound = {dump->cpu, dump->sequence, ids[0], unwound->is_truncated}});
-        describe_frames(unwinding, job, dump->pid, stack, ids);
+        process_notes_write(naming->notes,
+                            &(struct note){.type = NOTE_UNWOUND,
+                                           .unwound = {dump->cpu, dump->sequence, id_at(&noted, 0),
+                                                       unwound->is_truncated}});
+        describe_frames(unwinding, job, dump->pid, &noted);
         thread_states_add_unwound(unwinding->thread_states, dump, stack, unwound->is_truncated);
         if (unwound->end != 0 && unwound->end != dump->stack_size)
             stack_dumps_note_end(&job->dumps, dump, unwound->end);

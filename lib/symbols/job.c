@@ -95,13 +95,20 @@ static int parse_source(struct symbol_job *job, struct cursor *in)
     return ARRAY_PUSH(&job->sources, source) ? 0 : -ENOMEM;
 }
 
-void reply_put_stack(struct buffer *reply, struct unwound unwound)
+static void put_stack(void *reply, struct unwound unwound)
 {
     const struct stack stack = unwound.stack;
     buffer_put_varint(reply, stack.depth);
     buffer_put_byte(reply, !unwound.is_whole);
     buffer_put_varint(reply, unwound.end);
     buffer_put(reply, stack.frames, stack.depth * sizeof *stack.frames);
+}
+
+void reply_put_stacks(struct buffer *reply, const struct symbol_job *job, struct unwinder *unwinder,
+                      const struct unwind_source *source)
+{
+    unwinder_walk_all(unwinder, source, job->dumps.list.items, job->dumps.list.count, put_stack,
+                      reply);
 }
 
 static int parse_symbols(struct symbol_job *job, struct cursor *in)

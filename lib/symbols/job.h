@@ -113,7 +113,8 @@ bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file);
 /* The reply to a JOB_NAME is a build id, with its size before it, and then any number of these. */
 void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol);
 void reply_put_source(struct buffer *reply, const struct found_source *source);
-/* That to a JOB_UNWIND has one of these for each dump. */
-void reply_put_stack(struct buffer *reply, struct unwound unwound);
+/* That to a JOB_UNWIND has a stack for each dump. */
+void reply_put_stacks(struct buffer *reply, const struct symbol_job *job, struct unwinder *unwinder,
+                      const struct unwind_source *source);
 /* Fills the job's results from its reply, which is not trusted. -EBADMSG or -ENOMEM. */
 int symbol_job_parse_reply(struct symbol_job *job);

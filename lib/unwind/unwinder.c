@@ -2,8 +2,13 @@
 
 #include <linux/perf_event.h>
 
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+
 enum {
     CACHE_BITS = 14,
+    CACHE_LINE = 64,
+    PREFETCH_SIZE = 1024,
+    RECENT_BITS = 9,
     MAX_FIRST_FRAME_WORDS = 8,
     MAX_GENERATED_FRAME = 1 << 20,
 };
@@ -14,9 +19,25 @@ struct cached_rule {
     struct rule rule;
 };
 
+/* An address in a process's code. */
+struct place {
+    uint32_t file;
+    uint64_t offset;
+};
+
+/* What a return address meant in the mappings of one process, in one call of unwinder_walk_all. */
+struct recent_return {
+    uint64_t pc;
+    uint64_t mappings; /* the call's number, and the first of them */
+    struct place place;
+    struct rule rule;
+};
+
 struct unwinder {
     const struct machine *machine;
     uint64_t frames[UNWIND_MAX_FRAMES];
+    uint64_t calls;
+    struct recent_return recent[1 << RECENT_BITS];
     struct cached_rule cache[1 << CACHE_BITS][2]; /* the newer of a pair is first */
 };
 
@@ -27,18 +48,14 @@ struct walk {
     const struct stack_dump *dump;
     struct frame_state state;
     uint64_t last_slot; /* where the last return address was */
+    bool follows_all;   /* registers; without it, only sp and fp, which is nearly always enough */
+    bool needed_more;
     uint32_t depth;
     uint32_t sure_depth; /* if not 0, the later frames stand only if the walk ends whole */
 
     struct stack chain;
     uint64_t first_fp;
     uint32_t next_in_chain; /* 0 until the walk has left the copy */
-};
-
-/* An address in a process's code. */
-struct place {
-    uint32_t file;
-    uint64_t offset;
 };
 
 struct unwinder *unwinder_new(const struct machine *machine)
@@ -89,7 +106,7 @@ static struct rule find_rule(const struct walk *walk, struct place place, bool i
     const uint64_t file = walk->source->key(walk->source->context, place.file);
     const uint64_t tag = place.offset << 2 | (is_return ? 3 : 1);
     struct cached_rule *pair =
-        walk->unwinder->cache[(file + tag) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - CACHE_BITS)];
+        walk->unwinder->cache[(file + tag) * HASH_FACTOR >> (64 - CACHE_BITS)];
     for (int i = 0; i < 2; i++)
         if (pair[i].place == tag && pair[i].file == file)
             return pair[i].rule;
@@ -101,6 +118,28 @@ static struct rule find_rule(const struct walk *walk, struct place place, bool i
     pair[1] = pair[0];
     pair[0] = (struct cached_rule){file, tag, call_frames_rule(frames, place.offset, is_return)};
     return pair[0].rule;
+}
+
+/* Most stacks of a process share their callers, so those are found in one step. */
+static bool find_frame(const struct walk *walk, struct place *place, struct rule *rule)
+{
+    const struct frame_state *state = &walk->state;
+    const uint64_t mappings = walk->unwinder->calls << 32 | walk->dump->first_mapping;
+    const bool may_recur =
+        state->is_return && walk->dump->ended_mappings == 0 && walk->dump->current_mappings > 0;
+    struct recent_return *recent =
+        &walk->unwinder->recent[(state->pc + mappings) * HASH_FACTOR >> (64 - RECENT_BITS)];
+    if (may_recur && recent->pc == state->pc && recent->mappings == mappings) {
+        *place = recent->place;
+        *rule = recent->rule;
+        return true;
+    }
+    if (!find_place(walk, state->pc, state->is_return, place))
+        return false;
+    *rule = find_rule(walk, *place, state->is_return);
+    if (may_recur)
+        *recent = (struct recent_return){state->pc, mappings, *place, *rule};
+    return true;
 }
 
 /*
@@ -136,6 +175,8 @@ static bool step_by_offsets(struct walk *walk, const struct rule *rule)
     struct frame_state *state = &walk->state;
     if (walk->next_in_chain)
         return rule->has_record && step_along_chain(walk);
+    walk->needed_more |= rule->cfa_register != machine->sp && rule->cfa_register != machine->fp &&
+                         !frame_knows(state, rule->cfa_register);
     uint64_t cfa;
     if (frame_knows(state, rule->cfa_register))
         cfa = state->registers[rule->cfa_register] + (uint64_t)rule->cfa_offset;
@@ -164,7 +205,9 @@ static bool step_by_offsets(struct walk *walk, const struct rule *rule)
     } else if (rule->fp_offset != RULE_NOT_SAVED) {
         frame_restore(state, machine->fp, fp_slot);
     }
-    for (int i = 0; i < machine->preserved_count; i++)
+    if (!walk->follows_all)
+        state->known &= UINT64_C(1) << machine->fp;
+    for (int i = 0; walk->follows_all && i < machine->preserved_count; i++)
         if (rule->preserved_offsets[i] == RULE_LOST)
             frame_forget(state, machine->preserved[i]);
         else if (rule->preserved_offsets[i] != RULE_NOT_SAVED)
@@ -378,6 +421,7 @@ static bool step(struct walk *walk, struct place place, const struct rule *rule)
         break;
     case RULE_EXPRESSION:
         frames = open_file(walk, place);
+        walk->needed_more |= walk->depth > 1;
         is_done = frames && call_frames_evaluate(frames, place.offset, &walk->state);
         break;
     default:
@@ -394,10 +438,10 @@ static bool walk_frames(struct walk *walk)
     struct frame_state *state = &walk->state;
     uint64_t *frames = walk->unwinder->frames;
     struct place place;
-    if (!find_place(walk, state->pc, false, &place))
+    struct rule rule;
+    if (!find_frame(walk, &place, &rule))
         return false;
     for (;;) {
-        const struct rule rule = find_rule(walk, place, state->is_return);
         if (rule.kind == RULE_OUTERMOST)
             return true;
         /* No call comes before a trampoline, so the byte before it is another function's. */
@@ -411,7 +455,7 @@ static bool walk_frames(struct walk *walk)
         const bool is_stuck = frame_knows(state, walk->machine->sp) && state->pc == pc &&
                               state->registers[walk->machine->sp] == sp;
         /* What is not code may be data, which must not be stored. */
-        if (is_stuck || !find_place(walk, state->pc, state->is_return, &place))
+        if (is_stuck || !find_frame(walk, &place, &rule))
             return false;
         frames[walk->depth++] = state->pc + !state->is_return;
     }
@@ -428,15 +472,17 @@ static void copy_chain(struct walk *walk)
     }
 }
 
-struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
-                             const struct stack_dump *dump)
+static struct unwound walk_dump(struct unwinder *unwinder, const struct unwind_source *source,
+                                const struct stack_dump *dump, bool *follows_all)
 {
     const struct machine *machine = unwinder->machine;
     struct stack_copy copy;
     if (!stack_dump_find(dump, source->pool, &copy) ||
         dump->register_count != machine->register_count)
         return (struct unwound){0};
-    struct walk walk = {unwinder, machine, source, dump, .depth = 1, .chain = copy.chain};
+    struct walk walk = {
+        unwinder,           machine, source, dump, .follows_all = *follows_all, .depth = 1,
+        .chain = copy.chain};
     struct frame_state *state = &walk.state;
     for (unsigned number = 0; number < machine->register_count; number++)
         frame_set(state, number,
@@ -458,6 +504,7 @@ struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_sour
         is_whole = walk_frames(&walk);
     else
         copy_chain(&walk);
+    *follows_all = walk.needed_more;
     const uint32_t depth = is_whole || !walk.sure_depth ? walk.depth : walk.sure_depth;
     uint64_t last;
     const bool ends_in_copy = is_whole && frame_read(state, walk.last_slot, &last) &&
@@ -466,4 +513,28 @@ struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_sour
                             is_whole,
                             ends_in_copy ? (uint32_t)(walk.last_slot + 8 - state->stack_address)
                                          : 0};
+}
+
+/* Most of a walk's time would otherwise go in waiting for memory, one frame after another. */
+static void prefetch(struct bytes pool, const struct stack_dump *dump)
+{
+    const size_t size = MIN(dump->stack_size, (uint32_t)PREFETCH_SIZE);
+    for (size_t at = dump->offset; at - dump->offset < size && at < pool.size; at += CACHE_LINE)
+        __builtin_prefetch(pool.data + at);
+}
+
+void unwinder_walk_all(struct unwinder *unwinder, const struct unwind_source *source,
+                       const struct stack_dump *dumps, size_t count, unwound_visitor *visit,
+                       void *context)
+{
+    unwinder->calls++;
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count)
+            prefetch(source->pool, &dumps[i + 1]);
+        bool follows_all = false;
+        struct unwound unwound = walk_dump(unwinder, source, &dumps[i], &follows_all);
+        if (!unwound.is_whole && follows_all)
+            unwound = walk_dump(unwinder, source, &dumps[i], &follows_all);
+        visit(context, unwound);
+    }
 }

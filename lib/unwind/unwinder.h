@@ -46,6 +46,9 @@ struct unwound {
     uint32_t end;  /* for stack_dumps_note_end, or 0 */
 };
 
-/* The addresses last until the next call. */
-struct unwound unwinder_walk(struct unwinder *unwinder, const struct unwind_source *source,
-                             const struct stack_dump *dump);
+/* The addresses last until it returns. */
+typedef void unwound_visitor(void *context, struct unwound unwound);
+
+void unwinder_walk_all(struct unwinder *unwinder, const struct unwind_source *source,
+                       const struct stack_dump *dumps, size_t count, unwound_visitor *visit,
+                       void *context);

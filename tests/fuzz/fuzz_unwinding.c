@@ -36,6 +36,13 @@ static uint64_t next_word(uint64_t *state, size_t size)
     return kind == 0 ? GENERATED + 1 : kind < 3 ? STACK + number % WORDS * 8 : number % size;
 }
 
+static void require_bounds(void *context, struct unwound unwound)
+{
+    (void)context;
+    if (unwound.stack.depth > UNWIND_MAX_FRAMES || unwound.end > WORDS * 8)
+        abort();
+}
+
 static void walk_stacks(struct unwinder *unwinder, const struct machine *machine,
                         struct call_frames *frames, struct bytes input)
 {
@@ -54,9 +61,7 @@ static void walk_stacks(struct unwinder *unwinder, const struct machine *machine
         for (size_t word = 0; word < COUNT_OF(words); word++)
             words[word] = next_word(&state, input.size);
         words[machine->in_sample[machine->sp]] = STACK;
-        const struct unwound unwound = unwinder_walk(unwinder, &source, &dump);
-        if (unwound.stack.depth > UNWIND_MAX_FRAMES || unwound.end > dump.stack_size)
-            abort();
+        unwinder_walk_all(unwinder, &source, &dump, 1, require_bounds, NULL);
     }
 }
 

@@ -32,10 +32,12 @@ def test_unwinding_on_arm64(tmp_path):
     done = run_guest("arm64", "\n".join(script), tmp_path, files=files, ours=["perftaped"])
     for _, way, callers in cases:
         require_stacks(stacks_of_work(done.files / way), callers)
-    shuffling = [names for names in stacks(done.files / "go") if "main.shuffle" in names]
-    whole = [names[-4:] == ["main.shuffle", "main.work", "main.main.func1", "runtime.goexit"]
-             for names in shuffling]
-    assert whole and all(whole)
+    # Only from Go 1.21 do its frame pointers lead back from the runtime's stack.
+    true = ["main.shuffle", "main.work", "main.main.func1", "runtime.goexit"]
+    found = [names[names.index(true[0]):] for names in stacks(done.files / "go")
+             if true[0] in names]
+    assert found.count(true) > len(found) / 2
+    assert all(names == true[:len(names)] for names in found)
 
 
 def test_kernel_modules_bpf_programs_and_the_vdso(tmp_path):

@@ -62,7 +62,7 @@ def require_stacks(found, callers, detour="", truncated=False):
     wrong = {stack: count for stack, count in found.items()
              if not true.fullmatch(stack[0]) or stack[1] != truncated}
     if "jit" in detour:
-        assert sum(wrong.values()) <= found.total() / 100
+        assert sum(wrong.values()) <= found.total() / 100, wrong
         wrong = [stack for stack, is_truncated in wrong
                  if not (is_truncated and re.fullmatch(r"jit( \*)*", stack))]
-    assert not wrong
+    assert not wrong, wrong
