@@ -1,5 +1,6 @@
 #include "daemon/symbols/file_cache.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <sys/stat.h>
 
@@ -23,18 +24,20 @@ static int ask(const struct file_cache *cache, enum wire_type type, uint32_t ind
 
 /* The first candidate that is an ELF file with that build id, if one is given. */
 static struct elf_file *ask_for_elf(const struct file_cache *cache, uint32_t index, struct bytes id,
-                                    int *kept)
+                                    struct cached_file *cached)
 {
     for (;;) {
         CLEANUP(close_descriptor) int descriptor = ask(cache, WIRE_NEED_FILE, index, id);
         struct elf_file *file;
         if (descriptor < 0)
             return NULL;
-        if (elf_file_open(descriptor, &file, NULL) < 0)
+        const int opened = elf_file_open(descriptor, &file, NULL);
+        cached->is_no_elf = opened == -ENOEXEC;
+        if (opened < 0)
             continue;
         const struct bytes own = elf_file_build_id(file);
         if (id.size == 0 || (own.size == id.size && memcmp(own.data, id.data, id.size) == 0)) {
-            *kept = take_descriptor(&descriptor);
+            cached->descriptor = take_descriptor(&descriptor);
             return file;
         }
         elf_file_free(file);
@@ -106,8 +109,7 @@ struct cached_file *file_cache_get(struct file_cache *cache, const struct symbol
     if (file->elf || wanted->kind == MODULE_ANONYMOUS)
         return file;
     if (wanted->kind != MODULE_JIT) {
-        file->elf = ask_for_elf(cache, index, build_id_bytes(&wanted->identity.build_id),
-                                &file->descriptor);
+        file->elf = ask_for_elf(cache, index, build_id_bytes(&wanted->identity.build_id), file);
         file->written = time_written(file);
         return file;
     }

@@ -25,6 +25,7 @@ struct cached_file {
     struct elf_file *debug;
     int debug_descriptor; /* if there is a debug file */
     bool has_sought_debug;
+    bool is_no_elf; /* it could be opened, though: so it holds generated code */
     struct cached_sources sources;
     struct call_frames *frames;
     int descriptor;   /* of the ELF file or JIT map */

@@ -25,7 +25,7 @@ static uint64_t key_of_file(void *context, uint32_t index)
     const struct files *files = context;
     if (files->keys[index] == 0) {
         const struct cached_file *file = file_cache_get(files->cache, files->job, index);
-        files->keys[index] = file->key + file->written;
+        files->keys[index] = file->is_no_elf ? UNWIND_KEY_OF_NO_ELF : file->key + file->written;
     }
     return files->keys[index];
 }

@@ -88,9 +88,13 @@ static bool find_place(const struct walk *walk, uint64_t pc, bool is_return, str
         mapping += mapping[count / 2].start <= address ? count / 2 : 0;
     if (!best && dump->current_mappings > 0 && address - mapping->start < mapping->size)
         best = mapping;
-    if (best)
-        *place = (struct place){best->file, pc - best->start + best->offset};
-    return best != NULL;
+    if (!best)
+        return false;
+    *place = (struct place){best->file, pc - best->start + best->offset};
+    if (best->file != UNWIND_NO_FILE &&
+        walk->source->key(walk->source->context, best->file) == UNWIND_KEY_OF_NO_ELF)
+        place->file = UNWIND_NO_FILE;
+    return true;
 }
 
 static struct call_frames *open_file(const struct walk *walk, struct place place)

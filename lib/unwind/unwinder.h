@@ -11,6 +11,7 @@
 
 #define UNWIND_MAX_FRAMES 1024
 #define UNWIND_NO_FILE UINT32_MAX
+#define UNWIND_KEY_OF_NO_ELF UINT64_MAX /* such a file holds generated code too */
 
 /* It serves the dumps before `until`, since a dump's time may be early. */
 struct unwind_mapping {

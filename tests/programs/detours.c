@@ -2,12 +2,14 @@
  * Spends its CPU time, in milliseconds, in work > leaf, reached from main by the way that the
  * second argument names. Each way is hard to unwind in its own manner. Some are for x86-64 alone.
  */
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #define KEEP __attribute__((noinline, noclone))
 
@@ -110,10 +112,13 @@ KEEP static void through_detour(void)
     sink++;
 }
 
-KEEP static void generate(const char *code, size_t size)
+KEEP static void generate(const char *code, size_t size, const char *path)
 {
-    void *page =
-        mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const int file = path ? open(path, O_RDWR | O_CREAT, 0600) : -1;
+    if (path && write(file, code, size) < 0)
+        abort();
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
+                      MAP_PRIVATE | (path ? 0 : MAP_ANONYMOUS), file, 0);
     detour = (void (*)(void (*)(void)))memcpy(page, code, size);
 }
 
@@ -121,10 +126,10 @@ static void choose_detour(const char *way)
 {
     if (strcmp(way, "assembly") == 0)
         detour = assembly;
-    else if (strcmp(way, "jit") == 0) /* push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret */
-        generate("\x55\x48\x89\xe5\xff\xd7\x5d\xc3", 8);
+    else if (strstr(way, "jit")) /* push %rbp; mov %rsp, %rbp; call *%rdi; pop %rbp; ret */
+        generate("\x55\x48\x89\xe5\xff\xd7\x5d\xc3", 8, strchr(way, '/'));
     else if (strcmp(way, "trampoline") == 0) /* sub $8, %rsp; call *%rdi; add $8, %rsp; ret */
-        generate("\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3", 11);
+        generate("\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3", 11, NULL);
     if (detour)
         step = through_detour;
 }

@@ -50,7 +50,7 @@ def stacks_of_work(*arguments):
 def label(frame):
     if frame.get("dso", "").endswith("/detours") and "@" not in frame.get("symbol", "@"):
         return frame["symbol"]
-    return "jit" if frame.get("dso") == "//anon" else "*"
+    return "jit" if frame.get("dso", "").endswith(("//anon", "/jit")) else "*"
 
 
 def require_stacks(found, callers, detour="", truncated=False):

@@ -70,11 +70,12 @@ def record_detour(home, way, flags=NO_FRAME_POINTERS, compiler="gcc"):
     ("fault", MAIN + " on_fault faults_at_once * last_handler", ""),
     ("assembly", MAIN, "through_detour assembly"),
     ("jit", MAIN, "through_detour jit"),
+    ("{}/jit", MAIN, "through_detour jit"),
     ("trampoline", MAIN, "through_detour jit")])
 def test_every_stack_is_the_true_one(kernel, home, flags, way, callers, detour):
     if detour and not IS_X86:
         pytest.skip("that code is written for x86-64")
-    require_stacks(record_detour(home, way, flags), callers, detour)
+    require_stacks(record_detour(home, way.format(home), flags), callers, detour)
 
 
 @pytest.mark.skipif(not IS_X86, reason="that linker is installed for x86-64")
