@@ -91,14 +91,16 @@ def daily(home, options):
     """
     work = f"timeout {12 * options.seconds} sh -c {shlex.quote(workloads.compile_sources(1000))}"
     with default_recorder(options) as (recorder, entering):
-        measure(recorder, f"{entering}{work} || [ $? = 124 ]", home)
+        run = measure(recorder, f"{entering}{work} || [ $? = 124 ]", home)
     folder = recorder.path / "cpu"
     event, = perftape_json("report", "--idle", "--event", "cpu-clock", folder)["events"]
     each = sum(file.stat().st_size for file in folder.glob("*.ptape")) / event["stacks"]
     print_table(["", "`cpu`, compiling"], [
         ["bytes for each tick of the clock", [each]],
         ["MiB a day for each busy CPU", [each * TICKS_A_SECOND * DAY / (1 << 20)]],
-        ["whole stacks, %", [100 - 100 * event["truncated_stacks"] / event["stacks"]]]])
+        ["whole stacks, %", [100 - 100 * event["truncated_stacks"] / event["stacks"]]],
+        ["samples", [event["stacks"]]],
+        ["lost or cut", [run.stored.lost]]])
 
 
 def trigger(home, options):
