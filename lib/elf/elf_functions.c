@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "lib/base/bisect.h"
 #include "lib/elf/frame_bounds.h"
 #include "lib/elf/go_table.h"
 #include "lib/elf/plt.h"
@@ -25,15 +26,7 @@ struct walk {
 /* How many of a sorted table begin at or before the offset. */
 static size_t rank_of(const elf_function_table *table, uint64_t offset)
 {
-    size_t low = 0;
-    for (size_t high = table->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (table->items[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return BISECT(i, table->count, table->items[i].offset <= offset);
 }
 
 static int add_function(void *table, const struct elf_function *function)

@@ -1,5 +1,6 @@
 #include "lib/elf/go_table.h"
 
+#include "lib/base/bisect.h"
 enum {
     HEADER_SIZE = 8,
     MAX_STEPS = 1 << 18, /* through the values of one function */
@@ -236,14 +237,7 @@ bool go_table_find(const struct go_table *table, uint64_t offset, struct go_func
     uint64_t address;
     if (!elf_file_address(table->file, offset, &address))
         return false;
-    size_t low = 0;
-    for (size_t high = table->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (entry_of(table, middle) <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    const size_t low = BISECT(i, table->count, entry_of(table, i) <= address);
     return low > 0 && go_table_function(table, low - 1, function) &&
            offset - function->offset < function->size;
 }

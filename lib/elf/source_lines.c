@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
+#include "lib/base/bisect.h"
 #include "lib/elf/go_table.h"
 
 enum {
@@ -111,14 +112,7 @@ static int compare_spans(const void *left_pointer, const void *right_pointer)
 /* The span that holds the address, or NULL. Either way the chain is cut to what is alike. */
 static struct span *find_span(const span_list *spans, uint64_t address, struct source_chain *chain)
 {
-    size_t low = 0;
-    for (size_t high = spans->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (spans->items[middle].from <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
+    const size_t low = BISECT(i, spans->count, spans->items[i].from <= address);
     if (low < spans->count)
         source_chain_cut(chain, address, spans->items[low].from);
     if (low == 0)

@@ -1,5 +1,6 @@
 #include "lib/symbols/source_cache.h"
 
+#include "lib/base/bisect.h"
 #include "lib/base/clock.h"
 #include "lib/base/cursor.h"
 #include "lib/base/quantity.h"
@@ -46,16 +47,8 @@ static void enter_segment(struct source_cache *cache, uint64_t segment)
 
 static size_t first_ending_after(const struct source_cache *cache, uint64_t offset)
 {
-    size_t low = 0;
-    for (size_t high = cache->sources.count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        const struct cached_source *source = &cache->sources.items[middle];
-        if (source->offset + source->size <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return BISECT(i, cache->sources.count,
+                  cache->sources.items[i].offset + cache->sources.items[i].size <= offset);
 }
 
 static void note_text(struct source_cache *cache, uint32_t id, const struct source_sink *sink)

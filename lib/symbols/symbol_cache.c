@@ -2,18 +2,11 @@
 
 #include <stdio.h>
 
+#include "lib/base/bisect.h"
 static size_t first_ending_after(const struct symbol_cache *cache, uint64_t offset)
 {
-    size_t low = 0;
-    for (size_t high = cache->symbols.count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        const struct cached_symbol *symbol = &cache->symbols.items[middle];
-        if (symbol->offset + symbol->size <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return BISECT(i, cache->symbols.count,
+                  cache->symbols.items[i].offset + cache->symbols.items[i].size <= offset);
 }
 
 struct cached_symbol *symbol_cache_find(const struct symbol_cache *cache, uint64_t offset)

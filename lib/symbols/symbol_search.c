@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "lib/base/bisect.h"
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 #include "lib/elf/frame_bounds.h"
@@ -29,15 +30,7 @@ struct search {
 
 static size_t first_at_or_after(const struct search *search, uint64_t offset)
 {
-    size_t low = 0;
-    for (size_t high = search->count; low < high;) {
-        const size_t middle = low + (high - low) / 2;
-        if (search->offsets[middle] < offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return BISECT(i, search->count, search->offsets[i] < offset);
 }
 
 static int match_function(void *context, const struct elf_function *function)
