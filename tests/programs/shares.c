@@ -21,29 +21,30 @@ static uint64_t read_clock(clockid_t clock)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-__attribute__((always_inline)) static inline uint64_t burn(uint64_t nanoseconds)
-{
-    const uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
-    uint64_t taken;
-    while ((taken = read_clock(CLOCK_THREAD_CPUTIME_ID) - start) < nanoseconds)
-        for (volatile int i = 0; i < 60000; i++)
-            continue;
-    return taken;
-}
+/* A macro, since a function would get the samples even if it were inlined. */
+#define BURN(nanoseconds)                                                                          \
+    __extension__({                                                                                \
+        const uint64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);                                \
+        uint64_t taken;                                                                            \
+        while ((taken = read_clock(CLOCK_THREAD_CPUTIME_ID) - start) < (nanoseconds))              \
+            for (volatile int i = 0; i < 60000; i++)                                               \
+                continue;                                                                          \
+        taken;                                                                                     \
+    })
 
 FUNCTION uint64_t largest(void)
 {
-    return burn(60 * SHARE);
+    return BURN(60 * SHARE);
 }
 
 FUNCTION uint64_t middle(uint64_t percent)
 {
-    return burn(30 * SHARE * percent / 100);
+    return BURN(30 * SHARE * percent / 100);
 }
 
 FUNCTION uint64_t smallest(void)
 {
-    return burn(10 * SHARE);
+    return BURN(10 * SHARE);
 }
 
 /* It recurses, so that a total which counts it twice would show. */
