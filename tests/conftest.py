@@ -8,6 +8,8 @@ import pytest
 from support.daemon import Daemon
 from support.paths import SANITIZED
 
+os.environ.pop("DEBUGINFOD_URLS", None)  # no test may depend on a server elsewhere
+
 
 def pytest_runtest_setup(item):
     if SANITIZED and item.get_closest_marker("unsanitized"):

@@ -77,15 +77,6 @@ static uint64_t decode_s390x(const struct plt *plt, struct cursor code, uint64_t
                                     : 0; /* larl */
 }
 
-static uint64_t decode_riscv(const struct plt *plt, struct cursor code, uint64_t address)
-{
-    (void)plt;
-    const uint32_t upper = cursor_u32(&code), load = cursor_u32(&code);
-    if ((upper & 0xfff) != 0xe17 || (load & 0xf8fff) != 0xe0e03) /* auipc t3, and a load of t3 */
-        return 0;
-    return address + sign_extend(upper & 0xfffff000, 4) + (load >> 20 ^ 0x800) - 0x800;
-}
-
 static const struct machine {
     uint16_t number;
     uint8_t alignment; /* of a stub */
@@ -95,7 +86,7 @@ static const struct machine {
 } machines[] = {
     {EM_X86_64, 8, 8, 32, decode_x86},     {EM_386, 8, 8, 16, decode_x86},
     {EM_AARCH64, 4, 16, 24, decode_arm64}, {EM_ARM, 4, 12, 16, decode_arm},
-    {EM_S390, 32, 32, 32, decode_s390x},   {EM_RISCV, 16, 16, 16, decode_riscv},
+    {EM_S390, 32, 32, 32, decode_s390x},
 };
 
 static int decode_section(const struct plt *plt, const struct machine *machine, const char *name)

@@ -18,5 +18,5 @@ struct plt_stub {
 /* Its owner calls ARRAY_FREE, even after a failure. */
 typedef ARRAY(struct plt_stub) plt_stub_list;
 
-/* Knows x86, arm, s390x and RISC-V. Fails only without memory. */
+/* Knows x86, arm and s390x. Fails only without memory. */
 int plt_find_stubs(const struct elf_file *file, plt_stub_list *stubs);
