@@ -87,7 +87,7 @@ def busy(home, options):
 def daily(home, options):
     """Each CPU is kept busy by a compiler, whose deep and varied stacks are the largest to store.
 
-    The figures go by samples, so other work on the machine does not change them.
+    Each segment names its functions anew, so a tick costs less the more CPUs are busy.
     """
     work = f"timeout {12 * options.seconds} sh -c {shlex.quote(workloads.compile_sources(1000))}"
     with default_recorder(options) as (recorder, entering):

@@ -17,8 +17,11 @@ PROGRAMS, PROCESSES = 100, 1000
 PYTHON_WORK = """
 import json, sys, time
 sys.stdin.read()
-while time.process_time() < float(sys.argv[1]):
-    json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
+for half in (1, 2):
+    while time.process_time() < half * float(sys.argv[1]):
+        json.loads(json.dumps([{"number": i, "text": str(i)} for i in range(1000)]))
+    print(flush=True)
+time.sleep(120)
 """
 PERL_WORK = "my %seen; $seen{$_ * $_}++ for 1 .. 10_000; undef %seen; close STDOUT; sleep 120"
 CROWD_SECONDS = 100
@@ -46,8 +49,8 @@ def cpu_seconds_of(*command):
 
 
 def measure_one(contender, home, seconds):
-    work = subprocess.Popen(["/usr/bin/python3", "-c", PYTHON_WORK + "print(flush=True)\n"
-                             "time.sleep(600)", str(seconds)],
+    """The first half of the work shows what it costs to read a program's files, once."""
+    work = subprocess.Popen(["/usr/bin/python3", "-c", PYTHON_WORK, str(seconds)],
                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     try:
         recorder = contender(work.pid)
@@ -57,8 +60,10 @@ def measure_one(contender, home, seconds):
             before = usage.cpu_nanoseconds(pid)
             work.stdin.close()
             work.stdout.readline()
+            halfway = usage.cpu_nanoseconds(pid)
+            work.stdout.readline()
             recorder.drain()
-            cpu = usage.cpu_nanoseconds(pid) - before
+            first, second = halfway - before, usage.cpu_nanoseconds(pid) - halfway
         finally:
             recorder.stop()
     finally:
@@ -67,7 +72,8 @@ def measure_one(contender, home, seconds):
     report = ["perf", "report", "--stdio", "--no-inline", "-i"] if isinstance(recorder, Perf) \
         else [PERFTAPE, "report"]
     stored = recorder.stored()
-    return (stored.size / stored.samples, cpu / stored.samples / 1e3,
+    half = stored.samples / 2
+    return (stored.size / stored.samples, first / 1e3 / half, second / 1e3 / half,
             cpu_seconds_of(*report, recorder.path) / stored.samples * 1e6, stored.lost)
 
 
@@ -78,7 +84,8 @@ def cost(home, options):
         for name, contender in CONTENDERS.items():
             with scratch(home) as place:
                 runs[name].append(measure_one(contender, place, options.seconds))
-    print_table(["Debian's python3 at 1 kHz", "bytes a sample", "recorder CPU, µs a sample",
+    print_table(["Debian's python3 at 1 kHz", "bytes a sample",
+                 "recorder CPU, µs a sample: at first", "after that",
                  "report CPU, µs a sample", "lost or cut"],
                 [[name, *map(list, zip(*measured))] for name, measured in runs.items()])
 
