@@ -79,7 +79,7 @@ static void x86_read_operands(struct cursor *code, struct x86 *x86)
 {
     const uint8_t modrm = cursor_u8(code), mode = modrm >> 6;
     uint8_t base = modrm & 7;
-    x86->reg = (modrm >> 3 & 7) | (x86->rex & 4) << 1;
+    x86->reg = (uint8_t)((modrm >> 3 & 7) | (x86->rex & 4) << 1);
     x86->is_memory = mode != 3;
     x86->is_rip_relative = mode == 0 && base == 5;
     bool is_indexed = false;
@@ -89,7 +89,7 @@ static void x86_read_operands(struct cursor *code, struct x86 *x86)
         is_indexed = (sib >> 3 & 7) != 4 || x86->rex & 2;
     }
     const bool is_absolute = mode == 0 && base == 5;
-    x86->base = is_indexed || is_absolute ? X86_NO_BASE : base | (x86->rex & 1) << 3;
+    x86->base = is_indexed || is_absolute ? X86_NO_BASE : (uint8_t)(base | (x86->rex & 1) << 3);
     x86->displacement = take_signed(code, mode == 2 || is_absolute ? 4 : mode == 1);
 }
 
