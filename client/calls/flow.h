@@ -99,7 +99,6 @@ struct flow_options {
 /* The globs must outlive it. NULL without memory. */
 struct flow *flow_new(const struct flow_options *options);
 void flow_free(struct flow *flow);
-DEFINE_CLEANUP(struct flow *, flow_free)
 
 /* Ends the calls that are still open. -ENOMEM if any step since flow_new was not kept. */
 int flow_finish(struct flow *flow);

@@ -73,9 +73,8 @@ struct frame {
     const struct function *function;    /* never NULL */
     const struct mapping_note *mapping; /* this and the rest are unset if function->dso is */
     const struct module_note *module;
-    uint64_t offset;        /* of the address in the module */
-    uint64_t symbol_offset; /* where a function with a title begins in the module */
-    uint64_t symbol_size;
+    uint64_t offset;                /* of the address in the module */
+    uint64_t symbol_offset;         /* where a function with a title begins in the module */
     const char *raw_name;           /* before demangling; or NULL */
     const struct code_lines *lines; /* or NULL */
 };

@@ -1,4 +1,4 @@
-/* Indexes a segment's notes, for segment_state.h to search. Only client/read uses it. */
+/* The part of segment_state.c that only client/read uses: its index of a segment's notes. */
 #pragma once
 
 #include "client/read/budget.h"

@@ -652,12 +652,9 @@ void event_set_free(struct event_set *set)
 struct event_set_status event_set_status(const struct event_set *set)
 {
     struct event_set_status status = {.is_recording = set->is_recording,
-                                      .lanes = (uint32_t)count_lanes(set->online.count),
-                                      .ring_size = set->ring_size};
-    ARRAY_FOR_EACH(cpu, &set->cpus) {
+                                      .lanes = (uint32_t)count_lanes(set->online.count)};
+    ARRAY_FOR_EACH(cpu, &set->cpus)
         status.cpus += cpu->is_attached;
-        status.descriptors += cpu->events ? (uint32_t)cpu_events_open_count(cpu->events) + 1 : 0;
-    }
     return status;
 }
 

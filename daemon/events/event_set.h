@@ -50,8 +50,6 @@ struct event_set_status {
     bool is_recording;
     uint32_t cpus;  /* that are being recorded */
     uint32_t lanes; /* that it needs */
-    uint32_t descriptors;
-    uint64_t ring_size;
 };
 
 struct event_set_status event_set_status(const struct event_set *set);

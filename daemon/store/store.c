@@ -227,7 +227,6 @@ void store_count_written(struct store *store, struct stored_file *file, size_t s
     file->contents.reach = MIN(file->contents.reach, part->time_min);
     file->contents.until = MAX(file->contents.until, part->time_max);
     store->totals.bytes_written += size;
-    store->totals.samples_written += part->samples;
 }
 
 void store_finish_file(struct store *store, struct stored_file *file, bool is_rotation)

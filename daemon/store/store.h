@@ -48,7 +48,6 @@ struct store_status {
     int64_t oldest_wall;    /* the oldest time held */
     uint64_t quota_lasts;   /* how much time the quota holds at the rate so far, or TIME_NEVER */
     uint64_t bytes_written; /* this and the rest count from the daemon's start */
-    uint64_t samples_written;
     uint64_t rotations;
     uint64_t lost_disk_full; /* samples */
     uint64_t lost_write_failed;

@@ -201,8 +201,6 @@ static int scan_one(struct scan *scan, uint64_t *offset)
         const int searched = resynchronise(scan, offset);
         result = searched < 0 ? searched : result;
     }
-    if (result == 0)
-        scan->index.whole_size = *offset;
     return result == -EBADMSG ? add_damage(scan, start, *offset, header.summary.samples, false)
                               : result;
 }
@@ -242,10 +240,8 @@ static int scan_header(struct scan *scan, uint64_t *offset, struct error *error)
     if (size < sizeof header)
         return has_magic ? add_damage(scan, 0, size, 0, true) : refuse_foreign(header, error);
     if (has_magic &&
-        load_integer(header + CHECKED_SIZE, 4, false) == XXH32(header, CHECKED_SIZE, 0)) {
-        scan->index.whole_size = size;
+        load_integer(header + CHECKED_SIZE, 4, false) == XXH32(header, CHECKED_SIZE, 0))
         return check_features(header, error);
-    }
 
     /* A lost first page reads as zeros. */
     struct block_header first;

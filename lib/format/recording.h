@@ -50,8 +50,7 @@ struct recording_index {
     ARRAY(struct segment_extent) segments;
     ARRAY(struct damage) damages;
     uint64_t size;
-    uint64_t whole_size; /* up to the end of the last whole block */
-    bool is_finished;    /* false if it is still open, or was cut */
+    bool is_finished; /* false if it is still open, or was cut */
 };
 
 enum scan_depth {

@@ -33,7 +33,6 @@ bool checkpoint_suits(const struct stream *stream);
 /* The stream must outlive it. NULL without memory. */
 struct checkpoint *checkpoint_new(const struct stream *stream);
 void checkpoint_free(struct checkpoint *checkpoint);
-DEFINE_CLEANUP(struct checkpoint *, checkpoint_free)
 
 /* Takes any sample with its payload. Without memory it forgets all, and so is never wrong. */
 void checkpoint_add_sample(struct checkpoint *checkpoint, const struct sample_place *place,

@@ -37,7 +37,6 @@ struct builder_options {
 struct builder *builder_new(const struct builder_options *options);
 /* Takes NULL. Segments that have not been ended are dropped. */
 void builder_free(struct builder *builder);
-DEFINE_CLEANUP(struct builder *, builder_free)
 
 struct process_table *builder_processes(struct builder *builder);
 /* Has the kernel's symbols loaded now, so that the first segment need not wait for them. */

@@ -13,7 +13,6 @@ struct note_filter;
 /* NULL without memory. */
 struct note_filter *note_filter_new(struct bounds window);
 void note_filter_free(struct note_filter *filter);
-DEFINE_CLEANUP(struct note_filter *, note_filter_free)
 
 /* Takes over the payload of a block of notes. Add all of them before anything else. */
 int note_filter_add_block(struct note_filter *filter, struct buffer *payload);
