@@ -59,7 +59,7 @@ static int print_text(const struct comparison *comparison, const struct reader *
     table_headings(&table, "TASK|TID|RUN|REPLAYED|WAKEUPS|REPLAYED|EARLY|WAIT|REPLAYED");
     const struct performance *played = comparison->performances;
     ARRAY_FOR_EACH(row, &script->tasks) {
-        const struct thread *task = threads_at(comparison->threads, row->task);
+        const struct sched_thread *task = threads_at(comparison->threads, row->task);
         table_cell(&table, "%s", task->comm);
         table_cell(&table, "%" PRId32, task->tid);
         table_cell(&table, "%s", quantity_duration(row->run_time).text);

@@ -14,7 +14,7 @@
 struct open_call {
     const char *name;
     uint64_t key; /* the frame, or the return address */
-    struct moment moment;
+    struct step_time moment;
     uint32_t tail_calls; /* that led here from the last real call */
     uint32_t gaps;       /* of the thread, when it began */
     uint32_t claim;      /* in the flow's `claims` */
@@ -23,14 +23,14 @@ struct open_call {
 };
 
 struct thread_state {
-    struct thread public; /* first, so that the two pointers convert */
+    struct flow_thread public; /* first, so that the two pointers convert */
     ARRAY(struct open_call) calls;
     size_t announced; /* the calls below this have been shown, or never will be */
     size_t root;      /* the outermost call that matches a glob */
     int32_t base;     /* the depth of calls[0] */
     uint32_t gaps;
     bool is_in_gap;
-    struct moment last;
+    struct step_time last;
     uint64_t unbroken_since;
 };
 
@@ -45,7 +45,7 @@ struct flow {
     bool failed;
 };
 
-static struct thread_state *state_of(struct thread *thread)
+static struct thread_state *state_of(struct flow_thread *thread)
 {
     return (struct thread_state *)thread;
 }
@@ -102,9 +102,9 @@ static void announce(const struct flow *flow, struct thread_state *thread)
 }
 
 /* Estimates on different CPUs can disagree, but a thread's time never runs back. */
-static void advance(struct thread_state *thread, const struct moment *moment)
+static void advance(struct thread_state *thread, const struct step_time *moment)
 {
-    const struct moment before = thread->last;
+    const struct step_time before = thread->last;
     thread->last = *moment;
     if (moment->time < before.time) {
         thread->last.time = before.time;
@@ -211,7 +211,7 @@ static size_t calls_above(const struct thread_state *thread, uint64_t frame)
     return count;
 }
 
-void flow_probed_call(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_probed_call(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
                       const char *function, uint64_t frame)
 {
     struct thread_state *const state = state_of(thread);
@@ -230,8 +230,8 @@ void flow_probed_call(struct flow *flow, struct thread *thread, const struct mom
     open_call(flow, state, name, frame, top && top->key == frame ? top->tail_calls + 1 : 0);
 }
 
-void flow_probed_return(struct flow *flow, struct thread *thread, const struct moment *moment,
-                        const char *function, uint64_t frame)
+void flow_probed_return(struct flow *flow, struct flow_thread *thread,
+                        const struct step_time *moment, const char *function, uint64_t frame)
 {
     struct thread_state *const state = state_of(thread);
     const char *const name = intern(flow, function);
@@ -249,15 +249,15 @@ void flow_probed_return(struct flow *flow, struct thread *thread, const struct m
         return_without_call(flow, state, name);
 }
 
-void flow_traced_call(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_traced_call(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
                       const char *function, uint64_t return_address)
 {
     advance(state_of(thread), moment);
     open_call(flow, state_of(thread), intern(flow, function), return_address, 0);
 }
 
-void flow_traced_tail_call(struct flow *flow, struct thread *thread, const struct moment *moment,
-                           const char *function)
+void flow_traced_tail_call(struct flow *flow, struct flow_thread *thread,
+                           const struct step_time *moment, const char *function)
 {
     struct thread_state *const state = state_of(thread);
     advance(state, moment);
@@ -268,8 +268,8 @@ void flow_traced_tail_call(struct flow *flow, struct thread *thread, const struc
               MIN(caller.tail_calls + 1, MAX_TAIL_CALLS));
 }
 
-void flow_traced_return(struct flow *flow, struct thread *thread, const struct moment *moment,
-                        const char *function, uint64_t target)
+void flow_traced_return(struct flow *flow, struct flow_thread *thread,
+                        const struct step_time *moment, const char *function, uint64_t target)
 {
     struct thread_state *const state = state_of(thread);
     const char *const name = intern(flow, function);
@@ -293,7 +293,7 @@ void flow_traced_return(struct flow *flow, struct thread *thread, const struct m
         state->base--;
 }
 
-void flow_detail(struct flow *flow, struct thread *thread, struct step *step)
+void flow_detail(struct flow *flow, struct flow_thread *thread, struct step *step)
 {
     struct thread_state *const state = state_of(thread);
     advance(state, &step->moment);
@@ -303,7 +303,7 @@ void flow_detail(struct flow *flow, struct thread *thread, struct step *step)
         emit(flow, state, state->calls.count, step);
 }
 
-void flow_gap(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_gap(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
               const char *cause, uint64_t address)
 {
     struct thread_state *const state = state_of(thread);
@@ -326,7 +326,7 @@ void flow_gap(struct flow *flow, struct thread *thread, const struct moment *mom
         emit(flow, state, state->calls.count, &step);
 }
 
-struct thread *flow_thread(struct flow *flow, const struct thread_identity *identity)
+struct flow_thread *flow_thread(struct flow *flow, const struct thread_identity *identity)
 {
     const uint64_t key = (uint64_t)identity->origin << 1 | identity->is_traced;
     const uint32_t known = map_get(&flow->thread_by_id, key, (uint32_t)identity->tid);

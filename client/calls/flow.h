@@ -34,14 +34,14 @@ struct thread_memo {
 };
 
 /* It lasts as long as the flow. */
-struct thread {
+struct flow_thread {
     uint32_t index; /* from 0, in order of appearance */
     struct thread_identity identity;
     uint64_t last_time; /* of its latest call or return, or 0 */
     struct thread_memo memo;
 };
 
-struct moment {
+struct step_time {
     uint64_t time;
     int64_t wall;
     int32_t cpu;
@@ -70,8 +70,8 @@ enum step_flag {
 struct step {
     enum step_kind kind;
     unsigned flags; /* enum step_flag */
-    const struct thread *thread;
-    struct moment moment;
+    const struct flow_thread *thread;
+    struct step_time moment;
     const char *name; /* the function, or a gap's cause. Equal names are equal pointers */
     int32_t depth;    /* below 0 after returns from calls made before the input began */
     uint32_t callers; /* that are known */
@@ -104,27 +104,27 @@ void flow_free(struct flow *flow);
 int flow_finish(struct flow *flow);
 
 /* NULL without memory. */
-struct thread *flow_thread(struct flow *flow, const struct thread_identity *identity);
+struct flow_thread *flow_thread(struct flow *flow, const struct thread_identity *identity);
 
 /* From probes. `frame` is the caller's stack pointer. */
-void flow_probed_call(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_probed_call(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
                       const char *function, uint64_t frame);
-void flow_probed_return(struct flow *flow, struct thread *thread, const struct moment *moment,
-                        const char *function, uint64_t frame);
+void flow_probed_return(struct flow *flow, struct flow_thread *thread,
+                        const struct step_time *moment, const char *function, uint64_t frame);
 
 /* From a trace. An address that is not known is 0. */
-void flow_traced_call(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_traced_call(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
                       const char *function, uint64_t return_address);
-void flow_traced_tail_call(struct flow *flow, struct thread *thread, const struct moment *moment,
-                           const char *function);
-void flow_traced_return(struct flow *flow, struct thread *thread, const struct moment *moment,
-                        const char *function, uint64_t target);
+void flow_traced_tail_call(struct flow *flow, struct flow_thread *thread,
+                           const struct step_time *moment, const char *function);
+void flow_traced_return(struct flow *flow, struct flow_thread *thread,
+                        const struct step_time *moment, const char *function, uint64_t target);
 
 /* A branch or an instruction. The flow fills in its thread and depth, and copies its name. */
-void flow_detail(struct flow *flow, struct thread *thread, struct step *step);
+void flow_detail(struct flow *flow, struct flow_thread *thread, struct step *step);
 
 /* Some of the thread's flow may be missing here. Gaps in a row are shown as one. */
-void flow_gap(struct flow *flow, struct thread *thread, const struct moment *moment,
+void flow_gap(struct flow *flow, struct flow_thread *thread, const struct step_time *moment,
               const char *cause, uint64_t address);
 
 static inline bool step_has_duration(const struct step *step)

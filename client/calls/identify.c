@@ -2,7 +2,7 @@
 
 #include "client/read/segment_state.h"
 
-struct thread *identify_thread(struct flow *flow, const struct sample *sample, bool is_traced)
+struct flow_thread *identify_thread(struct flow *flow, const struct sample *sample, bool is_traced)
 {
     const struct thread_note *const life =
         segment_thread(sample->segment, sample->tid, sample->time);

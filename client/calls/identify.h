@@ -5,4 +5,4 @@
 #include "client/read/sample.h"
 
 /* NULL without memory. */
-struct thread *identify_thread(struct flow *flow, const struct sample *sample, bool is_traced);
+struct flow_thread *identify_thread(struct flow *flow, const struct sample *sample, bool is_traced);

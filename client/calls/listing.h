@@ -7,8 +7,8 @@
 struct listing {
     uint64_t max_depth;
     bool utc;
-    struct json_writer *json;    /* or NULL for text */
-    const struct thread *thread; /* of the last step; NULL at first */
+    struct json_writer *json;         /* or NULL for text */
+    const struct flow_thread *thread; /* of the last step; NULL at first */
 };
 
 /* A flow's consumer. */

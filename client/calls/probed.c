@@ -96,7 +96,7 @@ static bool follow_losses(struct probed *probed, const struct sample *sample)
 }
 
 /* A thread that has moved may have passed through any CPU. */
-static bool may_have_lost(const struct probed *probed, struct thread *thread,
+static bool may_have_lost(const struct probed *probed, struct flow_thread *thread,
                           const struct sample *sample)
 {
     const struct thread_memo before = thread->memo;
@@ -137,11 +137,11 @@ int probed_add_sample(struct probed *probed, const struct sample *sample)
     const char *const name =
         function_name(probed, field_text(&fields[FUNCTION_FIELD], sample->values));
     const uint64_t frame = sample->values[fields[FRAME_FIELD].first_value].number;
-    struct thread *const thread = identify_thread(probed->flow, sample, false);
+    struct flow_thread *const thread = identify_thread(probed->flow, sample, false);
     if (!name || !thread)
         return -ENOMEM;
-    const struct moment moment = {sample->time, sample->wall, sample->cpu, sample->is_exact,
-                                  reader_selects(probed->reader, sample)};
+    const struct step_time moment = {sample->time, sample->wall, sample->cpu, sample->is_exact,
+                                     reader_selects(probed->reader, sample)};
     if (may_have_lost(probed, thread, sample))
         flow_gap(probed->flow, thread, &moment, "records-lost", 0);
     if (strcmp(sample->description->name, "call") == 0)

@@ -13,7 +13,7 @@ struct chunk {
 };
 
 struct spooled_thread {
-    const struct thread *thread;
+    const struct flow_thread *thread;
     struct buffer newest;
     ARRAY(struct chunk) chunks;
     ARRAY(int32_t) least_depths; /* of each stretch */
@@ -56,7 +56,7 @@ static void decode(struct cursor *in, struct step *step)
         step->code[step->code_size++] = cursor_u8(&code);
 }
 
-static struct spooled_thread *find_thread(struct spool *spool, const struct thread *thread)
+static struct spooled_thread *find_thread(struct spool *spool, const struct flow_thread *thread)
 {
     while (spool->threads.count <= thread->index)
         if (!ARRAY_PUSH(&spool->threads, NULL))

@@ -19,8 +19,8 @@ struct summary {
     uint64_t max_depth;
     ARRAY(struct summary_row) rows;
     struct map row_by_name;
-    const struct thread *first;
-    const struct thread *stranger; /* one that was recorded apart from the first */
+    const struct flow_thread *first;
+    const struct flow_thread *stranger; /* one that was recorded apart from the first */
     uint64_t gaps;
     bool has_estimates;
     bool failed;

@@ -29,8 +29,8 @@ struct decoding {
 
     /* Of the present burst. */
     struct progress *progress;
-    struct thread *thread;
-    struct moment moment;
+    struct flow_thread *thread;
+    struct step_time moment;
     uint64_t ticks;
     struct code_window window;
     bool has_begun;
@@ -69,8 +69,8 @@ static bool enter_thread(struct decoding *decoding, const struct track *track, i
         .process = segment_process(segment, life ? life->pid : NO_PID, time),
     };
     decoding->thread = identify_thread(decoding->flow, &sample, true);
-    decoding->moment = (struct moment){.cpu = track->cpu,
-                                       .is_selected = reader_selects(decoding->reader, &sample)};
+    decoding->moment = (struct step_time){.cpu = track->cpu,
+                                          .is_selected = reader_selects(decoding->reader, &sample)};
     set_time(decoding, time);
     decoding->failed |= !decoding->thread;
     return decoding->thread != NULL;

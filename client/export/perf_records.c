@@ -220,7 +220,7 @@ static void introduce_code(struct perf_records *records, const struct trailer *w
 static void build_payload(struct buffer *payload, const struct sample *sample,
                           uint64_t tracepoint_id)
 {
-    const struct payload_source origin = {sample->description, sample->values,
+    const struct payload_fields origin = {sample->description, sample->values,
                                           sample->origin->stream->big_endian};
     payload_rebuild(payload, origin, HOST_IS_BIG_ENDIAN);
     const uint16_t type = (uint16_t)tracepoint_id;

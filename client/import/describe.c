@@ -129,9 +129,9 @@ static int describe_payload(struct event_description *event, const struct perf_h
     ARRAY_FOR_EACH(format, &header->formats) {
         if (event->type != PERF_TYPE_TRACEPOINT || format->id != event->config)
             continue;
-        const struct tracepoint_source source = {format->system, format->text, stream->word_size,
-                                                 stream->big_endian, NULL};
-        const int result = tracepoint_describe(event, &source, NULL);
+        const struct tracepoint_file file = {format->system, format->text, stream->word_size,
+                                             stream->big_endian, NULL};
+        const int result = tracepoint_describe(event, &file, NULL);
         if (result == -ENOMEM || (result == 0 && has_payload))
             return result;
         ARRAY_FOR_EACH(field, &event->fields)

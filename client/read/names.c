@@ -156,7 +156,7 @@ static bool keep_unless_empty(struct names *names, const char *text, const char 
     return !*text || (*kept = names_text(names, text));
 }
 
-static struct process *new_process(struct names *names, struct process known)
+static struct process_info *new_process(struct names *names, struct process_info known)
 {
     struct cgroup_names parts;
     cgroup_path_parse(known.cgroup ? known.cgroup : "", &parts);
@@ -164,16 +164,16 @@ static struct process *new_process(struct names *names, struct process known)
         !keep_unless_empty(names, parts.container, &known.container) ||
         !keep_unless_empty(names, parts.pod, &known.pod))
         return NULL;
-    struct process *process = malloc(sizeof *process);
+    struct process_info *process = malloc(sizeof *process);
     if (process)
         *process = known;
     return process;
 }
 
-const struct process *names_process(struct names *names, const struct module_note *executable,
-                                    const char *cgroup)
+const struct process_info *names_process(struct names *names, const struct module_note *executable,
+                                         const char *cgroup)
 {
-    struct process wanted = {0};
+    struct process_info wanted = {0};
     char build_id[BUILD_ID_TEXT_SIZE] = "";
     if (executable)
         names_format_build_id(executable->build_id, build_id);
@@ -185,7 +185,7 @@ const struct process *names_process(struct names *names, const struct module_not
     if (known != MAP_MISSING)
         return names->processes.items[known];
 
-    struct process *process = new_process(names, wanted);
+    struct process_info *process = new_process(names, wanted);
     if (!process || !ARRAY_RESERVE(&names->processes, 1) ||
         dictionary_add(&names->process_keys, &wanted, sizeof wanted) == MAP_MISSING) {
         free(process);

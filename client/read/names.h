@@ -12,7 +12,7 @@ struct names {
     ARRAY(struct function *) functions;
     struct map function_by_name;
     struct dictionary process_keys;
-    ARRAY(struct process *) processes; /* for each of `process_keys` */
+    ARRAY(struct process_info *) processes; /* for each of `process_keys` */
     struct dictionary line_keys;
     ARRAY(struct code_lines *) lines; /* for each of `line_keys` */
     bool hides_inlined;               /* leaves inlined calls out of them */
@@ -31,8 +31,8 @@ const struct function *names_unnamed_function(struct names *names, const struct 
 /* The chain must not be empty. */
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
                                      const char *dso);
-const struct process *names_process(struct names *names, const struct module_note *executable,
-                                    const char *cgroup);
+const struct process_info *names_process(struct names *names, const struct module_note *executable,
+                                         const char *cgroup);
 
 #define BUILD_ID_TEXT_SIZE 129
 

@@ -101,7 +101,7 @@ struct call_stack {
 };
 
 /* Its texts are lasting, and NULL where they do not apply. */
-struct process {
+struct process_info {
     const char *executable;
     const char *build_id; /* the executable's, in hex */
     const char *cgroup;
@@ -137,10 +137,10 @@ struct sample {
     bool is_ambiguous;
     bool follows_loss; /* records of this CPU were lost just before it */
 
-    int32_t pid;                   /* or NO_PID */
-    int32_t tid;                   /* or NO_PID */
-    const char *comm;              /* lasting; or NULL */
-    const struct process *process; /* never NULL */
+    int32_t pid;                        /* or NO_PID */
+    int32_t tid;                        /* or NO_PID */
+    const char *comm;                   /* lasting; or NULL */
+    const struct process_info *process; /* never NULL */
 
     uint64_t period;
     bool in_kernel;

@@ -17,12 +17,12 @@ struct identity {
     int32_t given_pid; /* by the sample */
     int32_t pid;
     const char *comm;
-    const struct process *process;
+    const struct process_info *process;
 };
 
 struct known_process {
     struct process_note note;
-    const struct process *process;
+    const struct process_info *process;
 };
 
 struct known_module {

@@ -156,7 +156,7 @@ void segment_notes_release(struct segment_state *state)
     budget_charge(state->budget, &state->charged, 0);
 }
 
-static const struct process unknown_process;
+static const struct process_info unknown_process;
 
 /* The version that held, or else the nearest. */
 static const struct range *find_version(const struct range_index *index, int32_t id, uint64_t time,
@@ -186,14 +186,15 @@ const struct thread_note *segment_thread(const struct segment *segment, int32_t 
     return version ? &segment->state->lives.threads.items[version->item] : NULL;
 }
 
-static const struct process *find_process(const struct segment_state *state, int32_t pid,
-                                          uint64_t time, struct interval *holds)
+static const struct process_info *find_process(const struct segment_state *state, int32_t pid,
+                                               uint64_t time, struct interval *holds)
 {
     const struct range *version = find_version(&state->process_index, pid, time, holds);
     return version ? state->processes.items[version->item].process : &unknown_process;
 }
 
-const struct process *segment_process(const struct segment *segment, int32_t pid, uint64_t time)
+const struct process_info *segment_process(const struct segment *segment, int32_t pid,
+                                           uint64_t time)
 {
     return find_process(segment->state, pid, time, &ALL_TIME);
 }

@@ -6,7 +6,8 @@
 /* The version that held at the time, or else the nearest; NULL if there is none. */
 const struct thread_note *segment_thread(const struct segment *segment, int32_t tid, uint64_t time);
 /* Never NULL. */
-const struct process *segment_process(const struct segment *segment, int32_t pid, uint64_t time);
+const struct process_info *segment_process(const struct segment *segment, int32_t pid,
+                                           uint64_t time);
 
 /* The process's mapping of an address, or the kernel's for KERNEL_PID; or NULL. */
 const struct mapping_note *segment_mapping(const struct segment *segment, int32_t pid,

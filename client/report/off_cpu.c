@@ -79,8 +79,8 @@ static int take_slice(void *context, const struct slice *slice, struct error *er
     return result;
 }
 
-static int take_departure(void *context, const struct thread *thread, const struct sample *sample,
-                          bool is_repeat, struct error *error)
+static int take_departure(void *context, const struct sched_thread *thread,
+                          const struct sample *sample, bool is_repeat, struct error *error)
 {
     struct off_cpu *off = context;
     struct profile *profile = off->profile;

@@ -31,7 +31,8 @@ static const char *state_name(enum thread_state state)
     return names[state];
 }
 
-static const struct thread *waker_of(const struct timeline *timeline, const struct slice *slice)
+static const struct sched_thread *waker_of(const struct timeline *timeline,
+                                           const struct slice *slice)
 {
     const struct wakeup *wakeup = &slice->pause.wakeup;
     return wakeup->at.time && wakeup->waker != NO_THREAD
@@ -51,7 +52,7 @@ static void put_details(const struct timeline *timeline, const struct slice *sli
             slice->pause.whole_sleep);
     if (slice->pause.has_wait)
         json_put_unsigned(json, "wait", slice->pause.whole_wait);
-    const struct thread *waker = waker_of(timeline, slice);
+    const struct sched_thread *waker = waker_of(timeline, slice);
     if (waker)
         json_put_signed(json, "waker", waker->tid);
     if (slice->pause.has_wait && slice->pause.ready.error)
@@ -94,7 +95,7 @@ static int print_text(void *context, const struct slice *slice, struct error *er
                "FROM", "TASK", "TID", "SLEEP", "WAIT", "RUN", "THEN");
     timeline->has_heading = true;
 
-    const struct thread *waker = waker_of(timeline, slice);
+    const struct sched_thread *waker = waker_of(timeline, slice);
     const char *waker_comm = slice->pause.wakeup.waker_comm;
     const uint64_t uncertainty = time_add(slice->from.error, slice->until.error);
     text_print(stdout, "%s  %3" PRId32 "  %-16s %7" PRId32 " %10s %10s %10s  %-15s  ", time.text,

@@ -138,7 +138,7 @@ int totals_print(const struct totals *totals, const struct threads *threads,
         &table, "TASK|TID|RUN|SWITCHES|WAKEUPS|SLEEP|UNINTERRUPTIBLE|MEAN WAIT|99%|WORST|WORST AT");
     uint64_t sleepers = 0;
     ARRAY_FOR_EACH(row, &totals->tasks) {
-        const struct thread *task = threads_at(threads, row->task);
+        const struct sched_thread *task = threads_at(threads, row->task);
         if (reader_selects_all(reader) && !row->run.total && !row->waits.count &&
             !row->uninterruptible.total) {
             sleepers++;
@@ -179,7 +179,7 @@ static void put_wait(struct json_writer *json, const struct task_totals *task)
     json_end_object(json);
 }
 
-static void put_task(struct json_writer *json, const struct thread *task,
+static void put_task(struct json_writer *json, const struct sched_thread *task,
                      const struct task_totals *row)
 {
     json_begin_object(json, NULL);

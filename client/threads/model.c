@@ -10,8 +10,8 @@
 #define MAX_CPUS 65536
 
 struct thread_record {
-    struct thread thread;
-    const struct process *process; /* lasting; or NULL */
+    struct sched_thread thread;
+    const struct process_info *process; /* lasting; or NULL */
     bool is_selected;
     bool is_exiting;
     uint64_t run_time;
@@ -77,7 +77,7 @@ void thread_model_free(struct thread_model *model)
     free(model);
 }
 
-const struct thread *thread_model_thread(const struct thread_model *model, uint32_t index)
+const struct sched_thread *thread_model_thread(const struct thread_model *model, uint32_t index)
 {
     return &model->threads.items[index].thread;
 }
@@ -403,7 +403,7 @@ int thread_model_add_gap(struct thread_model *model, const struct gap_note *gap,
 
 /* Threads */
 
-static void set_comm(struct thread *thread, const char *comm)
+static void set_comm(struct sched_thread *thread, const char *comm)
 {
     *stpncpy(thread->comm, comm, THREAD_COMM_SIZE - 1) = '\0';
 }
@@ -444,7 +444,7 @@ static void learn_from_own(const struct thread_model *model, struct thread_recor
 static struct sample as_own(const struct thread_model *model, struct thread_record *record,
                             const struct sched_event *event, const struct sample *sample)
 {
-    static const struct process no_process;
+    static const struct process_info no_process;
     /* In a PID namespace, notes and tracepoints number threads differently. */
     const bool ids_agree = sample->tid == (int32_t)number_of(event->current, sample);
     const struct thread_note *note =

@@ -19,7 +19,7 @@ struct thread_visitor {
      * several events record it. If it was not seen, the thread's wakeup comes instead, made out to
      * the thread that is woken and without a stack. May be NULL.
      */
-    int (*leave)(void *context, const struct thread *thread, const struct sample *sample,
+    int (*leave)(void *context, const struct sched_thread *thread, const struct sample *sample,
                  bool is_repeat, struct error *error);
 };
 
@@ -50,5 +50,5 @@ int thread_model_add_sample(struct thread_model *model, const struct followed_or
 int thread_model_add_gap(struct thread_model *model, const struct gap_note *gap,
                          struct error *error);
 
-const struct thread *thread_model_thread(const struct thread_model *model, uint32_t index);
+const struct sched_thread *thread_model_thread(const struct thread_model *model, uint32_t index);
 const struct thread_counts *thread_model_counts(const struct thread_model *model);

@@ -28,7 +28,7 @@ enum thread_state {
 };
 
 /* A thread from its birth to its exit: a tid that is used again is another thread. */
-struct thread {
+struct sched_thread {
     uint32_t index; /* from 0, without holes */
     int32_t tid;
     int32_t pid; /* or NO_PID */
@@ -70,7 +70,7 @@ struct pause {
 };
 
 struct slice {
-    const struct thread *thread; /* valid during the call */
+    const struct sched_thread *thread; /* valid during the call */
     int64_t wall_offset;
     bool is_selected; /* by --cpu, --pid, --comm and --where */
     struct pause pause;

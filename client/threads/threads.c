@@ -295,7 +295,7 @@ int threads_check(const struct threads *threads, struct error *error)
     return 0;
 }
 
-const struct thread *threads_at(const struct threads *threads, uint32_t index)
+const struct sched_thread *threads_at(const struct threads *threads, uint32_t index)
 {
     return thread_model_thread(threads->model, index);
 }
@@ -310,7 +310,7 @@ const struct thread_counts *threads_counts(const struct threads *threads)
     return thread_model_counts(threads->model);
 }
 
-void thread_put_json(struct json_writer *json, const struct thread *thread)
+void thread_put_json(struct json_writer *json, const struct sched_thread *thread)
 {
     json_put_text(json, "host", thread->origin->host_name);
     if (thread->pid != NO_PID)

@@ -35,11 +35,11 @@ int threads_finish(struct threads *threads, struct error *error);
  */
 int threads_check(const struct threads *threads, struct error *error);
 
-const struct thread *threads_at(const struct threads *threads, uint32_t index);
+const struct sched_thread *threads_at(const struct threads *threads, uint32_t index);
 const struct thread_evidence *threads_evidence(const struct threads *threads);
 const struct thread_counts *threads_counts(const struct threads *threads);
 
 /* Adds the members that say which thread it is. */
-void thread_put_json(struct json_writer *json, const struct thread *thread);
+void thread_put_json(struct json_writer *json, const struct sched_thread *thread);
 /* A sentence on what that limit hides, and how to lift it; NULL for LIMIT_NONE. */
 const char *switch_limit_advice(enum switch_limit limit);

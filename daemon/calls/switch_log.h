@@ -12,7 +12,7 @@
 
 struct thread_run {
     int32_t tid;
-    uint64_t until; /* from the end of the run before it */
+    uint64_t until; /* it began when the run before it ended */
 };
 
 struct switch_log {

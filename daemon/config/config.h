@@ -133,7 +133,7 @@ struct config {
     char *trigger_socket;              /* or NULL */
     struct group_config trigger_group; /* of that socket */
     bool allow_record;
-    bool sets_runs_aside; /* a command is recorded in the default directory */
+    bool sets_runs_aside; /* see root_set_aside: for a command in the default directory */
     uint64_t keep_free;
     uint64_t pin_size;
     uint64_t sync_every; /* the recorders' default */

@@ -11,14 +11,14 @@ int range_of_call(const struct call *call, uint64_t default_length, struct reque
                   struct error *error)
 {
     const int64_t now = (int64_t)clock_read(CLOCK_REALTIME);
-    struct moment start = MOMENT_FIRST;
+    struct wall_time start = WALL_TIME_FIRST;
     if (default_length != TIME_NEVER) {
-        start = moment_of(call->until, now, (struct moment){now, true});
+        start = wall_time_of(call->until, now, (struct wall_time){now, true});
         start.wall = wall_add(MIN(start.wall, now), -(int64_t)default_length);
     }
     *range = (struct request_range){
-        .since = moment_of(call->since, now, start),
-        .until = moment_of(call->until, now, MOMENT_LAST),
+        .since = wall_time_of(call->since, now, start),
+        .until = wall_time_of(call->until, now, WALL_TIME_LAST),
         .recorders = call->recorders.items,
         .recorder_count = call->recorders.count,
     };

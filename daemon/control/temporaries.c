@@ -49,7 +49,7 @@ static void collect(void *context)
 {
     struct temporary *temporary = context;
     const char *name = recorder_settings(temporary->recorder)->name;
-    const struct request_range everything = {MOMENT_FIRST, MOMENT_LAST, &name, 1};
+    const struct request_range everything = {WALL_TIME_FIRST, WALL_TIME_LAST, &name, 1};
     if (request_fetch(temporary->requests, &everything, on_collected, temporary))
         return;
     struct error error;

@@ -6,21 +6,22 @@
 
 #define PAYLOAD_OFFSET (SAMPLE_MIN_SIZE + sizeof(uint32_t))
 
-_Static_assert(BARE_SOURCES <= sizeof(uint64_t) && ENCODER_MAX_BURST <= UINT8_MAX,
-               "each source's count is a byte of one word");
+_Static_assert(BARE_PRODUCERS <= sizeof(uint64_t) && ENCODER_MAX_BURST <= UINT8_MAX,
+               "each producer's count is a byte of one word");
 
-static void add_counts(const struct bare_source *known, uint64_t counts, struct event_tally *events)
+static void add_counts(const struct bare_producer *known, uint64_t counts,
+                       struct event_tally *events)
 {
     for (; counts != 0; known++, counts >>= CHAR_BIT) {
         const uint8_t count = (uint8_t)counts;
         if (count == 0)
             continue;
-        known->source->weighed += count * known->source->weight;
+        known->producer->weighed += count * known->producer->weight;
         events[known->event].samples += count;
     }
 }
 
-void burst_read(struct burst *burst, const struct bare_sources *known, struct bytes records,
+void burst_read(struct burst *burst, const struct bare_producers *known, struct bytes records,
                 struct event_tally *events)
 {
     const uint8_t *next = records.data;
@@ -30,7 +31,7 @@ void burst_read(struct burst *burst, const struct bare_sources *known, struct by
     for (; count < ENCODER_MAX_BURST && left >= PAYLOAD_OFFSET; count++) {
         const struct perf_event_header *record = (const void *)next;
         const uint64_t id = record_word(record, sizeof *record);
-        const struct bare_source *bare = &known->by_id[id % BARE_SOURCES];
+        const struct bare_producer *bare = &known->by_id[id % BARE_PRODUCERS];
         const size_t size = record->size;
         if (record->type != PERF_RECORD_SAMPLE || id != bare->id || size != bare->record_size ||
             size - 1 >= left ||
@@ -41,7 +42,7 @@ void burst_read(struct burst *burst, const struct bare_sources *known, struct by
         if (own_work_may_include(tid))
             break;
         burst->samples[count] = (struct bare_sample){payload, bare->payload_size, bare->event, tid};
-        counts += UINT64_C(1) << (id % BARE_SOURCES * CHAR_BIT);
+        counts += UINT64_C(1) << (id % BARE_PRODUCERS * CHAR_BIT);
         __builtin_prefetch(next + PREFETCH_DISTANCE);
         __builtin_prefetch(next + PREFETCH_DISTANCE + 64);
         next += size;

@@ -3,7 +3,7 @@
 #include "daemon/drain/batch_pool.h"
 #include "daemon/drain/burst.h"
 #include "daemon/drain/loss.h"
-#include "daemon/drain/tracker.h"
+#include "daemon/drain/sideband.h"
 #include "daemon/own_work.h"
 #include "lib/base/clock.h"
 
@@ -76,34 +76,34 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
 static bool is_in_scope(struct pass *pass, int32_t pid)
 {
     return pid == pass->drain->scope_pid ||
-           (pid > 0 && pid == *cpu_ring_recent_slot(pass->ring, pid));
+           (pid > 0 && pid == *cpu_ring_recent_pid(pass->ring, pid));
 }
 
 /* What only some events need. False if the sample is not to be stored. */
-static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct source *source,
+static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct producer *producer,
                                                       struct stored_sample *sample,
                                                       const struct sample_extras *extras)
 {
-    const struct sample_layout *layout = &source->layout;
-    if (source->level > 0 && sample->period == 0)
+    const struct sample_layout *layout = &producer->layout;
+    if (producer->level > 0 && sample->period == 0)
         return false;
-    if (source->may_repeat && cpu_ring_is_repeat(pass->ring, source, sample->tid))
+    if (producer->may_repeat && cpu_ring_is_repeat(pass->ring, producer, sample->tid))
         return false;
     if (layout->has_extras && layout->has_callchain)
         sample_split_callchain(extras->callchain, NULL, sample);
-    if (source->sees_outsiders && !is_in_scope(pass, sample->pid))
+    if (producer->sees_outsiders && !is_in_scope(pass, sample->pid))
         return false;
-    if (source->translate) {
+    if (producer->translate) {
         if (!layout->has_payload)
             sample->payload = (struct bytes){0};
         const struct bytes registers = layout->has_extras ? extras->registers : (struct bytes){0};
-        if (!source->translate(source->translator, source->cookie, sample, registers,
-                               pass->translation))
+        if (!producer->translate(producer->translator, producer->cookie, sample, registers,
+                                 pass->translation))
             return false;
     }
-    if (source->counted) {
+    if (producer->counted) {
         sample->counts = pass->counts;
-        if (!source_take_counts(source, sample->tid, extras, pass->counts)) {
+        if (!producer_take_counts(producer, sample->tid, extras, pass->counts)) {
             lose_sample(pass, GAP_NO_MEMORY, (int32_t)sample->event,
                         &pass->drain->losses.no_memory);
             return false;
@@ -114,12 +114,12 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
     return true;
 }
 
-static inline struct source *find_source(const struct cpu_ring *ring,
-                                         const struct perf_event_header *record)
+static inline struct producer *find_producer(const struct cpu_ring *ring,
+                                             const struct perf_event_header *record)
 {
     return record->size < SAMPLE_MIN_SIZE
                ? NULL
-               : cpu_ring_find_source(ring, record_word(record, sizeof *record));
+               : cpu_ring_find_producer(ring, record_word(record, sizeof *record));
 }
 
 static uint64_t find_next_anchor(const struct pass *pass, uint64_t position);
@@ -138,27 +138,28 @@ static __attribute__((noinline)) void add_cgroup(struct pass *pass,
     pause_if_heavy(pass);
 }
 
-/* Returns its source if it was stored. It may overwrite a record that is in the scratch space. */
-static inline struct source *read_sample(struct pass *pass, const struct perf_event_header *record,
-                                         uint64_t end, struct stored_sample *sample)
+/* Returns its producer if it was stored. It may overwrite a record that is in the scratch space. */
+static inline struct producer *read_sample(struct pass *pass,
+                                           const struct perf_event_header *record, uint64_t end,
+                                           struct stored_sample *sample)
 {
     struct drain *drain = pass->drain;
-    struct source *source = find_source(pass->ring, record);
+    struct producer *producer = find_producer(pass->ring, record);
     struct sample_extras extras;
-    if (!source || !sample_parse(&source->layout, cursor_over_native(record, record->size),
-                                 record->misc, sample, &extras)) {
+    if (!producer || !sample_parse(&producer->layout, cursor_over_native(record, record->size),
+                                   record->misc, sample, &extras)) {
         lose_sample(pass, GAP_DAMAGED, NO_EVENT, &drain->losses.damaged);
         return NULL;
     }
-    sample->event = source->event;
-    if (!source->layout.period)
-        sample->period = source_weigh(source);
-    if (source->layout.time)
+    sample->event = producer->event;
+    if (!producer->layout.period)
+        sample->period = producer_weigh(producer);
+    if (producer->layout.time)
         pass->last_time = sample->time;
-    if (source->omits_own_work && own_work_may_include(sample->tid) &&
+    if (producer->omits_own_work && own_work_may_include(sample->tid) &&
         sample_is_own_work(sample, pass->last_time))
         return NULL;
-    if (!source->is_plain && !complete_sample(pass, source, sample, &extras))
+    if (!producer->is_plain && !complete_sample(pass, producer, sample, &extras))
         return NULL;
 
     if (!pass->is_encoding) {
@@ -169,31 +170,31 @@ static inline struct source *read_sample(struct pass *pass, const struct perf_ev
     drain->events[sample->event].samples++;
     if (intake_add_sample(&drain->intake, sample))
         drain->is_full = pass->must_pause = true;
-    if (source->layout.cgroup_from_end)
-        add_cgroup(pass, &source->layout, sample->tid,
-                   sample_cgroup(&source->layout, cursor_over_native(record, record->size)), end);
-    return source;
+    if (producer->layout.cgroup_from_end)
+        add_cgroup(pass, &producer->layout, sample->tid,
+                   sample_cgroup(&producer->layout, cursor_over_native(record, record->size)), end);
+    return producer;
 }
 
 static void keep_process_record(struct drain *drain, int32_t cpu,
-                                const struct tracker_record *record)
+                                const struct sideband_record *record)
 {
     if (!intake_add_record(&drain->intake, &record->process))
         loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
 }
 
-static void read_tracker_record(struct pass *pass, const struct perf_event_header *header,
-                                uint64_t position)
+static void read_sideband_record(struct pass *pass, const struct perf_event_header *header,
+                                 uint64_t position)
 {
     struct drain *drain = pass->drain;
-    struct tracker_record record;
-    if (!tracker_parse(header, &record))
+    struct sideband_record record;
+    if (!sideband_parse(header, &record))
         return;
     pass->last_time = record.time;
     if (pass->is_encoding)
         intake_add_anchor(&drain->intake, record.time);
     if (header->type != PERF_RECORD_KSYMBOL && header->type != PERF_RECORD_CGROUP)
-        *cpu_ring_recent_slot(pass->ring, record.running_pid) =
+        *cpu_ring_recent_pid(pass->ring, record.running_pid) =
             header->type == PERF_RECORD_EXIT ? 0 : record.running_pid;
     if (!record.is_about_process)
         return;
@@ -215,12 +216,12 @@ read_other_record(struct pass *pass, const struct perf_event_header *record, uin
         loss_read_record(pass->drain, pass->ring, record, span_from_here(pass));
         break;
     default:
-        read_tracker_record(pass, record, position);
+        read_sideband_record(pass, record, position);
     }
 }
 
 /* Stores the bare samples that stand in a row from `position` on, and returns where they end. */
-static uint64_t read_burst(struct pass *pass, uint64_t position, const struct bare_sources *known)
+static uint64_t read_burst(struct pass *pass, uint64_t position, const struct bare_producers *known)
 {
     struct drain *drain = pass->drain;
     struct burst burst;
@@ -238,7 +239,7 @@ static uint64_t read_records(struct pass *pass)
     const uint64_t head = pass->head;
     uint8_t *scratch = pass->drain->scratch;
     struct stored_sample sample = {0};
-    struct bare_sources bare = {0};
+    struct bare_producers bare = {0};
     uint64_t position = ring.tail;
     while (position != head && !pass->must_pause) {
         const uint64_t burst_end = bare.is_used ? read_burst(pass, position, &bare) : position;
@@ -274,12 +275,12 @@ static uint64_t find_next_anchor(const struct pass *pass, uint64_t position)
     for (; position != pass->head &&
            (record = ring_record(&pass->ring->ring, position, pass->head, pass->drain->scratch));
          position += record->size) {
-        struct tracker_record tracked;
+        struct sideband_record sideband;
         if (record->type != PERF_RECORD_SAMPLE)
-            return tracker_parse(record, &tracked) ? tracked.time : 0;
-        const struct source *source = find_source(pass->ring, record);
-        if (source && source->layout.time && record->size >= source->layout.fixed_size)
-            return record_word(record, source->layout.time);
+            return sideband_parse(record, &sideband) ? sideband.time : 0;
+        const struct producer *producer = find_producer(pass->ring, record);
+        if (producer && producer->layout.time && record->size >= producer->layout.fixed_size)
+            return record_word(record, producer->layout.time);
     }
     return 0;
 }
@@ -315,9 +316,9 @@ static void read_run(struct pass *pass)
 static void flush_batched(struct cpu_ring *ring)
 {
     struct kernel_count count;
-    ARRAY_FOR_EACH(source, &ring->sources)
-        if (source->is_batched && source->kernel)
-            kernel_event_read(source->kernel, &count);
+    ARRAY_FOR_EACH(producer, &ring->producers)
+        if (producer->is_batched && producer->kernel)
+            kernel_event_read(producer->kernel, &count);
 }
 
 void drain_ring(struct drain *drain, struct cpu_ring *ring)
@@ -358,9 +359,9 @@ void drain_peek(struct drain *drain, struct cpu_ring *ring)
     const struct perf_event_header *header;
     for (; position != head && (header = ring_record(&ring->ring, position, head, drain->scratch));
          position += header->size) {
-        struct tracker_record record;
+        struct sideband_record record;
         ring_prefetch(&ring->ring, position + PREFETCH_DISTANCE);
-        if (header->type != PERF_RECORD_SAMPLE && tracker_parse(header, &record) &&
+        if (header->type != PERF_RECORD_SAMPLE && sideband_parse(header, &record) &&
             record.is_about_process)
             keep_process_record(drain, ring->cpu, &record);
     }

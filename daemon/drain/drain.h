@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/drain/ledger.h"
-#include "daemon/drain/source.h"
+#include "daemon/drain/producer.h"
 #include "lib/base/clock.h"
 #include "lib/segment/intake.h"
 
@@ -55,7 +55,7 @@ void drain_ring(struct drain *drain, struct cpu_ring *ring);
 /* Takes the process records that are waiting in the ring, and leaves all else for later. */
 void drain_peek(struct drain *drain, struct cpu_ring *ring);
 
-/* After the last drain of sources that were disabled: counts what no record will now report. */
+/* After the last drain of producers that were disabled: counts what no record will now report. */
 void drain_settle(struct drain *drain, struct cpu_ring *ring);
 
 /* Puts the gaps, and word of lost process records, into the batch. */

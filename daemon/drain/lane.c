@@ -106,7 +106,10 @@ static bool end_segment(struct lane *lane, const struct segment_start *following
     return true;
 }
 
-/* What waits in the rings goes into the next segment, so another cut must follow this one. */
+/*
+ * A full encoder cannot wait for the main thread, so the lane asks for the cut itself. The rest of
+ * its rings and the main thread's notes then miss this segment, so an ordinary cut must follow.
+ */
 static void force_cut(struct lane *lane)
 {
     struct cuts *cuts = lane->options.cuts;
@@ -379,20 +382,20 @@ int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *c
     return 0;
 }
 
-int lane_add_source(struct lane *lane, struct cpu_ring *ring, const struct source *source)
+int lane_add_producer(struct lane *lane, struct cpu_ring *ring, const struct producer *producer)
 {
     LOCK_SCOPE(&lane->lock);
-    return cpu_ring_add_source(ring, source) ? 0 : -ENOMEM;
+    return cpu_ring_add_producer(ring, producer) ? 0 : -ENOMEM;
 }
 
-void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_trackers)
+void lane_remove_producers(struct lane *lane, struct cpu_ring *ring, bool keep_sideband)
 {
     LOCK_SCOPE(&lane->lock);
     if (lane->is_running) {
         drain_ring(&lane->drain, ring);
         drain_settle(&lane->drain, ring);
     }
-    cpu_ring_remove_sources(ring, keep_trackers);
+    cpu_ring_remove_producers(ring, keep_sideband);
 }
 
 static void count_dropped_note(struct lane *lane, const struct note *note)

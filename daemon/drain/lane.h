@@ -44,10 +44,10 @@ void lane_join(struct lane *lane);
 /* The ring lasts as long as the lane, and is drained when `descriptor` is readable. */
 int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *control,
                   int descriptor, struct cpu_ring **ring);
-/* Before the source is enabled. */
-int lane_add_source(struct lane *lane, struct cpu_ring *ring, const struct source *source);
+/* Before the producer is enabled. */
+int lane_add_producer(struct lane *lane, struct cpu_ring *ring, const struct producer *producer);
 /* Once they are disabled: takes their last records and counts, and forgets them. */
-void lane_remove_sources(struct lane *lane, struct cpu_ring *ring, bool keep_trackers);
+void lane_remove_producers(struct lane *lane, struct cpu_ring *ring, bool keep_sideband);
 
 /* Stores a copy by the next flush, or else counts it in a gap. */
 void lane_add_note(struct lane *lane, const struct note *note);

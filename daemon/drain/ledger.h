@@ -1,4 +1,4 @@
-/* The gaps that a lane has not handed over yet. Like gaps that are close together become one. */
+/* The gaps that a lane has not handed over yet. Nearby gaps of one kind become one. */
 #pragma once
 
 #include "lib/base/map.h"
@@ -7,10 +7,10 @@
 /* A zeroed ledger is empty. */
 struct ledger {
     ARRAY(struct gap_note) gaps;
-    ARRAY(struct gap_note) lasting; /* each from where the last batch left it */
-    struct map latest;              /* by cause, CPU and event */
-    struct gap_note overflow;       /* sums those that found no memory */
-    bool has_dropped_gap;           /* so did one that counts no samples */
+    ARRAY(struct gap_note) lasting; /* gaps that have not ended yet */
+    struct map latest;              /* the last gap of each kind: cause, CPU and event */
+    struct gap_note overflow;       /* the sum of the gaps that there was no memory for */
+    bool has_dropped_gap;           /* there was no memory for a gap that counts no samples */
 };
 
 void ledger_release(struct ledger *ledger);
@@ -20,7 +20,7 @@ void ledger_add(struct ledger *ledger, const struct gap_note *gap);
 
 /*
  * The same, for a gap that may last. One that runs until TIME_NEVER goes into every batch and
- * segment, until a like gap gives its end. Like gaps that come meanwhile add their counts.
+ * segment, until one of its kind gives its end. Others of its kind add their counts meanwhile.
  */
 void ledger_update(struct ledger *ledger, const struct gap_note *gap);
 

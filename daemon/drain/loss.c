@@ -38,18 +38,18 @@ void loss_of_process_records(struct drain *drain, struct loss_span span)
     drain->records_lost_at = MAX(drain->records_lost_at, span.until);
 }
 
-static void lose_from_source(struct drain *drain, struct cpu_ring *ring,
-                             const struct source *source, uint64_t count, bool was_full)
+static void lose_from_producer(struct drain *drain, struct cpu_ring *ring,
+                               const struct producer *producer, uint64_t count, bool was_full)
 {
     struct loss_span span = {ring->cpu, was_full ? ring->full_from : ring->counted_at, clock_now()};
-    if (source->is_tracker) {
+    if (producer->is_sideband) {
         loss_of_process_records(drain, span);
     } else if (was_full || ring_may_be_full(&ring->ring, ring->ring.tail)) {
         drain->losses.in_rings += count;
-        loss_of_samples(drain, GAP_RING_FULL, span, (int32_t)source->event, count);
+        loss_of_samples(drain, GAP_RING_FULL, span, (int32_t)producer->event, count);
     } else {
         drain->losses.missed += count;
-        loss_of_samples(drain, GAP_MISSED, span, (int32_t)source->event, count);
+        loss_of_samples(drain, GAP_MISSED, span, (int32_t)producer->event, count);
     }
 }
 
@@ -57,13 +57,13 @@ static bool read_lost_counts(struct drain *drain, struct cpu_ring *ring, bool wa
 {
     const uint64_t started = clock_now();
     bool has_lost = false;
-    ARRAY_FOR_EACH(source, &ring->sources) {
+    ARRAY_FOR_EACH(producer, &ring->producers) {
         struct kernel_count count;
-        if (!source->kernel || kernel_event_read(source->kernel, &count) < 0 ||
-            count.lost <= source->lost)
+        if (!producer->kernel || kernel_event_read(producer->kernel, &count) < 0 ||
+            count.lost <= producer->lost)
             continue;
-        lose_from_source(drain, ring, source, count.lost - source->lost, was_full);
-        source->lost = count.lost;
+        lose_from_producer(drain, ring, producer, count.lost - producer->lost, was_full);
+        producer->lost = count.lost;
         has_lost = true;
     }
     ring->counted_at = started;
@@ -102,13 +102,13 @@ static void read_throttle(struct drain *drain, struct cpu_ring *ring, struct cur
                           bool begins)
 {
     const uint64_t time = cursor_u64(body);
-    struct source *source = cpu_ring_find_source(ring, cursor_u64(body));
-    if (!source || (!begins && !source->throttled_at))
+    struct producer *producer = cpu_ring_find_producer(ring, cursor_u64(body));
+    if (!producer || (!begins && !producer->throttled_at))
         return;
-    const struct loss_span span = {ring->cpu, begins ? time : source->throttled_at, time};
-    source->throttled_at = begins ? time : 0;
+    const struct loss_span span = {ring->cpu, begins ? time : producer->throttled_at, time};
+    producer->throttled_at = begins ? time : 0;
     drain->losses.throttles += begins;
-    loss_of_unknown_size(drain, GAP_THROTTLED, span, (int32_t)source->event);
+    loss_of_unknown_size(drain, GAP_THROTTLED, span, (int32_t)producer->event);
 }
 
 void loss_read_record(struct drain *drain, struct cpu_ring *ring,

@@ -22,7 +22,7 @@ bool loss_check_ring(struct drain *drain, struct cpu_ring *ring, uint64_t from);
 
 /*
  * Finds loss that no full ring announced, such as the periods of a clock whose timer fired late.
- * It interrupts the ring's CPU once for each source.
+ * It interrupts the ring's CPU once for each producer.
  */
 void loss_check_counts(struct drain *drain, struct cpu_ring *ring);
 

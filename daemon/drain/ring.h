@@ -31,7 +31,7 @@ static inline uint64_t ring_head(const struct ring *ring)
 static inline bool ring_may_be_full(const struct ring *ring, uint64_t tail)
 {
     const uint64_t head = __atomic_load_n(&ring->control->data_head, __ATOMIC_SEQ_CST);
-    /* The head shows neither the record that failed nor one that it interrupted. */
+    /* Allow for two records that the head omits: a refused one, and one that it interrupted. */
     return head - tail + 2 * (uint64_t)RECORD_MAX_SIZE > ring->size;
 }
 

@@ -10,10 +10,10 @@
 
 struct open_event {
     struct kernel_event *kernel;
-    const struct planned_event *planned; /* NULL for a tracker or an extension's event */
+    const struct planned_event *planned; /* NULL for a sideband event or an extension's event */
     unsigned level;
     uint64_t counted; /* when it was last read */
-    bool is_tracker;
+    bool is_sideband;
     bool starts_at_exec;
 };
 
@@ -78,43 +78,43 @@ int cpu_events_connect(struct cpu_events *cpu, struct lane *lane, struct error *
                : 0;
 }
 
-/* Takes the kernel's event even if it fails. Without a source, the event writes no records. */
-static int keep(struct cpu_events *cpu, struct open_event opened, struct source *source,
+/* Takes the kernel's event even if it fails. Without a producer, the event writes no records. */
+static int keep(struct cpu_events *cpu, struct open_event opened, struct producer *producer,
                 struct error *error)
 {
     if (!ARRAY_PUSH(&cpu->events, opened)) {
         kernel_event_close(opened.kernel);
         return error_no_memory(error);
     }
-    if (!source)
+    if (!producer)
         return 0;
     const int result = kernel_event_redirect(opened.kernel, cpu->ring_owner);
     if (result < 0)
         return error_set_errno(error, result, "cannot send an event to the ring of CPU %d",
                                cpu->number);
-    source->kernel = opened.kernel;
-    source->id = kernel_event_id(opened.kernel);
-    return lane_add_source(cpu->lane, cpu->ring, source) < 0 ? error_no_memory(error) : 0;
+    producer->kernel = opened.kernel;
+    producer->id = kernel_event_id(opened.kernel);
+    return lane_add_producer(cpu->lane, cpu->ring, producer) < 0 ? error_no_memory(error) : 0;
 }
 
 int cpu_events_open(struct cpu_events *cpu, const char *name,
                     const struct perf_event_attr *attributes, const struct event_target *target,
-                    struct source source, struct error *error)
+                    struct producer producer, struct error *error)
 {
-    struct open_event opened = {.is_tracker = source.is_tracker,
+    struct open_event opened = {.is_sideband = producer.is_sideband,
                                 .starts_at_exec = target->kind == TARGET_COMMAND};
-    int result = source.is_tracker ? 0 : source_set_layout(&source, attributes);
+    int result = producer.is_sideband ? 0 : producer_set_layout(&producer, attributes);
     if (result == 0)
         result = kernel_event_open(attributes, target, &opened.kernel);
     return result < 0 ? kernel_event_explain(error, result, name, attributes, target)
-                      : keep(cpu, opened, &source, error);
+                      : keep(cpu, opened, &producer, error);
 }
 
 static int keep_member(struct cpu_events *cpu, struct open_event opened, bool is_inherited,
                        struct error *error)
 {
     const struct planned_event *planned = opened.planned;
-    struct source source = {
+    struct producer producer = {
         .is_batched = planned->is_batched,
         .is_inherited = is_inherited,
         .omits_own_work = planned->omits_own_work,
@@ -123,8 +123,8 @@ static int keep_member(struct cpu_events *cpu, struct open_event opened, bool is
         .level = (uint8_t)opened.level,
         .counted = planned->attributes.sample_type & PERF_SAMPLE_READ ? planned->members - 1 : 0,
     };
-    const bool is_sampled = source_set_layout(&source, &planned->attributes) == 0;
-    return keep(cpu, opened, is_sampled ? &source : NULL, error);
+    const bool is_sampled = producer_set_layout(&producer, &planned->attributes) == 0;
+    return keep(cpu, opened, is_sampled ? &producer : NULL, error);
 }
 
 static int open_level(struct cpu_events *cpu, const struct planned_event *leader, unsigned level,
@@ -217,8 +217,8 @@ int cpu_events_enable(struct cpu_events *cpu, enum enabling which)
     /* Backwards, so that a group's followers are settled before its leader starts it. */
     for (size_t i = cpu->events.count; i-- > 0;) {
         const struct open_event *opened = &cpu->events.items[i];
-        const bool is_chosen = which == ENABLE_TRACKERS
-                                   ? opened->is_tracker
+        const bool is_chosen = which == ENABLE_SIDEBAND
+                                   ? opened->is_sideband
                                    : is_due(opened) || opened->planned->members == 0;
         if (which == ENABLE_AGAIN || (is_chosen && !opened->starts_at_exec))
             switch_event(opened, is_due(opened), &failure);
@@ -242,21 +242,21 @@ int cpu_events_set_level(struct cpu_events *cpu, const struct planned_event *pla
     return failure;
 }
 
-void cpu_events_disable(struct cpu_events *cpu, bool keep_trackers)
+void cpu_events_disable(struct cpu_events *cpu, bool keep_sideband)
 {
     /* Backwards, so that samples end before the records that explain them. */
     for (size_t i = cpu->events.count; i-- > 0;)
-        if (!keep_trackers || !cpu->events.items[i].is_tracker)
+        if (!keep_sideband || !cpu->events.items[i].is_sideband)
             kernel_event_disable(cpu->events.items[i].kernel);
 }
 
-void cpu_events_retire(struct cpu_events *cpu, bool keep_trackers, kernel_event_list *retired)
+void cpu_events_retire(struct cpu_events *cpu, bool keep_sideband, kernel_event_list *retired)
 {
-    cpu_events_disable(cpu, keep_trackers);
-    lane_remove_sources(cpu->lane, cpu->ring, keep_trackers);
+    cpu_events_disable(cpu, keep_sideband);
+    lane_remove_producers(cpu->lane, cpu->ring, keep_sideband);
     for (; cpu->events.count > 0; cpu->events.count--) {
         const struct open_event *last = &cpu->events.items[cpu->events.count - 1];
-        if (keep_trackers && last->is_tracker)
+        if (keep_sideband && last->is_sideband)
             break;
         if (!ARRAY_PUSH(retired, last->kernel))
             kernel_event_close(last->kernel);

@@ -16,17 +16,17 @@ int cpu_events_connect(struct cpu_events *cpu, struct lane *lane, struct error *
 /* Takes NULL. */
 void cpu_events_free(struct cpu_events *cpu);
 
-/* Events are opened disabled. This opens a tracker or an extension's event; trackers come first. */
+/* Opens a sideband event or an extension's, disabled. Sideband events must be opened first. */
 int cpu_events_open(struct cpu_events *cpu, const char *name,
                     const struct perf_event_attr *attributes, const struct event_target *target,
-                    struct source source, struct error *error);
+                    struct producer producer, struct error *error);
 /* Opens a group at all its levels of thinning, unless only other kinds of core have it. */
 int cpu_events_open_group(struct cpu_events *cpu, struct planned_event *leader,
                           const struct event_target *target, struct error *error);
 void cpu_events_expect_repeats(struct cpu_events *cpu);
 
 enum enabling {
-    ENABLE_TRACKERS,
+    ENABLE_SIDEBAND,
     ENABLE_ALL,   /* but for those that the command's exec will enable */
     ENABLE_AGAIN, /* after a failure, those too */
 };
@@ -35,9 +35,9 @@ enum enabling {
 int cpu_events_enable(struct cpu_events *cpu, enum enabling which);
 int cpu_events_set_level(struct cpu_events *cpu, const struct planned_event *planned,
                          unsigned level);
-void cpu_events_disable(struct cpu_events *cpu, bool keep_trackers);
+void cpu_events_disable(struct cpu_events *cpu, bool keep_sideband);
 /* Disables the events, takes their last records, and appends them to `retired` to be closed. */
-void cpu_events_retire(struct cpu_events *cpu, bool keep_trackers, kernel_event_list *retired);
+void cpu_events_retire(struct cpu_events *cpu, bool keep_sideband, kernel_event_list *retired);
 
 /* Adds what the event has counted at this level since the last call. False if a read failed. */
 bool cpu_events_count(struct cpu_events *cpu, const struct planned_event *planned, unsigned level,

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
-#include "daemon/drain/tracker.h"
+#include "daemon/drain/sideband.h"
 #include "daemon/events/attributes.h"
 #include "daemon/events/cpu_events.h"
 #include "daemon/log.h"
@@ -229,30 +229,30 @@ static int make_rings(struct event_set *set, struct error *error)
     return result;
 }
 
-static int open_tracker(const struct event_set *set, struct recorded_cpu *cpu,
-                        const struct event_target *target, struct error *error)
+static int open_sideband(const struct event_set *set, struct recorded_cpu *cpu,
+                         const struct event_target *target, struct error *error)
 {
     const struct plan *plan = &set->plan;
     const bool with_switches = scope_is_of_tasks(&set->scope) &&
                                (plan_has_untimed_event(plan) || set->settings->calls.count > 0);
     const struct perf_event_attr attributes =
-        takes_samples(set) ? tracker_attributes(&plan->features, with_switches)
+        takes_samples(set) ? sideband_attributes(&plan->features, with_switches)
                            : host_dummy_event();
     return cpu_events_open(cpu->events, "the event that follows processes", &attributes, target,
-                           (struct source){.is_tracker = true}, error);
+                           (struct producer){.is_sideband = true}, error);
 }
 
 /* A scope's tasks run BPF programs that others load. Without the right to see that, we do without.
  */
-static int open_host_tracker(const struct event_set *set, struct recorded_cpu *cpu,
-                             const struct event_target *whole, struct error *error)
+static int open_host_sideband(const struct event_set *set, struct recorded_cpu *cpu,
+                              const struct event_target *whole, struct error *error)
 {
     if (!takes_samples(set))
         return 0;
-    const struct perf_event_attr attributes = tracker_host_attributes(&set->plan.features);
+    const struct perf_event_attr attributes = sideband_host_attributes(&set->plan.features);
     const int result =
         cpu_events_open(cpu->events, "the event that follows kernel code", &attributes, whole,
-                        (struct source){.is_tracker = true}, error);
+                        (struct producer){.is_sideband = true}, error);
     return result == -EPERM || result == -EACCES || result == -ENODEV ? 0 : result;
 }
 
@@ -260,7 +260,7 @@ static int open_target(struct event_set *set, struct recorded_cpu *cpu, struct e
                        struct error *error)
 {
     target.cpu = cpu->number;
-    int result = scope_is_of_tasks(&set->scope) ? open_tracker(set, cpu, &target, error) : 0;
+    int result = scope_is_of_tasks(&set->scope) ? open_sideband(set, cpu, &target, error) : 0;
     ARRAY_FOR_EACH(planned, &set->plan.events)
         if (result == 0 && planned->members)
             result = cpu_events_open_group(cpu->events, planned, &target, error);
@@ -288,20 +288,20 @@ static int attach(struct event_set *set, struct recorded_cpu *cpu, struct error 
     /* For a cgroup too it sees all processes, since any may be moved in after it has begun. */
     const struct event_target whole = {.kind = TARGET_CPU, .cpu = cpu->number};
     if (cpu_events_open_count(cpu->events) == 0)
-        result = scope_is_of_tasks(&set->scope) ? open_host_tracker(set, cpu, &whole, error)
-                                                : open_tracker(set, cpu, &whole, error);
+        result = scope_is_of_tasks(&set->scope) ? open_host_sideband(set, cpu, &whole, error)
+                                                : open_sideband(set, cpu, &whole, error);
     ARRAY_FOR_EACH(target, &set->scope.targets)
         if (result == 0)
             result = open_target(set, cpu, *target, error);
     return result;
 }
 
-static void retire(struct event_set *set, struct recorded_cpu *cpu, bool keep_trackers)
+static void retire(struct event_set *set, struct recorded_cpu *cpu, bool keep_sideband)
 {
     if (!cpu->is_attached)
         return;
-    cpu->is_attached = keep_trackers;
-    cpu_events_retire(cpu->events, keep_trackers, &set->retired);
+    cpu->is_attached = keep_sideband;
+    cpu_events_retire(cpu->events, keep_sideband, &set->retired);
     ARRAY_FOR_EACH(use, &set->extensions)
         if (use->operations->detach)
             use->operations->detach(use->state, cpu->number);
@@ -385,7 +385,7 @@ int event_set_open_for_extension(struct event_set *set, const struct extension_e
     attributes.use_clockid = 1;
     attributes.clockid = CLOCK_MONOTONIC;
     attributes.read_format |= set->plan.features.counts_lost ? PERF_FORMAT_LOST : 0;
-    const struct source source = {
+    const struct producer producer = {
         .sees_outsiders = scope_is_of_tasks(&set->scope) && given->target.kind == TARGET_CPU &&
                           (attributes.sample_type & PERF_SAMPLE_TID),
         .event = given->event,
@@ -394,7 +394,7 @@ int event_set_open_for_extension(struct event_set *set, const struct extension_e
         .translator = event_set_extension_state(set, given->extension),
         .cookie = given->cookie,
     };
-    return cpu_events_open(cpu->events, given->name, &attributes, &given->target, source, error);
+    return cpu_events_open(cpu->events, given->name, &attributes, &given->target, producer, error);
 }
 
 /* Begins a gap if an event has failed to switch. It lasts until event_set_retry succeeds. */
@@ -417,7 +417,7 @@ static int enable(struct event_set *set, struct recorded_cpu *cpu, enum enabling
     int failure = cpu_events_enable(cpu->events, which);
     ARRAY_FOR_EACH(use, &set->extensions) {
         const bool is_due =
-            which != ENABLE_TRACKERS && set->scope.targets.count > 0 && use->operations->enable;
+            which != ENABLE_SIDEBAND && set->scope.targets.count > 0 && use->operations->enable;
         const int result = is_due ? use->operations->enable(use->state, cpu->number) : 0;
         failure = MIN(failure, result);
     }
@@ -430,7 +430,7 @@ void event_set_enable(struct event_set *set, uint64_t started)
     set->is_recording = true;
     set->started = set->unsampled_checked_at = started;
     ARRAY_FOR_EACH(cpu, &set->cpus)
-        enable(set, cpu, ENABLE_TRACKERS);
+        enable(set, cpu, ENABLE_SIDEBAND);
     /* A thread that is being started can copy an event just before it is enabled. */
     for (int pass = set->scope.config->kind == SCOPE_PID ? 2 : 1; pass > 0; pass--)
         ARRAY_FOR_EACH(cpu, &set->cpus)
@@ -477,7 +477,7 @@ static bool resume(struct event_set *set, struct recorded_cpu *cpu, uint64_t sin
         retire(set, cpu, false);
         begin_offline(set, cpu, since);
     }
-    enable(set, cpu, ENABLE_TRACKERS);
+    enable(set, cpu, ENABLE_SIDEBAND);
     enable(set, cpu, ENABLE_ALL);
     cpu->has_failed = has_failed;
     return !has_failed;

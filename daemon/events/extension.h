@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "daemon/drain/source.h"
+#include "daemon/drain/producer.h"
 #include "daemon/kernel/kernel_event.h"
 #include "lib/format/note.h"
 #include "lib/format/stream.h"

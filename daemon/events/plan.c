@@ -323,14 +323,14 @@ static int describe(const struct planned_event *planned, uint32_t more_flags, st
     if (!(attributes->sample_type & PERF_SAMPLE_RAW))
         return 0;
 
-    const struct tracepoint_source source = {
+    const struct tracepoint_file file = {
         .system = spec->tracepoint_system,
         .format = buffer_bytes(&spec->format),
         .word_size = stream->word_size,
         .big_endian = HOST_IS_BIG_ENDIAN,
         .dropped_fields = (const char *const *)spec->dropped_fields.items,
     };
-    const int result = tracepoint_describe(event, &source, error);
+    const int result = tracepoint_describe(event, &file, error);
     return result < 0 ? error_prefix(error, result, "%s: %s", spec->origin, spec->name) : 0;
 }
 

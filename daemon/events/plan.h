@@ -31,11 +31,11 @@ struct planned_event {
     uint32_t stand_in; /* likewise; 0 if it cannot be thinned */
     size_t family;     /* the first of the planned events that max-rate pauses together */
     bool is_paired;
-    bool has_counter; /* which counts its hits while it is paused */
+    bool has_counter; /* a second event counts its hits while it is paused */
     unsigned level;   /* as max-rate has set it */
 
     uint64_t counted;   /* by the kernel, in a scope of tasks */
-    uint64_t unsampled; /* periods that gaps have told of */
+    uint64_t unsampled; /* periods that gave no sample, and that gaps already count */
     uint64_t periods;   /* that the kernel had counted at the last such gap */
 };
 

@@ -21,7 +21,7 @@ void process_scan_attach(struct process_scan *scan, struct process_table *table,
 
 /* Lists the scope's processes, for process_scan_step. */
 void process_scan_start(struct process_scan *scan);
-/* Lists them again for a loss of records, now or once it has rested. True if there are any. */
+/* Lists them again after a loss of records, but not too often. True if any were listed. */
 bool process_scan_make_up(struct process_scan *scan, uint64_t lost_at);
 /* Reads one listed process. False if none was left. */
 bool process_scan_step(struct process_scan *scan);

@@ -89,7 +89,7 @@ static int make_stream(struct recorder_run *run, const struct recorder_run_optio
     return event_set_describe(run->events, extensions, context, error);
 }
 
-/* Lanes, the annotator and the writer make the next five calls, on their own threads. */
+/* Lanes, the annotator and the writer call the next five functions, on their own threads. */
 
 static void wake_lanes(void *context)
 {

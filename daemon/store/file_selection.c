@@ -29,7 +29,7 @@ void file_selection_release(struct file_selection *selection)
     text_list_release(&selection->recorders);
 }
 
-uint64_t file_selection_place(const struct file_selection *selection, struct moment moment,
+uint64_t file_selection_place(const struct file_selection *selection, struct wall_time moment,
                               const struct timebase *timebase)
 {
     const int64_t offset = moment.is_relative

@@ -12,13 +12,13 @@
  * Nanoseconds since the epoch. A relative moment ("five minutes ago") is read on the wall clock as
  * it is set now, so it stays right across a step; any other means what the clock showed then.
  */
-struct moment {
+struct wall_time {
     int64_t wall;
     bool is_relative;
 };
 
-#define MOMENT_FIRST ((struct moment){.wall = 0, .is_relative = true})
-#define MOMENT_LAST ((struct moment){.wall = INT64_MAX, .is_relative = true})
+#define WALL_TIME_FIRST ((struct wall_time){.wall = 0, .is_relative = true})
+#define WALL_TIME_LAST ((struct wall_time){.wall = INT64_MAX, .is_relative = true})
 
 struct selected_file {
     struct stored_file *file;
@@ -35,8 +35,8 @@ struct absence {
 struct file_selection {
     /* What was asked for. */
     struct store_set *stores;
-    struct moment since;
-    struct moment until;
+    struct wall_time since;
+    struct wall_time until;
     text_list recorders;
     struct timebase timebase; /* when it was asked for */
     bool is_incomplete;       /* a recorder did not end its segment in time */
@@ -50,8 +50,8 @@ struct file_selection {
 
 void file_selection_release(struct file_selection *selection);
 
-/* A moment on the monotonic clock of a timebase, cut off at 0; TIME_NEVER for MOMENT_LAST. */
-uint64_t file_selection_place(const struct file_selection *selection, struct moment moment,
+/* A moment on the monotonic clock of a timebase, cut off at 0; TIME_NEVER for WALL_TIME_LAST. */
+uint64_t file_selection_place(const struct file_selection *selection, struct wall_time moment,
                               const struct timebase *timebase);
 
 /* Adds what is new since the last call. -ENOENT for a recorder that does not exist. */

@@ -359,14 +359,14 @@ static struct request *prepare(struct request_worker *worker, request_server *se
                                 .context = context};
     struct file_selection *files = &request->files;
     *files = (struct file_selection){.stores = worker->stores,
-                                     .since = range ? range->since : MOMENT_FIRST,
-                                     .until = range ? range->until : MOMENT_LAST,
+                                     .since = range ? range->since : WALL_TIME_FIRST,
+                                     .until = range ? range->until : WALL_TIME_LAST,
                                      .timebase = timebase_now(store_set_root(worker->stores))};
     /* "Until now" means until the cut: an untimed sample's estimate may fall after the request. */
     const uint64_t until = file_selection_place(files, files->until, &files->timebase);
     if (files->until.is_relative && until <= now + MILLISECOND &&
         until >= time_subtract(now, NOW_ALLOWANCE))
-        files->until = MOMENT_LAST;
+        files->until = WALL_TIME_LAST;
     for (size_t i = 0; request && range && i < range->recorder_count; i++)
         if (!text_list_add(&files->recorders, "%s", range->recorders[i]))
             request_free(TAKE_POINTER(request));
@@ -399,7 +399,7 @@ bool request_rotate(struct request_worker *worker, const struct request_range *r
                     request_callback *done, void *context)
 {
     const struct request_range current = {{(int64_t)clock_read(CLOCK_REALTIME), true},
-                                          MOMENT_LAST,
+                                          WALL_TIME_LAST,
                                           range->recorders,
                                           range->recorder_count};
     return submit(worker, prepare(worker, serve_rotate, DEMAND_ROTATION, &current, done, context),

@@ -15,17 +15,18 @@ struct event_base;
 struct request_worker;
 
 /* `fallback` stands for an instant that is unset. */
-static inline struct moment moment_of(struct instant instant, int64_t wall_now,
-                                      struct moment fallback)
+static inline struct wall_time wall_time_of(struct instant instant, int64_t wall_now,
+                                            struct wall_time fallback)
 {
     if (instant.kind == INSTANT_UNSET)
         return fallback;
-    return (struct moment){instant_resolve(instant, wall_now, 0), instant.kind == INSTANT_FROM_NOW};
+    return (struct wall_time){instant_resolve(instant, wall_now, 0),
+                              instant.kind == INSTANT_FROM_NOW};
 }
 
 struct request_range {
-    struct moment since;
-    struct moment until;
+    struct wall_time since;
+    struct wall_time until;
     const char *const *recorders; /* with none, all but the temporary ones */
     size_t recorder_count;
 };

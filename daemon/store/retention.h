@@ -14,7 +14,7 @@ uint64_t retention_apply_quotas(struct store *store, uint64_t now);
 struct shortage {
     uint64_t bytes; /* that must be freed to reach keep-free */
     uint64_t keep_free;
-    uint64_t size_limit; /* retention's own: 0 when a shortage begins */
+    uint64_t size_limit; /* the stores' size when the shortage began; the caller gives 0 at first */
 };
 
 /*

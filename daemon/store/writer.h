@@ -34,8 +34,7 @@ enum writer_demand {
     DEMAND_ROTATION, /* end the files too; flight memory has none, and is left out */
 };
 
-/* Whether those recorders' streams are stored up to `time`. With `asks`, it hurries those that are
- * not. */
+/* Whether those recorders' streams are stored up to `time`. With `asks`, it hurries the rest. */
 bool writer_has_reached(struct writer *writer, const text_list *recorders, uint64_t time,
                         enum writer_demand demand, bool asks);
 
@@ -57,6 +56,5 @@ void writer_input_put(struct writer_input *input, struct buffer *blocks, struct 
 void writer_input_lose(struct writer_input *input, struct gap_note losses);
 /* Says when the stream ended, though its last blocks may still be to come. */
 void writer_input_end(struct writer_input *input, uint64_t time);
-/* After the last put. The writer finishes the file and frees the input. No more cuts are requested.
- */
+/* After the last put. The writer finishes the file, frees the input and asks for no more cuts. */
 void writer_input_close(struct writer_input *input);

@@ -151,11 +151,11 @@ static int choose_window(struct firing *firing, const struct call *call, uint64_
     const int64_t now = (int64_t)clock_read(CLOCK_REALTIME);
     const int64_t then = wall_add(now, -(int64_t)time_subtract(clock_now(), time));
     struct request_range *range = &firing->range;
-    range->until = moment_of(call->until, now,
-                             (struct moment){wall_add(then, (int64_t)MIN(after, INT64_MAX)), true});
-    struct moment start = moment_of(call->until, now, (struct moment){then, true});
+    range->until = wall_time_of(
+        call->until, now, (struct wall_time){wall_add(then, (int64_t)MIN(after, INT64_MAX)), true});
+    struct wall_time start = wall_time_of(call->until, now, (struct wall_time){then, true});
     start.wall = wall_add(MIN(start.wall, then), -(int64_t)MIN(before, INT64_MAX));
-    range->since = moment_of(call->since, now, start);
+    range->since = wall_time_of(call->since, now, start);
 
     firing->left = time_subtract((uint64_t)range->until.wall, (uint64_t)now);
     if (range->since.wall > range->until.wall)

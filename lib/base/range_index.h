@@ -21,7 +21,7 @@ static inline bool interval_holds(struct interval interval, uint64_t time)
     return interval.from <= time && time < interval.until;
 }
 
-/* Keeps the side of a change that `time` is on. */
+/* Narrows the interval to before or after `change`, whichever holds `time`. */
 static inline void interval_cut(struct interval *interval, uint64_t time, uint64_t change)
 {
     if (change <= time)

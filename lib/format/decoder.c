@@ -72,7 +72,7 @@ size_t decoder_weight(const struct decoder *decoder)
 static int read_definition(struct decoder *decoder, const struct slot *slot, uint64_t branch,
                            uint64_t *value)
 {
-    if (slot->source != SLOT_BYTES)
+    if (slot->kind != SLOT_BYTES)
         return stack_decode_branch(&decoder->stacks, decoder->columns, &decoder->model.weight,
                                    branch, value);
     const struct cursor text = cursor_sized(&decoder->columns[COLUMN_TEXTS]);
@@ -134,8 +134,8 @@ static int deliver_stack(struct decoder *decoder, struct entry *entry, const str
 {
     struct stored_sample *sample = &entry->sample;
     const int32_t owner = stack_owner((struct thread_use){sample->pid, sample->tid});
-    entry->stack_key |= node << (NODE_BITS * (slot->source - SLOT_IP));
-    if (slot->source == SLOT_IP) {
+    entry->stack_key |= node << (NODE_BITS * (slot->kind - SLOT_IP));
+    if (slot->kind == SLOT_IP) {
         const struct stack *stack = sample->in_kernel ? &sample->kernel_stack : &sample->user_stack;
         uint32_t depth;
         if (node != EMPTY_STACK)
@@ -146,7 +146,7 @@ static int deliver_stack(struct decoder *decoder, struct entry *entry, const str
         return 0;
     }
     struct stack *stack =
-        slot->source == SLOT_KERNEL_STACK ? &sample->kernel_stack : &sample->user_stack;
+        slot->kind == SLOT_KERNEL_STACK ? &sample->kernel_stack : &sample->user_stack;
     const int result = stack_decode(&decoder->stacks, node, owner, decoder->frames,
                                     decoder->frames_left, &stack->depth);
     if (result == 0) {
@@ -162,7 +162,7 @@ static int deliver(struct decoder *decoder, const struct draft *draft, const str
                    uint64_t value)
 {
     union field_value *values = decoder->values + draft->event->layout->event->counted;
-    switch ((enum slot_source)slot->source) {
+    switch ((enum slot_kind)slot->kind) {
     case SLOT_NUMBER:
         values[slot->index].number = slot->field->type == FIELD_SIGNED
                                          ? sign_extend(value, slot->field->element_size)

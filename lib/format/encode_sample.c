@@ -65,9 +65,9 @@ static uint32_t refer_to_stack(struct encoder *encoder, const struct draft *draf
 {
     const struct stored_sample *sample = draft->sample;
     const bool in_kernel =
-        slot->source == SLOT_IP ? sample->in_kernel : slot->source == SLOT_KERNEL_STACK;
+        slot->kind == SLOT_IP ? sample->in_kernel : slot->kind == SLOT_KERNEL_STACK;
     struct stack stack = in_kernel ? sample->kernel_stack : sample->user_stack;
-    if (slot->source == SLOT_IP) {
+    if (slot->kind == SLOT_IP) {
         const bool is_leaf = draft->event->layout->event->flags & EVENT_HAS_STACK &&
                              stack.depth > 0 && stack.frames[0] == sample->ip;
         stack = (struct stack){&sample->ip, !is_leaf};
@@ -82,13 +82,13 @@ static uint32_t refer_to_stack(struct encoder *encoder, const struct draft *draf
 static uint64_t gather_other(struct encoder *encoder, struct draft *draft, const struct slot *slot,
                              uint64_t likely, uint32_t *branch)
 {
-    if (slot->source == SLOT_ADDRESS)
+    if (slot->kind == SLOT_ADDRESS)
         return draft->sample->address;
-    if (slot->source == SLOT_PERIOD)
+    if (slot->kind == SLOT_PERIOD)
         return draft->sample->period;
-    if (slot->source == SLOT_COUNT)
+    if (slot->kind == SLOT_COUNT)
         return draft->sample->counts[slot->index];
-    const uint32_t reference = slot->source == SLOT_BYTES
+    const uint32_t reference = slot->kind == SLOT_BYTES
                                    ? refer_to_bytes(encoder, draft, slot, likely, branch)
                                    : refer_to_stack(encoder, draft, slot, branch);
     draft->failed |= reference == MAP_MISSING;
@@ -115,7 +115,7 @@ static inline void put_slots(struct encoder *encoder, struct draft *draft, uint3
     struct cell *cell = &encoder->model.cells.items[row];
     for (uint32_t i = first; i < end; i++, cell++) {
         uint32_t branch = 0;
-        current[i] = slots[i].source == SLOT_NUMBER
+        current[i] = slots[i].kind == SLOT_NUMBER
                          ? load_number(encoder, draft, &slots[i])
                          : gather_other(encoder, draft, &slots[i], cell->value, &branch);
         if (branch)
@@ -283,7 +283,7 @@ static NEVER_INLINE bool encode_any_sample(struct encoder *encoder,
     uint32_t context = event->context;
     if (layout->key_kind == KEY_IN_TOKEN)
         context = model_context(model, event,
-                                layout->key.source == SLOT_NUMBER
+                                layout->key.kind == SLOT_NUMBER
                                     ? load_number(encoder, &draft, &layout->key)
                                     : gather_other(encoder, &draft, &layout->key, 0, &key_branch));
     const uint32_t token_context = context;

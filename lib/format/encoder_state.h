@@ -11,7 +11,7 @@ enum held {
 };
 
 #define RECENT_TOKEN_BITS 11
-#define CHECK_EVERY 8 /* samples, for whether the block is full */
+#define CHECK_EVERY 8 /* how many samples pass between checks for a full block */
 
 struct recent_token {
     uint64_t shape;

@@ -8,8 +8,8 @@
 
 #include "lib/base/array.h"
 
-#define HINT_PAGE_BITS 12   /* a bias is a multiple of this page */
-#define HINT_OFFSET_BITS 40 /* and an offset fits in this */
+#define HINT_PAGE_BITS 12   /* a hint is kept only if its bias is page-aligned, */
+#define HINT_OFFSET_BITS 40 /* and its file offsets fit in this many bits */
 
 struct hint {
     uint64_t start;

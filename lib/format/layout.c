@@ -2,10 +2,10 @@
 
 #include "lib/base/cursor.h"
 
-static struct slot *add_slot(struct layout *layout, enum slot_source source)
+static struct slot *add_slot(struct layout *layout, enum slot_kind kind)
 {
     struct slot *slot = &layout->slots[layout->slot_count++];
-    *slot = (struct slot){.source = (uint8_t)source};
+    *slot = (struct slot){.kind = (uint8_t)kind};
     return slot;
 }
 
@@ -56,7 +56,7 @@ static bool is_plain(const struct layout *layout)
 {
     const uint32_t parts = EVENT_HAS_TID | EVENT_HAS_PID | EVENT_HAS_IP | EVENT_HAS_STACK;
     for (uint32_t i = 0; i < layout->slot_count; i++)
-        if (layout->slots[i].source != SLOT_NUMBER)
+        if (layout->slots[i].kind != SLOT_NUMBER)
             return false;
     return (layout->event->flags & parts) == EVENT_HAS_TID && layout->thread_slots == 0 &&
            layout->slot_count <= SHAPE_SLOTS && layout->payload_size > 0;

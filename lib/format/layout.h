@@ -7,9 +7,9 @@
 #include "lib/format/event.h"
 
 #define LAYOUT_MAX_SLOTS (5 + EVENT_MAX_COUNTS + EVENT_MAX_VALUES)
-#define SHAPE_SLOTS 15 /* whose modes a token holds; the rest have theirs in their columns */
+#define SHAPE_SLOTS 15 /* a token holds this many slots' modes; the rest are in their columns */
 
-enum slot_source {
+enum slot_kind {
     SLOT_NUMBER, /* in the payload, not sign-extended */
     SLOT_ADDRESS,
     SLOT_PERIOD,
@@ -22,7 +22,7 @@ enum slot_source {
 };
 
 struct slot {
-    uint8_t source; /* enum slot_source */
+    uint8_t kind; /* enum slot_kind */
     /* A number is the eight bytes at `offset`, shifted right and masked. */
     uint8_t shift;
     uint16_t index; /* among the sample's values or counts */
@@ -58,5 +58,5 @@ struct layout *layout_new(const struct event_description *event, bool big_endian
 
 static inline bool slot_is_reference(const struct slot *slot)
 {
-    return slot->source >= SLOT_BYTES;
+    return slot->kind >= SLOT_BYTES;
 }

@@ -5,11 +5,11 @@
 
 #define PAYLOAD_MAX_REBUILT 60000 /* so that one fits in a record of perf's */
 
-struct payload_source {
+struct payload_fields {
     const struct event_description *event;
     const union field_value *values;
     bool big_endian; /* of the stream that they come from */
 };
 
 /* Replaces the contents of `payload`, in that byte order. Fields that were dropped are zero. */
-void payload_rebuild(struct buffer *payload, struct payload_source source, bool big_endian);
+void payload_rebuild(struct buffer *payload, struct payload_fields fields, bool big_endian);

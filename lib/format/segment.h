@@ -21,11 +21,11 @@ struct segment_start {
 
 /* Sums up consecutive blocks of a segment, so that whoever stores them need not parse them. */
 struct segment_part {
-    uint64_t started; /* of the segment, as is the offset */
+    uint64_t started; /* the segment's start; the offset is the segment's too */
     int64_t wall_offset;
     bool is_first;  /* it holds the BLOCK_SEGMENT */
-    bool is_last;   /* it holds the BLOCK_SEGMENT_END, */
-    uint64_t ended; /* which gives this time */
+    bool is_last;   /* it holds the BLOCK_SEGMENT_END */
+    uint64_t ended; /* the segment's end, if `is_last` */
     uint64_t samples;
     uint64_t time_min; /* TIME_NEVER and 0 if no block has a time */
     uint64_t time_max;

@@ -14,7 +14,7 @@
 
 /* The first file numbers stand for ranges of addresses: an offset in them is the address. */
 enum {
-    FILE_LOW, /* below 4 GiB, where junk that a stack walk finds is far from the rest */
+    FILE_LOW, /* below 4 GiB: keeps the junk that a stack walk finds apart from real code */
     FILE_USER,
     FILE_KERNEL,
     FILE_FIRST_BOUND,

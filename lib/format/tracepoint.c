@@ -52,24 +52,24 @@ static int add_field(struct event_description *event, struct field field, struct
 
 /* `lines` is what follows the "format:" line. */
 static int add_fields(struct event_description *event, char *lines,
-                      const struct tracepoint_source *source, struct error *error)
+                      const struct tracepoint_file *file, struct error *error)
 {
     CLEANUP(dictionary_free) struct dictionary names = {0};
     for (char *line; (line = strsep(&lines, "\n"));) {
         struct field field;
         if (!*line)
             continue;
-        if (field_line_parse(line, source->word_size, &field) < 0)
+        if (field_line_parse(line, file->word_size, &field) < 0)
             return error_set(error, -EINVAL, "a field in its format cannot be parsed");
         if (!dictionary_intern(&names, field.name))
             return error_no_memory(error);
-        if (strcmp(field.name, "common_type") == 0 || is_listed(source->dropped_fields, field.name))
+        if (strcmp(field.name, "common_type") == 0 || is_listed(file->dropped_fields, field.name))
             continue;
         const int result = add_field(event, field, error);
         if (result < 0)
             return result;
     }
-    for (const char *const *name = source->dropped_fields; name && *name; name++)
+    for (const char *const *name = file->dropped_fields; name && *name; name++)
         if (dictionary_find(&names, *name, strlen(*name)) == MAP_MISSING)
             return error_set(error, -EINVAL, "it has no field '%s' to drop", *name);
     return 0;
@@ -87,10 +87,10 @@ static void choose_key(struct event_description *event)
     }
 }
 
-int tracepoint_describe(struct event_description *event, const struct tracepoint_source *source,
+int tracepoint_describe(struct event_description *event, const struct tracepoint_file *file,
                         struct error *error)
 {
-    event->format = strndup((const char *)source->format.data, source->format.size);
+    event->format = strndup((const char *)file->format.data, file->format.size);
     CLEANUP(free_pointer) char *text = event->format ? strdup(event->format) : NULL;
     if (!text)
         return error_no_memory(error);
@@ -98,13 +98,13 @@ int tracepoint_describe(struct event_description *event, const struct tracepoint
     char *end = fields ? strstr(fields + strlen(BEFORE_FIELDS), AFTER_FIELDS) : NULL;
     if (!end || strncmp(text, BEFORE_NAME, strlen(BEFORE_NAME)) != 0)
         return error_set(error, -EINVAL, "the format of a tracepoint in '%s' cannot be parsed",
-                         source->system);
+                         file->system);
     *end = *strchr(text, '\n') = '\0';
-    if (asprintf(&event->tracepoint, "%s:%s", source->system, text + strlen(BEFORE_NAME)) < 0) {
+    if (asprintf(&event->tracepoint, "%s:%s", file->system, text + strlen(BEFORE_NAME)) < 0) {
         event->tracepoint = NULL;
         return error_no_memory(error);
     }
-    const int result = add_fields(event, fields + strlen(BEFORE_FIELDS), source, error);
+    const int result = add_fields(event, fields + strlen(BEFORE_FIELDS), file, error);
     if (result < 0)
         return error_prefix(error, result, "%s", event->tracepoint);
     choose_key(event);

@@ -3,7 +3,7 @@
 
 #include "lib/format/event.h"
 
-struct tracepoint_source {
+struct tracepoint_file {
     const char *system; /* "sched" */
     struct bytes format;
     uint32_t word_size;
@@ -15,5 +15,5 @@ struct tracepoint_source {
  * Sets `tracepoint`, `format` and the fields, which leave out common_type. Set the event's flags
  * first: without EVENT_HAS_PID, a sample's tid must be the payload's common_pid.
  */
-int tracepoint_describe(struct event_description *event, const struct tracepoint_source *source,
+int tracepoint_describe(struct event_description *event, const struct tracepoint_file *file,
                         struct error *error);

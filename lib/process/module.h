@@ -29,9 +29,9 @@ struct module {
     unsigned references;
     struct code_file file;
     bool is_data;             /* anonymous memory that holds no code, such as a heap */
-    struct file_user maker;   /* whose JIT map serves too; without a pid if nobody's does */
+    struct file_user maker;   /* an ancestor whose JIT map names it too; or no pid */
     struct build_id build_id; /* a record's, or else the symbolizer's */
-    bool is_named_by_record;  /* so its cache is complete */
+    bool is_named_by_record;  /* a kernel record named it, so no job is needed */
 
     uint64_t noted_in; /* the segment in which it has `id` */
     uint32_t id;
@@ -42,8 +42,8 @@ struct module {
     ARRAY(uint64_t) wanted; /* offsets that are not in the cache, maybe repeated */
     uint64_t wanted_from;   /* the earliest time of their samples */
     bool has_symbols;       /* the symbolizer has named something in it */
-    bool is_listed;         /* among those with a question to ask */
-    bool is_asking;         /* the symbolizer has one */
+    bool is_listed;         /* it is on the list of modules that need a job */
+    bool is_asking;         /* the symbolizer has a job for it */
     uint64_t next_ask;      /* large files are searched less often */
 };
 

@@ -34,7 +34,7 @@ struct process {
     bool began_by_exec;
     uint64_t forked;   /* or 0 */
     uint64_t replaced; /* when the next version of its pid began, which ends its mappings */
-    uint64_t changed;  /* when it or its mappings last did */
+    uint64_t changed;  /* when it or its mappings last changed */
     struct module *executable;
     struct module *generated; /* stands for its anonymous code; made when first needed */
     struct address_space *space;
@@ -43,7 +43,7 @@ struct process {
     ARRAY(struct cgroup_stay) stays; /* by time */
     uint64_t stays_from;             /* when the first of them began */
     uint64_t cgroup_expires;         /* until then, there is no need to ask /proc */
-    bool is_in_old_hierarchy;        /* only cgroup v1 places it, of which samples know nothing */
+    bool is_in_old_hierarchy;        /* its cgroup is a v1 one, which samples do not give */
 };
 
 /* Told of changes that notes already written must follow. */

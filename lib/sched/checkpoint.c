@@ -153,7 +153,7 @@ static const uint64_t *copy_words(uint64_t **next, const uint64_t *words, size_t
     return *next - count;
 }
 
-static void keep(struct checkpoint *checkpoint, struct kept_sample **slot, uint64_t time,
+static void keep(struct checkpoint *checkpoint, struct kept_sample **holder, uint64_t time,
                  const struct sample_place *place, const struct stored_sample *sample)
 {
     const struct event_description *event = &checkpoint->stream->events.items[sample->event];
@@ -162,7 +162,7 @@ static void keep(struct checkpoint *checkpoint, struct kept_sample **slot, uint6
     const uint32_t user_depth = has_stack ? sample->user_stack.depth : 0;
     const size_t size =
         (kernel_depth + user_depth + event->counted) * sizeof(uint64_t) + sample->payload.size;
-    struct kept_sample *kept = *slot;
+    struct kept_sample *kept = *holder;
     if (kept && kept->time > time)
         return;
     if (!kept || kept->capacity < size) {
@@ -171,7 +171,7 @@ static void keep(struct checkpoint *checkpoint, struct kept_sample **slot, uint6
             return;
         }
         kept->capacity = size;
-        *slot = kept;
+        *holder = kept;
     }
     kept->time = time;
     kept->place = *place;
@@ -229,16 +229,17 @@ void checkpoint_add_sample(struct checkpoint *checkpoint, const struct sample_pl
         keep(checkpoint, &thread->last[LAST_WAKEUP], time, &own, sample);
 }
 
-static void give_stack(struct checkpoint *checkpoint, struct kept_sample **slot,
+static void give_stack(struct checkpoint *checkpoint, struct kept_sample **holder,
                        const struct sample_place *place, struct stack stack)
 {
-    if (!*slot || (*slot)->place.cpu != place->cpu || (*slot)->place.sequence != place->sequence)
+    if (!*holder || (*holder)->place.cpu != place->cpu ||
+        (*holder)->place.sequence != place->sequence)
         return;
-    struct kept_sample *old = TAKE_POINTER(*slot);
+    struct kept_sample *old = TAKE_POINTER(*holder);
     old->sample.user_stack = stack;
     old->place.is_unwound = true;
     old->place.is_truncated = place->is_truncated;
-    keep(checkpoint, slot, old->time, &old->place, &old->sample);
+    keep(checkpoint, holder, old->time, &old->place, &old->sample);
     free(old);
 }
 

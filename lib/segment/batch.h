@@ -31,7 +31,7 @@ struct batch {
     bool ends_segment;
     bool ends_stream;     /* the lane's last batch; it also ends its segment */
     uint64_t segment_end; /* with `ends_segment` */
-    bool is_cut_short;    /* likewise: the next segment may have samples from before that time */
+    bool is_cut_short;    /* the next segment may have samples from before `segment_end` */
 
     /* Every process record of this lane's CPUs before this time has been handed over. */
     uint64_t watermark;
@@ -46,8 +46,8 @@ struct batch {
     ARRAY(struct process_record) records; /* in ring order for each CPU, and not sorted by time */
     struct buffer texts;                  /* theirs, in the same order, each with its NUL */
     struct note_list notes; /* gaps, readings, traces and clocks, to be stored as they are */
-    struct gap_note unlisted_losses; /* the sum of the gaps that found no memory there */
-    bool lacks_notes;                /* so did some that count no samples */
+    struct gap_note unlisted_losses; /* the sum of the gaps that `notes` had no memory for */
+    bool lacks_notes;                /* it had none for some that count no samples */
 
     /* Samples that found no room here are counted in a stacks-cut gap. */
     struct stack_dumps dumps;

@@ -15,7 +15,7 @@ struct pending_segment {
     struct pending_segment *next;
     uint64_t number;
     uint64_t end;
-    uint64_t ended_at; /* when its last lane did, or 0 */
+    uint64_t ended_at; /* when the last of the lanes ended it, or 0 */
     struct segment_writer writer;
     struct buffer blocks;
     struct note_writer notes;

@@ -123,9 +123,9 @@ static struct stored_sample with_payload(struct trimmer *trimmer, const struct e
 {
     const struct stream *stream = trimmer->stream;
     struct stored_sample sample = entry->sample;
-    const struct payload_source source = {&stream->events.items[sample.event], sample.values,
+    const struct payload_fields fields = {&stream->events.items[sample.event], sample.values,
                                           stream->big_endian};
-    payload_rebuild(&trimmer->sample_payload, source, stream->big_endian);
+    payload_rebuild(&trimmer->sample_payload, fields, stream->big_endian);
     sample.payload = buffer_bytes(&trimmer->sample_payload);
     return sample;
 }

@@ -6,7 +6,7 @@
 struct run {
     struct bytes code;
     struct flow *flow;
-    struct thread *thread;
+    struct flow_thread *thread;
 };
 
 static size_t read_code(void *context, uint64_t address, uint8_t *code, size_t size)
@@ -21,7 +21,7 @@ static size_t read_code(void *context, uint64_t address, uint8_t *code, size_t s
 static void add_instruction(void *context, const struct instruction *instruction)
 {
     const struct run *run = context;
-    const struct moment moment = {.time = instruction->ticks, .is_selected = true};
+    const struct step_time moment = {.time = instruction->ticks, .is_selected = true};
     const char name[] = {(char)('a' + instruction->address % 4), '\0'};
     if (instruction->kind == INSTRUCTION_CALL)
         flow_traced_call(run->flow, run->thread, &moment, name,
@@ -35,7 +35,7 @@ static void add_instruction(void *context, const struct instruction *instruction
 static void add_gap(void *context, const char *cause, uint64_t address)
 {
     const struct run *run = context;
-    flow_gap(run->flow, run->thread, &(struct moment){.is_selected = true}, cause, address);
+    flow_gap(run->flow, run->thread, &(struct step_time){.is_selected = true}, cause, address);
 }
 
 static void require_depth(__attribute__((unused)) void *context, const struct step *step)

@@ -17,16 +17,16 @@ static void stay_full(void *context)
     drain->is_starved = true;
 }
 
-static struct stream *describe(const struct source *source)
+static struct stream *describe(const struct producer *producer)
 {
     struct stream *stream = stream_new();
     struct event_description *event = stream_add_event(stream);
     event->flags = EVENT_HAS_TID | EVENT_HAS_PERIOD |
-                   (source->layout.has_callchain ? EVENT_HAS_STACK | EVENT_HAS_IP : 0);
-    event->time_resolution = source->layout.time != 0;
-    event->counted = source->counted;
+                   (producer->layout.has_callchain ? EVENT_HAS_STACK | EVENT_HAS_IP : 0);
+    event->time_resolution = producer->layout.time != 0;
+    event->counted = producer->counted;
     const struct field all = {.name = (char *)"all", .place = FIELD_TAIL, .element_size = 1};
-    if (source->layout.has_payload && event_add_field(event, &all, NULL) < 0)
+    if (producer->layout.has_payload && event_add_field(event, &all, NULL) < 0)
         abort();
     return stream;
 }
@@ -37,7 +37,7 @@ static void drain_once(struct cpu_ring *ring)
     static struct stack_pool *stacks;
     if (!stacks && stack_pool_new(machine_named("x86_64"), &stacks) < 0)
         abort();
-    struct stream *stream = describe(ring->sources.items);
+    struct stream *stream = describe(ring->producers.items);
     struct batch_pool *pool = batch_pool_new(NULL, NULL);
     struct event_tally tally = {0};
     struct drain drain = {
@@ -71,15 +71,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .sample_regs_user = 7,
     };
     struct perf_event_mmap_page control = {.data_tail = cursor_u32(&input) / 8 * 8};
-    struct source source = {.id = 1, .counted = attributes.sample_type & PERF_SAMPLE_READ ? 1 : 0};
-    if (input.left >= RING_SIZE || source_set_layout(&source, &attributes) < 0)
+    struct producer producer = {.id = 1,
+                                .counted = attributes.sample_type & PERF_SAMPLE_READ ? 1 : 0};
+    if (input.left >= RING_SIZE || producer_set_layout(&producer, &attributes) < 0)
         return 0;
 
     CLEANUP(free_pointer) uint8_t *bytes = calloc(1, RING_SIZE);
     for (control.data_head = control.data_tail; input.left > 0; control.data_head++)
         bytes[control.data_head % RING_SIZE] = cursor_u8(&input);
     struct cpu_ring ring = {.ring = {&control, bytes, RING_SIZE, control.data_tail}};
-    if (cpu_ring_add_source(&ring, &source))
+    if (cpu_ring_add_producer(&ring, &producer))
         drain_once(&ring);
     cpu_ring_release(&ring);
     return 0;

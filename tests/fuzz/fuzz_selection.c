@@ -16,7 +16,7 @@ static void try_selection(const struct selection *selection, const char *comm)
                                   .event = &event,
                                   .description = &description,
                                   .comm = comm,
-                                  .process = &(struct process){0},
+                                  .process = &(struct process_info){0},
                                   .values = (const union field_value[2]){{1}, {2}}};
     struct filter *filter = NULL;
     struct error error;

@@ -126,7 +126,7 @@ UNIT_TEST(the_ledger_is_bounded_and_keeps_its_sums)
 UNIT_TEST(group_counts_are_differences_for_each_thread)
 {
     struct cpu_ring ring = {0};
-    const struct source leader = {.layout.member_words = 2, .counted = 1, .is_inherited = true};
+    const struct producer leader = {.layout.member_words = 2, .counted = 1, .is_inherited = true};
     const struct {
         int32_t tid;
         uint64_t members[4];
@@ -137,11 +137,11 @@ UNIT_TEST(group_counts_are_differences_for_each_thread)
         {7, {200, 0, 47, 0}, 7},
         {7, {100, 0, 60, 0}, 60}, /* a new thread with the old one's id */
     };
-    ck_assert(cpu_ring_add_source(&ring, &leader));
+    ck_assert(cpu_ring_add_producer(&ring, &leader));
     for (size_t i = 0; i < COUNT_OF(samples); i++) {
         const struct sample_extras extras = {.members = samples[i].members, .member_count = 2};
         uint64_t count;
-        ck_assert(source_take_counts(ring.sources.items, samples[i].tid, &extras, &count));
+        ck_assert(producer_take_counts(ring.producers.items, samples[i].tid, &extras, &count));
         ck_assert_uint_eq(count, samples[i].expected);
     }
     cpu_ring_release(&ring);
@@ -150,9 +150,9 @@ UNIT_TEST(group_counts_are_differences_for_each_thread)
 UNIT_TEST(hits_that_two_levels_see_are_weighed_once)
 {
     for (int round = 0; round < 200; round++) {
-        struct source levels[THINNING_LEVELS];
+        struct producer levels[THINNING_LEVELS];
         for (uint8_t level = 0; level < THINNING_LEVELS; level++)
-            levels[level] = (struct source){.level = level, .weight = thinning_factor(level)};
+            levels[level] = (struct producer){.level = level, .weight = thinning_factor(level)};
         const uint64_t old = unit_random_below(THINNING_LEVELS);
         const uint64_t new = (old + 1 + unit_random_below(THINNING_LEVELS - 1)) % THINNING_LEVELS;
         const uint64_t enabled = unit_random_below(20000);
@@ -161,13 +161,14 @@ UNIT_TEST(hits_that_two_levels_see_are_weighed_once)
 
         uint64_t total = 0;
         for (uint64_t hit = 1; hit <= hits; hit++) {
-            for (struct source *source = levels; source < levels + THINNING_LEVELS; source++) {
-                const bool fires = source->level == old
-                                       ? hit <= disabled && hit % source->weight == 0
-                                       : source->level == new &&hit > enabled &&
-                                             (hit - enabled) % source->weight == 0;
+            for (struct producer *producer = levels; producer < levels + THINNING_LEVELS;
+                 producer++) {
+                const bool fires = producer->level == old
+                                       ? hit <= disabled && hit % producer->weight == 0
+                                       : producer->level == new &&hit > enabled &&
+                                             (hit - enabled) % producer->weight == 0;
                 if (fires)
-                    total += source_weigh(source);
+                    total += producer_weigh(producer);
             }
         }
         UNIT_REQUIRE(total <= hits &&

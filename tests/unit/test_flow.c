@@ -19,8 +19,9 @@ static void check(bool is_traced, const char *script, const char *expected)
 {
     struct spool spool = {0};
     struct flow *flow = flow_new(&(struct flow_options){.consume = spool_add, .context = &spool});
-    struct thread *thread = flow_thread(flow, &(struct thread_identity){.is_traced = is_traced});
-    struct moment moment = {.is_selected = true};
+    struct flow_thread *thread =
+        flow_thread(flow, &(struct thread_identity){.is_traced = is_traced});
+    struct step_time moment = {.is_selected = true};
     for (char *next = (char *)script; *next; next += *next == ' ') {
         const char action = next[0];
         const char name[] = {next[1], '\0'};
@@ -79,8 +80,8 @@ UNIT_TEST(endless_tail_calls_do_not_pile_up)
     int32_t deepest = 0;
     struct flow *flow =
         flow_new(&(struct flow_options){.consume = note_deepest, .context = &deepest});
-    struct thread *thread = flow_thread(flow, &(struct thread_identity){.is_traced = true});
-    const struct moment moment = {.time = 1, .is_selected = true};
+    struct flow_thread *thread = flow_thread(flow, &(struct thread_identity){.is_traced = true});
+    const struct step_time moment = {.time = 1, .is_selected = true};
     flow_traced_call(flow, thread, &moment, "run", 1);
     for (int i = 0; i < 1000; i++)
         flow_traced_tail_call(flow, thread, &moment, i % 2 ? "odd" : "even");
@@ -99,8 +100,8 @@ UNIT_TEST(calls_without_return_probes_are_siblings_and_not_tail_calls)
 {
     unsigned counts[2] = {0};
     struct flow *flow = flow_new(&(struct flow_options){.consume = count_flags, .context = counts});
-    struct thread *thread = flow_thread(flow, &(struct thread_identity){0});
-    const struct moment moment = {.time = 1, .is_selected = true};
+    struct flow_thread *thread = flow_thread(flow, &(struct thread_identity){0});
+    const struct step_time moment = {.time = 1, .is_selected = true};
     for (uint64_t depth = 0; depth < 64; depth++)
         flow_probed_call(flow, thread, &moment, "descend", 1000 - depth);
     flow_probed_call(flow, thread, &moment, "first", 1);
@@ -114,8 +115,8 @@ UNIT_TEST(an_exec_begins_another_thread)
 {
     unsigned counts[2] = {0};
     struct flow *flow = flow_new(&(struct flow_options){.consume = count_flags, .context = counts});
-    struct thread *before = flow_thread(flow, &(struct thread_identity){.born = 1});
-    flow_probed_call(flow, before, &(struct moment){.time = 5, .is_selected = true}, "main", 9);
+    struct flow_thread *before = flow_thread(flow, &(struct thread_identity){.born = 1});
+    flow_probed_call(flow, before, &(struct step_time){.time = 5, .is_selected = true}, "main", 9);
     ck_assert_ptr_eq(flow_thread(flow, &(struct thread_identity){.born = 1}), before);
     ck_assert_ptr_ne(flow_thread(flow, &(struct thread_identity){.born = 6}), before);
     ck_assert_uint_eq(counts[0], 1);

@@ -129,12 +129,12 @@ static void add_cpu(struct bench *bench, int32_t cpu, size_t ring_size, uint64_t
     const struct perf_event_attr attributes = {.sample_type =
                                                    PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_RAW};
     struct lane *lane = bench->lanes[cpu / CPUS_PER_LANE].lane;
-    struct source source = {.id = FAKE_EVENT_ID, .weight = 1};
+    struct producer producer = {.id = FAKE_EVENT_ID, .weight = 1};
     struct cpu_ring *ring;
     bench->rings[cpu] = fake_ring_new(ring_size, position);
-    UNIT_REQUIRE(source_set_layout(&source, &attributes) == 0);
+    UNIT_REQUIRE(producer_set_layout(&producer, &attributes) == 0);
     UNIT_REQUIRE(lane_add_ring(lane, cpu, bench->rings[cpu], bench->never_readable, &ring) == 0);
-    UNIT_REQUIRE(lane_add_source(lane, ring, &source) == 0);
+    UNIT_REQUIRE(lane_add_producer(lane, ring, &producer) == 0);
 }
 
 static struct bench *bench_start(size_t cpus, size_t ring_size, uint64_t position)

@@ -18,7 +18,7 @@
 #include "tests/unit/unit.h"
 
 #define SEGMENT_BYTES 3000
-#define EVERYTHING ((struct request_range){MOMENT_FIRST, MOMENT_LAST, NULL, 0})
+#define EVERYTHING ((struct request_range){WALL_TIME_FIRST, WALL_TIME_LAST, NULL, 0})
 
 static struct event_base *base;
 static struct store_set *stores;

@@ -1,4 +1,4 @@
-/* A source is a kernel event that writes to a CPU's ring. The ring finds it by a record's id. */
+/* A producer is a kernel event that writes to a CPU's ring. The ring finds it by a record's id. */
 #pragma once
 
 #include "daemon/drain/ring.h"
@@ -26,18 +26,18 @@ struct group_counts {
 typedef bool sample_translator(void *state, uint64_t cookie, struct stored_sample *sample,
                                struct bytes registers, uint8_t *scratch);
 
-struct source {
+struct producer {
     struct sample_layout layout;
     bool is_plain; /* its samples are stored as they are parsed; the ring sets this */
-    bool is_tracker;
+    bool is_sideband;
     bool is_batched;
     bool is_inherited;
-    bool sees_outsiders; /* it is on the whole CPU, though the scope is some tasks */
+    bool sees_outsiders; /* it samples the whole CPU, though the scope is some tasks */
     bool omits_own_work;
     bool may_repeat;  /* a thread may have this event twice: inherited, and opened for itself */
-    uint8_t level;    /* of thinning. An event's levels are added one after another */
+    uint8_t level;    /* of thinning (plan.h). An event's levels are neighbours in the ring */
     uint32_t event;   /* in the stream */
-    uint32_t counted; /* members of its group that follow it and are read */
+    uint32_t counted; /* how many other events' counts its samples hold */
     uint64_t weight;  /* of each sample, unless it has a period of its own */
 
     sample_translator *translate; /* or NULL */
@@ -65,50 +65,50 @@ struct cpu_ring {
     uint64_t drained_at; /* all that is still to be read entered the ring after this time */
     uint64_t peeked;     /* process records before this position have been taken already */
     uint64_t full_from;  /* no later than when it was last full */
-    uint64_t counted_at; /* when its sources' counts of loss were last read */
+    uint64_t counted_at; /* when its producers' counts of loss were last read */
     bool may_hide_loss;  /* it was full, and no record has told since whether any were lost */
 
-    ARRAY(struct source) sources;
-    struct map sources_by_id;
+    ARRAY(struct producer) producers;
+    struct map producers_by_id;
     struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
 };
 
 /* -EINVAL unless its samples say which event and which thread they are of. */
-int source_set_layout(struct source *source, const struct perf_event_attr *attributes);
+int producer_set_layout(struct producer *producer, const struct perf_event_attr *attributes);
 
-bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source);
-/* Only trackers that were added first can be kept. */
-void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers);
+bool cpu_ring_add_producer(struct cpu_ring *ring, const struct producer *producer);
+/* Only sideband events that were added first can be kept. */
+void cpu_ring_remove_producers(struct cpu_ring *ring, bool keep_sideband);
 void cpu_ring_release(struct cpu_ring *ring);
 
-static inline struct source *cpu_ring_find_source(const struct cpu_ring *ring, uint64_t id)
+static inline struct producer *cpu_ring_find_producer(const struct cpu_ring *ring, uint64_t id)
 {
-    const uint32_t index = map_get(&ring->sources_by_id, id, 0);
-    return index == MAP_MISSING ? NULL : &ring->sources.items[index];
+    const uint32_t index = map_get(&ring->producers_by_id, id, 0);
+    return index == MAP_MISSING ? NULL : &ring->producers.items[index];
 }
 
-static inline int32_t *cpu_ring_recent_slot(struct cpu_ring *ring, int32_t pid)
+static inline int32_t *cpu_ring_recent_pid(struct cpu_ring *ring, int32_t pid)
 {
     return &ring->recent_processes[(uint32_t)pid % RECENT_PROCESSES];
 }
 
 /*
- * The weight of the next sample, which may be 0. While the level changes two sources see the
+ * The weight of the next sample, which may be 0. While the level changes two producers see the
  * same hits, so a stand-in leaves out what the other's samples already stand for.
  */
-static inline uint64_t source_weigh(struct source *source)
+static inline uint64_t producer_weigh(struct producer *producer)
 {
-    if (source->level == 0) {
-        source->weighed += source->weight;
-        return source->weight;
+    if (producer->level == 0) {
+        producer->weighed += producer->weight;
+        return producer->weight;
     }
-    struct source *original = source - source->level;
+    struct producer *original = producer - producer->level;
     const uint64_t weight =
-        source->weight - MIN(source->weight, original->weighed - source->weighed);
+        producer->weight - MIN(producer->weight, original->weighed - producer->weighed);
     original->weighed += weight;
-    source->weighed = original->weighed;
+    producer->weighed = original->weighed;
     return weight;
 }
 
@@ -117,9 +117,9 @@ bool sample_is_own_work(const struct stored_sample *sample, uint64_t time);
 
 /* Before the lane starts: some threads may have an event twice. */
 void cpu_ring_expect_repeats(struct cpu_ring *ring);
-/* Whether another source of the same event has already given this sample of the thread. */
-bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid);
+/* Whether another producer of the same event has already given this sample of the thread. */
+bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct producer *producer, int32_t tid);
 
 /* Sets what the leader's `counted` followers counted since its last sample. False on failure. */
-bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
-                        uint64_t *counts);
+bool producer_take_counts(struct producer *producer, int32_t tid,
+                          const struct sample_extras *extras, uint64_t *counts);

@@ -1,10 +1,10 @@
-#include "daemon/drain/tracker.h"
+#include "daemon/drain/sideband.h"
 
 #include "lib/base/cursor.h"
 
 #define TRAILER_SIZE 16 /* pid, tid and time */
 
-struct perf_event_attr tracker_host_attributes(const struct host_features *features)
+struct perf_event_attr sideband_host_attributes(const struct host_features *features)
 {
     struct perf_event_attr attributes = host_dummy_event();
     attributes.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -19,9 +19,9 @@ struct perf_event_attr tracker_host_attributes(const struct host_features *featu
  * It never asks for build ids. Different programs can share one, and many kernels then mark the
  * records of every later listener as holding one too, which crashes perf record.
  */
-struct perf_event_attr tracker_attributes(const struct host_features *features, bool with_switches)
+struct perf_event_attr sideband_attributes(const struct host_features *features, bool with_switches)
 {
-    struct perf_event_attr attributes = tracker_host_attributes(features);
+    struct perf_event_attr attributes = sideband_host_attributes(features);
     attributes.mmap = 1;
     attributes.mmap2 = 1;
     attributes.comm = 1;
@@ -31,7 +31,7 @@ struct perf_event_attr tracker_attributes(const struct host_features *features, 
     return attributes;
 }
 
-bool tracker_parse(const struct perf_event_header *header, struct tracker_record *record)
+bool sideband_parse(const struct perf_event_header *header, struct sideband_record *record)
 {
     if (header->size < sizeof *header + TRAILER_SIZE)
         return false;

@@ -1,4 +1,4 @@
-#include "daemon/drain/source.h"
+#include "daemon/drain/producer.h"
 
 #include <errno.h>
 
@@ -10,36 +10,36 @@
 
 #define MAX_TURNS 65536
 
-int source_set_layout(struct source *source, const struct perf_event_attr *attributes)
+int producer_set_layout(struct producer *producer, const struct perf_event_attr *attributes)
 {
     const uint64_t parts = attributes->sample_type;
     struct perf_event_attr opened = *attributes;
     opened.read_format |= PERF_FORMAT_GROUP | PERF_FORMAT_ID | PERF_FORMAT_TOTAL_TIME_ENABLED |
                           PERF_FORMAT_TOTAL_TIME_RUNNING;
-    source->layout = sample_layout_of(&opened);
+    producer->layout = sample_layout_of(&opened);
     return parts & PERF_SAMPLE_IDENTIFIER && parts & (PERF_SAMPLE_TID | PERF_SAMPLE_RAW) ? 0
                                                                                          : -EINVAL;
 }
 
-bool cpu_ring_add_source(struct cpu_ring *ring, const struct source *source)
+bool cpu_ring_add_producer(struct cpu_ring *ring, const struct producer *producer)
 {
-    if (!ARRAY_RESERVE(&ring->sources, 1) ||
-        !map_put(&ring->sources_by_id, source->id, 0, (uint32_t)ring->sources.count))
+    if (!ARRAY_RESERVE(&ring->producers, 1) ||
+        !map_put(&ring->producers_by_id, producer->id, 0, (uint32_t)ring->producers.count))
         return false;
-    struct source *added = &ring->sources.items[ring->sources.count++];
-    *added = *source;
-    added->is_plain = !source->layout.has_extras && !source->translate && source->level == 0;
-    ring->has_batched |= source->is_batched;
+    struct producer *added = &ring->producers.items[ring->producers.count++];
+    *added = *producer;
+    added->is_plain = !producer->layout.has_extras && !producer->translate && producer->level == 0;
+    ring->has_batched |= producer->is_batched;
     return true;
 }
 
-void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers)
+void cpu_ring_remove_producers(struct cpu_ring *ring, bool keep_sideband)
 {
-    for (; ring->sources.count > 0; ring->sources.count--) {
-        struct source *last = &ring->sources.items[ring->sources.count - 1];
-        if (keep_trackers && last->is_tracker)
+    for (; ring->producers.count > 0; ring->producers.count--) {
+        struct producer *last = &ring->producers.items[ring->producers.count - 1];
+        if (keep_sideband && last->is_sideband)
             break;
-        map_remove(&ring->sources_by_id, last->id, 0);
+        map_remove(&ring->producers_by_id, last->id, 0);
         map_free(&last->group.by_thread);
         ARRAY_FREE(&last->group.values);
     }
@@ -48,17 +48,17 @@ void cpu_ring_remove_sources(struct cpu_ring *ring, bool keep_trackers)
 
 void cpu_ring_release(struct cpu_ring *ring)
 {
-    cpu_ring_remove_sources(ring, false);
-    ARRAY_FREE(&ring->sources);
-    map_free(&ring->sources_by_id);
+    cpu_ring_remove_producers(ring, false);
+    ARRAY_FREE(&ring->producers);
+    map_free(&ring->producers_by_id);
     map_free(&ring->turns);
 }
 
 void cpu_ring_expect_repeats(struct cpu_ring *ring)
 {
-    ARRAY_FOR_EACH(source, &ring->sources) {
-        source->may_repeat = !source->translate;
-        source->is_plain = false;
+    ARRAY_FOR_EACH(producer, &ring->producers) {
+        producer->may_repeat = !producer->translate;
+        producer->is_plain = false;
     }
 }
 
@@ -72,26 +72,26 @@ bool sample_is_own_work(const struct stored_sample *sample, uint64_t time)
 
 /*
  * Copies of one event fire in turn. So a sample is a repeat if one has been kept since its own
- * source last fired. The map holds the number of samples kept for each thread and event, and what
- * that number was when each source last fired.
+ * producer last fired. The map holds the number of samples kept for each thread and event, and what
+ * that number was when each producer last fired.
  *
  * With a period of 1, a repeat directly follows its original. So those events keep one count for
  * all threads, beside the last thread's id, and are exact even when ids are reused.
  */
-bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct source *source, int32_t tid)
+bool cpu_ring_is_repeat(struct cpu_ring *ring, const struct producer *producer, int32_t tid)
 {
     struct map *turns = &ring->turns;
-    const uint32_t thread = source->weight == 1 ? 0 : (uint32_t)tid;
-    const uint64_t kept_key = UINT64_MAX - source->event;
+    const uint32_t thread = producer->weight == 1 ? 0 : (uint32_t)tid;
+    const uint64_t kept_key = UINT64_MAX - producer->event;
     const uint32_t kept = map_get(turns, kept_key, thread);
     const bool may_be_same = thread || map_get(turns, kept_key, UINT32_MAX) == (uint32_t)tid;
-    if (may_be_same && map_get(turns, source->id, thread) != kept)
-        return map_put(turns, source->id, thread, kept);
+    if (may_be_same && map_get(turns, producer->id, thread) != kept)
+        return map_put(turns, producer->id, thread, kept);
 
     if (turns->count > MAX_TURNS)
         map_clear(turns);
     const uint32_t next = (kept + 1) % MAP_MISSING;
-    if (!map_put(turns, kept_key, thread, next) || !map_put(turns, source->id, thread, next) ||
+    if (!map_put(turns, kept_key, thread, next) || !map_put(turns, producer->id, thread, next) ||
         !map_put(turns, kept_key, UINT32_MAX, (uint32_t)tid))
         map_clear(turns);
     return false;
@@ -110,12 +110,13 @@ static uint64_t *last_values(struct group_counts *group, uint32_t thread, size_t
     return group->values.items + first;
 }
 
-bool source_take_counts(struct source *source, int32_t tid, const struct sample_extras *extras,
-                        uint64_t *counts)
+bool producer_take_counts(struct producer *producer, int32_t tid,
+                          const struct sample_extras *extras, uint64_t *counts)
 {
-    const size_t members = source->counted + 1;
-    const size_t stride = source->layout.member_words;
-    uint64_t *last = last_values(&source->group, source->is_inherited ? (uint32_t)tid : 0, members);
+    const size_t members = producer->counted + 1;
+    const size_t stride = producer->layout.member_words;
+    uint64_t *last =
+        last_values(&producer->group, producer->is_inherited ? (uint32_t)tid : 0, members);
     const uint64_t *values = extras->members;
     if (!last || extras->member_count != members)
         return false;
