@@ -156,8 +156,9 @@ int block_check_payload(int descriptor, uint64_t offset, const struct block_head
     return result < 0 ? result : check_stored(header, scratch->data);
 }
 
-int block_decode_payload(const struct block_header *header, const uint8_t *stored,
-                         struct buffer *payload)
+/* Checks and decompresses the `stored_size` bytes that follow a header. */
+static int block_decode_payload(const struct block_header *header, const uint8_t *stored,
+                                struct buffer *payload)
 {
     int result = check_stored(header, stored);
     if (result == 0)

@@ -53,9 +53,6 @@ int block_check_payload(int descriptor, uint64_t offset, const struct block_head
 /* Checks, decompresses, and replaces the contents of `payload`. */
 int block_read_payload(int descriptor, uint64_t offset, const struct block_header *header,
                        struct buffer *payload);
-/* The same, from the `stored_size` bytes that follow a header in memory. */
-int block_decode_payload(const struct block_header *header, const uint8_t *stored,
-                         struct buffer *payload);
 
 static inline uint64_t block_end(uint64_t offset, const struct block_header *header)
 {

@@ -69,17 +69,11 @@ void formula_library_release(struct formula_library *library);
 /* Adds all the sets or none. A message begins "ORIGIN:LINE:COLUMN: ". */
 int formula_library_add_text(struct formula_library *library, const char *origin, struct bytes text,
                              struct error *error);
-int formula_library_add_file(struct formula_library *library, const char *path,
-                             struct error *error);
 int formula_library_add_built_in(struct formula_library *library, struct error *error);
 /* The system's sets, then the user's. */
 int formula_library_add_local(struct formula_library *library, struct error *error);
 /* The built-in sets, then the local ones. */
 int formula_library_add_defaults(struct formula_library *library, struct error *error);
-
-/* NULL if there is none. */
-const struct formula_set *formula_library_find(const struct formula_library *library,
-                                               const char *name);
 
 /* Adds the sets in a FORMULA_ATTRIBUTE, which may be NULL. */
 int formula_library_add_recorded(struct formula_library *library, const char *definitions,
@@ -91,7 +85,3 @@ typedef ARRAY(const struct formula_set *) formula_set_list;
  * FILE is in `directory`, unless that is NULL. */
 int formula_library_choose_all(struct formula_library *library, const char *choices,
                                const char *directory, formula_set_list *sets, struct error *error);
-
-/* Finds "SET", or loads "FILE:SET", or a "FILE" with one set. A message lists the sets known. */
-int formula_library_choose(struct formula_library *library, const char *choice,
-                           const struct formula_set **set, struct error *error);

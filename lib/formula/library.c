@@ -33,8 +33,9 @@ static const struct formula_set *find_from(const struct formula_library *library
     return NULL;
 }
 
-const struct formula_set *formula_library_find(const struct formula_library *library,
-                                               const char *name)
+/* NULL if there is none. */
+static const struct formula_set *formula_library_find(const struct formula_library *library,
+                                                      const char *name)
 {
     return find_from(library, 0, name);
 }
@@ -76,7 +77,8 @@ int formula_library_add_text(struct formula_library *library, const char *origin
     return 0;
 }
 
-int formula_library_add_file(struct formula_library *library, const char *path, struct error *error)
+static int formula_library_add_file(struct formula_library *library, const char *path,
+                                    struct error *error)
 {
     CLEANUP(buffer_free) struct buffer text = {0};
     const int result = io_read_file(path, FORMULA_MAX_FILE_SIZE, &text);
@@ -195,8 +197,9 @@ static int choose_from_file(struct formula_library *library, const char *path, c
                      (const char *)names.data);
 }
 
-int formula_library_choose(struct formula_library *library, const char *choice,
-                           const struct formula_set **set, struct error *error)
+/* Finds "SET", or loads "FILE:SET", or a "FILE" with one set. A message lists the sets known. */
+static int formula_library_choose(struct formula_library *library, const char *choice,
+                                  const struct formula_set **set, struct error *error)
 {
     const struct formula_set *known = formula_library_find(library, choice);
     if (known) {

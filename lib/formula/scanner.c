@@ -27,7 +27,8 @@ bool scanner_at_line_end(const struct scanner *scanner)
     return scanner_at_end(scanner) || looking_at(scanner, "\n") || looking_at(scanner, "\r");
 }
 
-size_t scanner_space_size(const struct scanner *scanner)
+/* The size of the space character at the position, or 0. Line ends are not spaces. */
+static size_t scanner_space_size(const struct scanner *scanner)
 {
     /* Text pasted from a page has no-break spaces, and joined files have byte order marks. */
     static const char *const spaces[] = {" ", "\t", "\f", "\xc2\xa0", "\xef\xbb\xbf"};

@@ -42,8 +42,6 @@ static inline struct span scanner_since(const struct scanner *scanner, size_t st
     (int)(span).size, (const char *)(scanner)->text.data + (span).offset
 
 bool scanner_at_line_end(const struct scanner *scanner);
-/* The size of the space character at the position, or 0. Line ends are not spaces. */
-size_t scanner_space_size(const struct scanner *scanner);
 void scanner_skip_spaces(struct scanner *scanner);
 void scanner_skip_line(struct scanner *scanner);
 /* Skips spaces, line ends and comments. */

@@ -379,8 +379,9 @@ void process_table_apply(struct process_table *table, const struct process_recor
         apply_mmap(table, record);
 }
 
-struct process *process_table_parent(const struct process_table *table,
-                                     const struct process *process)
+/* The parent as it was at the fork, or NULL. */
+static struct process *process_table_parent(const struct process_table *table,
+                                            const struct process *process)
 {
     return (struct process *)version_at(history_newest(&table->processes, process->parent),
                                         process->forked ? process->forked : TIME_NEVER);

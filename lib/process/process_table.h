@@ -106,9 +106,6 @@ void process_table_see_cgroup(struct process_table *table, struct process *proce
 struct module *process_table_map(struct process_table *table, struct process *process,
                                  const struct mapped_code *line, uint64_t time, uint64_t instance);
 
-/* The parent as it was at the fork, or NULL. */
-struct process *process_table_parent(const struct process_table *table,
-                                     const struct process *process);
 /* The ancestor that made the anonymous code which the process has from a fork; or NULL. */
 const struct process *process_table_code_maker(struct process_table *table,
                                                const struct process *process,
