@@ -248,7 +248,9 @@ def test_an_import_and_a_live_recording_name_the_same(kernel, home):
     perftape("import", home / "perf.data", "-o", home / "perf.ptape")
 
     def named(data):
-        return [(sample["pid"], sample["comm"], sample["dso"], sample.get("symbol"))
+        """Only the daemon can reach the memfd before it is gone, and so name its functions."""
+        return [(sample["pid"], sample["comm"], sample["dso"],
+                 None if sample["dso"] == "/memfd:job" else sample.get("symbol"))
                 for sample in faults(data)]
 
     def bpf_programs(data):
@@ -262,7 +264,7 @@ def test_an_import_and_a_live_recording_name_the_same(kernel, home):
     assert Counter(row[2:] for row in named(live)) == {
         (str(binary), "own_work"): 2 * FAULTS, ("//anon", None): 2 * FAULTS,
         (str(first), "first_work"): FAULTS, (str(second), "second_work"): FAULTS,
-        ("/memfd:job", None): FAULTS}  # it is gone before either can read it
+        ("/memfd:job", None): FAULTS}
     assert len(bpf_programs(live)) == len(executables(live)) == 2
     for view in (named, bpf_programs, executables):
         assert view(home / "perf.ptape") == view(live)
