@@ -62,7 +62,7 @@ const char *sched_event_find(const struct event_description *event, struct sched
 bool sched_is_hidden_by(const struct stream *stream, const struct gap_note *gap)
 {
     static const char *const costless[] = {GAP_OVERLAP, GAP_PROCESS_RECORDS, GAP_STACKS_CUT,
-                                           GAP_TRACE_LOST};
+                                           GAP_TRACE_LOST, GAP_THREADS_MISSED};
     for (size_t i = 0; i < COUNT_OF(costless); i++)
         if (strcmp(gap->cause, costless[i]) == 0)
             return false;
