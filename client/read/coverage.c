@@ -91,7 +91,7 @@ int coverage_begin(struct reader *reader)
 static int add_gap(struct reader *reader, const struct segment *segment, struct gap_note note)
 {
     struct event *event = note.event == NO_EVENT ? NULL : segment->origin->events[note.event];
-    if (event && note.certainty != GAP_UNKNOWN)
+    if (event && note.certainty != GAP_UNKNOWN && strcmp(note.cause, GAP_UNSAMPLED) != 0)
         event->lost += note.lost;
     if (event && !event->is_selected)
         return 0;

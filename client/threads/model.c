@@ -5,8 +5,6 @@
 #include "lib/base/clock.h"
 #include "lib/base/map.h"
 
-/* A waker on another CPU can find a thread asleep this long before its switch is recorded. */
-#define EARLY_WAKEUP (100 * MICROSECOND)
 #define MAX_CPUS 65536
 
 struct thread_record {
@@ -515,7 +513,7 @@ static int switch_out(struct thread_model *model, struct thread_record *record,
     record->state = state;
     record->left = model->now;
     /* Most wakeups of a running thread only keep it from going to sleep. */
-    if (time_add(record->wakeup.at.time, EARLY_WAKEUP) < sample->time_min)
+    if (time_add(record->wakeup.at.time, SCHED_EARLY_WAKEUP) < sample->time_min)
         record->wakeup = (struct wakeup){0};
     return tell_leaving(model, record->thread.index, sample, false, error);
 }

@@ -307,6 +307,8 @@ static void prune_thread(const struct checkpoint *checkpoint, struct thread_entr
 {
     const struct kept_sample *left = thread->last[LAST_SWITCH];
     uint64_t outdated = MAX(checkpoint->blind_until, thread->ran_at);
+    if (left)
+        drop_before(&thread->last[LAST_WAKEUP], time_subtract(left->time, SCHED_EARLY_WAKEUP));
     if (left && number_in(checkpoint, &left->sample, checkpoint->events[left->sample.event].state) &
                     SCHED_STATE_EXITED) {
         outdated = MAX(outdated, left->time);

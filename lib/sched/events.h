@@ -10,6 +10,8 @@
 
 /* Two events of one tracepoint record the same switch within this time. */
 #define SCHED_SAME_SWITCH (200 * MICROSECOND)
+/* A waker on another CPU can find a thread asleep this long before its switch is recorded. */
+#define SCHED_EARLY_WAKEUP (100 * MICROSECOND)
 
 enum sched_kind {
     SCHED_EVENT_OTHER,

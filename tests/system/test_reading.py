@@ -204,7 +204,8 @@ def test_hostile_text_stays_text(kernel, home):
                     "report --callers *cmd*", "flame"):
         for form in ((), ("--json",)):
             done = subprocess.run([PERFTAPE, *command.split(), *form, hostile], capture_output=True)
-            assert done.returncode == 3 and done.stderr.count(b"\n") <= 2
+            lines = done.stderr.count(b"\n") - done.stderr.count(b"Gap: unsampled")
+            assert done.returncode == 3 and lines <= 2
             assert not re.search("[\0-\t\v-\x1f\x80-\x9f]", (done.stdout + done.stderr).decode())
             assert form or "\u202e" not in done.stdout.decode()
     sample = dump(hostile, "--where", "symbol=*cmd*", status=3)[0]

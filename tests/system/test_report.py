@@ -66,14 +66,14 @@ def test_every_key_sorts_and_selects_as_dump_has_it(shares):
         expected, found = Counter(), Counter()
         for sample in samples:
             expected[sample.get(key)] += sample["period"]
-        for row in report(directory, "--sort", key)["rows"]:
+        for row in report(directory, "--no-inline", "--sort", key)["rows"]:
             found[row.get(key)] += row["self"]
         assert +found == expected, key
         value, weight = expected.most_common(1)[0]
         value = "" if value is None else value
-        assert report(directory, "--where", f"{key}={value}")["total"] == weight
+        assert report(directory, "--no-inline", "--where", f"{key}={value}")["total"] == weight
         if key != "host":
-            rest = report(directory, "--where", f"{key}!={value}")
+            rest = report(directory, "--no-inline", "--where", f"{key}!={value}")
             assert rest["total"] == expected.total() - weight
     row = report(directory, "--sort", "Comm, exe", "--sort", "stack")["rows"][0]
     assert (row["comm"], row["exe"]) == ("shares", str(program("shares")))
@@ -102,7 +102,7 @@ event = raw_syscalls:sys_enter/name=each/
 def test_idle_is_left_out_unless_asked_for(kernel, home):
     config = "[recorder r]\nreference = cpu-clock/freq=997/\n"
     directory, _ = record_command(home, config, "sleep", 0.3)
-    idle = sum(sample["tid"] == 0 for sample in dump(directory))
+    idle = sum(sample.get("tid") == 0 for sample in dump(directory))
     if not idle:
         pytest.skip("no CPU was idle")
     without, with_idle = (report(directory, "--sort", "pid", *more) for more in ((), ("--idle",)))

@@ -69,7 +69,9 @@ def saved(kernel, module_home):
             sleepers.append(start_sleeper(home / "sleeps-lately"))
             with marks.flowing():
                 time.sleep(0.05)
-            times = [work(name) for name in ("ran-before", "ran-first", "ran-second", "ran-third",
+            work("ran-before")
+            # The last switch on a CPU is state, and may name whatever ran just before the window.
+            times = [work(name) for name in ("ran-lately", "ran-first", "ran-second", "ran-third",
                                              "ran-after")]
             for name, ends in ("early", times[0:3:2]), ("late", times[1:4:2]):
                 daemon.client("fetch", *span(*ends), "-o", home / f"{name}.ptape")

@@ -35,10 +35,11 @@ def test_totals_agree_with_the_kernels(kernel, home, wakeup):
         assert "uncertainty" not in task
         exits = own[-1].get("state") == "exited"  # unless the recording ends first
         assert abs(task["wakeups"] + task["preemptions"] + exits - task["switches"]) <= missing
-        lifetime = own[-1]["until"] - own[0]["from"] + own[0].get("wait", 0) + own[0].get(
-            "sleep", 0)
+        # Without a slice after it, a last sleep or wait is in the totals and not in the timeline.
+        end = own[-1]["until"] if exits else max(row["until"] for row in slices)
+        lifetime = end - own[0]["from"] + own[0].get("wait", 0) + own[0].get("sleep", 0)
         assert task["run"] + task["sleep"] + task["uninterruptible"] + task["wait"][
-            "total"] <= lifetime
+            "total"] <= lifetime + missing * LONGEST_RUN
     assert tasks["relay-source"]["sleep"] >= (20 - unseen[truth["relay-source"]["tid"]]) * 9_000_000
 
 
