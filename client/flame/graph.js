@@ -3,6 +3,8 @@
 const ROW_HEIGHT = 22;
 const NARROWEST_FRAME = 1.5;
 const NARROWEST_LABEL = 38;
+const CHARACTER_WIDTH = 6.6;
+const CALLERS_SHOWN = 4; // above a zoomed frame, before they fold
 
 /**
  * @param {string} name
@@ -15,86 +17,177 @@ function shadeOf(name) {
   return hash / 1009;
 }
 
+/** A box of the graph. Its children are found only when it is wide enough to be drawn. */
+class Frame {
+  /**
+   * @param {Label} label
+   * @param {Frame | null} parent
+   * @param {boolean} isInverted
+   */
+  constructor(label, parent, isInverted) {
+    this.label = label;
+    this.parent = parent;
+    this.isInverted = isInverted;
+    /** @type {number} */
+    this.depth = parent ? parent.depth + 1 : 0;
+    /** @type {Stack[]} */
+    this.stacks = [];
+    this.tally = new Tally();
+  }
+
+  /**
+   * @param {Stack} stack
+   * @returns {void}
+   */
+  add(stack) {
+    this.stacks.push(stack);
+    this.tally.add(stack.tally);
+  }
+
+  /** @returns {Frame[]} the widest first */
+  children() {
+    const /** @type {Map<Label, Frame>} */ children = new Map();
+    for (const stack of this.stacks) {
+      const label = stack.path.at(this.isInverted ? -1 - this.depth : this.depth);
+      if (!label) continue;
+      if (!children.has(label)) children.set(label, new Frame(label, this, this.isInverted));
+      children.get(label)?.add(stack);
+    }
+    return [...children.values()].sort((a, b) => b.tally.weight - a.tally.weight);
+  }
+
+  /**
+   * @param {number[]} ids
+   * @returns {Frame} as far along those labels as there are samples
+   */
+  descend([id, ...rest]) {
+    return this.children().find(child => child.label.id === id)?.descend(rest) ?? this;
+  }
+
+  /** @returns {Frame[]} from the root to this one */
+  lineage() {
+    return [...this.parent?.lineage() ?? [], this];
+  }
+}
+
 class Graph {
-  /** @param {(frame: Frame) => void} onZoom */
+  /** @param {(zoom: number[]) => void} onZoom */
   constructor(onZoom) {
     this.element = byId("graph");
-    /** @type {WeakMap<EventTarget, Frame>} */
-    this.frameOf = new WeakMap();
-    /** @type {Profile | null} */
-    this.profile = null;
+    /** @type {Map<HTMLElement, Frame>} row by row */
+    this.boxes = new Map();
+    /** @type {(frame: Frame) => string[]} */
+    this.describe = () => [];
+    const /** @type {(event: Event) => Frame | undefined} */ frameAt = ({target}) =>
+      this.boxes.get(/** @type {HTMLElement} */ (target));
+    const /** @type {(frame: Frame) => void} */ zoom = frame =>
+      onZoom(frame.lineage().slice(1).map(({label}) => label.id));
     this.element.addEventListener("click", pointer => {
-      const frame = pointer.target && this.frameOf.get(pointer.target);
-      if (frame) onZoom(frame);
+      const frame = frameAt(pointer);
+      if (frame) zoom(frame);
+    });
+    this.element.addEventListener("keydown", key => {
+      const frame = frameAt(key);
+      if (!frame || !/^(Arrow|Enter)/.test(key.key)) return;
+      key.preventDefault();
+      if (key.key === "Enter") zoom(frame);
+      else this.moveFocus(frame, key.key);
     });
     this.element.addEventListener("pointermove", pointer => {
-      const frame = pointer.target && this.frameOf.get(pointer.target);
+      const frame = frameAt(pointer);
       showTooltip(pointer, frame ? this.describe(frame) : []);
     });
-    this.element.addEventListener("pointerleave", pointer => showTooltip(pointer, []));
+    for (const type of ["pointerleave", "focusout"])
+      this.element.addEventListener(type, () => byId("tooltip").hidden = true);
   }
 
   /**
-   * @param {Frame} frame
-   * @returns {string[]}
+   * @param {Frame} from
+   * @param {string} key
+   * @returns {void}
    */
-  describe({label, total, self}) {
-    const {root, event} = /** @type {Profile} */ (this.profile);
-    return [label.name, label.detail,
-            `${formatWeight(total, event.unit)}: ${formatShare(total, root.total)} in all, ` +
-            `${formatShare(self, root.total)} its own`].filter(Boolean);
+  moveFocus(from, key) {
+    const all = [...this.boxes], row = all.filter(([, frame]) => frame.depth === from.depth);
+    const place = row.findIndex(([, frame]) => frame === from);
+    const next = key === "ArrowUp" ? all.filter(([, frame]) => frame.depth < from.depth)
+                     .reverse().find(([, frame]) => from.lineage().includes(frame))
+      : key === "ArrowDown" ? all.find(([, frame]) => frame.parent === from)
+                            : row[place + (key === "ArrowLeft" ? -1 : 1)];
+    if (!next) return;
+    next[0].focus();
+    const {left, top} = next[0].getBoundingClientRect();
+    showTooltip({clientX: left, clientY: top + 8}, this.describe(next[1]));
+  }
+
+  /**
+   * @param {number} number it wraps around
+   * @returns {void}
+   */
+  showMatch(number) {
+    const matches = this.element.querySelectorAll(".match");
+    this.element.querySelector(".current")?.classList.remove("current");
+    matches[number % matches.length]?.classList.add("current");
+    matches[number % matches.length]?.scrollIntoView({block: "nearest"});
   }
 
   /**
    * @param {Frame} frame
-   * @param {number} depth
+   * @param {number} row
    * @param {number} left
    * @param {number} width
    * @returns {HTMLElement}
    */
-  box(frame, depth, left, width) {
-    const {name, kind} = frame.label;
-    const box = textElement("div", width >= NARROWEST_LABEL ? name : "",
-                            `frame ${kind}${frame.isMatch ? " match" : ""}`);
-    box.style.cssText = `left:${left}px;top:${depth * ROW_HEIGHT}px;width:${width}px;` +
+  addBox(frame, row, left, width) {
+    const {name, kind, isMatch} = frame.label;
+    const text = width >= NARROWEST_LABEL ? shorten(name, (width - 8) / CHARACTER_WIDTH) : "";
+    const box = textElement("div", text, `frame ${kind}${isMatch ? " match" : ""}`);
+    box.style.cssText = `left:${left}px;top:${row * ROW_HEIGHT}px;width:${width}px;` +
                         `--shade:${shadeOf(name)}`;
-    this.frameOf.set(box, frame);
-    return box;
+    box.tabIndex = -1;
+    box.setAttribute("role", "button");
+    box.setAttribute("aria-label", name);
+    this.boxes.set(box, frame);
+    return this.element.appendChild(box);
   }
 
   /**
-   * @param {Profile | null} profile
-   * @param {Frame | null} zoomed the frame that takes the whole width
+   * @param {Frame} zoomed the frame that takes the whole width
+   * @param {boolean} mayFold
    * @returns {void}
    */
-  draw(profile, zoomed) {
-    this.profile = profile;
-    if (!zoomed?.total) {
-      this.element.replaceChildren("No samples here.");
-      this.element.style.height = "";
-      return;
-    }
-    const width = this.element.clientWidth, scale = width / zoomed.total;
-    const boxes = document.createDocumentFragment();
-    const callers = [];
-    for (let frame = zoomed.parent; frame; frame = frame.parent) callers.unshift(frame);
-    callers.forEach((frame, depth) =>
-      boxes.appendChild(this.box(frame, depth, 0, width)).classList.add("above"));
+  draw(zoomed, mayFold = true) {
+    const width = this.element.clientWidth, scale = width / zoomed.tally.weight;
+    const hadFocus = this.element.contains(document.activeElement);
+    this.boxes.clear();
+    this.element.replaceChildren(zoomed.tally.weight ? "" : "No samples here.");
+    this.element.style.height = "";
+    if (!zoomed.tally.weight) return;
 
-    const pending = [{frame: zoomed, depth: callers.length, left: 0}];
+    const callers = zoomed.lineage().slice(0, -1);
+    const isFolded = mayFold && callers.length > CALLERS_SHOWN;
+    const folded = isFolded ? callers.splice(1, callers.length - CALLERS_SHOWN + 1) : [];
     let rows = 0;
-    for (const {frame, depth, left} of pending) {
-      boxes.append(this.box(frame, depth, left, frame.total * scale));
-      rows = depth + 1;
-      const children = [...frame.children.values()]
-        .filter(child => child.total * scale >= NARROWEST_FRAME).sort((a, b) => b.total - a.total);
+    for (const frame of callers) {
+      this.addBox(frame, rows++, 0, width).classList.add("above");
+      if (!isFolded || frame.parent) continue;
+      const fold = textElement("button", `${folded.length} more frames`, "frame fold");
+      fold.style.top = `${rows++ * ROW_HEIGHT}px`;
+      this.element.appendChild(fold).addEventListener("click", () => this.draw(zoomed, false));
+    }
+
+    const pending = [{frame: zoomed, row: rows, left: 0}];
+    for (const {frame, row, left} of pending) {
+      const box = this.addBox(frame, row, left, frame.tally.weight * scale);
+      if (frame === zoomed) box.tabIndex = 0;
+      rows = row + 1;
       let next = left;
-      for (const child of children) {
-        pending.push({frame: child, depth: depth + 1, left: next});
-        next += child.total * scale;
+      for (const child of frame.children()) {
+        if (child.tally.weight * scale < NARROWEST_FRAME) break;
+        pending.push({frame: child, row: row + 1, left: next});
+        next += child.tally.weight * scale;
       }
     }
-    this.element.replaceChildren(boxes);
     this.element.style.height = `${rows * ROW_HEIGHT}px`;
+    if (hadFocus) /** @type {HTMLElement} */ (this.element.querySelector("[tabindex='0']")).focus();
   }
 }

@@ -2,90 +2,115 @@
 
 #include "client/read/budget.h"
 #include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
 
-#define FINEST_SLICES 960
-#define COARSEST_SLICES 30
-#define MAX_CELLS (1U << 19)
+#define FINEST_SLICE 1000 /* nanoseconds */
+#define FEWEST_SLICES 30
+#define MAX_CELLS 400000
 #define MAX_NODES 100000
 
 void grid_release(struct grid *grid)
 {
     ARRAY_FREE(&grid->cells);
-    map_free(&grid->by_place);
+}
+
+/* Widths go 1, 2, 10, 20, 100: each is round, and a multiple of the one before. */
+static uint32_t next_factor(uint64_t width)
+{
+    while (width % 10 == 0)
+        width /= 10;
+    return width == 1 ? 2 : 5;
 }
 
 void grid_lay_out(struct grid *grid)
 {
     const struct coverage *coverage = reader_coverage(grid->profile->reader);
     const uint64_t length = (uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from;
-    grid->start = coverage->wall_from;
-    grid->slices = FINEST_SLICES;
-    grid->duration = (MIN(length, INT64_MAX) / FINEST_SLICES + 1) * FINEST_SLICES;
+    grid->from = (uint64_t)coverage->wall_from % SECOND;
+    grid->start = (int64_t)((uint64_t)coverage->wall_from - grid->from);
+    grid->until = grid->from + MIN(length, INT64_MAX);
+    grid->slice_width = FINEST_SLICE;
+    while (grid->until / grid->slice_width > INT32_MAX)
+        grid->slice_width *= next_factor(grid->slice_width);
 }
 
-static int add_cell(struct grid *grid, struct grid_cell cell)
+int grid_compare_stacks(const struct grid_cell *first, const struct grid_cell *second)
 {
-    const uint64_t key = (uint64_t)cell.tuple << 32 | cell.node;
-    const uint32_t subkey = cell.event * FINEST_SLICES + cell.slice;
-    const uint32_t index = map_get(&grid->by_place, key, subkey);
-    if (index != MAP_MISSING) {
-        grid->cells.items[index].weight += cell.weight;
-        grid->cells.items[index].samples += cell.samples;
-        return 0;
+    if (first->event != second->event)
+        return COMPARE(first->event, second->event);
+    if (first->tuple != second->tuple)
+        return COMPARE(first->tuple, second->tuple);
+    return first->node != second->node ? COMPARE(first->node, second->node)
+                                       : COMPARE(first->is_pruned, second->is_pruned);
+}
+
+static int compare_cells(const void *left, const void *right)
+{
+    const struct grid_cell *first = left, *second = right;
+    const int order = grid_compare_stacks(first, second);
+    if (order != 0)
+        return order;
+    return first->slice != second->slice ? COMPARE(first->slice, second->slice)
+                                         : COMPARE(first->last_slice, second->last_slice);
+}
+
+static void merge_cells(struct grid *grid)
+{
+    ARRAY_SORT(&grid->cells, compare_cells);
+    size_t kept = 0;
+    ARRAY_FOR_EACH(cell, &grid->cells) {
+        if (kept == 0 || compare_cells(&grid->cells.items[kept - 1], cell) != 0) {
+            grid->cells.items[kept++] = *cell;
+            continue;
+        }
+        struct grid_cell *last = &grid->cells.items[kept - 1];
+        last->weight += cell->weight;
+        last->samples += cell->samples;
+        last->lead += cell->lead;
+        last->longest = MAX(last->longest, cell->longest);
     }
-    if (!map_put(&grid->by_place, key, subkey, (uint32_t)grid->cells.count) ||
-        !ARRAY_PUSH(&grid->cells, cell))
-        return -ENOMEM;
-    return 0;
+    grid->cells.count = grid->merged_count = kept;
 }
 
-/* For when cells have been moved onto one another. */
-static int merge_cells(struct grid *grid)
+/* Merges cells, and widens the slices for as long as there are too many. */
+static void compact(struct grid *grid)
 {
-    const size_t count = grid->cells.count;
-    grid->cells.count = 0;
-    map_clear(&grid->by_place);
-    for (size_t i = 0; i < count; i++)
-        if (add_cell(grid, grid->cells.items[i]) < 0)
-            return -ENOMEM;
-    return 0;
-}
-
-static int coarsen(struct grid *grid)
-{
-    grid->slices /= 2;
-    ARRAY_FOR_EACH(cell, &grid->cells)
-        cell->slice /= 2;
-    return merge_cells(grid);
-}
-
-/* A sample falls in one slice; a wait is shared among those that it lasted through. */
-static int spread(struct grid *grid, const struct observation *observation)
-{
-    const uint64_t width = grid->duration / grid->slices;
-    uint64_t time = (uint64_t)MAX(observation->wall, grid->start) - (uint64_t)grid->start;
-    struct grid_cell cell = {observation->event->index, observation->tuple, observation->path.node,
-                             (uint32_t)MIN(time / width, grid->slices - 1), .samples = 1};
-    uint64_t left = observation->weight;
-    do {
-        const bool is_last = observation->sample || cell.slice == grid->slices - 1;
-        cell.weight = is_last ? left : MIN(left, width - time % width);
-        if (add_cell(grid, cell) < 0)
-            return -ENOMEM;
-        left -= cell.weight;
-        time += cell.weight;
-        cell.slice++;
-    } while (left > 0);
-    return 0;
+    merge_cells(grid);
+    while (grid->cells.count > MAX_CELLS) {
+        const uint32_t factor = next_factor(grid->slice_width);
+        if ((grid->until - grid->from) / grid->slice_width / factor < FEWEST_SLICES)
+            return;
+        ARRAY_FOR_EACH(cell, &grid->cells) {
+            cell->lead += cell->samples * (cell->slice % factor) * grid->slice_width;
+            cell->slice /= factor;
+            cell->last_slice /= factor;
+        }
+        grid->slice_width *= factor;
+        merge_cells(grid);
+    }
 }
 
 int grid_observe(void *context, const struct observation *observation, struct error *error)
 {
     struct grid *grid = context;
-    if (spread(grid, observation) < 0 ||
-        (grid->cells.count > MAX_CELLS && grid->slices > COARSEST_SLICES && coarsen(grid) < 0))
+    const uint64_t after = (uint64_t)MAX(observation->wall, grid->start) - (uint64_t)grid->start;
+    const uint64_t time = MIN(MAX(after, grid->from), grid->until);
+    const uint64_t length = observation->sample ? 0 : MIN(observation->weight, grid->until - time);
+    const struct grid_cell cell = {.event = observation->event->index,
+                                   .tuple = observation->tuple,
+                                   .node = observation->path.node,
+                                   .slice = (uint32_t)(time / grid->slice_width),
+                                   .last_slice =
+                                       (uint32_t)((time + MAX(length, 1) - 1) / grid->slice_width),
+                                   .weight = observation->weight,
+                                   .samples = 1,
+                                   .lead = time % grid->slice_width,
+                                   .longest = observation->weight};
+    if (!ARRAY_PUSH(&grid->cells, cell))
         return error_no_memory(error);
-    grid->profile->observer_weight = ARRAY_WEIGHT(&grid->cells) + map_weight(&grid->by_place);
+    if (grid->cells.count > MAX(2 * grid->merged_count, MAX_CELLS / 4))
+        compact(grid);
+    grid->profile->observer_weight = ARRAY_WEIGHT(&grid->cells);
     return 0;
 }
 
@@ -111,26 +136,17 @@ static int prune(struct grid *grid)
     for (grid->least_samples = 1; count_at_least(samples, count, grid->least_samples) > MAX_NODES;)
         grid->least_samples *= 2;
     ARRAY_FOR_EACH(cell, &grid->cells)
-        while (cell->node != CALL_TREE_ROOT && samples[cell->node] < grid->least_samples)
+        while (cell->node != CALL_TREE_ROOT && samples[cell->node] < grid->least_samples) {
             cell->node = nodes[cell->node].caller;
-    return merge_cells(grid);
-}
-
-static int compare_cells(const void *left, const void *right)
-{
-    const struct grid_cell *first = left, *second = right;
-    if (first->event != second->event)
-        return COMPARE(first->event, second->event);
-    if (first->tuple != second->tuple)
-        return COMPARE(first->tuple, second->tuple);
-    return first->node != second->node ? COMPARE(first->node, second->node)
-                                       : COMPARE(first->slice, second->slice);
+            cell->is_pruned = true;
+        }
+    return 0;
 }
 
 int grid_finish(struct grid *grid)
 {
     if (grid->profile->tree.nodes.count > MAX_NODES && prune(grid) < 0)
         return -ENOMEM;
-    ARRAY_SORT(&grid->cells, compare_cells);
+    compact(grid);
     return 0;
 }

@@ -1,4 +1,4 @@
-// The page's data, and the tree of frames that a range of it makes.
+// The page's data, and what its stacks weigh in a range.
 // Times are milliseconds after the origin.
 
 /** @typedef {"cpu" | "wait" | "count"} Unit */
@@ -11,7 +11,14 @@
  * @property {number} withStacks
  * @property {number} truncated
  * @property {number} borrowed
- * @property {number[][]} stacks each a group, a node, and then pairs of a slice and a weight
+ * @property {string} remedy for truncated stacks
+ * @property {string} recorder
+ * @property {[number, number][]} spans when it was recorded, on each host
+ * @property {number[][]} stacks each a group, a node, and then cells: pairs of a slice and a weight.
+ *   A stack that was pruned below node N has -1 - N.
+ * @property {number[]} counts the samples or waits of each cell
+ * @property {number[]} waits for each cell: how many more slices it lasts, its lead (see grid.h),
+ *   and its longest wait
  */
 
 /**
@@ -26,43 +33,74 @@
  * @property {string} host the first
  * @property {number} hosts
  * @property {string} origin
- * @property {number} duration
+ * @property {number} from
+ * @property {number} until
+ * @property {string[]} filters the options that chose the samples
  * @property {boolean} isTimed otherwise times show only an order
- * @property {number} slices
+ * @property {number} sliceWidth in nanoseconds; slice 0 begins at the origin
  * @property {number} leastSamples frames with fewer were merged into their callers
  * @property {EventData[]} events
  * @property {string[]} keys
  * @property {string[][]} groups a value for each key
  * @property {number[]} nodes pairs of a caller and a function; node 0 is the empty stack
  * @property {[string, string, string][]} functions name, file and kind
- * @property {number} gapCount
- * @property {{cause: string, host: string, from: number, until: number, lost?: number}[]} gaps
+ * @property {Gap[]} gaps
  * @property {{name: string, note: string, time: number}[]} triggers
  * @property {Series[]} [series]
  */
 
-/** @typedef {{name: string, detail: string, kind: string}} Label */
+/**
+ * @typedef {object} Label
+ * @property {number} id its place among the profile's labels
+ * @property {string} name
+ * @property {string} detail
+ * @property {string} kind
+ * @property {boolean} isMatch
+ */
+
 /** @typedef {{first: number, end: number}} Slices */
 
-/** A box of the graph. */
-class Frame {
+/** What some samples or waits come to. */
+class Tally {
+  weight = 0;
+  samples = 0;
+  /** The longest wait is between these: of waits that share a cell, an edge may cut any. */
+  longest = 0;
+  longestAtMost = 0;
+
   /**
-   * @param {Label} label
-   * @param {Frame | null} parent
+   * @param {Tally} other
+   * @returns {Tally} this
    */
-  constructor(label, parent) {
-    this.label = label;
-    this.parent = parent;
-    /** @type {Map<Label, Frame>} */
-    this.children = new Map();
-    this.total = 0;
-    this.self = 0;
-    this.isMatch = false;
-    this.isInMatch = false;
+  add(other) {
+    this.weight += other.weight;
+    this.samples += other.samples;
+    this.longest = Math.max(this.longest, other.longest);
+    this.longestAtMost = Math.max(this.longestAtMost, other.longestAtMost);
+    return this;
   }
 }
 
-/** One event's frames. They are made once, and weighed again for each range. */
+/**
+ * @typedef {object} Stack
+ * @property {Label[]} path outermost first: the keys, the functions, and how a wait ended
+ * @property {Label | undefined} leaf the innermost function
+ * @property {boolean} isPruned
+ * @property {boolean} isMatch
+ * @property {number[]} cells as in EventData.stacks
+ * @property {number} firstCell its place in EventData.counts
+ * @property {Tally} tally in the range that was last weighed
+ */
+
+/**
+ * @param {Stack[]} stacks
+ * @returns {Tally}
+ */
+function tallyOf(stacks) {
+  return stacks.reduce((sum, stack) => sum.add(stack.tally), new Tally());
+}
+
+/** One event's stacks. They are made once, and weighed again for each range. */
 class Profile {
   /**
    * @param {PageData} data
@@ -71,13 +109,17 @@ class Profile {
   constructor(data, event) {
     this.data = data;
     this.event = event;
+    /** @type {Label[]} the functions come first */
+    this.labels =
+      data.functions.map(([name, detail, kind], id) => ({id, name, detail, kind, isMatch: false}));
     /** @type {Map<string, Label>} */
     this.keyLabels = new Map();
-    this.functions = data.functions.map(([name, detail, kind]) => ({name, detail, kind}));
-    this.root = new Frame({name: "all", detail: "", kind: "root"}, null);
-    /** Parents come before their children. */
-    this.frames = [this.root];
-    this.leaves = event.stacks.map(([group, node]) => this.add(this.path(group, node)));
+    let cellCount = 0;
+    this.stacks = event.stacks.map(cells => {
+      const stack = this.makeStack(cells, cellCount);
+      cellCount += cells.length / 2 - 1;
+      return stack;
+    });
   }
 
   /**
@@ -87,21 +129,23 @@ class Profile {
    * @returns {Label}
    */
   keyLabel(name, detail, kind) {
-    const id = `${detail} ${name}`;
-    const label = this.keyLabels.get(id) ?? {name, detail, kind};
-    this.keyLabels.set(id, label);
+    let label = this.keyLabels.get(`${detail} ${name}`);
+    if (!label) {
+      this.labels.push(label = {id: this.labels.length, name, detail, kind, isMatch: false});
+      this.keyLabels.set(`${detail} ${name}`, label);
+    }
     return label;
   }
 
   /**
-   * @param {number} group
-   * @param {number} node
-   * @returns {Label[]} outermost first: the keys, the functions, and how a wait ended
+   * @param {number[]} cells
+   * @param {number} firstCell
+   * @returns {Stack}
    */
-  path(group, node) {
+  makeStack(cells, firstCell) {
     const {keys, groups, nodes} = this.data;
-    const /** @type {Label[]} */ before = [], /** @type {Label[]} */ after = [], calls = [];
-    groups[group].forEach((value, index) => {
+    const /** @type {Label[]} */ before = [], /** @type {Label[]} */ after = [];
+    groups[cells[0]].forEach((value, index) => {
       const key = keys[index];
       if (this.event.unit !== "wait" || (key !== "state" && key !== "waker")) {
         const name = /^\d+$/.test(value) ? `${key} ${value}` : value || `[no ${key}]`;
@@ -111,80 +155,102 @@ class Profile {
         after.push(this.keyLabel(isWaker ? `woken by ${value}` : value, key, "wait"));
       }
     });
-    for (; node; node = nodes[2 * node]) calls.push(this.functions[nodes[2 * node + 1]]);
-    return before.concat(calls.reverse(), after);
+    const isPruned = cells[1] < 0;
+    const calls = isPruned ? [this.keyLabel("[rare frames]", "left out of the page", "rare")] : [];
+    for (let node = isPruned ? -1 - cells[1] : cells[1]; node; node = nodes[2 * node])
+      calls.push(this.labels[nodes[2 * node + 1]]);
+    const leaf = calls[0], path = before.concat(calls.reverse(), after);
+    return {path, leaf, isPruned, isMatch: false, cells, firstCell, tally: new Tally()};
   }
 
   /**
-   * @param {Label[]} path
-   * @returns {Frame} its last
+   * Visits the cells of a stack that touch a range.
+   * @param {Stack} stack
+   * @param {Slices} range
+   * @param {(cell: number, slice: number, last: number, weight: number) => void} visit
+   * @returns {void}
    */
-  add(path) {
-    let frame = this.root;
-    for (const label of path) {
-      let child = frame.children.get(label);
-      if (!child) {
-        frame.children.set(label, child = new Frame(label, frame));
-        this.frames.push(child);
-      }
-      frame = child;
+  eachCell({cells, firstCell}, {first, end}, visit) {
+    const {waits} = this.event;
+    for (let at = 2, cell = firstCell; at < cells.length && cells[at] < end; at += 2, cell++) {
+      const last = cells[at] + (waits.length ? waits[3 * cell] : 0);
+      if (last >= first) visit(cell, cells[at], last, cells[at + 1]);
     }
-    return frame;
+  }
+
+  /**
+   * @param {number} cell
+   * @param {number} slice
+   * @param {number} last
+   * @param {number} weight
+   * @param {Slices} range which the cell touches
+   * @returns {number} the part of the weight that is in the range
+   */
+  clip(cell, slice, last, weight, {first, end}) {
+    if (slice >= first && last < end) return weight;
+    const step = this.event.counts[cell] * this.data.sliceWidth;
+    const lead = this.event.waits[3 * cell + 1];
+    return (last < end ? lead + weight : (end - slice) * step) -
+           (slice < first ? (first - slice) * step : lead);
   }
 
   /**
    * @param {Slices} range
-   * @returns {void}
+   * @returns {Stack[]} those that have samples in it
    */
-  weigh({first, end}) {
-    for (const frame of this.frames) frame.total = frame.self = 0;
-    this.event.stacks.forEach((stack, index) => {
-      for (let at = 2; at < stack.length && stack[at] < end; at += 2)
-        if (stack[at] >= first) this.leaves[index].self += stack[at + 1];
-    });
-    for (let index = this.frames.length - 1; index >= 0; index--) {
-      const frame = this.frames[index];
-      frame.total += frame.self;
-      if (frame.parent) frame.parent.total += frame.total;
+  weigh(range) {
+    const {counts, waits} = this.event;
+    for (const stack of this.stacks) {
+      const tally = stack.tally = new Tally();
+      this.eachCell(stack, range, (cell, slice, last, weight) => {
+        const inside = this.clip(cell, slice, last, weight, range);
+        tally.weight += inside;
+        tally.samples += counts[cell];
+        if (!waits.length) return;
+        const most = Math.min(waits[3 * cell + 2], inside,
+                              (range.end - range.first) * this.data.sliceWidth);
+        tally.longest = Math.max(tally.longest, inside === weight ? most : inside / counts[cell]);
+        tally.longestAtMost = Math.max(tally.longestAtMost, most);
+      });
     }
+    return this.stacks.filter(stack => stack.tally.samples);
   }
 
   /**
-   * Marks the frames whose names hold the text, or match it as a regular expression.
-   * @param {string} text
+   * @param {(name: string) => boolean} matches
    * @returns {void}
    */
-  search(text) {
-    let /** @type {RegExp | null} */ pattern = null;
-    try {
-      pattern = new RegExp(text, "i");
-    } catch {
-      // Half of an expression is still text to look for.
-    }
-    const lower = text.toLowerCase();
-    for (const frame of this.frames) {
-      const {name} = frame.label;
-      frame.isMatch = Boolean(text && frame.parent &&
-                              (name.toLowerCase().includes(lower) || pattern?.test(name)));
-      frame.isInMatch = frame.isMatch || Boolean(frame.parent?.isInMatch);
-    }
-  }
-
-  /** @returns {number} the weight of stacks with a match, each counted once */
-  matchedWeight() {
-    return this.frames.reduce((sum, frame) => sum + (frame.isInMatch ? frame.self : 0), 0);
+  search(matches) {
+    for (const label of this.labels) label.isMatch = label.kind !== "rare" && matches(label.name);
+    for (const stack of this.stacks) stack.isMatch = stack.path.some(label => label.isMatch);
   }
 
   /**
-   * @param {boolean} onlyMatches
-   * @returns {Float64Array} the weight in each slice
+   * @param {Stack[]} stacks
+   * @param {Slices} range
+   * @param {number} span how many slices make a bar
+   * @returns {Float64Array} the weight of each bar
    */
-  overTime(onlyMatches) {
-    const weights = new Float64Array(this.data.slices);
-    this.event.stacks.forEach((stack, index) => {
-      if (onlyMatches && !this.leaves[index].isInMatch) return;
-      for (let at = 2; at < stack.length; at += 2) weights[stack[at]] += stack[at + 1];
-    });
-    return weights;
+  overTime(stacks, range, span) {
+    const {first, end} = range;
+    const bars = new Float64Array(Math.ceil((end - first) / span));
+    for (const stack of stacks)
+      this.eachCell(stack, range, (cell, slice, last, weight) => {
+        let bar = Math.floor(Math.max(slice - first, 0) / span);
+        for (let from = first + bar * span; from <= last && from < end; from += span)
+          bars[bar++] +=
+            this.clip(cell, slice, last, weight, {first: from, end: Math.min(from + span, end)});
+      });
+    return bars;
+  }
+
+  /**
+   * @param {number} from
+   * @param {number} until
+   * @returns {number} how much of that time was recorded, summed over hosts
+   */
+  recorded(from, until) {
+    return this.event.spans.reduce(
+      (sum, span) => sum + Math.max(Math.min(span[1], until) - Math.max(span[0], from), 0), 0);
   }
 }

@@ -1,26 +1,58 @@
-// Joins the controls, the timeline and the graph.
+// Joins the controls, the timeline, the graph and the table. Each change makes a new view.
+
+/** Changes of one kind that come faster than this, in milliseconds, are one step for Back. */
+const SAME_STEP = 1000;
+
+/**
+ * @param {string} id
+ * @returns {HTMLInputElement}
+ */
+function inputById(id) {
+  return /** @type {HTMLInputElement} */ (byId(id));
+}
 
 class Page {
   /** @param {PageData} data */
   constructor(data) {
+    /** The page as it was before anything was drawn, to save copies of. */
+    this.blank = /** @type {HTMLElement} */ (document.documentElement.cloneNode(true));
     this.data = data;
     this.clock = new Clock(data.origin);
-    this.chooser = /** @type {HTMLSelectElement} */ (byId("event"));
-    this.query = /** @type {HTMLInputElement} */ (byId("search"));
+    this.view = this.addressedView();
     /** @type {Profile | null} */
     this.profile = null;
-    /** @type {Frame | null} */
-    this.zoomed = null;
-    /** @type {Slices | null} */
-    this.range = null;
-    this.timeline = new Timeline(data, this.clock, range => {
-      this.range = range;
+    /** @type {"self" | "total"} */
+    this.order = "self";
+    this.lastStep = {kind: "", time: 0};
+    this.matchNumber = 0;
+    this.searchError = "";
+    this.timeline = new Timeline(data, this.clock, (range, isFinal) => {
+      if (isFinal) return this.change({range});
+      this.view.range = range;
       this.drawRange();
-    });
-    this.graph = new Graph(frame => {
-      this.zoomed = frame;
-      this.drawRange();
-    });
+    }, window => this.change({window, range: null}, "move"));
+    this.graph = new Graph(zoom => this.change({zoom}));
+  }
+
+  /** @returns {View} */
+  addressedView() {
+    return parseView(location.hash.slice(1) || (this.blank.dataset.view ?? ""), this.data);
+  }
+
+  /**
+   * @param {Partial<View>} changes
+   * @param {string} kind given for changes that come in bursts
+   * @returns {void}
+   */
+  change(changes, kind = "") {
+    Object.assign(this.view, changes);
+    const time = performance.now(), address = `#${formatView(this.view)}`;
+    if (kind && kind === this.lastStep.kind && time - this.lastStep.time < SAME_STEP)
+      history.replaceState(null, "", address);
+    else if (address !== `#${formatView(this.addressedView())}`)
+      history.pushState(null, "", address);
+    this.lastStep = {kind, time};
+    this.draw();
   }
 
   /** @returns {void} */
@@ -30,22 +62,61 @@ class Page {
     document.title = `${title} · perftape`;
     byId("title").textContent = title;
     byId("subtitle").textContent = !data.isTimed ? "No timestamps: the timeline shows only an order"
-      : `${clock.date} ${clock.time(0, false)} ${clock.zone}, ` +
-        `for ${formatDuration(data.duration * 1e6)}`;
-    this.chooser.append(...data.events.map(event => new Option(event.name)));
-    this.chooser.hidden = data.events.length === 0;
-    this.chooser.addEventListener("change", () => this.chooseEvent());
-    this.query.addEventListener("input", () => this.draw());
-    byId("reset").addEventListener("click", () => this.reset());
-    addEventListener("resize", () => this.draw());
-    addEventListener("keydown", key => {
-      if (key.key === "Escape") this.reset();
-      if (key.key !== "/" || document.activeElement === this.query) return;
-      key.preventDefault();
-      this.query.focus();
-    });
+      : `${clock.dateAndTime(data.from, 0)} ${clock.zone}, ` +
+        `for ${formatDuration((data.until - data.from) * 1e6)}`;
+    if (data.filters.length) byId("subtitle").append(` · only ${data.filters.join(" ")}`);
+    byId("event").append(...data.events.map(({name}) => new Option(name, name)));
+    byId("event").hidden = data.events.length === 0;
+    this.listen();
     this.addSeriesButtons();
-    this.chooseEvent();
+    this.draw();
+  }
+
+  /** @returns {void} */
+  listen() {
+    const {timeline} = this;
+    /** @type {Record<string, () => void>} */
+    const buttons = {
+      "reset": () => this.change({...parseView("", this.data), event: this.view.event}),
+      "save": () => this.save(),
+      "regex": () => this.change({isRegex: !this.view.isRegex}),
+      "invert": () => this.change({isInverted: !this.view.isInverted, zoom: []}),
+      "earlier": () => timeline.pan(-0.25),
+      "later": () => timeline.pan(0.25),
+      "zoom-out": () => timeline.zoom(2),
+      "zoom-in": () =>
+        this.view.range ? this.change({window: this.view.range, range: null}) : timeline.zoom(0.5),
+      "by-self": () => this.sortTable("self"),
+      "by-total": () => this.sortTable("total"),
+    };
+    for (const [id, press] of Object.entries(buttons)) byId(id).addEventListener("click", press);
+    byId("event").addEventListener(
+      "change", () => this.change({event: inputById("event").value, zoom: []}));
+    for (const id of ["since", "until"])
+      byId(id).addEventListener("change", () => this.takeTypedTime(id));
+    byId("search").addEventListener("input", () => this.search(inputById("search").value));
+    byId("search").addEventListener("keydown", ({key}) => {
+      if (key === "Enter") this.graph.showMatch(++this.matchNumber);
+      if (key === "Escape") this.search("");
+    });
+
+    /** @type {Record<string, (() => void) | undefined>} */
+    const keys = {"Escape": buttons.reset, "/": () => byId("search").focus(),
+                  "+": buttons["zoom-in"], "=": buttons["zoom-in"], "-": buttons["zoom-out"],
+                  "ArrowLeft": buttons.earlier, "ArrowRight": buttons.later};
+    addEventListener("keydown", key => {
+      const isTaken = key.defaultPrevented || key.ctrlKey || key.metaKey || key.altKey ||
+                      document.activeElement?.matches("input, select");
+      if (isTaken || !keys[key.key]) return;
+      key.preventDefault();
+      keys[key.key]?.();
+    });
+    addEventListener("resize", () => this.draw());
+    addEventListener("popstate", () => {
+      this.view = this.addressedView();
+      this.lastStep.kind = "";
+      this.draw();
+    });
   }
 
   /** @returns {void} */
@@ -63,65 +134,170 @@ class Page {
     }
   }
 
-  /** @returns {void} */
-  chooseEvent() {
-    const event = this.data.events[this.chooser.selectedIndex];
-    this.profile = event ? new Profile(this.data, event) : null;
-    this.zoomed = null;
-    this.draw();
+  /**
+   * @param {"self" | "total"} order
+   * @returns {void}
+   */
+  sortTable(order) {
+    this.order = order;
+    this.drawRange();
+  }
+
+  /**
+   * @param {string} search
+   * @returns {void}
+   */
+  search(search) {
+    this.change({search}, "search");
+    this.graph.showMatch(this.matchNumber = 0);
+  }
+
+  /**
+   * A time beyond the other end of the range moves that end to the edge of the recording.
+   * @param {string} id "since" or "until"
+   * @returns {void}
+   */
+  takeTypedTime(id) {
+    const {data, view} = this, all = allSlices(data), {first, end} = view.range ?? view.window;
+    const time = this.clock.parse(inputById(id).value, (data.from + data.until) / 2);
+    const slice = Math.round(time * 1e6) / data.sliceWidth;
+    const window = intersect(
+      id === "since" ? {first: Math.floor(slice), end: slice < end ? end : all.end}
+                     : {first: slice > first ? first : all.first, end: Math.ceil(slice)}, all);
+    if (window) return this.change({window, range: null});
+    byId("range").textContent =
+      `Type a time from ${this.clock.time(data.from, 3)} to ${this.clock.time(data.until, 3)}`;
+    byId("range").className = "error";
   }
 
   /** @returns {void} */
-  reset() {
-    this.zoomed = this.range = null;
-    this.query.value = "";
-    this.draw();
+  save() {
+    const copy = /** @type {HTMLElement} */ (this.blank.cloneNode(true));
+    copy.dataset.view = formatView(this.view);
+    const link = document.createElement("a");
+    link.href = URL.createObjectURL(
+      new Blob(["<!DOCTYPE html>\n", copy.outerHTML], {type: "text/html"}));
+    link.download = "perftape-view.html";
+    link.click();
+  }
+
+  /** @returns {(name: string) => boolean} */
+  matcher() {
+    const {search, isRegex} = this.view, lower = search.toLowerCase();
+    this.searchError = "";
+    if (!search) return () => false;
+    if (!isRegex)
+      return name => [name, shorten(name, name.length - 1)].some(
+        text => text.toLowerCase().includes(lower));
+    try {
+      const pattern = new RegExp(search, "i");
+      return name => pattern.test(name);
+    } catch {
+      this.searchError = "Not a valid regular expression";
+      return () => false;
+    }
   }
 
   /** @returns {void} */
   draw() {
-    this.profile?.search(this.query.value);
-    this.timeline.draw(this.profile, this.query.value !== "");
+    const {data, view} = this;
+    const event = data.events.find(({name}) => name === view.event);
+    if (event && event !== this.profile?.event) this.profile = new Profile(data, event);
+    inputById("event").value = view.event;
+    inputById("search").value = view.search;
+    byId("regex").ariaPressed = String(view.isRegex);
+    byId("invert").ariaPressed = String(view.isInverted);
+    this.profile?.search(this.matcher());
+    this.timeline.draw(this.profile, view.window);
     this.drawRange();
   }
 
   /** @returns {void} */
   drawRange() {
-    const {data, clock, profile, range} = this;
-    const {first, end} = range ?? {first: 0, end: data.slices};
-    const from = first / data.slices * data.duration;
-    const until = end / data.slices * data.duration;
-    profile?.weigh({first, end});
-    let shown = this.zoomed ?? profile?.root ?? null;
-    while (shown?.parent && !shown.total) shown = shown.parent;
-    this.timeline.drawSelection(range);
-    this.graph.draw(profile, shown);
-
-    byId("range").replaceChildren(
-      textElement("strong", `${clock.time(from, true)} to ${clock.time(until, true)}`),
-      range ? ` · ${formatDuration((until - from) * 1e6)} selected`
-            : " · drag to select a range");
-    byId("total").textContent = profile ? formatWeight(profile.root.total, profile.event.unit) : "";
-    byId("matched").textContent = profile && this.query.value
-      ? `${formatShare(profile.matchedWeight(), profile.root.total)} matches` : "";
-    byId("reset").toggleAttribute("disabled", !range && !shown?.parent && !this.query.value);
-    byId("notes").replaceChildren(...this.notes().map(note => textElement("p", note)));
+    const {data, profile, view} = this, range = view.range ?? view.window;
+    const name = data.filters.join(" ") || "all";
+    const root =
+      new Frame({id: -1, name, detail: "", kind: "root", isMatch: false}, null, view.isInverted);
+    for (const stack of profile?.weigh(range) ?? []) root.add(stack);
+    const zoomed = root.descend(view.zoom);
+    this.timeline.drawSelection(view.range);
+    this.drawTimes(range);
+    byId("notes").replaceChildren(...this.notes(range).map(note => textElement("p", note)));
+    if (profile) this.drawFigures(profile, zoomed, root);
+    this.graph.draw(zoomed);
   }
 
-  /** @returns {string[]} what the picture lacks */
-  notes() {
-    const {gaps, gapCount, leastSamples} = this.data;
-    const causes = [...new Set(gaps.map(gap => gap.cause))].join(", ");
-    const notes = [gapCount ? `Gaps: ${formatNumber(gapCount)} (${causes}).` : "No gaps."];
+  /**
+   * @param {Slices} range
+   * @returns {void}
+   */
+  drawTimes({first, end}) {
+    const {data, clock, timeline} = this;
+    const from = Math.max(timeline.timeOf(first), Math.floor(data.from * 1e3) / 1e3);
+    const until = Math.min(timeline.timeOf(end), Math.ceil(data.until * 1e3) / 1e3);
+    const /** @type {(time: number) => string} */ format = time =>
+      data.until - data.from < DAY ? clock.time(time, 6) : clock.dateAndTime(time, 6);
+    for (const [id, time] of Object.entries({since: from, until}))
+      Object.assign(inputById(id), {value: format(time), size: format(time).length});
+    byId("range").className = "";
+    byId("range").textContent =
+      `${formatDuration((until - from) * 1e6)}${this.view.range ? " selected" : ""}`;
+  }
+
+  /**
+   * Shares are of the zoomed frame.
+   * @param {Profile} profile
+   * @param {Frame} zoomed
+   * @param {Frame} root
+   * @returns {void}
+   */
+  drawFigures(profile, zoomed, root) {
+    const {unit} = profile.event, whole = zoomed.tally.weight;
+    const /** @type {(test: (stack: Stack) => boolean) => string} */ share = test =>
+      formatShare(tallyOf(zoomed.stacks.filter(test)).weight, whole);
+    byId("total").textContent = formatTally(zoomed.tally, unit);
+    const least = share(stack => stack.isMatch);
+    const most = share(stack => stack.isMatch || stack.isPruned);
+    byId("matched").className = this.searchError && "error";
+    byId("matched").textContent = this.searchError || (this.view.search &&
+      (least === most ? `${least} matches` : `at least ${least} matches, at most ${most}`));
+    for (const order of ["self", "total"])
+      byId(`by-${order}`).ariaPressed = String(order === this.order);
+    drawTable(profile, zoomed, this.order, search => this.change({search, isRegex: false}));
+
+    const isPruned = root.stacks.some(stack => stack.isPruned);
+    this.graph.describe = ({label, tally, depth}) => {
+      const bound = isPruned && this.view.isInverted && depth ? "at least " : "";
+      const shares = [`${formatShare(tally.weight, root.tally.weight)} of the range`];
+      if (zoomed.depth && depth >= zoomed.depth)
+        shares.unshift(`${formatShare(tally.weight, whole)} of this view`);
+      return [label.name, label.detail, bound + formatTally(tally, unit), bound + shares.join(", ")]
+        .filter(Boolean);
+    };
+  }
+
+  /**
+   * @param {Slices} range
+   * @returns {string[]} what the picture lacks
+   */
+  notes(range) {
+    const {leastSamples, sliceWidth} = this.data;
+    const gaps = this.timeline.gapsIn(range), notes = describeGaps(gaps, this.profile?.event);
+    if (!notes.length) notes.push("No gaps.");
     if (!this.profile) return notes;
-    const {samples, withStacks, truncated, remedy, borrowed, unit} = this.profile.event;
-    notes[0] = `${formatNumber(samples)} ${unit === "wait" ? "waits" : "samples"}. ${notes[0]}`;
+    const {samples, withStacks, truncated, remedy, borrowed} = this.profile.event;
     if (truncated >= withStacks / 100 && truncated)
-      notes.push(`${formatShare(truncated, withStacks)} of stacks are truncated. ${remedy}`);
+      notes.push(`${formatShare(truncated, withStacks)} of the whole page's stacks are ` +
+                 `truncated. ${remedy}`);
     if (borrowed)
-      notes.push(`${formatShare(borrowed, samples)} of stacks are borrowed from the reference.`);
+      notes.push(`${formatShare(borrowed, samples)} of the whole page's stacks are borrowed ` +
+                 "from the reference.");
     if (leastSamples > 1)
-      notes.push(`Frames with fewer than ${leastSamples} samples are merged into their callers.`);
+      notes.push(`Frames with fewer than ${leastSamples} samples are drawn as [rare frames], ` +
+                 "so the shares of functions are lower bounds.");
+    if (sliceWidth >= 1e5)
+      notes.push(`Times are kept in steps of ${formatDuration(sliceWidth)}. ` +
+                 "The page of a shorter window has finer ones.");
     return notes;
   }
 }

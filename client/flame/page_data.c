@@ -6,7 +6,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/escape.h"
 
-#define MAX_GAPS 2000 /* later ones are drawn as one */
+#define MAX_GAPS 20000 /* later ones are drawn as one */
 
 /* Tuples, nodes and functions are numbered anew, so that only those in use are written. */
 struct numbering {
@@ -60,31 +60,64 @@ static void put_label(struct page *page, const char *key, const char *text)
 
 static void put_time(struct page *page, const char *key, uint64_t time, int64_t wall_offset)
 {
-    const double after = (double)time + ((double)wall_offset - (double)page->grid->start);
+    const double after =
+        (double)time + (double)(int64_t)((uint64_t)wall_offset - (uint64_t)page->grid->start);
     json_put_real(&page->json, key, after / (double)MILLISECOND);
 }
 
-static const struct grid_cell *put_stacks(struct page *page, const struct grid_cell *cell,
-                                          uint32_t event)
+static void put_stacks(struct page *page, const struct grid_cell *cell, const struct grid_cell *end)
 {
-    const struct grid_cell *end = page->grid->cells.items + page->grid->cells.count;
     struct json_writer *json = &page->json;
     json_begin_array(json, "stacks");
-    while (cell < end && cell->event == event) {
+    while (cell < end) {
         const struct grid_cell *first = cell;
+        const int64_t node = renumber(page, &page->nodes, cell->node);
         json_begin_array(json, NULL);
         json_put_unsigned(json, NULL, renumber(page, &page->groups, cell->tuple));
-        json_put_unsigned(json, NULL, renumber(page, &page->nodes, cell->node));
-        for (; cell < end && cell->event == event && cell->tuple == first->tuple &&
-               cell->node == first->node;
-             cell++) {
+        json_put_signed(json, NULL, cell->is_pruned ? -1 - node : node);
+        for (; cell < end && grid_compare_stacks(first, cell) == 0; cell++) {
             json_put_unsigned(json, NULL, cell->slice);
             json_put_unsigned(json, NULL, cell->weight);
         }
         json_end_array(json);
     }
     json_end_array(json);
-    return cell;
+}
+
+static void put_counts(struct page *page, const struct grid_cell *first,
+                       const struct grid_cell *end)
+{
+    struct json_writer *json = &page->json;
+    json_begin_array(json, "counts");
+    for (const struct grid_cell *cell = first; cell < end; cell++)
+        json_put_unsigned(json, NULL, cell->samples);
+    json_end_array(json);
+    json_begin_array(json, "waits");
+    for (const struct grid_cell *cell = first; cell < end && page->profile->options.off_cpu;
+         cell++) {
+        json_put_unsigned(json, NULL, cell->last_slice - cell->slice);
+        json_put_unsigned(json, NULL, cell->lead);
+        json_put_unsigned(json, NULL, cell->longest);
+    }
+    json_end_array(json);
+}
+
+static void put_spans(struct page *page, const struct event *event)
+{
+    json_begin_array(&page->json, "spans");
+    ARRAY_FOR_EACH(span, &reader_coverage(page->profile->reader)->spans) {
+        const struct stream *stream = span->origin->stream;
+        for (size_t i = 0; i < stream->events.count; i++) {
+            if (span->origin->events[i] != event ||
+                stream->events.items[i].flags & EVENT_IS_STAND_IN)
+                continue;
+            json_begin_array(&page->json, NULL);
+            put_time(page, NULL, span->from, span->wall_offset);
+            put_time(page, NULL, span->until, span->wall_offset);
+            json_end_array(&page->json);
+        }
+    }
+    json_end_array(&page->json);
 }
 
 static void put_events(struct page *page)
@@ -110,7 +143,13 @@ static void put_events(struct page *page)
         json_put_unsigned(json, "truncated", totals->truncated);
         json_put_text(json, "remedy", advice_on_stacks(totals->cuts));
         json_put_unsigned(json, "borrowed", totals->borrowed);
-        cell = put_stacks(page, cell, i);
+        put_label(page, "recorder", events[i]->recorder);
+        put_spans(page, events[i]);
+        const struct grid_cell *first = cell;
+        while (cell < page->grid->cells.items + page->grid->cells.count && cell->event == i)
+            cell++;
+        put_stacks(page, first, cell);
+        put_counts(page, first, cell);
         json_end_object(json);
     }
     json_end_array(json);
@@ -180,19 +219,26 @@ static void put_nodes(struct page *page)
 static void put_gaps(struct page *page, const struct coverage *coverage)
 {
     struct json_writer *json = &page->json;
-    json_put_unsigned(json, "gapCount", coverage->gaps.count);
     json_begin_array(json, "gaps");
     for (size_t i = 0; i < MIN(coverage->gaps.count, MAX_GAPS + 1); i++) {
         const struct gap *gap = &coverage->gaps.items[i];
-        const struct gap *last =
-            i < MAX_GAPS ? gap : &coverage->gaps.items[coverage->gaps.count - 1];
         json_begin_object(json, NULL);
-        put_label(page, "cause", gap == last ? gap->note.cause : "many more");
-        put_label(page, "host", gap->origin->host_name);
         put_time(page, "from", gap->note.from, gap->wall_offset);
-        put_time(page, "until", last->note.until, last->wall_offset);
-        if (gap == last && gap->note.certainty != GAP_UNKNOWN)
-            json_put_unsigned(json, "lost", gap->note.lost);
+        if (i == MAX_GAPS) {
+            put_label(page, "cause", "too many to list");
+            put_time(page, "until", TIME_NEVER, 0);
+        } else {
+            put_label(page, "cause", gap->note.cause);
+            put_time(page, "until", gap->note.until, gap->wall_offset);
+            put_label(page, "host", gap->origin->host_name);
+            put_label(page, "recorder", gap->origin->stream->recorder);
+            if (gap->event)
+                put_label(page, "event", gap->event->label);
+            if (gap->note.certainty != GAP_UNKNOWN)
+                json_put_unsigned(json, "lost", gap->note.lost);
+            if (gap->note.certainty == GAP_AT_MOST)
+                json_put_bool(json, "isAtMost", true);
+        }
         json_end_object(json);
     }
     json_end_array(json);
@@ -216,15 +262,34 @@ static void put_triggers(struct page *page, const struct coverage *coverage)
     json_end_array(json);
 }
 
+static void put_filters(struct page *page)
+{
+    const struct selection *selection = reader_selection(page->profile->reader);
+    const struct {
+        const char *option;
+        const struct word_list *values;
+    } filters[] = {{"--cpu", &selection->cpus},    {"--pid", &selection->pids},
+                   {"--comm", &selection->comms},  {"--unit", &selection->units},
+                   {"--where", &selection->where}, {"--recorder", &selection->recorders}};
+    json_begin_array(&page->json, "filters");
+    for (size_t i = 0; i < sizeof filters / sizeof *filters; i++)
+        ARRAY_FOR_EACH(value, filters[i].values) {
+            put_label(page, NULL, filters[i].option);
+            put_label(page, NULL, *value);
+        }
+    json_end_array(&page->json);
+}
+
 static void put_window(struct page *page, const struct coverage *coverage, bool utc)
 {
     struct json_writer *json = &page->json;
     json_put_unsigned(json, "hosts", coverage->hosts);
     put_label(page, "host", coverage->hosts ? coverage->spans.items[0].origin->host_name : "");
     json_put_text(json, "origin", text_time(page->grid->start, 6, utc).text);
-    json_put_real(json, "duration", (double)page->grid->duration / (double)MILLISECOND);
+    json_put_real(json, "from", (double)page->grid->from / (double)MILLISECOND);
+    json_put_real(json, "until", (double)page->grid->until / (double)MILLISECOND);
     json_put_bool(json, "isTimed", !coverage->has_made_up_times);
-    json_put_unsigned(json, "slices", page->grid->slices);
+    json_put_unsigned(json, "sliceWidth", page->grid->slice_width);
     json_put_unsigned(json, "leastSamples", page->grid->least_samples);
 }
 
@@ -236,6 +301,7 @@ int page_data_write(const struct grid *grid, bool utc, FILE *out, struct error *
     renumber(&page, &page.nodes, CALL_TREE_ROOT);
     json_begin_object(&page.json, NULL);
     put_window(&page, coverage, utc);
+    put_filters(&page);
     put_gaps(&page, coverage);
     put_triggers(&page, coverage);
     put_events(&page);

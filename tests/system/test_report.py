@@ -211,4 +211,4 @@ def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     page = perftape_json("flame", home / "fleet", "--sort", "host")
     assert flame_total(page) == event["total"] and len(page["nodes"]) <= 2 * 100000
     if event["samples"] > 4000 * hosts:
-        assert page["leastSamples"] > 1 and (hosts == 1 or page["slices"] < 960)
+        assert page["leastSamples"] > 1 and (hosts == 1 or page["sliceWidth"] > 1000)
