@@ -372,6 +372,14 @@ static int end_block(struct encoder *encoder, struct sample_block *block,
     return result < 0 ? result : sink->block(sink->context, block);
 }
 
+/* The thread that an old switch went to may be long gone, and is none of the reader's business. */
+static bool is_other_needed(const struct checkpoint *checkpoint, const struct kept_sample *kept)
+{
+    const struct kept_sample *last = checkpoint->cpus.items[kept->place.cpu].last[LAST_SWITCH];
+    return checkpoint->events[kept->sample.event].kind != SCHED_EVENT_SWITCH ||
+           (last && last->place.sequence == kept->place.sequence);
+}
+
 static int encode_samples(const struct checkpoint *checkpoint, const sample_list *list,
                           uint64_t time, struct encoder *encoder,
                           const struct checkpoint_sink *sink)
@@ -386,8 +394,8 @@ static int encode_samples(const struct checkpoint *checkpoint, const sample_list
         encoder_begin_run(encoder, kept->place.cpu, kept->place.sequence, kept->place.from);
         const bool is_full = encoder_add_sample(encoder, &kept->sample);
         encoder_end_run(encoder, MAX(MIN(kept->place.until, time), kept->place.from));
-        result =
-            sink->sample(sink->context, &kept->place, &kept->sample, other_tid(checkpoint, kept));
+        result = sink->sample(sink->context, &kept->place, &kept->sample,
+                              is_other_needed(checkpoint, kept) ? other_tid(checkpoint, kept) : 0);
         if (result == 0 && is_full)
             result = end_block(encoder, &block, sink);
     }

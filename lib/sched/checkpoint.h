@@ -48,7 +48,8 @@ void checkpoint_merge(struct checkpoint *checkpoint, struct checkpoint *other);
 /* Each returns 0, or a negative errno that ends the encoding. */
 struct checkpoint_sink {
     void *context;
-    /* Each sample that is kept, before its block; and the thread that it runs or wakes. */
+    /* Each sample that is kept, before its block; and the thread that it leaves running or woken,
+     * or 0. */
     int (*sample)(void *context, const struct sample_place *place,
                   const struct stored_sample *sample, int32_t other_tid);
     /* Its summary is that of a BLOCK_CHECKPOINT. There is at least one. */
