@@ -27,7 +27,7 @@ packages_of() {
         echo build-essential debhelper
         ;;
     server)
-        echo chromium chromium-driver python3-selenium
+        echo chromium chromium-driver firefox-esr python3-selenium
         echo curl musl-tools nginx postgresql redis-server rustc
         echo openssh-server openssh-client rclone prometheus clickhouse-server clickhouse-client
         ;;

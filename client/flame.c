@@ -73,7 +73,7 @@ static int run(struct invocation *invocation, struct error *error)
                               error)) < 0 ||
         (result = reader_find_spans(profile.reader, error)) < 0)
         return result;
-    grid_lay_out(&grid);
+    grid_lay_out(&grid, invocation->max_memory);
     if ((result = profile_read(&profile, error)) < 0)
         return result;
     if (grid_finish(&grid) < 0)

@@ -6,7 +6,8 @@
 
 #define FINEST_SLICE 1000 /* nanoseconds */
 #define FEWEST_SLICES 30
-#define MAX_CELLS 400000
+#define MAX_SAMPLE_CELLS 2000000 /* five minutes of 64 CPUs at 99 Hz */
+#define MAX_WAIT_CELLS 500000    /* these take more room in the page */
 #define MAX_NODES 100000
 
 void grid_release(struct grid *grid)
@@ -22,8 +23,12 @@ static uint32_t next_factor(uint64_t width)
     return width == 1 ? 2 : 5;
 }
 
-void grid_lay_out(struct grid *grid)
+void grid_lay_out(struct grid *grid, uint64_t max_memory)
 {
+    grid->most_cells = grid->profile->options.off_cpu ? MAX_WAIT_CELLS : MAX_SAMPLE_CELLS;
+    /* Between merges the array can take four times that room, and the reader needs its half. */
+    if (max_memory > 0)
+        grid->most_cells = (size_t)MIN(grid->most_cells, max_memory / 8 / sizeof(struct grid_cell));
     const struct coverage *coverage = reader_coverage(grid->profile->reader);
     const uint64_t length = (uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from;
     grid->from = (uint64_t)coverage->wall_from % SECOND;
@@ -76,7 +81,7 @@ static void merge_cells(struct grid *grid)
 static void compact(struct grid *grid)
 {
     merge_cells(grid);
-    while (grid->cells.count > MAX_CELLS) {
+    while (grid->cells.count > grid->most_cells) {
         const uint32_t factor = next_factor(grid->slice_width);
         if ((grid->until - grid->from) / grid->slice_width / factor < FEWEST_SLICES)
             return;
@@ -108,7 +113,7 @@ int grid_observe(void *context, const struct observation *observation, struct er
                                    .longest = observation->weight};
     if (!ARRAY_PUSH(&grid->cells, cell))
         return error_no_memory(error);
-    if (grid->cells.count > MAX(2 * grid->merged_count, MAX_CELLS / 4))
+    if (grid->cells.count > MAX(2 * grid->merged_count, grid->most_cells / 16))
         compact(grid);
     grid->profile->observer_weight = ARRAY_WEIGHT(&grid->cells);
     return 0;

@@ -25,6 +25,7 @@ struct grid {
     uint64_t until;
     uint64_t slice_width;
     ARRAY(struct grid_cell) cells;
+    size_t most_cells;      /* past this, slices are widened */
     size_t merged_count;    /* how many cells the last merge left */
     uint64_t least_samples; /* frames with fewer were merged into their callers */
 };
@@ -34,8 +35,8 @@ int grid_compare_stacks(const struct grid_cell *first, const struct grid_cell *s
 
 void grid_release(struct grid *grid);
 
-/* Cuts the window of the reader into slices. Call it first. */
-void grid_lay_out(struct grid *grid);
+/* Cuts the window of the reader into slices. Call it first. `max_memory` may be 0. */
+void grid_lay_out(struct grid *grid, uint64_t max_memory);
 
 /* A profile_observer, whose context is the grid. */
 int grid_observe(void *context, const struct observation *observation, struct error *error);

@@ -14,8 +14,9 @@
  * @property {string} remedy for truncated stacks
  * @property {string} recorder
  * @property {[number, number][]} spans when it was recorded, on each host
- * @property {number[][]} stacks each a group, a node, and then cells: pairs of a slice and a weight.
- *   A stack that was pruned below node N has -1 - N.
+ * @property {number[][]} stacks each a group, a node, and cells: pairs of a slice and a weight.
+ *   A stack that was pruned below node N has -1 - N. See unpack().
+ * @property {number} weightStep
  * @property {number[]} counts the samples or waits of each cell
  * @property {number[]} waits for each cell: how many more slices it lasts, its lead (see grid.h),
  *   and its longest wait
@@ -59,6 +60,22 @@
  */
 
 /** @typedef {{first: number, end: number}} Slices */
+
+/**
+ * To keep the page small, a cell's slice is written as the distance from the cell before, and its
+ * weight in steps; and the counts are left out if each step is one sample. This undoes all that.
+ * @param {EventData} event
+ * @returns {void}
+ */
+function unpack({stacks, counts, weightStep}) {
+  const lacksCounts = counts.length === 0;
+  for (const cells of stacks)
+    for (let at = 2; at < cells.length; at += 2) {
+      if (at > 2) cells[at] += cells[at - 2];
+      if (lacksCounts) counts.push(cells[at + 1]);
+      cells[at + 1] *= weightStep;
+    }
+}
 
 /** What some samples or waits come to. */
 class Tally {

@@ -17,6 +17,7 @@ class Page {
     /** The page as it was before anything was drawn, to save copies of. */
     this.blank = /** @type {HTMLElement} */ (document.documentElement.cloneNode(true));
     this.data = data;
+    data.events.forEach(unpack);
     this.clock = new Clock(data.origin);
     this.view = this.addressedView();
     /** @type {Profile | null} */

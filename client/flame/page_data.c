@@ -65,9 +65,24 @@ static void put_time(struct page *page, const char *key, uint64_t time, int64_t 
     json_put_real(&page->json, key, after / (double)MILLISECOND);
 }
 
-static void put_stacks(struct page *page, const struct grid_cell *cell, const struct grid_cell *end)
+/* The greatest common divisor of the weights: for most events, their period. */
+static uint64_t find_weight_step(const struct grid_cell *cell, const struct grid_cell *end)
+{
+    uint64_t step = 0;
+    for (; cell < end; cell++)
+        for (uint64_t other = cell->weight; other != 0;) {
+            const uint64_t rest = step % other;
+            step = other;
+            other = rest;
+        }
+    return MAX(step, 1);
+}
+
+static void put_stacks(struct page *page, const struct grid_cell *cell, const struct grid_cell *end,
+                       uint64_t step)
 {
     struct json_writer *json = &page->json;
+    json_put_unsigned(json, "weightStep", step);
     json_begin_array(json, "stacks");
     while (cell < end) {
         const struct grid_cell *first = cell;
@@ -76,8 +91,8 @@ static void put_stacks(struct page *page, const struct grid_cell *cell, const st
         json_put_unsigned(json, NULL, renumber(page, &page->groups, cell->tuple));
         json_put_signed(json, NULL, cell->is_pruned ? -1 - node : node);
         for (; cell < end && grid_compare_stacks(first, cell) == 0; cell++) {
-            json_put_unsigned(json, NULL, cell->slice);
-            json_put_unsigned(json, NULL, cell->weight);
+            json_put_unsigned(json, NULL, cell->slice - (cell == first ? 0 : cell[-1].slice));
+            json_put_unsigned(json, NULL, cell->weight / step);
         }
         json_end_array(json);
     }
@@ -85,11 +100,14 @@ static void put_stacks(struct page *page, const struct grid_cell *cell, const st
 }
 
 static void put_counts(struct page *page, const struct grid_cell *first,
-                       const struct grid_cell *end)
+                       const struct grid_cell *end, uint64_t step)
 {
     struct json_writer *json = &page->json;
-    json_begin_array(json, "counts");
+    bool weights_tell = true;
     for (const struct grid_cell *cell = first; cell < end; cell++)
+        weights_tell &= cell->samples == cell->weight / step;
+    json_begin_array(json, "counts");
+    for (const struct grid_cell *cell = first; cell < end && !weights_tell; cell++)
         json_put_unsigned(json, NULL, cell->samples);
     json_end_array(json);
     json_begin_array(json, "waits");
@@ -148,8 +166,9 @@ static void put_events(struct page *page)
         const struct grid_cell *first = cell;
         while (cell < page->grid->cells.items + page->grid->cells.count && cell->event == i)
             cell++;
-        put_stacks(page, first, cell);
-        put_counts(page, first, cell);
+        const uint64_t step = find_weight_step(first, cell);
+        put_stacks(page, first, cell, step);
+        put_counts(page, first, cell, step);
         json_end_object(json);
     }
     json_end_array(json);

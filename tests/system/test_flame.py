@@ -1,4 +1,4 @@
-"""Headless Chromium drives the flame page."""
+"""Headless Chromium and Firefox drive the flame page."""
 import json
 import random
 import re
@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 
 from support.client import perftape, perftape_json
+from support.firefox import firefox
 from support.perf_data import CALLCHAIN, KERNEL, LOST, SAMPLE, USUAL, PerfData
 from support.programs import program
 from support.reports import FIRST_IN_LINE, at, by, report
@@ -37,6 +38,7 @@ LONG_NAME = f"{TEMPLATE}::lookup(std::pair<int, int> const&) const"
 NAMES = ["main", "Less::operator()", "Iterator::operator*", "operator new", "[odd]", LONG_NAME,
          *(f"level_{number}" for number in range(200))]
 Keys = webdriver.Keys
+in_both_browsers = pytest.mark.parametrize("page", ["chromium", "firefox_esr"], indirect=True)
 
 
 class Page:
@@ -112,7 +114,12 @@ class Page:
 
 
 @pytest.fixture(scope="module")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def chromium(downloads):
     require("chromium", "chromedriver")
     options = webdriver.ChromeOptions()
     for argument in ("--headless=new", "--no-sandbox", "--disable-gpu", "--window-size=1300,900",
@@ -121,14 +128,24 @@ def browser():
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
     with webdriver.Chrome(service=service, options=options) as browser:
+        browser.execute_cdp_cmd("Browser.setDownloadBehavior",
+                                {"behavior": "allow", "downloadPath": str(downloads)})
         yield browser
 
 
+@pytest.fixture(scope="module")
+def firefox_esr(tmp_path_factory, downloads):
+    require("firefox-esr")
+    with firefox(tmp_path_factory.mktemp("firefox"), downloads) as executor:
+        yield webdriver.Remote(executor, options=webdriver.FirefoxOptions())
+
+
 @pytest.fixture
-def page(browser):
-    browser.set_window_size(1300, 900)
+def page(request):
+    name = getattr(request, "param", "chromium")
+    browser = request.getfixturevalue(name)
     yield Page(browser)
-    assert browser.get_log("browser") == []
+    assert name != "chromium" or browser.get_log("browser") == []
 
 
 def synthesise(directory, stacks, interval, losses=()):
@@ -178,6 +195,7 @@ def assert_equals_report(page, event):
             [100 * rows[name][key] / event["total"] for key in ("self", "total")], abs=0.0501)
 
 
+@in_both_browsers
 def test_search_is_for_text_unless_asked(five_minutes, page):
     recording, path = five_minutes
     event = report(recording, "--event", "page-faults")
@@ -190,6 +208,7 @@ def test_search_is_for_text_unless_asked(five_minutes, page):
     assert page.search("(") == "Not a valid regular expression"
 
 
+@in_both_browsers
 def test_a_gap_adds_up_as_in_info(five_minutes, page):
     recording, path = five_minutes
     gaps = perftape_json("info", recording)["gaps"]
@@ -200,7 +219,8 @@ def test_a_gap_adds_up_as_in_info(five_minutes, page):
     assert lost in tooltip and "at least" in tooltip and lost in page.text("#notes")
 
 
-def test_times_zoom_and_the_address(five_minutes, page, tmp_path):
+@in_both_browsers
+def test_times_zoom_and_the_address(five_minutes, page, downloads):
     recording, path = five_minutes
     faults = (recording, "--event", "page-faults")
     start = int(datetime.fromisoformat(perftape_json("report", recording)["since"]).timestamp())
@@ -225,11 +245,11 @@ def test_times_zoom_and_the_address(five_minutes, page, tmp_path):
     assert seen() != view
     page.browser.back()
     assert seen() == view
-    page.browser.execute_cdp_cmd("Browser.setDownloadBehavior",
-                                 {"behavior": "allow", "downloadPath": str(tmp_path)})
+    earlier = set(downloads.glob("*.html"))
     page.one("#save").click()
-    WebDriverWait(page.browser, 30, 0.05).until(lambda _: list(tmp_path.glob("*.html")))
-    page.open(next(tmp_path.glob("*.html")))
+    copy, = WebDriverWait(page.browser, 30, 0.05).until(
+        lambda _: [path for path in set(downloads.glob("*.html")) - earlier if path.stat().st_size])
+    page.open(copy)
     assert seen() == view
 
     page.press(Keys.ESCAPE)

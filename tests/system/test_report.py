@@ -190,7 +190,8 @@ def test_truncated_stacks_and_unnamed_frames_get_their_share_and_remedy(shares, 
 
 
 def flame_total(page):
-    return sum(sum(stack[3::2]) for stack in page["events"][0]["stacks"])
+    event = page["events"][0]
+    return event["weightStep"] * sum(sum(stack[3::2]) for stack in event["stacks"])
 
 
 @pytest.mark.parametrize("hosts", [1, pytest.param(150, marks=pytest.mark.long)])
@@ -211,4 +212,5 @@ def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     page = perftape_json("flame", home / "fleet", "--sort", "host")
     assert flame_total(page) == event["total"] and len(page["nodes"]) <= 2 * 100000
     if event["samples"] > 4000 * hosts:
-        assert page["leastSamples"] > 1 and (hosts == 1 or page["sliceWidth"] > 1000)
+        assert page["leastSamples"] > 1
+        assert sum(len(stack[3::2]) for stack in page["events"][0]["stacks"]) <= 2 * 10**6
