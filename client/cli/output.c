@@ -70,7 +70,7 @@ static void restore_signals(const sigset_t *before)
 
 static int open_unnamed(struct output *output, mode_t mode)
 {
-    CLEANUP(restore_signals) const sigset_t signals = block_signals();
+    CLEANUP(restore_signals) __attribute__((unused)) const sigset_t signals = block_signals();
     char path[PATH_MAX];
     name_partial(output, path);
     CLEANUP(close_descriptor) int file = open(dirname(path), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
@@ -130,7 +130,7 @@ static int copy_file(int from, const char *path)
 /* A link cannot replace a file, so it takes a spare name first. */
 static int put_in_place(const struct output *output, int file)
 {
-    CLEANUP(restore_signals) const sigset_t signals = block_signals();
+    CLEANUP(restore_signals) __attribute__((unused)) const sigset_t signals = block_signals();
     char partial[PATH_MAX], self[32];
     name_partial(output, partial);
     snprintf(self, sizeof self, "/proc/self/fd/%d", file);

@@ -24,8 +24,8 @@ const char *advice_on_stacks(const uint64_t cuts[CUT_CAUSES])
 {
     static const char *const remedies[CUT_CAUSES] = {
         [CUT_BY_CODE] = "Build with frame pointers, or record with call-graph=dwarf.",
-        [CUT_BY_SYSCTL] = "They are deeper than the kernel records: stop all recording, and raise "
-                          "kernel.perf_event_max_stack.",
+        [CUT_BY_SYSCTL] = ("They are deeper than the kernel records: stop all recording, and raise "
+                           "kernel.perf_event_max_stack."),
         [CUT_BY_TERM] = "They are deeper than the event's max-stack: raise that.",
         [CUT_BY_UNWINDING] = "Raise stack-size, or lower the frequency.",
     };
