@@ -177,6 +177,11 @@ def five_minutes(tmp_path_factory):
     return synthesise(tmp_path_factory.mktemp("flame"), stacks, 50 * 10**6, losses)
 
 
+def first_second(recording):
+    since = datetime.fromisoformat(perftape_json("report", recording)["since"])
+    return int(since.timestamp()) * 10**9
+
+
 def percent(part, whole):
     return f"{100 * part / whole:.1f}%"
 
@@ -223,8 +228,7 @@ def test_a_gap_adds_up_as_in_info(five_minutes, page):
 def test_times_zoom_and_the_address(five_minutes, page, downloads):
     recording, path = five_minutes
     faults = (recording, "--event", "page-faults")
-    start = int(datetime.fromisoformat(perftape_json("report", recording)["since"]).timestamp())
-    start *= 10**9
+    start = first_second(recording)
     page.open(path)
     assert_equals_report(page, report(*faults))
     window = page.choose_times(start + 100_010 * 10**6, start + 110_010 * 10**6)
@@ -304,6 +308,17 @@ def test_a_pruned_page_gives_bounds(page, tmp_path):
     assert 0 < float(least) <= float(share_of(NAMES[1], event)[:-1]) <= float(most)
     assert page.table() == {NAMES[1]: [f"≥{least}%"] * 2} and "[rare frames]" in page.text("#notes")
     assert page.text("#total").endswith("8,000 samples")
+
+
+def test_coarser_steps_are_named_and_still_exact(page, tmp_path):
+    recording, path = synthesise(tmp_path, random.Random(3).choices([[0, 1], [0, 2]], k=50000),
+                                 10**6)
+    perftape("flame", "--utc", "--max-memory", "16M", recording, "-o", path)
+    page.open(path)
+    assert "Times are kept in steps of" in page.text("#notes")
+    start = first_second(recording)
+    window = page.choose_times(start + 20_200 * 10**6, start + 20_400 * 10**6)
+    assert_equals_report(page, report(recording, "--event", "page-faults", *window))
 
 
 def run_shares(name):
