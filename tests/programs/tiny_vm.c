@@ -20,7 +20,8 @@ int main(int argc, char **argv)
 {
     unsigned char *memory =
         mmap(NULL, MEMORY, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    memcpy(memory + 0xfff0, (unsigned char[]){0xeb, 0xfe}, 2); /* where an x86 starts: a jump to itself */
+    memcpy(memory + 0xfff0, (unsigned char[]){0xeb, 0xfe},
+           2); /* where an x86 starts: a jump to itself */
     const struct kvm_userspace_memory_region region = {.guest_phys_addr = 0xffff0000,
                                                        .memory_size = MEMORY,
                                                        .userspace_addr = (unsigned long)memory};
