@@ -91,8 +91,8 @@ static bool is_unchanged(const struct binaries *binaries, const struct code_file
     struct stat status;
     return stat(file->path, &status) == 0 && status.st_ctime <= binaries->written &&
            (file->identity.inode ? file->identity.inode == status.st_ino
-                                 : binaries->survey->header.host_name != NULL) &&
-           (!binaries->survey->header.host_name || is_this_host(&binaries->survey->header));
+                                 : binaries->prescan->header.host_name != NULL) &&
+           (!binaries->prescan->header.host_name || is_this_host(&binaries->prescan->header));
 }
 
 static int open_own_vdso(const struct binaries *binaries, const struct code_file *file,
@@ -102,7 +102,7 @@ static int open_own_vdso(const struct binaries *binaries, const struct code_file
     CLEANUP(close_descriptor) int descriptor = vdso_open(file->user.start);
     const int result = descriptor < 0 ? 0 : elf_file_open(descriptor, opened, NULL);
     if (*opened && !(id.size > 0 ? is_same_id(id, elf_file_build_id(*opened))
-                                 : is_this_host(&binaries->survey->header)))
+                                 : is_this_host(&binaries->prescan->header)))
         elf_file_free(TAKE_POINTER(*opened));
     return result == -ENOMEM ? result : 0;
 }
@@ -131,7 +131,7 @@ static bool is_running_kernel(const struct binaries *binaries, struct bytes id)
 {
     CLEANUP(buffer_free) struct buffer notes = {0};
     if (id.size == 0)
-        return is_this_host(&binaries->survey->header);
+        return is_this_host(&binaries->prescan->header);
     return io_read_file("/sys/kernel/notes", MAX_NOTES_SIZE, &notes) == 0 &&
            is_same_id(id, notes_find_build_id(buffer_bytes(&notes)));
 }
@@ -219,7 +219,7 @@ static int find_binary(struct binaries *binaries, const struct code_file *file,
 /* The kernel's table holds the functions of its modules too. */
 static int name_in_kernel(struct binaries *binaries, struct symbol_job *job)
 {
-    const struct process_record *kernel = &binaries->survey->kernel;
+    const struct process_record *kernel = &binaries->prescan->kernel;
     const int result =
         kernel->text && !binaries->has_sought_kernel ? find_kernel(binaries, kernel) : 0;
     binaries->has_sought_kernel = true;
@@ -284,7 +284,7 @@ static struct call_frames *open_call_frames(void *context, uint32_t index)
 
 static void unwind(struct binaries *binaries, struct symbol_job *job)
 {
-    struct stack_files files = {binaries, machine_named(binaries->survey->header.arch), job};
+    struct stack_files files = {binaries, machine_named(binaries->prescan->header.arch), job};
     const struct unwind_source source = {stack_pool_bytes(job->dumps.pool), job->mappings.items,
                                          key_of_file, open_call_frames, &files};
     if (!binaries->unwinder)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "client/import/survey.h"
+#include "client/import/prescan.h"
 #include "lib/elf/elf_functions.h"
 #include "lib/symbols/job.h"
 
@@ -25,7 +25,7 @@ struct binary {
 
 /* Zeroed but for the first two members. */
 struct binaries {
-    const struct survey *survey;
+    const struct prescan *prescan;
     time_t written; /* when perf last wrote to its file */
     ARRAY(struct binary) sought;
     struct map sought_by_key;

@@ -119,11 +119,11 @@ static int add_note(struct converter *converter, const struct note *note)
 
 static int next_segment(struct converter *converter, uint64_t time)
 {
-    const struct survey *survey = converter->job.survey;
+    const struct prescan *prescan = converter->job.prescan;
     struct batch *batch = &converter->batch;
     int result = 0;
-    for (; result == 0 && converter->next_gap < survey->gaps.count; converter->next_gap++) {
-        struct note note = {NOTE_GAP, .gap = survey->gaps.items[converter->next_gap]};
+    for (; result == 0 && converter->next_gap < prescan->gaps.count; converter->next_gap++) {
+        struct note note = {NOTE_GAP, .gap = prescan->gaps.items[converter->next_gap]};
         if (note.gap.until > converter->time)
             break;
         if (note.gap.event != NO_EVENT)
@@ -145,14 +145,14 @@ static int next_segment(struct converter *converter, uint64_t time)
 /* perf stores running totals; an inherited counter has one for each thread. */
 static int subtract_totals(struct converter *converter, struct perf_sample *parsed)
 {
-    const struct perf_header *header = &converter->job.survey->header;
+    const struct perf_header *header = &converter->job.prescan->header;
     const uint32_t leader = parsed->stamp.attr;
     const uint32_t owner =
         attr_has(&header->attrs.items[leader], ATTR_INHERIT) ? (uint32_t)parsed->stored.tid : 0;
     memset(converter->counts, 0, sizeof converter->counts);
     uint64_t id, total;
     for (uint32_t i = 0;
-         perf_sample_read(&converter->job.survey->file, header, parsed, i, &id, &total); i++) {
+         perf_sample_read(&converter->job.prescan->file, header, parsed, i, &id, &total); i++) {
         const struct perf_id *read = perf_header_find_id(header, id);
         if (!read || read->attr - leader >= EVENT_MAX_COUNTS)
             continue;
@@ -173,7 +173,7 @@ static int subtract_totals(struct converter *converter, struct perf_sample *pars
 static int add_stack_dump(struct converter *converter, const struct sorted_record *record,
                           struct perf_sample *parsed)
 {
-    const struct perf_header *header = &converter->job.survey->header;
+    const struct perf_header *header = &converter->job.prescan->header;
     const struct perf_attr *attr = &header->attrs.items[parsed->stamp.attr];
     const struct machine *machine = perf_header_unwinder(header, attr);
     if (!machine)
@@ -185,7 +185,7 @@ static int add_stack_dump(struct converter *converter, const struct sorted_recor
     /* perf asks for more registers than the unwinder does. */
     const struct sample_extras *extras = &parsed->extras;
     struct cursor given = {extras->registers.data, extras->registers.size,
-                           .big_endian = converter->job.survey->file.big_endian};
+                           .big_endian = converter->job.prescan->file.big_endian};
     uint64_t registers[MACHINE_MAX_REGISTERS];
     size_t count = 0;
     for (uint64_t rest = attr->user_registers; extras->abi && rest; rest &= rest - 1) {
@@ -208,35 +208,35 @@ static int add_stack_dump(struct converter *converter, const struct sorted_recor
 static void add_cgroup(struct converter *converter, const struct sorted_record *record,
                        const struct cgroup_sighting *seen)
 {
-    const struct survey *survey = converter->job.survey;
+    const struct prescan *prescan = converter->job.prescan;
     if (!intake_cgroup_is_news(&converter->intake, seen))
         return;
-    const uint32_t path = map_get(&survey->cgroup_paths, seen->id, 0);
+    const uint32_t path = map_get(&prescan->cgroup_paths, seen->id, 0);
     intake_add_cgroup(
         &converter->intake, seen, record->until - !record->is_timed,
-        path == MAP_MISSING ? "" : (const char *)dictionary_at(&survey->header.texts, path)->data);
+        path == MAP_MISSING ? "" : (const char *)dictionary_at(&prescan->header.texts, path)->data);
 }
 
 /* 1 once the block is full. */
 static int add_sample(struct converter *converter, const struct sorted_record *record,
                       const uint8_t *bodies)
 {
-    const struct survey *survey = converter->job.survey;
+    const struct prescan *prescan = converter->job.prescan;
     const struct cursor whole = {bodies + record->offset, record->size,
-                                 .big_endian = survey->file.big_endian};
+                                 .big_endian = prescan->file.big_endian};
     struct perf_sample parsed;
-    const int result = perf_sample_parse(&survey->header, whole, record->misc, &parsed);
+    const int result = perf_sample_parse(&prescan->header, whole, record->misc, &parsed);
     if (result < 0 || converter->job.description->events[parsed.stamp.attr] == NO_EVENT)
         return 0; /* The caller compares the counts. */
     struct stored_sample sample = parsed.stored;
     sample.event = (uint32_t)converter->job.description->events[parsed.stamp.attr];
     sample.time = parsed.stamp.time;
     sample.counts = converter->counts;
-    const struct sample_layout *layout = &survey->header.attrs.items[parsed.stamp.attr].layout;
+    const struct sample_layout *layout = &prescan->header.attrs.items[parsed.stamp.attr].layout;
     sample.ip = layout->ip ? sample.ip : 0;
     sample.period = layout->period ? sample.period : 0;
     sample_split_callchain(parsed.extras.callchain, converter->frames, &sample);
-    if (survey->attrs.items[parsed.stamp.attr].counted > 0) {
+    if (prescan->attrs.items[parsed.stamp.attr].counted > 0) {
         if (subtract_totals(converter, &parsed) < 0)
             return -ENOMEM;
         sample.period = converter->counts[0];
@@ -277,7 +277,7 @@ static ssize_t add_run(struct converter *converter, const struct sorted_record *
         if (!ARRAY_PUSH(&converter->sequences, 0))
             return -ENOMEM;
     const uint64_t allowance =
-        perf_header_has_untimed(&converter->job.survey->header) ? ANCHOR_ALLOWANCE : 0;
+        perf_header_has_untimed(&converter->job.prescan->header) ? ANCHOR_ALLOWANCE : 0;
     intake_begin_run(&converter->intake, records->cpu, converter->sequences.items[records->cpu + 1],
                      time_subtract(records->from, allowance));
     /* Estimates stop at an anchor, but not at the allowance. */
@@ -342,17 +342,17 @@ static uint64_t time_of_ticks(const struct tick_scale *scale, uint64_t ticks)
 /* What every segment that holds some of a trace needs: the clock, and who ran where. */
 static int add_trace_context(struct converter *converter)
 {
-    const struct survey *survey = converter->job.survey;
-    const struct tick_scale *scale = &survey->header.ticks;
+    const struct prescan *prescan = converter->job.prescan;
+    const struct tick_scale *scale = &prescan->header.ticks;
     int result = 0;
     for (uint64_t i = 0; result == 0 && scale->multiplier && i < 2; i++) {
         const uint64_t steps =
-            ((i ? survey->until : survey->from) - scale->zero) / scale->multiplier + i;
+            ((i ? prescan->until : prescan->from) - scale->zero) / scale->multiplier + i;
         const uint64_t ticks = steps << scale->shift;
         result = add_note(
             converter, &(struct note){NOTE_CLOCK, .clock = {time_of_ticks(scale, ticks), ticks}});
     }
-    ARRAY_FOR_EACH(piece, &survey->pieces) {
+    ARRAY_FOR_EACH(piece, &prescan->pieces) {
         struct note turn = {NOTE_TRACE, .trace = piece->note};
         turn.trace.event = converter->job.description->trace_event;
         if (result == 0 && piece->data.offset == piece->data.end)
@@ -363,20 +363,20 @@ static int add_trace_context(struct converter *converter)
 
 static int add_traces(struct converter *converter)
 {
-    const struct survey *survey = converter->job.survey;
+    const struct prescan *prescan = converter->job.prescan;
     CLEANUP(free_pointer) uint8_t *data = malloc(NOTE_MAX_BYTES);
     int result = data ? add_trace_context(converter) : -ENOMEM;
     size_t in_segment = 0;
-    ARRAY_FOR_EACH(piece, &survey->pieces) {
+    ARRAY_FOR_EACH(piece, &prescan->pieces) {
         struct note note = {NOTE_TRACE, .trace = piece->note};
         note.trace.event = converter->job.description->trace_event;
-        note.trace.from = survey->from;
-        note.trace.until = survey->until;
+        note.trace.from = prescan->from;
+        note.trace.until = prescan->until;
         for (uint64_t at = piece->data.offset; result == 0 && at < piece->data.end;) {
             const size_t size = (size_t)MIN(piece->data.end - at, NOTE_MAX_BYTES);
             if (in_segment >= SEGMENT_TRACE_BYTES) {
                 in_segment = 0;
-                if ((result = next_segment(converter, survey->until)) == 0)
+                if ((result = next_segment(converter, prescan->until)) == 0)
                     result = add_trace_context(converter);
             }
             note.trace.data = (struct bytes){data, size};
@@ -392,18 +392,18 @@ static int add_traces(struct converter *converter)
 
 static int convert(struct converter *converter)
 {
-    struct survey *survey = converter->job.survey;
+    struct prescan *prescan = converter->job.prescan;
     CLEANUP(buffer_free) struct buffer frame = {0};
     if (recording_append_header(&frame) < 0)
         return -ENOMEM;
     write_bytes(converter, &frame);
-    ARRAY_FOR_EACH(change, &survey->changes)
+    ARRAY_FOR_EACH(change, &prescan->changes)
         builder_add_record(converter->builder, &change->record);
-    ARRAY_FREE(&survey->changes);
+    ARRAY_FREE(&prescan->changes);
     int result = check_builder(converter);
     if (result == 0)
-        result = sorter_run(survey, add_records, converter);
-    converter->time = MAX(converter->time, survey->until);
+        result = sorter_run(prescan, add_records, converter);
+    converter->time = MAX(converter->time, prescan->until);
     if (result == 0 && converter->job.description->trace_event != NO_EVENT)
         result = add_traces(converter);
     if (result < 0 || (result = next_segment(converter, converter->time)) < 0 ||
@@ -420,7 +420,7 @@ int conversion_write(struct conversion *conversion)
     if (!converter)
         return -ENOMEM;
     converter->job = *conversion;
-    converter->time = conversion->survey->from;
+    converter->time = conversion->prescan->from;
     converter->batch.segment =
         (struct segment_start){.time = converter->time, .wall_offset = conversion->wall_offset};
     converter->intake =

@@ -1,4 +1,5 @@
-/* Writes a surveyed perf.data as a recording, through the same segment builder as the daemon's. */
+/* Writes a prescanned perf.data as a recording, through the same segment builder as the daemon's.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -7,7 +8,7 @@
 #include "client/import/describe.h"
 
 struct conversion {
-    struct survey *survey;
+    struct prescan *prescan;
     const struct description *description;
     struct binaries *binaries;
     bool wants_symbols;

@@ -171,11 +171,11 @@ static int describe_event(struct stream *stream, const struct perf_header *heade
 }
 
 /* The reference is the first timed event with samples; one that is no tracepoint is preferred. */
-static void choose_reference(const struct description *description, const struct survey *survey)
+static void choose_reference(const struct description *description, const struct prescan *prescan)
 {
     struct event_description *chosen = NULL;
-    for (size_t i = 0; i < survey->attrs.count; i++) {
-        if (survey->attrs.items[i].samples == 0)
+    for (size_t i = 0; i < prescan->attrs.count; i++) {
+        if (prescan->attrs.items[i].samples == 0)
             continue;
         struct event_description *event =
             &description->stream->events.items[description->events[i]];
@@ -186,14 +186,14 @@ static void choose_reference(const struct description *description, const struct
         chosen->flags |= EVENT_IS_REFERENCE;
 }
 
-static int describe_events(struct description *description, const struct survey *survey)
+static int describe_events(struct description *description, const struct prescan *prescan)
 {
-    const struct perf_header *header = &survey->header;
+    const struct perf_header *header = &prescan->header;
     struct stream *stream = description->stream;
     size_t counted_end = 0;
     for (size_t i = 0; i < header->attrs.count; i++) {
         const struct perf_attr *attr = &header->attrs.items[i];
-        const struct attr_survey *seen = &survey->attrs.items[i];
+        const struct attr_prescan *seen = &prescan->attrs.items[i];
         const bool is_counted = i < counted_end;
         description->events[i] = NO_EVENT;
         if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY &&
@@ -212,7 +212,7 @@ static int describe_events(struct description *description, const struct survey 
         if (header->trace_kind && attr->type == header->trace_pmu)
             description->trace_event = description->events[i];
     }
-    choose_reference(description, survey);
+    choose_reference(description, prescan);
     return separate_names(stream);
 }
 
@@ -247,33 +247,34 @@ static int describe_trace(const struct description *description, const struct pe
     return result;
 }
 
-static bool describe_host(struct stream *stream, const struct survey *survey, const char *recorder)
+static bool describe_host(struct stream *stream, const struct prescan *prescan,
+                          const char *recorder)
 {
-    const struct perf_header *header = &survey->header;
+    const struct perf_header *header = &prescan->header;
     const char *arch = header->arch;
     const bool is_narrow = arch && !strstr(arch, "64") && strcmp(arch, "s390x") != 0;
     char boot_id[32]; /* perf does not say, so each file has a clock and pids of its own. */
-    snprintf(boot_id, sizeof boot_id, "import-%016" PRIx64, survey->digest);
-    stream->id = survey->digest;
+    snprintf(boot_id, sizeof boot_id, "import-%016" PRIx64, prescan->digest);
+    stream->id = prescan->digest;
     stream->cpu_count = header->cpus_online;
     stream->word_size = header->word_size ? header->word_size : is_narrow ? 4 : 8;
-    stream->big_endian = survey->file.big_endian;
+    stream->big_endian = prescan->file.big_endian;
     return (stream->recorder = strdup(recorder)) && (stream->boot_id = strdup(boot_id)) &&
            (stream->host_name = strdup(header->host_name ? header->host_name : "unknown")) &&
            (stream->kernel = strdup(header->release ? header->release : "unknown")) &&
            (stream->arch = strdup(arch ? arch : "unknown"));
 }
 
-int description_make(struct description *description, const struct survey *survey,
+int description_make(struct description *description, const struct prescan *prescan,
                      const char *recorder, struct error *error)
 {
-    const struct perf_header *header = &survey->header;
+    const struct perf_header *header = &prescan->header;
     *description =
         (struct description){stream_new(), calloc(header->attrs.count, sizeof(int32_t)), NO_EVENT};
     if (!description->stream || !description->events ||
-        !describe_host(description->stream, survey, recorder))
+        !describe_host(description->stream, prescan, recorder))
         return error_no_memory(error);
-    int result = describe_events(description, survey);
+    int result = describe_events(description, prescan);
     if (result == 0)
         result = stream_set_attribute(description->stream, "imported-from",
                                       header->command ? header->command : "perf.data");

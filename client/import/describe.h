@@ -1,7 +1,7 @@
-/* Describes a surveyed perf.data as a stream: its host, and its events under perftape's names. */
+/* Describes a prescanned perf.data as a stream: its host, and its events under perftape's names. */
 #pragma once
 
-#include "client/import/survey.h"
+#include "client/import/prescan.h"
 #include "lib/format/stream.h"
 
 struct description {
@@ -11,6 +11,6 @@ struct description {
 };
 
 /* Release the description whatever the result. */
-int description_make(struct description *description, const struct survey *survey,
+int description_make(struct description *description, const struct prescan *prescan,
                      const char *recorder, struct error *error);
 void description_release(struct description *description);

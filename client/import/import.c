@@ -36,16 +36,16 @@ static int add_local_formats(struct perf_header *header, const char *tracefs, st
     return 0;
 }
 
-static int open_survey(const struct import_job *job, struct survey *survey, struct error *error)
+static int open_prescan(const struct import_job *job, struct prescan *prescan, struct error *error)
 {
-    int result = perf_file_open(&survey->file, job->descriptors[0], error);
+    int result = perf_file_open(&prescan->file, job->descriptors[0], error);
     for (size_t i = 1; result == 0 && i < job->descriptor_count; i++)
-        if ((result = perf_file_add_part(&survey->file, job->descriptors[i])) < 0)
+        if ((result = perf_file_add_part(&prescan->file, job->descriptors[i])) < 0)
             return error_set_errno(error, result, "cannot read it");
     if (result == 0)
-        result = survey_run(survey, error);
+        result = prescan_run(prescan, error);
     if (result == 0 && job->tracefs)
-        result = add_local_formats(&survey->header, job->tracefs, error);
+        result = add_local_formats(&prescan->header, job->tracefs, error);
     return result;
 }
 
@@ -54,33 +54,33 @@ int import_perf(const struct import_job *job, struct import_report *report, stru
     struct stat status;
     if (fstat(job->descriptors[0], &status) < 0)
         return error_set_errno(error, -errno, "cannot examine it");
-    CLEANUP(survey_release) struct survey survey = {0};
+    CLEANUP(prescan_release) struct prescan prescan = {0};
     CLEANUP(description_release) struct description description = {0};
-    int result = open_survey(job, &survey, error);
+    int result = open_prescan(job, &prescan, error);
     if (result == 0)
-        result = description_make(&description, &survey, job->recorder, error);
+        result = description_make(&description, &prescan, job->recorder, error);
     if (result < 0)
         return result;
 
     CLEANUP(binaries_release)
-    struct binaries binaries = {.survey = &survey, .written = status.st_mtime};
+    struct binaries binaries = {.prescan = &prescan, .written = status.st_mtime};
     const uint64_t written =
         (uint64_t)status.st_mtim.tv_sec * SECOND + (uint64_t)status.st_mtim.tv_nsec;
-    struct conversion conversion = {.survey = &survey,
+    struct conversion conversion = {.prescan = &prescan,
                                     .description = &description,
                                     .binaries = &binaries,
                                     .wants_symbols = job->wants_symbols,
-                                    .wall_offset = survey.header.has_wall_offset
-                                                       ? survey.header.wall_offset
-                                                       : (int64_t)(written - survey.until),
+                                    .wall_offset = prescan.header.has_wall_offset
+                                                       ? prescan.header.wall_offset
+                                                       : (int64_t)(written - prescan.until),
                                     .out = job->out};
-    uint64_t surveyed = 0;
+    uint64_t prescanned = 0;
     if ((result = conversion_write(&conversion)) < 0)
         return error_set_errno(error, result, "cannot write the recording");
 
-    ARRAY_FOR_EACH(attr, &survey.attrs)
-        surveyed += attr->samples;
-    if (conversion.samples != surveyed)
+    ARRAY_FOR_EACH(attr, &prescan.attrs)
+        prescanned += attr->samples;
+    if (conversion.samples != prescanned)
         return error_set(error, -EBADMSG,
                          "its samples read differently a second time: it is still being written, "
                          "or lists events after samples that contradict them");

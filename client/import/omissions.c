@@ -29,7 +29,7 @@ static const struct {
     {~(SAMPLE_BIT(25) - 1), "sample fields of a newer kernel"},
 };
 
-static const char *const record_names[SURVEY_RECORD_TYPES] = {
+static const char *const record_names[PRESCAN_RECORD_TYPES] = {
     [PERF_RECORD_READ] = "final counter values",
     [PERF_RECORD_SWITCH] = "context switches",
     [PERF_RECORD_SWITCH_CPU_WIDE] = "context switches on a CPU",
@@ -39,7 +39,7 @@ static const char *const record_names[SURVEY_RECORD_TYPES] = {
     [RECORD_STAT_CONFIG] = "the settings of perf stat",
     [RECORD_STAT] = "the counts of perf stat",
     [RECORD_STAT_ROUND] = "the intervals of perf stat",
-    [SURVEY_RECORD_TYPES - 1] = "types private to another tool",
+    [PRESCAN_RECORD_TYPES - 1] = "types private to another tool",
 };
 
 /* Each remark ends with a NUL. */
@@ -62,9 +62,9 @@ static uint64_t parts_left_out(const struct event_description *event)
     return event->sample_type & ~((event->flags & EVENT_IS_UNWOUND ? unwound : 0) | cgroup);
 }
 
-static void list_damage(const struct survey *survey, struct import_report *report)
+static void list_damage(const struct prescan *prescan, struct import_report *report)
 {
-    const struct perf_file *file = &survey->file;
+    const struct perf_file *file = &prescan->file;
     if (file->is_unfinished)
         REMARK(report, "perf did not finish the file: the last samples, the host's name, event "
                        "names and build ids may be missing");
@@ -73,15 +73,15 @@ static void list_damage(const struct survey *survey, struct import_report *repor
     if (file->unreadable)
         REMARK(report, "%s at the end of its records are damaged or cut short",
                quantity_size(file->unreadable).text);
-    if (survey->malformed)
-        REMARK(report, "%" PRIu64 " malformed records were left out", survey->malformed);
-    if (survey->strays)
+    if (prescan->malformed)
+        REMARK(report, "%" PRIu64 " malformed records were left out", prescan->malformed);
+    if (prescan->strays)
         REMARK(report, "%" PRIu64 " records of events that it does not describe were left out",
-               survey->strays);
-    if (survey->header.damaged_sections)
-        REMARK(report, "%u sections of its header are damaged", survey->header.damaged_sections);
+               prescan->strays);
+    if (prescan->header.damaged_sections)
+        REMARK(report, "%u sections of its header are damaged", prescan->header.damaged_sections);
     report->is_damaged = file->is_cut || (file->unreadable && !file->is_unfinished) ||
-                         survey->malformed || survey->strays || survey->header.damaged_sections;
+                         prescan->malformed || prescan->strays || prescan->header.damaged_sections;
 }
 
 static void list_sample_parts(const struct stream *stream, struct import_report *report)
@@ -111,10 +111,10 @@ static void list_sample_parts(const struct stream *stream, struct import_report 
     }
 }
 
-static void list_records(const struct survey *survey, struct import_report *report)
+static void list_records(const struct prescan *prescan, struct import_report *report)
 {
-    for (unsigned type = 0; type < SURVEY_RECORD_TYPES; type++) {
-        const uint64_t count = survey->skipped[type];
+    for (unsigned type = 0; type < PRESCAN_RECORD_TYPES; type++) {
+        const uint64_t count = prescan->skipped[type];
         const char *plural = count == 1 ? "" : "s";
         if (count && record_names[type])
             REMARK(report, "not carried over: %" PRIu64 " record%s of %s", count, plural,
@@ -123,11 +123,11 @@ static void list_records(const struct survey *survey, struct import_report *repo
             REMARK(report, "not carried over: %" PRIu64 " record%s of the unknown type %u", count,
                    plural, type);
     }
-    if (survey->guest_samples)
+    if (prescan->guest_samples)
         REMARK(report,
                "not carried over: the mappings of virtual machines, for %" PRIu64 " samples",
-               survey->guest_samples);
-    if (survey->header.is_simpleperf)
+               prescan->guest_samples);
+    if (prescan->header.is_simpleperf)
         REMARK(report, "not carried over: simpleperf's symbol tables");
 }
 
@@ -176,17 +176,17 @@ static void list_code(const struct conversion *conversion, struct import_report 
 
 int omissions_list(const struct conversion *conversion, struct import_report *report)
 {
-    const struct survey *survey = conversion->survey;
-    const struct perf_header *header = &survey->header;
+    const struct prescan *prescan = conversion->prescan;
+    const struct perf_header *header = &prescan->header;
     const struct stream *stream = conversion->description->stream;
-    list_damage(survey, report);
+    list_damage(prescan, report);
     list_sample_parts(stream, report);
-    list_records(survey, report);
+    list_records(prescan, report);
     list_code(conversion, report);
     list_unwinding(conversion, report);
-    if (survey->pieces.count > 0 && conversion->description->trace_event == NO_EVENT)
+    if (prescan->pieces.count > 0 && conversion->description->trace_event == NO_EVENT)
         REMARK(report, "not carried over: a hardware trace that belongs to none of its events");
-    else if (survey->pieces.count > 0 && header->trace_kind != TRACE_KIND_INTEL_PT)
+    else if (prescan->pieces.count > 0 && header->trace_kind != TRACE_KIND_INTEL_PT)
         REMARK(report, "its %s trace is stored, but cannot be decoded",
                stream_attribute(stream, "trace.format"));
     if (header->timed_attrs == 0)

@@ -19,7 +19,7 @@ struct ring {
 };
 
 struct sorter {
-    const struct survey *survey;
+    const struct prescan *prescan;
     sorted_visitor *visit;
     void *context;
     ARRAY(struct ring) rings;
@@ -114,21 +114,21 @@ static int flush(struct sorter *sorter, uint64_t limit)
 static void place(struct sorter *sorter, struct sorted_record *record, uint64_t time)
 {
     struct ring *ring = &sorter->rings.items[record->ring];
-    if (sorter->survey->header.is_backward) {
-        record->from = record->is_timed ? time : sorter->survey->from;
-        record->until = record->is_timed ? time : sorter->survey->until;
+    if (sorter->prescan->header.is_backward) {
+        record->from = record->is_timed ? time : sorter->prescan->from;
+        record->until = record->is_timed ? time : sorter->prescan->until;
         return;
     }
     if (record->is_timed) {
         /* Records overtake one another, but untimed ones depend on the order in the ring. */
-        if (perf_header_has_untimed(&sorter->survey->header))
+        if (perf_header_has_untimed(&sorter->prescan->header))
             time = MAX(time, ring->last_time);
         close_ring(sorter, ring, time);
         record->from = record->until = ring->last_time = time;
         return;
     }
-    record->from = MAX(ring->last_time, survey_round_from(sorter->survey, sorter->round));
-    record->until = MAX(record->from, survey_round_until(sorter->survey, sorter->round));
+    record->from = MAX(ring->last_time, prescan_round_from(sorter->prescan, sorter->round));
+    record->until = MAX(record->from, prescan_round_until(sorter->prescan, sorter->round));
     record->is_open = true;
     record->earlier_open = ring->last_open;
     ring->last_open = (uint32_t)sorter->records.count;
@@ -155,19 +155,19 @@ static int visit_record(void *context, const struct perf_record *whole)
         sorter->round++;
         return bytes_held(sorter) < sorter->held_back + FLUSH_BYTES
                    ? 0
-                   : flush(sorter, survey_round_from(sorter->survey, sorter->round));
+                   : flush(sorter, prescan_round_from(sorter->prescan, sorter->round));
     }
     struct perf_record record = *whole;
     struct perf_sample parsed;
     if (record.type >= RECORD_ATTR ||
-        survey_parse(sorter->survey, &record, &sorter->counted_time, &parsed) < 0 ||
+        prescan_parse(sorter->prescan, &record, &sorter->counted_time, &parsed) < 0 ||
         record.type > PERF_RECORD_TEXT_POKE)
         return 0;
     const struct perf_stamp *stamp = &parsed.stamp;
-    const struct perf_header *header = &sorter->survey->header;
+    const struct perf_header *header = &sorter->prescan->header;
     const bool is_sample = record.type == PERF_RECORD_SAMPLE;
     const bool renews_cgroup =
-        record.type == PERF_RECORD_COMM && sorter->survey->cgroup_paths.count > 0;
+        record.type == PERF_RECORD_COMM && sorter->prescan->cgroup_paths.count > 0;
     const bool is_anchor = stamp->time && (perf_header_has_untimed(header) || renews_cgroup);
     if (!is_sample && !is_anchor && !(record.type == PERF_RECORD_LOST && stamp->time))
         return 0;
@@ -191,12 +191,12 @@ static int visit_record(void *context, const struct perf_record *whole)
     return bytes_held(sorter) < MAX_BYTES ? 0 : flush(sorter, TIME_NEVER);
 }
 
-int sorter_run(struct survey *survey, sorted_visitor *visit, void *context)
+int sorter_run(struct prescan *prescan, sorted_visitor *visit, void *context)
 {
-    struct sorter sorter = {.survey = survey, .visit = visit, .context = context};
+    struct sorter sorter = {.prescan = prescan, .visit = visit, .context = context};
     int result = buffer_reserve(&sorter.bodies, 1) ? 0 : -ENOMEM;
     if (result == 0)
-        result = perf_file_walk(&survey->file, visit_record, &sorter);
+        result = perf_file_walk(&prescan->file, visit_record, &sorter);
     if (result == 0)
         result = flush(&sorter, TIME_NEVER);
     ARRAY_FREE(&sorter.rings);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/import/survey.h"
+#include "client/import/prescan.h"
 
 struct sorted_record {
     uint64_t from; /* both are the time of a timed record */
@@ -28,4 +28,4 @@ struct sorted_record {
 typedef int sorted_visitor(void *context, const struct sorted_record *records, size_t count,
                            const uint8_t *bodies);
 
-int sorter_run(struct survey *survey, sorted_visitor *visit, void *context);
+int sorter_run(struct prescan *prescan, sorted_visitor *visit, void *context);
