@@ -1,10 +1,9 @@
 #include "daemon/process/cgroup_table.h"
 
-#include <fts.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/stat.h>
 
+#include "daemon/directory.h"
 #include "daemon/kernel/cgroup_path.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
@@ -20,8 +19,6 @@ enum entry {
     OWN_PATH,
     DOMAIN_PATH,
 };
-
-DEFINE_CLEANUP(FTS *, fts_close)
 
 static const char *put(struct cgroup_generation *known, uint64_t id, enum entry entry,
                        const char *path)
@@ -47,17 +44,19 @@ void cgroup_table_add(struct cgroup_table *table, uint64_t id, const char *path)
 }
 
 /* A cgroup's id is the inode number of its directory. */
+static int add_directory(void *context, const char *path, uint64_t inode)
+{
+    struct cgroup_table *table = context;
+    const char *below = path + strlen(table->mount_point);
+    cgroup_table_add(table, inode, *below ? below : "/");
+    return 0;
+}
+
 void cgroup_table_scan(struct cgroup_table *table)
 {
     const uint64_t began = clock_now();
-    CLEANUP(fts_close_pointer) FTS *tree = NULL;
     if (table->mount_point || cgroup_path_root(&table->mount_point, NULL) == 0)
-        tree = fts_open((char *[]){table->mount_point, NULL},
-                        FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT | FTS_XDEV, NULL);
-    for (const FTSENT *entry; tree && (entry = fts_read(tree));)
-        if (entry->fts_info == FTS_D)
-            cgroup_table_add(table, entry->fts_ino,
-                             entry->fts_level ? entry->fts_path + strlen(table->mount_point) : "/");
+        directory_walk(table->mount_point, add_directory, table);
     table->next_scan = began + (clock_now() - began) * REST_FOR_EACH_SCAN;
 }
 

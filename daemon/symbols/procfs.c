@@ -3,11 +3,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
 
+#include "daemon/directory.h"
 #include "lib/base/clock.h"
 #include "lib/base/io.h"
 #include "lib/base/quantity.h"
@@ -17,7 +17,6 @@ enum {
 };
 
 DEFINE_CLEANUP(DIR *, closedir)
-DEFINE_CLEANUP(FTS *, fts_close)
 
 struct procfs_path procfs_path(int32_t id, const char *name)
 {
@@ -135,25 +134,23 @@ int procfs_list_ids(const char *directory, id_list *ids)
     return 0;
 }
 
+static int add_members(void *pids, const char *directory, uint64_t inode)
+{
+    (void)inode;
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/cgroup.procs", directory);
+    CLEANUP(buffer_free) struct buffer text = {0};
+    if (io_read_file(path, 64 * MIB, &text) < 0)
+        return 0;
+    for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n"));)
+        if (!add_id(pids, line))
+            return -ENOMEM;
+    return 0;
+}
+
 int procfs_list_cgroup(const char *directory, id_list *pids)
 {
-    CLEANUP(free_pointer) char *root = strdup(directory);
-    CLEANUP(fts_close_pointer)
-    FTS *tree =
-        root ? fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL)
-             : NULL;
-    if (!tree)
-        return -errno;
-    for (const FTSENT *entry; (entry = fts_read(tree));) {
-        CLEANUP(buffer_free) struct buffer text = {0};
-        if (strcmp(entry->fts_name, "cgroup.procs") != 0 ||
-            io_read_file(entry->fts_path, 64 * MIB, &text) < 0)
-            continue;
-        for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n"));)
-            if (!add_id(pids, line))
-                return -ENOMEM;
-    }
-    return 0;
+    return directory_walk(directory, add_members, pids);
 }
 
 /* Reads a number and the character after it. After a mismatch, `*text` is NULL. */

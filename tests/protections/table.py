@@ -59,6 +59,8 @@ PROTECTIONS = [
                "io_write_all(input->descriptor, blocks.data, blocks.size);",
                "0 * io_write_all(input->descriptor, blocks.data, blocks.size);",
                SCAN),
+    Protection("count_the_gaps_of_dropped_blocks", "daemon/store/writer.c",
+               "add_losses(input, input->drop_kind, part->losses);", "", SCAN),
 
     # Power cuts
     Protection("sync_on_a_timer", "daemon/store/writer.c",
