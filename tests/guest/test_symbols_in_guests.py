@@ -16,8 +16,10 @@ pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
 def test_unwinding_on_arm64(tmp_path):
     """Its C library keeps frame pointers, so they lead all the way from beyond the copy."""
-    signed = (*NO_FRAME_POINTERS, "-mbranch-protection=standard")
-    builds = {"signed": signed, "bare": (*signed, *NO_TABLES), "framed": FRAME_POINTERS}
+    # A sample in the lazy binder can get a wrong frame here: see docs/stacks.md.
+    signed = (*NO_FRAME_POINTERS, "-mbranch-protection=standard", "-Wl,-z,now")
+    builds = {"signed": signed, "bare": (*signed, *NO_TABLES),
+              "framed": (*FRAME_POINTERS, "-Wl,-z,now")}
     cases = [("signed", "plain", MAIN),
              ("signed", "thread", "* *"),
              ("signed", "fault", MAIN + " on_fault faults_at_once * last_handler"),
