@@ -109,7 +109,7 @@ def ports(recordings, tmp_path_factory):
 
 
 def report(*arguments):
-    event, = perftape_json("report", "--top", "0", *arguments)["events"]
+    event, = perftape_json("report", "--no-inline", "--top", "0", *arguments)["events"]
     return {(row.get("symbol", ""), row.get("dso", "")): row["samples"]
             for row in event["rows"] if row["samples"]}
 

@@ -343,7 +343,9 @@ UNIT_TEST(work_grows_no_faster_than_the_cpus)
         }
         bench_stop(bench);
         ck_assert_uint_eq(bench->samples, cpus * 1000);
-        ck_assert_uint_eq(bench->runs, cpus * 10);
+        /* A lane may drain once more in a round, while the test is still writing. */
+        ck_assert_uint_ge(bench->runs, cpus * 10);
+        ck_assert_uint_le(bench->runs, cpus * 21);
         ck_assert_uint_le(bench->batches, cpus / CPUS_PER_LANE * 21);
         free(bench);
     }
