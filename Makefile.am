@@ -2,7 +2,8 @@
 
 AM_CPPFLAGS = -include autoconf.h -I$(top_srcdir) -I$(top_builddir) \
 	-DSYSCONFDIR='"$(sysconfdir)"' -DPKGDATADIR='"$(pkgdatadir)"' \
-	$(COMMON_CFLAGS:-I%=-isystem %) $(CLIENT_CFLAGS) $(DAEMON_CFLAGS) $(LIBPERF_CFLAGS)
+	$(COMMON_CFLAGS:-I%=-isystem %) $(CLIENT_CFLAGS) $(DAEMON_CFLAGS) $(LIBPERF_CFLAGS) \
+	$(LIBBPF_CFLAGS)
 AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed
 ARFLAGS = cr
@@ -24,7 +25,7 @@ EXTRA_DIST = .clang-format .clang-tidy .flake8 NEWS.md autogen.sh pytest.ini qui
 
 common_libs = libcommon.a $(COMMON_LIBS) -lm
 client_libs = libclient.a $(common_libs) $(CLIENT_LIBS)
-daemon_libs = libdaemon.a $(common_libs) $(LIBPERF_LIBS) $(DAEMON_LIBS)
+daemon_libs = libdaemon.a $(common_libs) $(LIBPERF_LIBS) $(LIBBPF_LIBS) $(DAEMON_LIBS)
 
 bin_PROGRAMS = perftape
 perftape_SOURCES = client/main.c
@@ -73,6 +74,7 @@ include client/fleet/module.am
 include client/completion/module.am
 include daemon/config/module.am
 include daemon/kernel/module.am
+include daemon/bpf/module.am
 include daemon/drain/module.am
 include daemon/events/module.am
 include daemon/process/module.am

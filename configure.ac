@@ -6,6 +6,7 @@ AC_CONFIG_HEADERS([autoconf.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar no-dist-gzip dist-xz -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+AC_CANONICAL_HOST
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
@@ -24,6 +25,9 @@ AC_ARG_WITH([libperf],
 AC_ARG_WITH([libipt],
     [AS_HELP_STRING([--without-libipt], [leave out the Intel PT decoder])],
     [], [with_libipt=check])
+AC_ARG_WITH([bpf],
+    [AS_HELP_STRING([--without-bpf], [leave out the BPF programs, which need libbpf and clang])],
+    [], [with_bpf=yes])
 AC_ARG_WITH([systemdsystemunitdir],
     [AS_HELP_STRING([--with-systemdsystemunitdir=DIR], [where units are installed])],
     [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
@@ -56,6 +60,25 @@ AS_IF([test "$enable_daemon" = yes], [
 ])
 AC_SUBST([with_libperf])
 AM_CONDITIONAL([DAEMON], [test "$enable_daemon" = yes])
+
+dnl The BPF programs know the registers of these two machines only.
+AS_CASE([$host_cpu], [x86_64], [BPF_ARCH=x86], [aarch64], [BPF_ARCH=arm64], [with_bpf=no])
+AS_IF([test "$enable_daemon" != yes], [with_bpf=no])
+AS_IF([test "$with_bpf" != no], [
+    PKG_CHECK_MODULES([LIBBPF], [libbpf >= 1.0], [],
+        [AC_MSG_ERROR([libbpf is missing: install libbpf-dev, or use --without-bpf])])
+    AC_CHECK_PROG([BPF_CLANG], [clang], [clang])
+    AC_PATH_PROG([BPFTOOL], [bpftool], [], [$PATH:/usr/sbin:/sbin])
+    AS_IF([test -z "$BPF_CLANG" || test -z "$BPFTOOL"],
+        [AC_MSG_ERROR([BPF programs need clang and bpftool: install them, or use --without-bpf])])
+    dnl For its BPF target, clang does not look where the host's compiler finds the kernel's headers.
+    sysroot=$($CC -print-sysroot 2>/dev/null)
+    BPF_INCLUDES="-idirafter $sysroot/usr/include/$host_cpu-linux-gnu -idirafter $sysroot/usr/include"
+    BPF_INCLUDES="-nostdlibinc -ffreestanding $BPF_INCLUDES $LIBBPF_CFLAGS"
+])
+AC_SUBST([BPF_ARCH])
+AC_SUBST([BPF_INCLUDES])
+AM_CONDITIONAL([BPF], [test "$with_bpf" != no])
 
 PKG_CHECK_MODULES([CHECK], [check], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([UNIT_TESTS], [test "$have_check" = yes && test "$enable_daemon" = yes])

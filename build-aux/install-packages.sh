@@ -8,6 +8,7 @@ packages_of() {
     case $1 in
     build)
         echo autoconf automake gcc make pkg-config xz-utils protobuf-c-compiler
+        echo bpftool clang libbpf-dev
         echo libc6-dev libdw-dev libelf-dev libevent-dev libiberty-dev libinih-dev libipt-dev
         echo libjansson-dev liblz4-dev liblzma-dev libprotobuf-c-dev libseccomp-dev
         echo libdebuginfod-dev libsystemd-dev libxxhash-dev libzstd-dev zlib1g-dev
@@ -35,7 +36,7 @@ packages_of() {
         echo linux-perf time trace-cmd
         ;;
     lint)
-        echo clang clang-format clang-tidy libclang-rt-dev flake8 node-typescript shellcheck
+        echo clang-format clang-tidy libclang-rt-dev flake8 node-typescript shellcheck
         ;;
     *)
         echo "install-packages.sh: there is no group '$1'" >&2

@@ -13,7 +13,14 @@ build-aux/check-includes.sh
 tsc --allowJs --checkJs --noEmit --strict --target es2022 --lib es2022,dom,dom.iterable \
     --typeRoots "$build"/none client/flame/*.js
 
-flags=$(make -s -C "$build" print-compiler-flags)
-# shellcheck disable=SC2016
-git ls-files -z '*.c' | xargs -0 -n 8 -P "$(nproc)" sh -c \
-    'flags=$1; shift; eval "clang-tidy --quiet \"\$@\" -- $flags -fno-caret-diagnostics"' sh "$flags"
+# tidy TARGET PATHSPEC...: TARGET prints the compiler's flags.
+tidy() {
+    flags=$(make -s -C "$build" "$1")
+    shift
+    # shellcheck disable=SC2016
+    git ls-files -z "$@" | xargs -0 -r -n 8 -P "$(nproc)" sh -c \
+        'flags=$1; shift; eval "clang-tidy --quiet \"\$@\" -- $flags -fno-caret-diagnostics"' sh "$flags"
+}
+
+tidy print-bpf-flags '*.bpf.c'
+tidy print-compiler-flags '*.c' ':!*.bpf.c'

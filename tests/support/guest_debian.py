@@ -19,7 +19,7 @@ LISTS_LAST_SECONDS = 24 * 3600
 READER_LIBRARIES = ("liblz4-dev", "libxxhash-dev", "libjansson-dev", "libelf-dev", "libevent-dev",
                     "zlib1g-dev", "libzstd-dev", "libprotobuf-c-dev", "libiberty-dev",
                     "libdw-dev", "liblzma-dev", "libdebuginfod-dev")
-DAEMON_LIBRARIES = ("libsystemd-dev", "libinih-dev", "libseccomp-dev")
+DAEMON_LIBRARIES = ("libsystemd-dev", "libinih-dev", "libseccomp-dev", "libbpf-dev")
 
 
 @dataclass(frozen=True)

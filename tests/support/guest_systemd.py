@@ -12,7 +12,7 @@ ARCH = "x86_64"
 # systemd, and the libraries that our package depends on, since the guest has no network.
 PACKAGES = ("systemd", "dbus", "busybox-static", "libdw1", "libevent-core-2.1-7",
             "libevent-pthreads-2.1-7", "libinih1", "libipt2", "libjansson4", "libprotobuf-c1",
-            "libseccomp2", "libxxhash0", "libzstd1")
+            "libbpf1", "libseccomp2", "libxxhash0", "libzstd1")
 UNUSED = ("usr/share/doc/*", "usr/share/info", "usr/share/locale", "usr/share/man/*",
           "usr/share/zoneinfo/right", "usr/lib/*/gconv", "var/cache/apt", "var/lib/apt")
 MASKED = ("getty.target", "systemd-logind.service", "timers.target", "ldconfig.service",
