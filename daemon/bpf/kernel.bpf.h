@@ -23,4 +23,4 @@ struct task_struct {
 } KERNEL_TYPE;
 
 /* The kernel lets only programs under the GPL read its memory. */
-char license[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "GPL";
