@@ -20,6 +20,9 @@ struct task_struct {
     int pid; /* the thread's id, in the initial PID namespace */
     int tgid;
     char comm[TASK_NAME_SIZE];
+    struct css_set *cgroups;
+    struct pid *thread_pid;
+    struct signal_struct *signal;
 } KERNEL_TYPE;
 
 /* The kernel lets only programs under the GPL read its memory. */

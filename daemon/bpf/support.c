@@ -5,14 +5,16 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include "daemon/kernel/host.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 
 /* A refused program brings pages of the verifier's reasoning, which only a developer can use. */
-__attribute__((format(printf, 2, 0))) static int print_if_asked(enum libbpf_print_level level,
-                                                                const char *format,
-                                                                va_list arguments)
+__attribute__((format(printf, 2, 0))) static int
+print_if_asked(enum libbpf_print_level level, const char *format, va_list arguments)
 {
     if (level == LIBBPF_DEBUG || !getenv("PERFTAPE_BPF_LOG"))
         return 0;
@@ -47,4 +49,12 @@ int bpf_support_check(struct error *error)
     if (result < 0)
         return error_set_errno(error, result, "the kernel loads no BPF programs");
     return 0;
+}
+
+uint32_t bpf_support_pid_namespace(void)
+{
+    struct stat status;
+    if (host_in_initial_pid_namespace())
+        return 0;
+    return stat("/proc/self/ns/pid", &status) == 0 ? (uint32_t)status.st_ino : UINT32_MAX;
 }

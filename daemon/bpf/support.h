@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "lib/base/error.h"
 
 /*
@@ -11,3 +13,6 @@
  * before using libbpf, whose own messages it hides unless PERFTAPE_BPF_LOG is set.
  */
 int bpf_support_check(struct error *error);
+
+/* For task_ids_in: the inode number of the daemon's PID namespace, or 0 for the initial one. */
+uint32_t bpf_support_pid_namespace(void);
