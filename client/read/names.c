@@ -171,15 +171,22 @@ static struct process_info *new_process(struct names *names, struct process_info
 }
 
 const struct process_info *names_process(struct names *names, const struct module_note *executable,
-                                         const char *cgroup)
+                                         const struct process_note *note)
 {
-    struct process_info wanted = {0};
+    struct process_info wanted = {.parent_pid = note->parent};
     char build_id[BUILD_ID_TEXT_SIZE] = "";
     if (executable)
         names_format_build_id(executable->build_id, build_id);
     if (!keep_unless_empty(names, executable ? executable->path : "", &wanted.executable) ||
         !keep_unless_empty(names, build_id, &wanted.build_id) ||
-        !keep_unless_empty(names, cgroup, &wanted.cgroup))
+        !keep_unless_empty(names, note->cgroup, &wanted.cgroup))
+        return NULL;
+    wanted.cpu_cgroup = wanted.memory_cgroup = wanted.cgroup;
+    if (!keep_unless_empty(names, note->cpu_cgroup, &wanted.cpu_cgroup) ||
+        !keep_unless_empty(names, note->memory_cgroup, &wanted.memory_cgroup) ||
+        !keep_unless_empty(names, note->script, &wanted.script) ||
+        !keep_unless_empty(names, note->parent_name, &wanted.parent) ||
+        !keep_unless_empty(names, note->arguments, &wanted.arguments))
         return NULL;
     const uint32_t known = dictionary_find(&names->process_keys, &wanted, sizeof wanted);
     if (known != MAP_MISSING)

@@ -32,7 +32,7 @@ const struct function *names_unnamed_function(struct names *names, const struct 
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
                                      const char *dso);
 const struct process_info *names_process(struct names *names, const struct module_note *executable,
-                                         const char *cgroup);
+                                         const struct process_note *note);
 
 #define BUILD_ID_TEXT_SIZE 129
 

@@ -450,7 +450,7 @@ bool overlap_trim_reading(const struct overlap *overlap, struct reading_note *re
         return false;
     const double share = (double)(kept.max - kept.min) / (double)(reading->until - reading->from);
     uint64_t *const amounts[] = {&reading->value, &reading->enabled, &reading->running};
-    for (size_t i = 0; i < COUNT_OF(amounts); i++)
+    for (size_t i = 0; i < COUNT_OF(amounts) && !(event->description->flags & EVENT_IS_GAUGE); i++)
         *amounts[i] -=
             MIN((uint64_t)MIN((double)*amounts[i] * (1 - share) + 0.5, 0x1p63), *amounts[i]);
     reading->from = kept.min;

@@ -108,6 +108,13 @@ struct process_info {
     const char *unit;
     const char *container;
     const char *pod;
+    /* Where its readings of context are. They differ from `cgroup` only on cgroup v1. */
+    const char *cpu_cgroup;
+    const char *memory_cgroup;
+    const char *script;    /* the path that its executable interprets */
+    const char *parent;    /* the parent's script, or else its comm */
+    const char *arguments; /* only with `command-lines = yes` */
+    intptr_t parent_pid;   /* or 0; as wide as the rest, so that the struct has no padding */
 };
 
 /* What a consumer may know of the segment that a sample or note is in. See also segment_state.h. */

@@ -54,6 +54,8 @@ struct segment_state {
     ARRAY(struct known_symbol) symbols;
     ARRAY(struct frame_note) frames;
     ARRAY(struct estimate_note) estimates;
+    ARRAY(const char *) subjects;     /* lasting */
+    struct map subject_by_id;
     struct range_index process_index; /* a range starts at its time */
     struct range_index symbol_index;
     struct range_index bounds_index; /* it has no items */

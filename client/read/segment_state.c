@@ -11,7 +11,8 @@ static uint64_t weight(const struct segment_state *state)
            ARRAY_WEIGHT(&state->estimates) + range_index_weight(&state->process_index) +
            range_index_weight(&state->symbol_index) + range_index_weight(&state->bounds_index) +
            line_notes_weight(&state->lines) + map_weight(&state->module_by_id) +
-           map_weight(&state->frame_by_id) + map_weight(&state->unwound);
+           map_weight(&state->frame_by_id) + map_weight(&state->unwound) +
+           ARRAY_WEIGHT(&state->subjects) + map_weight(&state->subject_by_id);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)
@@ -63,6 +64,29 @@ static int add_unwound(struct segment_state *state, const struct unwound_note *u
     return map_put(&state->unwound, unwound->sequence, (uint32_t)unwound->cpu, value) ? 0 : -ENOMEM;
 }
 
+static int add_subject(struct segment_state *state, const struct subject_note *subject)
+{
+    const char *name = names_text(state->names, subject->name);
+    if (!name || !ARRAY_PUSH(&state->subjects, name) ||
+        !map_put(&state->subject_by_id, subject->id, 0, (uint32_t)state->subjects.count - 1))
+        return -ENOMEM;
+    return 0;
+}
+
+/* A subject's note precedes its readings. If it was lost, a gap says so, and they are left out. */
+static int add_context(struct segment_state *state, struct reading_note reading)
+{
+    if (reading.subject_id != 0) {
+        const uint32_t index = map_get(&state->subject_by_id, reading.subject_id, 0);
+        if (index == MAP_MISSING)
+            return 0;
+        reading.subject = state->subjects.items[index];
+    }
+    reading.cpu = NO_CPU;
+    const struct note note = {.type = NOTE_READING, .reading = reading};
+    return ARRAY_PUSH(&state->timeline, note) ? 0 : -ENOMEM;
+}
+
 static int keep_note(struct segment_state *state, const struct note *note)
 {
     switch (note->type) {
@@ -88,6 +112,10 @@ static int keep_note(struct segment_state *state, const struct note *note)
         return add_unwound(state, &note->unwound);
     case NOTE_ESTIMATE:
         return ARRAY_PUSH(&state->estimates, note->estimate) ? 0 : -ENOMEM;
+    case NOTE_SUBJECT:
+        return add_subject(state, &note->subject);
+    case NOTE_CONTEXT:
+        return add_context(state, note->reading);
     case NOTE_GAP:
     case NOTE_MARK:
     case NOTE_READING:
@@ -128,7 +156,7 @@ int segment_notes_finish(struct segment_state *state)
     const struct segment segment = {.state = state};
     ARRAY_FOR_EACH(known, &state->processes) {
         const struct module_note *executable = segment_module(&segment, known->note.executable);
-        if (!(known->process = names_process(state->names, executable, known->note.cgroup)))
+        if (!(known->process = names_process(state->names, executable, &known->note)))
             return -ENOMEM;
     }
     return budget_charge(state->budget, &state->charged, weight(state));
@@ -146,6 +174,8 @@ void segment_notes_release(struct segment_state *state)
     ARRAY_FREE(&state->symbols);
     ARRAY_FREE(&state->frames);
     ARRAY_FREE(&state->estimates);
+    ARRAY_FREE(&state->subjects);
+    map_free(&state->subject_by_id);
     range_index_release(&state->process_index);
     range_index_release(&state->symbol_index);
     range_index_release(&state->bounds_index);

@@ -403,7 +403,7 @@ static void count_dropped_note(struct lane *lane, const struct note *note)
     const uint64_t now = clock_now();
     struct loss_span span = {NO_CPU, now, now};
     int32_t event = NO_EVENT;
-    if (note->type == NOTE_READING) {
+    if (note->type == NOTE_READING || note->type == NOTE_CONTEXT) {
         span = (struct loss_span){note->reading.cpu, note->reading.from, note->reading.until};
         event = note->reading.event;
     } else if (note->type == NOTE_TRACE) {

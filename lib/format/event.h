@@ -71,6 +71,9 @@ enum event_flag {
     EVENT_IS_STAND_IN = 1 << 12, /* the thinned twin of the event with the same name */
     EVENT_EXCLUDES_USER = 1 << 13,
     EVENT_EXCLUDES_KERNEL = 1 << 14,
+    EVENT_IS_CONTEXT = 1 << 16,      /* a counter of context.h */
+    EVENT_IS_GAUGE = 1 << 17,        /* its readings are levels, which do not add up */
+    EVENT_IS_OF_PROCESSES = 1 << 18, /* one of process_events.h */
 };
 
 struct event_description {

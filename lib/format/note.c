@@ -28,7 +28,9 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
     [NOTE_THREAD] = {OF(thread.tid), OF(thread.pid), OF(thread.from), OF(thread.until),
                      OF(thread.began_by), OF(thread.ended_by), OF(thread.comm)},
     [NOTE_PROCESS] = {OF(process.pid), OF(process.parent), OF(process.from), OF(process.until),
-                      OF(process.executable), OF(process.cgroup)},
+                      OF(process.executable), OF(process.cgroup), OF(process.cpu_cgroup),
+                      OF(process.memory_cgroup), OF(process.script), OF(process.parent_name),
+                      OF(process.arguments)},
     [NOTE_MODULE] = {OF(module.id), OF(module.kind), OF(module.path), OF(module.build_id)},
     [NOTE_MAPPING] = {OF(mapping.pid), OF(mapping.from), OF(mapping.until), OF(mapping.start),
                       OF(mapping.size), OF(mapping.offset), OF(mapping.module)},
@@ -50,6 +52,9 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
     [NOTE_BOUNDS] = {OF(bounds.module), OF(bounds.offset), OF(bounds.size)},
     [NOTE_TEXT] = {OF(text.module), OF(text.id), OF(text.text)},
     [NOTE_SOURCE] = {OF(source.module), OF(source.offset), OF(source.size), OF(source.chain)},
+    [NOTE_SUBJECT] = {OF(subject.id), OF(subject.name)},
+    [NOTE_CONTEXT] = {OF(reading.event), OF(reading.subject_id), OF(reading.from),
+                      OF(reading.until), OF(reading.value)},
 };
 
 struct column {
@@ -144,6 +149,7 @@ bool note_times(const struct note *note, uint64_t *from, uint64_t *until)
     case NOTE_GAP:
         return set_times(from, until, note->gap.from, note->gap.until);
     case NOTE_READING:
+    case NOTE_CONTEXT:
         return set_times(from, until, note->reading.from, note->reading.until);
     case NOTE_TRACE:
         return set_times(from, until, note->trace.from, note->trace.until);
@@ -222,14 +228,20 @@ void note_writer_release(struct note_writer *writer)
     *writer = (struct note_writer){0};
 }
 
-static int visit_table(enum note_type type, uint64_t count, struct cursor *columns,
+/* Columns that an older writer lacked are 0 or "". */
+static int visit_table(enum note_type type, uint64_t count, struct cursor *columns, uint64_t stored,
                        note_visitor *visit, void *context)
 {
     uint64_t previous[NOTE_MAX_FIELDS] = {0};
     for (const size_t width = member_count(type); count > 0; count--) {
-        struct note note = {.type = type};
+        struct note note;
+        memset(&note, 0, sizeof note);
+        note.type = type;
         for (size_t i = 0; i < width; i++) {
-            get_member(&columns[i], &previous[i], &members[type][i], &note);
+            if (i < stored || i == 0)
+                get_member(&columns[i], &previous[i], &members[type][i], &note);
+            else if (members[type][i].kind == MEMBER_TEXT)
+                *(const char **)member_in(&members[type][i], &note) = "";
             if (columns[i].failed)
                 return -EBADMSG;
         }
@@ -257,7 +269,7 @@ int note_block_visit(struct bytes payload, note_visitor *visit, void *context)
             return -EBADMSG;
         allowed -= count;
         if (type >= NOTE_GAP && type < NOTE_TYPE_END) {
-            const int result = visit_table((enum note_type)type, count, columns, visit, context);
+            const int result = visit_table((enum note_type)type, count, columns, width, visit, context);
             if (result < 0)
                 return result;
         }

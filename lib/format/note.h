@@ -34,6 +34,8 @@ enum note_type {
     NOTE_BOUNDS,
     NOTE_TEXT,
     NOTE_SOURCE,
+    NOTE_SUBJECT,
+    NOTE_CONTEXT, /* a reading of context; the reader delivers it as a NOTE_READING */
     NOTE_TYPE_END,
 };
 
@@ -114,6 +116,11 @@ struct process_note {
     uint64_t until;
     uint32_t executable; /* a module's id, or 0 */
     const char *cgroup;
+    const char *cpu_cgroup; /* these two only where cgroup v1 has the controller */
+    const char *memory_cgroup;
+    const char *script;      /* that its executable interprets */
+    const char *parent_name; /* the parent's script, or else its comm */
+    const char *arguments;   /* only with `command-lines = yes` */
 };
 
 enum module_kind {
@@ -204,6 +211,14 @@ struct reading_note {
     uint64_t value;
     uint64_t enabled;
     uint64_t running;
+    const char *subject; /* of context: a cgroup or disk, or NULL for the host */
+    uint32_t subject_id; /* how the subject is stored; 0 for the host */
+};
+
+/* The cgroup or disk that readings of context refer to. */
+struct subject_note {
+    uint32_t id; /* from 1, and unique in the segment */
+    const char *name;
 };
 
 /* A trigger, and the window that it saved. */
@@ -266,6 +281,7 @@ struct note {
         struct frame_note frame;
         struct unwound_note unwound;
         struct reading_note reading;
+        struct subject_note subject;
         struct mark_note mark;
         struct trace_note trace;
         struct code_note code;

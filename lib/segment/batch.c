@@ -93,6 +93,13 @@ bool batch_add_note(struct batch *batch, const struct note *note)
                                                    : NULL;
     if (data && data->size > 0 && !keep_copy(list, data))
         return false;
+    if (note->type == NOTE_CONTEXT && note->reading.subject) {
+        struct bytes subject = {(const uint8_t *)note->reading.subject,
+                                strlen(note->reading.subject) + 1};
+        if (!keep_copy(list, &subject))
+            return false;
+        kept.reading.subject = (const char *)subject.data;
+    }
     return ARRAY_PUSH(&list->notes, kept);
 }
 

@@ -16,7 +16,7 @@
 #include "lib/sched/checkpoint.h"
 #include "lib/unwind/stack_dumps.h"
 
-/* Notes with their own copies of trace and code bytes. Text must be static. Zeroed when empty. */
+/* Notes with their own copies of bytes and subjects. Other text must be static. Zeroed if empty. */
 struct note_list {
     ARRAY(struct note) notes;
     ARRAY(void *) copies;

@@ -18,6 +18,7 @@ static void drop_oldest(struct pending_segments *pending)
     struct pending_segment *segment = pending->oldest;
     pending->oldest = segment->next;
     note_writer_release(&segment->notes);
+    dictionary_free(&segment->subjects);
     buffer_free(&segment->blocks);
     free(segment);
 }
@@ -122,10 +123,31 @@ static void write_losses(struct pending_segments *pending, struct pending_segmen
     *unstored = (struct unstored){.samples_by_event = unstored->samples_by_event};
 }
 
+/* A subject's name is stored once in a segment, and its readings refer to it by number. */
+static void add_reading_of_subject(struct pending_segments *pending,
+                                   struct pending_segment *segment, struct note note)
+{
+    const char *name = note.reading.subject;
+    const size_t known = segment->subjects.entries.count;
+    const uint32_t number = dictionary_add(&segment->subjects, name, strlen(name));
+    if (number == MAP_MISSING) {
+        lose_notes(pending, note.reading.from);
+        return;
+    }
+    note.reading.subject_id = number + 1;
+    if (number == known)
+        note_writer_add(&segment->notes,
+                        &(struct note){.type = NOTE_SUBJECT, .subject = {number + 1, name}});
+    note_writer_add(&segment->notes, &note);
+}
+
 void pending_segments_add_note(struct pending_segments *pending, struct pending_segment *segment,
                                const struct note *note)
 {
-    note_writer_add(&segment->notes, note);
+    if (note->type == NOTE_CONTEXT && note->reading.subject)
+        add_reading_of_subject(pending, segment, *note);
+    else
+        note_writer_add(&segment->notes, note);
     if (note->type == NOTE_GAP)
         gap_add_to_sum(&segment->noted_losses, &note->gap);
     if (segment->notes.size >= NOTE_BLOCK_SIZE)

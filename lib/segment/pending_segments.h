@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "lib/base/dictionary.h"
 #include "lib/segment/builder.h"
 
 struct references;
@@ -20,6 +21,7 @@ struct pending_segment {
     struct buffer blocks;
     struct note_writer notes;
     struct gap_note noted_losses; /* the sum of the gaps in `notes` */
+    struct dictionary subjects;   /* that it has notes for; an id is one more than the number */
     size_t note_bytes;
     bool is_cut_short;
     bool wants_cut;

@@ -35,7 +35,7 @@ static void write_process(void *context, const struct process *process, size_t f
                                 &(struct note){.type = NOTE_PROCESS,
                                                .process = {process->version.id, process->parent,
                                                            from, MAX(until, from), executable,
-                                                           count > 0 ? stays[i].path : ""}});
+                                                           .cgroup = count > 0 ? stays[i].path : ""}});
     }
 }
 

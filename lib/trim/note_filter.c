@@ -10,6 +10,7 @@ enum use {
     USE_PROCESS,
     USE_MODULE,
     USE_FRAME,
+    USE_SUBJECT,
     USE_FIRST_CPU, /* from here on, a CPU: the key is then the sequence number of a sample */
 };
 
@@ -128,6 +129,8 @@ static bool is_kept(const struct note_filter *filter, const struct note *note)
         return is_used(filter, USE_MODULE, note->text.module);
     case NOTE_SOURCE:
         return is_used(filter, USE_MODULE, note->source.module);
+    case NOTE_SUBJECT:
+        return is_used(filter, USE_SUBJECT, note->subject.id);
     case NOTE_CODE:
         return filter->has_trace;
     case NOTE_FRAME:
@@ -158,6 +161,7 @@ static int use_what_it_names(void *context, const struct note *note)
         note->type == NOTE_THREAD    ? use(filter, USE_PROCESS, (uint32_t)note->thread.pid)
         : note->type == NOTE_PROCESS ? use(filter, USE_MODULE, note->process.executable)
         : note->type == NOTE_MAPPING ? use(filter, USE_MODULE, note->mapping.module)
+        : note->type == NOTE_CONTEXT ? use(filter, USE_SUBJECT, note->reading.subject_id)
         : note->type == NOTE_UNWOUND ? use_frames(filter, note->unwound.leaf)
                                      : true;
     return has_memory ? 0 : -ENOMEM;
