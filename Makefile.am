@@ -68,6 +68,7 @@ include client/import/module.am
 include client/trace/module.am
 include client/export/module.am
 include client/sched/module.am
+include client/explain/module.am
 include client/stat/module.am
 include client/calls/module.am
 include client/fleet/module.am
