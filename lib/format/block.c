@@ -40,8 +40,9 @@ static void put_header(struct buffer *out, const struct block_header *header)
 }
 
 /*
- * LZ4HC saves a tenth and takes several times as long. That is a good trade while bytes come
- * slowly, and a block is large enough to repay setting up its tables. 0 if nothing is saved.
+ * LZ4HC takes ten times as long. It saves a tenth more where LZ4 saves much, and next to nothing on
+ * times and new stacks. That is a good trade while bytes come slowly, and a block is large enough
+ * to repay setting up its tables. 0 if nothing is saved.
  */
 static int compress(const struct block_summary *summary, struct bytes payload, uint8_t *out)
 {
@@ -49,11 +50,14 @@ static int compress(const struct block_summary *summary, struct bytes payload, u
     const bool is_slow =
         summary->time_min > summary->time_max ||
         (summary->time_max - summary->time_min) / payload.size >= THOROUGH_NANOSECONDS_A_BYTE;
-    return is_slow && size >= THOROUGH_MIN_SIZE && summary->samples <= THOROUGH_MAX_SAMPLES
+    const int hasty = LZ4_compress_fast((const char *)payload.data, (char *)out, size, size - 1,
+                                        is_slow ? 1 : HASTY_ACCELERATION);
+    const bool saves_much = hasty > 0 && hasty < size - size / 6;
+    return is_slow && saves_much && size >= THOROUGH_MIN_SIZE &&
+                   summary->samples <= THOROUGH_MAX_SAMPLES
                ? LZ4_compress_HC((const char *)payload.data, (char *)out, size, size - 1,
                                  THOROUGH_LEVEL)
-               : LZ4_compress_fast((const char *)payload.data, (char *)out, size, size - 1,
-                                   is_slow ? 1 : HASTY_ACCELERATION);
+               : hasty;
 }
 
 int block_append(struct buffer *out, const struct block_summary *summary, uint32_t segment_tag,
