@@ -16,6 +16,9 @@ from support.marks import NAME, Marks, marks_in
 from support.paths import PERFTAPE
 from support.programs import program
 
+# CI's build for ThreadSanitizer has the newer libperf, and these open events in every way.
+pytestmark = pytest.mark.threads
+
 # Each line of input makes one call: from a thread that was there before, a new thread, or a child.
 THREADED = """
 import os, sys, threading
