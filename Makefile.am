@@ -50,6 +50,7 @@ endif
 include lib/base/module.am
 include lib/format/module.am
 include lib/unwind/module.am
+include lib/runtime/module.am
 include lib/sched/module.am
 include lib/trim/module.am
 include lib/protocol/module.am

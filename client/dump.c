@@ -57,6 +57,8 @@ static void put_lines(struct json_writer *json, const struct frame *frame)
          line++) {
         json_begin_object(json, NULL);
         json_put_text(json, "symbol", line->inlined->name);
+        if (line->inlined->runtime)
+            json_put_text(json, "runtime", line->inlined->runtime);
         put_line(json, line);
         json_end_object(json);
     }
@@ -69,6 +71,8 @@ static void put_frame(struct json_writer *json, uint64_t address, const struct f
     json_put_address(json, "ip", address);
     json_put_text(json, "symbol", frame->function->name);
     json_put_text(json, "dso", frame->function->dso);
+    if (frame->function->runtime)
+        json_put_text(json, "runtime", frame->function->runtime);
     put_lines(json, frame);
     if (frame->function->label)
         json_put_address(json, "function_offset", frame->symbol_offset);
@@ -153,7 +157,7 @@ static void add_frame(struct buffer *line, const struct frame *frame)
     const struct function *function = frame->function;
     buffer_printf(line, " %" PRIx64, frame->address);
     add_text(line, " ", function->name ? function->name : "[unknown]");
-    if (function->name)
+    if (function->name && !function->runtime)
         buffer_printf(line, "+0x%" PRIx64, frame->offset - frame->symbol_offset);
     if (!function->dso)
         return;

@@ -286,7 +286,7 @@ static void unwind(struct binaries *binaries, struct symbol_job *job)
 {
     struct stack_files files = {binaries, machine_named(binaries->prescan->header.arch), job};
     const struct unwind_source source = {stack_pool_bytes(job->dumps.pool), job->mappings.items,
-                                         key_of_file, open_call_frames, &files};
+                                         key_of_file, open_call_frames, .context = &files};
     if (!binaries->unwinder)
         binaries->unwinder = unwinder_new(files.machine);
     job->result = binaries->unwinder ? 0 : -ENOMEM;

@@ -201,7 +201,7 @@ static int add_stack_dump(struct converter *converter, const struct sorted_recor
                                     .abi = extras->abi};
     const struct stack_copy copy = {{(const uint8_t *)registers, count * sizeof *registers},
                                     {&registers[machine->in_sample[machine->pc]], count > 0},
-                                    extras->stack};
+                                    .stack = extras->stack};
     return batch_add_dump(&converter->batch, converter->stacks, dump, &copy) ? 0 : -ENOMEM;
 }
 

@@ -75,6 +75,7 @@ int line_notes_find(struct line_notes *notes, struct names *names, const struct 
     }
     if (in.failed || in.left > 0 || chain.depth == 0)
         return 0;
-    *lines = source->lines = names_lines(names, &chain, module->path);
+    *lines = source->lines =
+        names_lines(names, &chain, module->path, module->kind == MODULE_RUNTIME);
     return *lines ? 0 : -ENOMEM;
 }

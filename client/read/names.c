@@ -96,6 +96,20 @@ const struct function *names_function(struct names *names, const char *raw_name,
                                 : keep_function(names, wanted, (uintptr_t)wanted.name, place);
 }
 
+const struct function *names_runtime_function(struct names *names, const char *name,
+                                              const char *file, const char *module)
+{
+    const struct function *function =
+        names_function(names, name, file && strchr(file, '/') ? file : module, false);
+    if (!function || function->runtime)
+        return function;
+    char runtime[32];
+    const char *inside = module + (*module == '[');
+    snprintf(runtime, sizeof runtime, "%.*s", (int)strcspn(inside, "]"), inside);
+    names->functions.items[function->index]->runtime = names_text(names, runtime);
+    return function->runtime ? function : NULL;
+}
+
 const struct function *names_unnamed_function(struct names *names, const struct function *file_rest,
                                               uint64_t offset)
 {
@@ -128,7 +142,7 @@ static bool describe_line(struct names *names, const struct source_position *pos
 }
 
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
-                                     const char *dso)
+                                     const char *dso, bool is_of_runtime)
 {
     const size_t count = names->hides_inlined ? 1 : chain->depth;
     const size_t size = count * sizeof(struct code_line);
@@ -142,7 +156,10 @@ const struct code_lines *names_lines(struct names *names, const struct source_ch
         if (!describe_line(names, position, line) ||
             (i + 1 < count &&
              (!(line->raw_name = names_text(names, position->function)) ||
-              !(line->inlined = names_function(names, position->function, dso, false)))))
+              !(line->inlined =
+                    is_of_runtime
+                        ? names_runtime_function(names, position->function, line->file, dso)
+                        : names_function(names, position->function, dso, false)))))
             return NULL;
     }
     const uint32_t number = dictionary_add(&names->line_keys, lines->items, size);
@@ -171,7 +188,7 @@ static struct process_info *new_process(struct names *names, struct process_info
 }
 
 const struct process_info *names_process(struct names *names, const struct module_note *executable,
-                                         const struct process_note *note)
+                                         const struct process_note *note, const char *remark)
 {
     struct process_info wanted = {.parent_pid = note->parent};
     char build_id[BUILD_ID_TEXT_SIZE] = "";
@@ -186,7 +203,8 @@ const struct process_info *names_process(struct names *names, const struct modul
         !keep_unless_empty(names, note->memory_cgroup, &wanted.memory_cgroup) ||
         !keep_unless_empty(names, note->script, &wanted.script) ||
         !keep_unless_empty(names, note->parent_name, &wanted.parent) ||
-        !keep_unless_empty(names, note->arguments, &wanted.arguments))
+        !keep_unless_empty(names, note->arguments, &wanted.arguments) ||
+        !keep_unless_empty(names, remark, &wanted.remark))
         return NULL;
     const uint32_t known = dictionary_find(&names->process_keys, &wanted, sizeof wanted);
     if (known != MAP_MISSING)

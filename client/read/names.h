@@ -25,14 +25,17 @@ uint64_t names_weight(const struct names *names);
 const char *names_text(struct names *names, const char *text);
 const struct function *names_function(struct names *names, const char *raw_name, const char *dso,
                                       bool in_kernel);
+/* `module` is its runtime's. Where `file` is a path, that is its `dso`, since names repeat. */
+const struct function *names_runtime_function(struct names *names, const char *name,
+                                              const char *file, const char *module);
 /* The function without a name that begins at the offset, in the file of `file_rest`. */
 const struct function *names_unnamed_function(struct names *names, const struct function *file_rest,
                                               uint64_t offset);
 /* The chain must not be empty. */
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
-                                     const char *dso);
+                                     const char *dso, bool is_of_runtime);
 const struct process_info *names_process(struct names *names, const struct module_note *executable,
-                                         const struct process_note *note);
+                                         const struct process_note *note, const char *remark);
 
 #define BUILD_ID_TEXT_SIZE 129
 

@@ -37,9 +37,10 @@ struct origin {
 
 /* A name in a file, the same for all hosts, processes and builds. Lasting. */
 struct function {
-    uint32_t index;   /* from 0, without holes */
-    const char *name; /* demangled; NULL for code without a name */
-    const char *dso;  /* the module's path; NULL if nothing is known to be mapped there */
+    uint32_t index;      /* from 0, without holes */
+    const char *name;    /* demangled; NULL for code without a name */
+    const char *dso;     /* the module's path; NULL if nothing is known to be mapped there */
+    const char *runtime; /* "python" or "java"; NULL for native code */
     bool in_kernel;
     /* These two are set where code has no name, but is known to be one function. */
     const char *label;                /* "nginx+0x4a10" */
@@ -115,6 +116,7 @@ struct process_info {
     const char *parent;    /* the parent's script, or else its comm */
     const char *arguments; /* only with `command-lines = yes` */
     intptr_t parent_pid;   /* or 0; as wide as the rest, so that the struct has no padding */
+    const char *remark;    /* why it lacks its runtime's functions */
 };
 
 /* What a consumer may know of the segment that a sample or note is in. See also segment_state.h. */

@@ -23,6 +23,7 @@ struct identity {
 struct known_process {
     struct process_note note;
     const struct process_info *process;
+    const char *remark; /* or NULL */
 };
 
 struct known_module {
@@ -53,8 +54,9 @@ struct segment_state {
     ARRAY(struct known_module) modules;
     ARRAY(struct known_symbol) symbols;
     ARRAY(struct frame_note) frames;
+    ARRAY(struct remark_note) remarks;
     ARRAY(struct estimate_note) estimates;
-    ARRAY(const char *) subjects;     /* lasting */
+    ARRAY(const char *) subjects; /* lasting */
     struct map subject_by_id;
     struct range_index process_index; /* a range starts at its time */
     struct range_index symbol_index;

@@ -12,7 +12,8 @@ static uint64_t weight(const struct segment_state *state)
            range_index_weight(&state->symbol_index) + range_index_weight(&state->bounds_index) +
            line_notes_weight(&state->lines) + map_weight(&state->module_by_id) +
            map_weight(&state->frame_by_id) + map_weight(&state->unwound) +
-           ARRAY_WEIGHT(&state->subjects) + map_weight(&state->subject_by_id);
+           ARRAY_WEIGHT(&state->remarks) + ARRAY_WEIGHT(&state->subjects) +
+           map_weight(&state->subject_by_id);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)
@@ -110,6 +111,8 @@ static int keep_note(struct segment_state *state, const struct note *note)
         return add_frame(state, &note->frame);
     case NOTE_UNWOUND:
         return add_unwound(state, &note->unwound);
+    case NOTE_REMARK:
+        return ARRAY_PUSH(&state->remarks, note->remark) ? 0 : -ENOMEM;
     case NOTE_ESTIMATE:
         return ARRAY_PUSH(&state->estimates, note->estimate) ? 0 : -ENOMEM;
     case NOTE_SUBJECT:
@@ -144,6 +147,19 @@ int segment_notes_add(struct segment_state *state, struct buffer *payload)
     return result < 0 ? result : note_block_visit(notes, add_note, state);
 }
 
+/* A remark holds for its process from then on, and a move to another cgroup keeps the program. */
+static void attach_remarks(struct segment_state *state)
+{
+    CLEANUP(map_free) struct map last_by_pid = {0};
+    for (uint32_t i = 0; i < state->remarks.count; i++)
+        map_put(&last_by_pid, (uint32_t)state->remarks.items[i].pid, 0, i);
+    ARRAY_FOR_EACH(known, &state->processes) {
+        const uint32_t index = map_get(&last_by_pid, (uint32_t)known->note.pid, 0);
+        if (index != MAP_MISSING && known->note.until > state->remarks.items[index].from)
+            known->remark = state->remarks.items[index].text;
+    }
+}
+
 int segment_notes_finish(struct segment_state *state)
 {
     if (lives_finish(&state->lives) < 0 || range_index_finish(&state->process_index) < 0 ||
@@ -153,10 +169,12 @@ int segment_notes_finish(struct segment_state *state)
     for (size_t in_kernel = 0; in_kernel < 2; in_kernel++)
         if (!(state->unmapped[in_kernel] = names_function(state->names, NULL, NULL, in_kernel)))
             return -ENOMEM;
+    attach_remarks(state);
     const struct segment segment = {.state = state};
     ARRAY_FOR_EACH(known, &state->processes) {
         const struct module_note *executable = segment_module(&segment, known->note.executable);
-        if (!(known->process = names_process(state->names, executable, &known->note)))
+        if (!(known->process = names_process(state->names, executable, &known->note,
+                                             known->remark ? known->remark : "")))
             return -ENOMEM;
     }
     return budget_charge(state->budget, &state->charged, weight(state));
@@ -173,6 +191,7 @@ void segment_notes_release(struct segment_state *state)
     ARRAY_FREE(&state->modules);
     ARRAY_FREE(&state->symbols);
     ARRAY_FREE(&state->frames);
+    ARRAY_FREE(&state->remarks);
     ARRAY_FREE(&state->estimates);
     ARRAY_FREE(&state->subjects);
     map_free(&state->subject_by_id);
@@ -341,6 +360,30 @@ static int find_lines(struct segment_state *state, struct known_module *module, 
                         : 0;
 }
 
+/* What has no lines is a stub, and no function of the language. */
+static int name_in_runtime(struct segment_state *state, const struct known_module *module,
+                           uint64_t offset, struct frame *frame)
+{
+    const struct range *range =
+        range_index_find(&state->symbol_index, module->note.id, offset, 0, &ALL_TIME);
+    frame->function = module->unnamed;
+    if (!range)
+        return 0;
+    if (line_notes_find(&state->lines, state->names, &module->note, offset, &frame->lines) < 0)
+        return -ENOMEM;
+    struct known_symbol *symbol = &state->symbols.items[range->item];
+    const struct code_lines *lines = frame->lines;
+    if (!symbol->function)
+        symbol->function =
+            lines
+                ? names_runtime_function(state->names, symbol->name,
+                                         lines->items[lines->inlined_count].file, module->note.path)
+                : names_function(state->names, symbol->name, module->note.path, false);
+    frame->raw_name = symbol->name;
+    set_function(frame, symbol->function, frame->offset);
+    return frame->function ? 0 : -ENOMEM;
+}
+
 int segment_name_frame(struct segment_state *state, struct code_address code, uint64_t time,
                        struct frame *frame, struct interval *holds)
 {
@@ -361,6 +404,8 @@ int segment_name_frame(struct segment_state *state, struct code_address code, ui
     frame->module = &module->note;
     frame->offset = code.address - mapping->start + mapping->offset;
     const uint64_t offset = frame->offset - code.is_return;
+    if (module->note.kind == MODULE_RUNTIME)
+        return name_in_runtime(state, module, offset, frame);
     const int result = name_in_module(state, module, offset, time, frame, holds);
     return result < 0 ? result : find_lines(state, module, offset, frame);
 }

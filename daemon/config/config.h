@@ -75,6 +75,7 @@ struct recorder_config {
     struct scope_config scope;
     cpu_list cpus; /* ascending; empty for all, present and future */
     bool symbols;
+    bool runtimes;
     uint64_t ring_size; /* of each CPU: a power of two, at least a page */
     uint64_t aux_size;  /* likewise, for a hardware trace */
     uint64_t max_rate;  /* samples a second; 0 for no ceiling */
@@ -189,3 +190,8 @@ void recorder_config_drop(struct recorder_config *recorder);
 bool recorder_config_same_capture(const struct recorder_config *left,
                                   const struct recorder_config *right);
 bool config_same_labels(const struct config *left, const struct config *right);
+
+static inline bool recorder_config_wants_runtimes(const struct recorder_config *recorder)
+{
+    return recorder->symbols && recorder->runtimes;
+}

@@ -44,6 +44,7 @@ static const struct key recorder_keys[] = {
     {"cpus", &value_cpus, RECORDER(cpus)},
     {"autostart", &value_switch, RECORDER(autostart)},
     {"symbols", &value_switch, RECORDER(symbols)},
+    {"runtimes", &value_switch, RECORDER(runtimes)},
     {"ring-size", &value_ring_size, RECORDER(ring_size), RANGE(KIB, GIB)},
     {"aux-size", &value_ring_size, RECORDER(aux_size), RANGE(KIB, GIB)},
     {"max-rate", &value_rate, RECORDER(max_rate)},

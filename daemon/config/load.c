@@ -113,6 +113,7 @@ static int build_recorder(const struct builder *builder, const struct section *s
                                          .read_every = SECOND,
                                          .scope = {.text = strdup("system"), .target = ""},
                                          .symbols = true,
+                                         .runtimes = true,
                                          .aux_size = MIB,
                                          .flush_every = SECOND,
                                          .autostart = true,

@@ -59,7 +59,7 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                                     .pid = sample->pid,
                                     .tid = sample->tid,
                                     .abi = extras->abi};
-    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack};
+    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack, {0}};
     sample->user_stack = (struct stack){0};
     if ((drain->keeps_dumps || copy.registers.size == 0) &&
         batch_add_dump(drain->intake.batch, drain->stacks, dump, &copy)) {

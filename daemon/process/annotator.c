@@ -148,6 +148,7 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
                                                   .host = process_scan_host(annotator->scan),
                                                   .lane_count = options->lane_count,
                                                   .wants_symbols = options->wants_symbols,
+                                                  .wants_runtimes = options->wants_runtimes,
                                                   .write = write_blocks,
                                                   .ask = submit_job,
                                                   .request_cut = request_cut,

@@ -17,6 +17,7 @@ struct annotator_options {
     struct symbolizer *symbolizer;
     uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
     bool wants_symbols;
+    bool wants_runtimes;
 
     /* Whose state is read from /proc at the start; with neither, everyone's. */
     int32_t scope_pid;        /* the command, or the process of a pid scope */

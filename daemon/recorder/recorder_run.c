@@ -197,6 +197,7 @@ static int connect_to_store(struct recorder_run *run, const struct recorder_run_
         .symbolizer = options->symbolizer,
         .lane_count = (uint16_t)run->lanes.count,
         .wants_symbols = run->settings->symbols,
+        .wants_runtimes = recorder_config_wants_runtimes(run->settings),
         .scope_pid = event_set_scope(run->events)->pid,
         .scope_cgroup = event_set_scope(run->events)->cgroup,
         .request_cut = request_cut,

@@ -164,7 +164,10 @@ void child_run(void)
     struct file_cache cache = {.socket = CHILD_SOCKET, .root_device = root.st_dev};
     struct unwind_state unwinding = {0};
     while (confined == 0 && (result == 0 || result == -ETIMEDOUT)) {
-        result = wire_wait(CHILD_SOCKET, file_cache_expire(&cache));
+        const uint64_t processes_expire =
+            unwinding.walker ? runtime_walker_expire(unwinding.walker, clock_now()) : TIME_NEVER;
+        const uint64_t files_expire = file_cache_expire(&cache);
+        result = wire_wait(CHILD_SOCKET, MIN(files_expire, processes_expire));
         if (result == 0)
             result = serve_job(&cache, &unwinding);
     }

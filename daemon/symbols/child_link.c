@@ -69,6 +69,7 @@ int child_link_start(struct child_link *link)
 
 void child_link_stop(struct child_link *link)
 {
+    process_memory_release(&link->memory);
     if (link->pid == 0)
         return;
     kill(link->pid, SIGKILL);
@@ -176,6 +177,22 @@ static int send_file(const struct child_link *link, const struct symbol_job *job
                            exchange->deadline);
 }
 
+static int send_memory(struct child_link *link, const struct symbol_job *job,
+                       const struct wire_header *need, struct exchange *exchange)
+{
+    CLEANUP(buffer_free) struct buffer answer = {0};
+    const int result = process_memory_answer(&link->memory, job, (uint32_t)need->value,
+                                             buffer_bytes(&job->reply), &answer);
+    if (result < 0)
+        return result;
+    /* If the child fails now, the last file that it was sent is not to blame. */
+    exchange->suspect = NULL;
+    return clock_now() > exchange->deadline
+               ? -ETIMEDOUT
+               : wire_send(link->socket, WIRE_MEMORY, 0, buffer_bytes(&answer), -1,
+                           exchange->deadline);
+}
+
 static int try_job(struct child_link *link, struct symbol_job *job)
 {
     int result = make_ready(link);
@@ -199,7 +216,8 @@ static int try_job(struct child_link *link, struct symbol_job *job)
         if (result == 0 && header.type == WIRE_REPLY)
             return header.value > 0 ? -EBADMSG : header.value;
         if (result == 0)
-            result = send_file(link, job, &header, &exchange);
+            result = header.type == WIRE_NEED_MEMORY ? send_memory(link, job, &header, &exchange)
+                                                     : send_file(link, job, &header, &exchange);
     }
     child_link_stop(link);
     if (exchange.suspect && (result == -EPIPE || result == -ETIMEDOUT))

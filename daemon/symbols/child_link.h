@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "daemon/symbols/kept_files.h"
+#include "daemon/symbols/process_memory.h"
 
 #define CHILD_LINK_MAX_SHUNNED 16
 
@@ -20,6 +21,7 @@ struct shunned_file {
 /* Zeroed but for `kept`, it has no child. */
 struct child_link {
     struct kept_files *kept;
+    struct process_memory memory;
     pid_t pid;
     int socket;
     bool is_ready;

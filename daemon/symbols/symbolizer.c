@@ -3,14 +3,17 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "daemon/log.h"
 #include "daemon/own_work.h"
 #include "daemon/symbols/child.h"
 #include "daemon/symbols/child_link.h"
 #include "daemon/symbols/kernel_symbols.h"
 #include "lib/base/clock.h"
+#include "lib/base/dictionary.h"
 #include "lib/base/lock.h"
 
 #define WAIT_FOR_THREAD (2 * SECOND)
+#define MAX_REMARKS_LOGGED 32
 #define MAX_WAITING 16384 /* which only a file system that hangs leads to */
 
 struct symbolizer {
@@ -18,6 +21,7 @@ struct symbolizer {
     struct stack_pool *stacks;
     struct child_link child;       /* the thread's */
     struct kernel_symbols *kernel; /* likewise */
+    struct dictionary remarks;     /* likewise: those that have been logged */
 
     struct queue *jobs;
     pthread_mutex_t lock; /* held to change either, so that a cancel misses no job */
@@ -30,6 +34,16 @@ void symbolizer_run_child_if_asked(int argc, char **argv)
         child_run();
 }
 
+static void log_remarks(struct symbolizer *symbolizer, const struct symbol_job *job)
+{
+    ARRAY_FOR_EACH(remark, &job->remarks) {
+        const size_t count = symbolizer->remarks.entries.count;
+        if (count < MAX_REMARKS_LOGGED &&
+            dictionary_add(&symbolizer->remarks, remark->text, strlen(remark->text)) == count)
+            log_warning("process %d: %s", job->runtimes.items[remark->use].pid, remark->text);
+    }
+}
+
 static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
 {
     const uint64_t began = clock_now();
@@ -39,6 +53,7 @@ static void answer(struct symbolizer *symbolizer, struct symbol_job *job)
         job->result = child_link_answer(&symbolizer->child, job);
     if (job->result == 0)
         job->result = symbol_job_parse_reply(job);
+    log_remarks(symbolizer, job);
     job->answered = clock_now();
     job->duration = job->answered - began;
 }
@@ -75,6 +90,7 @@ static void destroy(struct symbolizer *symbolizer)
     kept_files_drop(symbolizer->child.kept);
     stack_pool_free(symbolizer->stacks);
     kernel_symbols_free(symbolizer->kernel);
+    dictionary_free(&symbolizer->remarks);
     queue_free(symbolizer->jobs);
     pthread_mutex_destroy(&symbolizer->lock);
     free(symbolizer);

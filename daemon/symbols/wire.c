@@ -130,6 +130,7 @@ void wire_put_job(struct buffer *out, const struct symbol_job *job)
     }
     PUT_ARRAY(out, &job->offsets);
     PUT_ARRAY(out, &job->mappings);
+    PUT_ARRAY(out, &job->runtimes);
     PUT_ARRAY(out, &job->dumps.list);
     buffer_put_varint(out, job->limit);
     buffer_put_byte(out, job->skips_sources);
@@ -167,6 +168,7 @@ int wire_parse_job(struct bytes payload, struct symbol_job *job)
     }
     TAKE_ARRAY(&in, &job->offsets);
     TAKE_ARRAY(&in, &job->mappings);
+    TAKE_ARRAY(&in, &job->runtimes);
     TAKE_ARRAY(&in, &job->dumps.list);
     job->limit = cursor_varint(&in);
     job->skips_sources = cursor_u8(&in) != 0;

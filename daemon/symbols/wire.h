@@ -14,7 +14,9 @@ enum wire_type {
     WIRE_NEED_DEBUG,  /* likewise for its debug file, with the link to it as the payload */
     WIRE_NEED_SHARED, /* and for the file that dwz has moved part of that to */
     WIRE_FILE,        /* with a descriptor, unless no candidate is left */
-    WIRE_REPLY,       /* `value` is 0 or a negative errno */
+    WIRE_NEED_MEMORY, /* `value` is an index of the job's runtimes. See process_memory.h */
+    WIRE_MEMORY,
+    WIRE_REPLY, /* `value` is 0 or a negative errno */
 };
 
 struct wire_header {

@@ -243,6 +243,37 @@ bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *of
     return false;
 }
 
+bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias)
+{
+    /* A mapping begins at a page, which may be before its segment does. */
+    for (size_t i = 0; i < file->segment_count; i++) {
+        const struct code_segment *segment = &file->segments[i];
+        if (offset < segment->offset + segment->size) {
+            *bias = start - offset + segment->offset - segment->address;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool elf_file_find_export(const struct elf_file *file, const char *name, uint64_t *address)
+{
+    Elf_Scn *section = NULL;
+    GElf_Shdr header = {0};
+    while (header.sh_type != SHT_DYNSYM && (section = elf_nextscn(file->elf, section)))
+        gelf_getshdr(section, &header);
+    Elf_Data *symbols = elf_getdata(section, NULL);
+    GElf_Sym symbol;
+    for (int i = 0; symbols && gelf_getsym(symbols, i, &symbol); i++) {
+        const char *own = elf_strptr(file->elf, header.sh_link, symbol.st_name);
+        if (own && symbol.st_shndx != SHN_UNDEF && strcmp(own, name) == 0) {
+            *address = symbol.st_value;
+            return true;
+        }
+    }
+    return false;
+}
+
 uint64_t elf_file_entry_offset(const struct elf_file *file)
 {
     uint64_t offset;

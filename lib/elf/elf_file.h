@@ -35,6 +35,10 @@ const GElf_Ehdr *elf_file_header(const struct elf_file *file);
 /* Each is false outside the file's code. */
 bool elf_file_address(const struct elf_file *file, uint64_t offset, uint64_t *address);
 bool elf_file_offset(const struct elf_file *file, uint64_t address, uint64_t *offset);
+/* What to add to its addresses, in a process that has code from that offset mapped at `start`. */
+bool elf_file_bias(const struct elf_file *file, uint64_t start, uint64_t offset, uint64_t *bias);
+/* The address of a function or variable that it defines and exports. This searches them all. */
+bool elf_file_find_export(const struct elf_file *file, const char *name, uint64_t *address);
 /* 0 if it has no entry point. */
 uint64_t elf_file_entry_offset(const struct elf_file *file);
 

@@ -55,6 +55,7 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
     [NOTE_SUBJECT] = {OF(subject.id), OF(subject.name)},
     [NOTE_CONTEXT] = {OF(reading.event), OF(reading.subject_id), OF(reading.from),
                       OF(reading.until), OF(reading.value)},
+    [NOTE_REMARK] = {OF(remark.pid), OF(remark.from), OF(remark.text)},
 };
 
 struct column {
@@ -269,7 +270,8 @@ int note_block_visit(struct bytes payload, note_visitor *visit, void *context)
             return -EBADMSG;
         allowed -= count;
         if (type >= NOTE_GAP && type < NOTE_TYPE_END) {
-            const int result = visit_table((enum note_type)type, count, columns, width, visit, context);
+            const int result =
+                visit_table((enum note_type)type, count, columns, width, visit, context);
             if (result < 0)
                 return result;
         }

@@ -36,6 +36,7 @@ enum note_type {
     NOTE_SOURCE,
     NOTE_SUBJECT,
     NOTE_CONTEXT, /* a reading of context; the reader delivers it as a NOTE_READING */
+    NOTE_REMARK,
     NOTE_TYPE_END,
 };
 
@@ -132,6 +133,7 @@ enum module_kind {
     MODULE_JIT,
     MODULE_ANONYMOUS,
     MODULE_GUEST,
+    MODULE_RUNTIME, /* the functions of an interpreter or a JIT; its path is "[NAME]" */
 };
 
 /* Something that holds code. A later note with the same id replaces this one. */
@@ -185,6 +187,13 @@ struct source_note {
     uint64_t offset;
     uint64_t size;
     struct bytes chain;
+};
+
+/* Why the process that runs a program from that time on lacks its runtime's functions. */
+struct remark_note {
+    int32_t pid;
+    uint64_t from;
+    const char *text;
 };
 
 /* A node of the prefix tree of stacks that were unwound after their samples were stored. */
@@ -278,6 +287,7 @@ struct note {
         struct bounds_note bounds;
         struct text_note text;
         struct source_note source;
+        struct remark_note remark;
         struct frame_note frame;
         struct unwound_note unwound;
         struct reading_note reading;

@@ -258,7 +258,8 @@ static void flush_segment(struct builder *builder)
     write_cut_stacks(builder);
     pending_segments_flush(&builder->pending);
     segment->wants_cut |=
-        builder->notes.mappings.count + builder->unwinding.frame_count > MAX_REMEMBERED;
+        builder->notes.mappings.count + builder->unwinding.frame_count > MAX_REMEMBERED ||
+        runtime_frames_are_heavy(&builder->naming.runtime_frames);
     while (segment->next)
         segment = segment->next;
     if (segment->wants_cut && !segment->has_asked_for_cut && segment->ended_at == 0) {
@@ -319,7 +320,8 @@ struct builder *builder_new(const struct builder_options *options)
     builder->naming = (struct naming){.table = &builder->table,
                                       .notes = &builder->notes,
                                       .outlet = {options->ask, options->context},
-                                      .wants_symbols = options->wants_symbols};
+                                      .wants_symbols = options->wants_symbols,
+                                      .wants_runtimes = options->wants_runtimes};
     builder->unwinding.naming = &builder->naming;
     builder->thread_states = builder->unwinding.thread_states = thread_states_new(options->stream);
     if (pending_segments_init(&builder->pending, &builder->options) < 0 || !builder->thread_states)
@@ -340,6 +342,7 @@ void builder_free(struct builder *builder)
         }
     unwinding_end_segment(&builder->unwinding);
     naming_end_segment(&builder->naming);
+    runtime_frames_release(&builder->naming.runtime_frames);
     process_notes_reset(&builder->notes);
     record_queue_release(&builder->records);
     process_table_release(&builder->table);

@@ -20,7 +20,8 @@ struct builder_options {
     const struct stream *stream;     /* must outlive the builder */
     const struct process_host *host; /* likewise; NULL if the records are all there is to know */
     uint16_t lane_count;
-    bool wants_symbols; /* without them, files are still asked for their build ids */
+    bool wants_symbols;  /* without them, files are still asked for their build ids */
+    bool wants_runtimes; /* only where jobs are answered while their processes run */
 
     /* Gets consecutive blocks of one segment, and must empty the buffer. */
     void (*write)(void *context, struct buffer *blocks, struct segment_part part);

@@ -266,4 +266,5 @@ void naming_end_segment(struct naming *naming)
     ARRAY_FREE(&naming->listed);
     naming->unanswered = 0;
     naming->code_copied = 0;
+    runtime_frames_end_segment(&naming->runtime_frames, naming->notes->serial);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "lib/format/stream.h"
-#include "lib/segment/process_notes.h"
+#include "lib/segment/runtime_frames.h"
 
 /* Where jobs go. They come back through naming_take_answer or unwinding_take_answer. */
 struct job_outlet {
@@ -13,17 +13,19 @@ struct job_outlet {
     void *context;
 };
 
-/* Zeroed but for the first four members. */
+/* Zeroed but for the first five members. */
 struct naming {
     struct process_table *table;
     struct process_notes *notes;
     struct job_outlet outlet;
     bool wants_symbols; /* without them, files are still asked for their build ids */
+    bool wants_runtimes;
 
     ARRAY(struct module *) listed; /* held; they have something to ask */
     size_t unanswered;             /* jobs of this segment */
     size_t code_copied;            /* bytes, into this segment */
     bool has_cut_code;
+    struct runtime_frames runtime_frames;
 };
 
 /* Asks for nothing in the kernel, so that its symbols are read before they are needed. */

@@ -156,7 +156,11 @@ static void describe_user_address(struct search *search, int32_t pid)
     const struct history *processes = &search->naming->table->processes;
     HISTORY_FOR_EACH_DURING(version, processes, pid, search->from, search->until) {
         search->process = (struct process *)version;
-        if (search->process->changed >= search->changed_since)
+        if (is_runtime_address(search->address))
+            runtime_frames_describe(&search->naming->runtime_frames, search->naming->notes,
+                                    &search->naming->table->modules, search->process,
+                                    search->address);
+        else if (search->process->changed >= search->changed_since)
             address_space_find(search->process->space, search->address,
                                MAX(search->from, version->from), search->until, describe_mapping,
                                search);

@@ -10,7 +10,8 @@
 #define TRUST_DESCRIPTIONS_FOR (10 * SECOND)
 
 enum {
-    MAX_MAPPINGS = 4096, /* of one process */
+    MAX_MAPPINGS = 4096,   /* of one process */
+    MAX_RUNTIME_FILES = 8, /* likewise */
     MAX_DESCRIBED = 64 * 1024,
 };
 
@@ -19,6 +20,8 @@ struct collection {
     const struct process_table *table;
     const struct process *process;
     struct symbol_job *job;
+    bool wants_runtimes;
+    size_t first_runtime; /* of this process's */
     struct map file_by_key;
     size_t count;                         /* of this process's */
     ARRAY(struct unwind_mapping) current; /* which go after those that have ended */
@@ -80,6 +83,26 @@ static bool collect_file(struct collection *collection, const struct mapping *ma
     return true;
 }
 
+static void collect_runtime(struct collection *collection, const struct mapping *mapping,
+                            const struct unwind_mapping *served)
+{
+    struct symbol_job *job = collection->job;
+    const struct version *version = &collection->process->version;
+    unsigned runtime;
+    if (!collection->wants_runtimes || mapping->module->file.kind != MODULE_FILE ||
+        job->runtimes.count - collection->first_runtime == MAX_RUNTIME_FILES ||
+        !runtime_of_file(mapping->module->file.path, &runtime))
+        return;
+    for (size_t i = collection->first_runtime; i < job->runtimes.count; i++)
+        if (job->runtimes.items[i].file == served->file &&
+            job->runtimes.items[i].until == served->until)
+            return;
+    (void)ARRAY_PUSH(&job->runtimes,
+                     (struct runtime_use){version->id, runtime, served->file,
+                                          version->until != TIME_NEVER, version->from,
+                                          served->until, mapping->start, mapping->offset});
+}
+
 static void collect_mapping(void *context, const struct mapping *mapping)
 {
     struct collection *collection = context;
@@ -93,6 +116,7 @@ static void collect_mapping(void *context, const struct mapping *mapping)
         mapping->from > job->until || mapping->until <= job->from ||
         (!is_anonymous && !collect_file(collection, mapping, &served.file)))
         return;
+    collect_runtime(collection, mapping, &served);
     collection->count += served.until == TIME_NEVER ? ARRAY_PUSH(&collection->current, served)
                                                     : ARRAY_PUSH(&job->mappings, served);
 }
@@ -101,12 +125,15 @@ static void collect_process(struct collection *collection, struct stack_dump *du
 {
     struct symbol_job *job = collection->job;
     dump->first_mapping = (uint32_t)job->mappings.count;
+    collection->first_runtime = job->runtimes.count;
     collection->count = collection->current.count = 0;
     HISTORY_FOR_EACH_DURING(version, &collection->table->processes, dump->pid, job->from,
                             job->until) {
         collection->process = (const struct process *)version;
         address_space_visit(collection->process->space, collect_mapping, collection);
     }
+    dump->first_runtime = (uint32_t)collection->first_runtime;
+    dump->runtime_count = (uint32_t)(job->runtimes.count - collection->first_runtime);
     dump->ended_mappings = (uint16_t)(job->mappings.count - dump->first_mapping);
     ARRAY_FOR_EACH(mapping, &collection->current)
         if (ARRAY_PUSH(&job->mappings, *mapping))
@@ -118,7 +145,8 @@ void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job)
     if (!job)
         return;
     struct naming *naming = unwinding->naming;
-    struct collection collection = {.table = naming->table, .job = job};
+    struct collection collection = {
+        .table = naming->table, .job = job, .wants_runtimes = naming->wants_runtimes};
     CLEANUP(map_free) struct map first_by_pid = {0};
     struct stack_dump *dumps = job->dumps.list.items;
     for (uint32_t i = 0; i < job->dumps.list.count; i++) {
@@ -130,6 +158,8 @@ void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job)
             dumps[i].first_mapping = dumps[first].first_mapping;
             dumps[i].ended_mappings = dumps[first].ended_mappings;
             dumps[i].current_mappings = dumps[first].current_mappings;
+            dumps[i].first_runtime = dumps[first].first_runtime;
+            dumps[i].runtime_count = dumps[first].runtime_count;
         }
     }
     map_free(&collection.file_by_key);
@@ -220,6 +250,8 @@ void unwinding_take_answer(struct unwinding *unwinding, const struct symbol_job 
         map_clear(&unwinding->described);
         unwinding->described_since = job->answered;
     }
+    if (job->result == 0)
+        runtime_frames_take_answer(&naming->runtime_frames, naming->notes, job);
     struct noted_stack noted = {0};
     for (size_t i = 0; i < job->dumps.list.count; i++) {
         const struct stack_dump *dump = &job->dumps.list.items[i];

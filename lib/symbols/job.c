@@ -35,6 +35,9 @@ void symbol_job_free(struct symbol_job *job)
     ARRAY_FREE(&job->sources);
     ARRAY_FREE(&job->stacks);
     ARRAY_FREE(&job->frames);
+    ARRAY_FREE(&job->runtimes);
+    ARRAY_FREE(&job->runtime_frames);
+    ARRAY_FREE(&job->remarks);
     free(job);
 }
 
@@ -95,7 +98,7 @@ static int parse_source(struct symbol_job *job, struct cursor *in)
     return ARRAY_PUSH(&job->sources, source) ? 0 : -ENOMEM;
 }
 
-static void put_stack(void *reply, struct unwound unwound)
+void reply_put_stack(void *reply, struct unwound unwound)
 {
     const struct stack stack = unwound.stack;
     buffer_put_varint(reply, stack.depth);
@@ -107,8 +110,8 @@ static void put_stack(void *reply, struct unwound unwound)
 void reply_put_stacks(struct buffer *reply, const struct symbol_job *job, struct unwinder *unwinder,
                       const struct unwind_source *source)
 {
-    unwinder_walk_all(unwinder, source, job->dumps.list.items, job->dumps.list.count, put_stack,
-                      reply);
+    unwinder_walk_all(unwinder, source, job->dumps.list.items, job->dumps.list.count,
+                      reply_put_stack, reply);
 }
 
 static int parse_symbols(struct symbol_job *job, struct cursor *in)
@@ -138,6 +141,36 @@ static int parse_symbols(struct symbol_job *job, struct cursor *in)
     return 0;
 }
 
+static bool is_remark(const char *text)
+{
+    size_t length = 0;
+    while (text[length] >= ' ' && text[length] <= '~')
+        length++;
+    return text[length] == '\0' && length <= RUNTIME_MAX_REMARK;
+}
+
+static int parse_runtime_findings(struct symbol_job *job, struct cursor *in)
+{
+    job->wants_haste = cursor_u8(in) != 0;
+    for (uint64_t count = cursor_varint(in); count > 0; count--) {
+        const struct cursor sized = cursor_sized(in);
+        const struct bytes description = {sized.next, sized.left};
+        if (!runtime_frame_is_valid(description))
+            return -EBADMSG;
+        if (!ARRAY_PUSH(&job->runtime_frames, description))
+            return -ENOMEM;
+    }
+    while (in->left > 0) {
+        const uint64_t use = cursor_varint(in);
+        const char *text = cursor_string(in);
+        if (MAX(use, job->remarks.count) >= job->runtimes.count || !is_remark(text))
+            return -EBADMSG;
+        if (!ARRAY_PUSH(&job->remarks, (struct found_remark){(uint32_t)use, text}))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
 static int parse_stacks(struct symbol_job *job, struct cursor *in)
 {
     in->big_endian = HOST_IS_BIG_ENDIAN;
@@ -152,7 +185,7 @@ static int parse_stacks(struct symbol_job *job, struct cursor *in)
         for (uint32_t frame = 0; frame < stack.depth; frame++)
             job->frames.items[job->frames.count++] = cursor_u64(in);
     }
-    return 0;
+    return in->left > 0 ? parse_runtime_findings(job, in) : 0;
 }
 
 int symbol_job_parse_reply(struct symbol_job *job)

@@ -8,7 +8,7 @@
 #include "lib/base/queue.h"
 #include "lib/format/note.h"
 #include "lib/perf/process_record.h"
-#include "lib/unwind/unwinder.h"
+#include "lib/runtime/runtimes.h"
 
 #define SYMBOL_MAX_NAME 16384 /* a longer one is cut */
 
@@ -56,6 +56,11 @@ struct unwound_stack {
     uint32_t end;
 };
 
+struct found_remark {
+    uint32_t use; /* among the job's runtimes */
+    const char *text;
+};
+
 /*
  * A JOB_NAME may have a second file, which is a JIT's map. After another map it is the older one;
  * after a mapped file it serves if that is no ELF file.
@@ -83,6 +88,7 @@ struct symbol_job {
     ARRAY(struct code_file) files;
     ARRAY(uint64_t) offsets; /* ascending, and distinct */
     ARRAY(struct unwind_mapping) mappings;
+    ARRAY(struct runtime_use) runtimes;
     struct stack_dumps dumps;
     char *glob;
     uint64_t limit;
@@ -97,6 +103,9 @@ struct symbol_job {
     ARRAY(struct found_source) sources;
     ARRAY(struct unwound_stack) stacks; /* one for each dump */
     ARRAY(uint64_t) frames;
+    ARRAY(struct bytes) runtime_frames; /* their descriptions, by the numbers in `frames` */
+    ARRAY(struct found_remark) remarks;
+    bool wants_haste;
 };
 
 /* NULL without memory. */
@@ -113,7 +122,8 @@ bool symbol_job_add_file(struct symbol_job *job, const struct code_file *file);
 /* The reply to a JOB_NAME is a build id, with its size before it, and then any number of these. */
 void reply_put_symbol(struct buffer *reply, const struct found_symbol *symbol);
 void reply_put_source(struct buffer *reply, const struct found_source *source);
-/* That to a JOB_UNWIND has a stack for each dump. */
+/* That to a JOB_UNWIND has a stack for each dump, and may go on as runtime_walk.h says. */
+unwound_visitor reply_put_stack;
 void reply_put_stacks(struct buffer *reply, const struct symbol_job *job, struct unwinder *unwinder,
                       const struct unwind_source *source);
 /* Fills the job's results from its reply, which is not trusted. -EBADMSG or -ENOMEM. */

@@ -116,6 +116,8 @@ static bool is_kept(const struct note_filter *filter, const struct note *note)
         return filter->has_trace || is_used(filter, USE_THREAD, (uint32_t)note->thread.tid);
     case NOTE_PROCESS:
         return filter->has_trace || is_used(filter, USE_PROCESS, (uint32_t)note->process.pid);
+    case NOTE_REMARK:
+        return is_used(filter, USE_PROCESS, (uint32_t)note->remark.pid);
     case NOTE_MAPPING:
         return filter->has_trace || note->mapping.pid == KERNEL_PID ||
                is_used(filter, USE_PROCESS, (uint32_t)note->mapping.pid);

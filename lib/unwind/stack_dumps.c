@@ -162,7 +162,8 @@ bool stack_dumps_add(struct stack_dumps *dumps, struct stack_pool *pool, struct 
 {
     const size_t chain_size = copy->chain.depth * sizeof(uint64_t);
     const size_t stack_size = size_worth_copying(pool, dump.tid, copy);
-    const size_t size = roundup(copy->registers.size + chain_size + stack_size, 8);
+    const size_t size =
+        roundup(copy->registers.size + chain_size + stack_size + copy->taken.size, 8);
     if (size == 0 || size > CHUNK_SIZE || !ARRAY_RESERVE(&dumps->list, 1) ||
         (size > dumps->left && !take_chunk(dumps, pool)))
         return false;
@@ -170,8 +171,10 @@ bool stack_dumps_add(struct stack_dumps *dumps, struct stack_pool *pool, struct 
     dump.register_count = (uint16_t)(copy->registers.size / sizeof(uint64_t));
     dump.chain_depth = (uint16_t)copy->chain.depth;
     dump.stack_size = (uint32_t)stack_size;
+    dump.taken_size = (uint32_t)copy->taken.size;
     uint8_t *place = put(pool->data + dump.offset, copy->registers.data, copy->registers.size);
-    put(put(place, copy->chain.frames, chain_size), copy->stack.data, stack_size);
+    place = put(put(place, copy->chain.frames, chain_size), copy->stack.data, stack_size);
+    put(place, copy->taken.data, copy->taken.size);
     dumps->left -= (uint32_t)size;
     return ARRAY_PUSH(&dumps->list, dump);
 }
@@ -217,5 +220,6 @@ bool stack_dump_find(const struct stack_dump *dump, struct bytes pool, struct st
     copy->chain = (struct stack){
         (const void *)cursor_take(&in, dump->chain_depth * sizeof(uint64_t)), dump->chain_depth};
     copy->stack = (struct bytes){cursor_take(&in, dump->stack_size), dump->stack_size};
+    copy->taken = (struct bytes){cursor_take(&in, dump->taken_size), dump->taken_size};
     return !in.failed;
 }

@@ -29,6 +29,7 @@ struct stack_copy {
     struct bytes registers; /* those of its machine's sample_mask */
     struct stack chain;     /* the kernel's walk by frame pointers, which may be empty */
     struct bytes stack;     /* the first byte is at sp */
+    struct bytes taken;     /* what a BPF program took for a runtime, at the sample; often none */
 };
 
 struct stack_dump {
@@ -39,16 +40,20 @@ struct stack_dump {
     int32_t tid;
     uint32_t abi; /* PERF_SAMPLE_REGS_ABI_32 or _64 */
 
-    /* Its copy in the pool: the three parts, one after the other. */
+    /* Its copy in the pool: the four parts, one after the other. */
     uint32_t offset;
     uint16_t register_count;
     uint16_t chain_depth;
     uint32_t stack_size;
+    uint32_t taken_size;
 
     /* Its process's entries in a list of mappings: those that have ended, and then the rest. */
     uint32_t first_mapping;
     uint16_t ended_mappings;
     uint16_t current_mappings;
+    /* And in a list of runtimes' files. */
+    uint32_t first_runtime;
+    uint32_t runtime_count;
 };
 
 /* Dumps, and the parts of a pool that they hold. Zeroed when empty. */

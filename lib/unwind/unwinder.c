@@ -36,6 +36,7 @@ struct recent_return {
 struct unwinder {
     const struct machine *machine;
     uint64_t frames[UNWIND_MAX_FRAMES];
+    uint64_t stack_pointers[UNWIND_MAX_FRAMES];
     uint64_t calls;
     struct recent_return recent[1 << RECENT_BITS];
     struct cached_rule cache[1 << CACHE_BITS][2]; /* the newer of a pair is first */
@@ -51,6 +52,7 @@ struct walk {
     bool follows_all;   /* registers; without it, only sp and fp, which is nearly always enough */
     bool needed_more;
     uint32_t depth;
+    uint32_t hidden;     /* frames that a runtime has left out */
     uint32_t sure_depth; /* if not 0, the later frames stand only if the walk ends whole */
 
     struct stack chain;
@@ -402,8 +404,25 @@ static bool step_over_go_caller(struct walk *walk, struct place place, const str
             !call_frames_closure_parent(file, frames[walk->depth - 2] - base, &caller))
             return false;
     }
+    walk->unwinder->stack_pointers[walk->depth] = 0;
     frames[walk->depth++] = base + caller + 1;
     return true;
+}
+
+static enum unwind_outcome step_by_runtime(struct walk *walk)
+{
+    const struct unwind_source *source = walk->source;
+    uint64_t *last = &walk->unwinder->frames[walk->depth - 1], frame = *last;
+    const enum unwind_outcome outcome =
+        source->step(source->step_context, walk->dump, &walk->state, &frame);
+    if (frame != UNWIND_HIDDEN)
+        *last = frame;
+    else if (walk->depth > 1 && ++walk->hidden < UNWIND_MAX_FRAMES)
+        walk->depth--;
+    if (outcome != UNWIND_BY_RECORD)
+        return outcome;
+    walk->state.is_return = true;
+    return step_by_record(walk) ? UNWIND_STEPPED : UNWIND_STUCK;
 }
 
 /* Turns the state into the caller's. */
@@ -411,6 +430,12 @@ static bool step(struct walk *walk, struct place place, const struct rule *rule)
 {
     struct call_frames *frames;
     bool is_done;
+    if (place.file == UNWIND_NO_FILE && walk->dump->runtime_count > 0 && walk->source->step) {
+        const enum unwind_outcome outcome = step_by_runtime(walk);
+        walk->state.pc &= walk->machine->address_mask;
+        if (outcome != UNWIND_NOT_MINE)
+            return outcome == UNWIND_STEPPED;
+    }
     switch (rule->kind) {
     case RULE_OFFSETS:
         is_done = step_by_offsets(walk, rule) ||
@@ -461,6 +486,8 @@ static bool walk_frames(struct walk *walk)
         /* What is not code may be data, which must not be stored. */
         if (is_stuck || !find_frame(walk, &place, &rule))
             return false;
+        walk->unwinder->stack_pointers[walk->depth] =
+            frame_knows(state, walk->machine->sp) ? state->registers[walk->machine->sp] : 0;
         frames[walk->depth++] = state->pc + !state->is_return;
     }
 }
@@ -472,7 +499,7 @@ static void copy_chain(struct walk *walk)
     while (walk->depth < MIN(walk->chain.depth, (uint32_t)UNWIND_MAX_FRAMES) &&
            find_place(walk, walk->chain.frames[walk->depth], true, &place)) {
         walk->unwinder->frames[walk->depth] = walk->chain.frames[walk->depth];
-        walk->depth++;
+        walk->unwinder->stack_pointers[walk->depth++] = 0;
     }
 }
 
@@ -493,7 +520,7 @@ static struct unwound walk_dump(struct unwinder *unwinder, const struct unwind_s
                   load_integer(copy.registers.data + (size_t)8 * machine->in_sample[number], 8,
                                HOST_IS_BIG_ENDIAN));
     state->pc = unwinder->frames[0] = state->registers[machine->pc];
-    state->stack_address = state->registers[machine->sp];
+    state->stack_address = unwinder->stack_pointers[0] = state->registers[machine->sp];
     state->stack = copy.stack;
     walk.first_fp = state->registers[machine->fp];
 
@@ -516,7 +543,8 @@ static struct unwound walk_dump(struct unwinder *unwinder, const struct unwind_s
     return (struct unwound){{unwinder->frames, depth},
                             is_whole,
                             ends_in_copy ? (uint32_t)(walk.last_slot + 8 - state->stack_address)
-                                         : 0};
+                                         : 0,
+                            unwinder->stack_pointers};
 }
 
 /* Most of a walk's time would otherwise go in waiting for memory, one frame after another. */

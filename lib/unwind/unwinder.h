@@ -22,6 +22,23 @@ struct unwind_mapping {
     uint32_t file; /* UNWIND_NO_FILE for generated code */
 };
 
+enum unwind_outcome {
+    UNWIND_NOT_MINE,  /* it is left as any other generated code is */
+    UNWIND_STEPPED,   /* the state is now the caller's */
+    UNWIND_BY_RECORD, /* the frame pointer is sure to lead to the caller */
+    UNWIND_STUCK,
+};
+
+/* For a frame to be left out of the stack. The leaf never is. */
+#define UNWIND_HIDDEN 0
+
+/*
+ * Leaves a frame of generated code, for one who knows the code. It may put another value in place
+ * of the frame's address. Past the end of the copy, the state knows no register.
+ */
+typedef enum unwind_outcome unwind_step(void *context, const struct stack_dump *dump,
+                                        struct frame_state *state, uint64_t *frame);
+
 /* What dumps refer to. */
 struct unwind_source {
     struct bytes pool;
@@ -31,6 +48,8 @@ struct unwind_source {
     /* Valid until the next call of either; NULL if the file cannot be read. */
     struct call_frames *(*open)(void *context, uint32_t file);
     void *context;
+    unwind_step *step; /* or NULL. It is asked about the dumps that have runtimes */
+    void *step_context;
 };
 
 struct unwinder;
@@ -45,6 +64,8 @@ struct unwound {
     struct stack stack;
     bool is_whole; /* it reaches the thread's first function */
     uint32_t end;  /* for stack_dumps_note_end, or 0 */
+    /* For each frame, the stack pointer in that function, or 0 if it is not known. */
+    const uint64_t *stack_pointers;
 };
 
 /* The addresses last until it returns. */

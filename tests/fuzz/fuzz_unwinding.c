@@ -49,8 +49,11 @@ static void walk_stacks(struct unwinder *unwinder, const struct machine *machine
     const struct unwind_mapping mappings[] = {{0, STACK, 0, TIME_NEVER, 0},
                                               {GENERATED, 64, 0, TIME_NEVER, UNWIND_NO_FILE}};
     uint64_t words[MACHINE_MAX_REGISTERS + CHAIN_DEPTH + WORDS];
-    const struct unwind_source source = {
-        {(const uint8_t *)words, sizeof words}, mappings, key_of_input, open_input, frames};
+    const struct unwind_source source = {{(const uint8_t *)words, sizeof words},
+                                         mappings,
+                                         key_of_input,
+                                         open_input,
+                                         .context = frames};
     const struct stack_dump dump = {.abi = PERF_SAMPLE_REGS_ABI_64,
                                     .register_count = machine->register_count,
                                     .chain_depth = CHAIN_DEPTH,
