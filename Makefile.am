@@ -86,6 +86,7 @@ include daemon/recorder/module.am
 include daemon/trigger/module.am
 include daemon/control/module.am
 include daemon/service/module.am
+include daemon/context/module.am
 include daemon/counters/module.am
 include daemon/calls/module.am
 include conf/module.am

@@ -6,18 +6,22 @@
 #include "client/read/names.h"
 #include "client/read/reader.h"
 #include "lib/base/cleanup.h"
+#include "lib/base/clock.h"
 #include "lib/base/escape.h"
 #include "lib/base/quantity.h"
+#include "lib/format/context.h"
 
 struct dump_options {
     bool ref_stacks;
     bool no_stacks;
+    bool readings;
 };
 
 struct dump {
     const struct dump_options *options;
     bool utc;
     bool shows_host;
+    bool is_json;
     struct json_writer json;
     struct buffer line;
 };
@@ -128,6 +132,7 @@ static int put_sample(void *context, const struct sample *sample, struct error *
     json_put_text(json, "recorder", sample->event->recorder);
     json_put_unsigned(json, "sequence", sample->sequence);
     json_put_text(json, "cgroup", sample->process->cgroup);
+    json_put_text(json, "script", sample->process->script);
     if (has_ip(sample))
         put_frame(json, sample->ip, &sample->stack->frames[0]);
     if (description->flags & EVENT_HAS_ADDRESS)
@@ -260,6 +265,80 @@ static int print_sample(void *context, const struct sample *sample, struct error
     return fwrite(line->data, line->size, 1, stdout) == 1 ? 0 : READ_STOP;
 }
 
+static void put_reading(struct json_writer *json, const struct segment *segment,
+                        const struct event *event, const struct reading_note *reading)
+{
+    json_begin_object(json, NULL);
+    json_put_text(json, "event", event->name);
+    put_id(json, "cpu", reading->cpu);
+    json_put_text(json, context_subject_is_cgroup(reading->subject) ? "cgroup" : "disk",
+                  reading->subject);
+    json_put_unsigned(json, event->description->flags & EVENT_IS_GAUGE ? "level" : "value",
+                      reading->value);
+    if (!(event->description->flags & EVENT_IS_CONTEXT)) {
+        json_put_unsigned(json, "enabled", reading->enabled);
+        json_put_unsigned(json, "running", reading->running);
+    }
+    json_put_unsigned(json, "from", reading->from);
+    json_put_unsigned(json, "until", reading->until);
+    json_put_wall(json, "wall_from", segment_wall(segment, reading->from));
+    json_put_wall(json, "wall_until", segment_wall(segment, reading->until));
+    json_put_text(json, "host", segment->origin->host_name);
+    json_put_text(json, "recorder", event->recorder);
+    json_end_object(json);
+}
+
+static void add_reading(struct dump *dump, const struct segment *segment, const struct event *event,
+                        const struct reading_note *reading)
+{
+    struct buffer *line = &dump->line;
+    buffer_printf(line, " %s +%-8s", text_time(segment_wall(segment, reading->from), 3, dump->utc).text,
+                  quantity_duration(time_subtract(reading->until, reading->from)).text);
+    if (dump->shows_host)
+        add_text(line, " ", segment->origin->host_name);
+    if (reading->cpu != NO_CPU)
+        buffer_printf(line, " [%03" PRId32 "]", reading->cpu);
+    add_text(line, " ", event->label);
+    buffer_printf(line, ": %s=%" PRIu64,
+                  event->description->flags & EVENT_IS_GAUGE ? "level" : "value", reading->value);
+    if (reading->running < reading->enabled)
+        buffer_printf(line, " enabled=%" PRIu64 " running=%" PRIu64, reading->enabled,
+                      reading->running);
+    if (reading->subject)
+        add_text(line, " ", reading->subject);
+    buffer_put_byte(line, '\n');
+}
+
+static int print_reading(void *context, const struct segment *segment, const struct note *note,
+                         struct error *error)
+{
+    struct dump *dump = context;
+    if (note->type != NOTE_READING || !segment->origin->events[note->reading.event]->is_selected)
+        return 0;
+    const struct event *event = segment->origin->events[note->reading.event];
+    buffer_clear(&dump->line);
+    if (dump->is_json)
+        put_reading(&dump->json, segment, event, &note->reading);
+    else
+        add_reading(dump, segment, event, &note->reading);
+    if (dump->line.failed || dump->json.pending.failed)
+        return error_no_memory(error);
+    if (dump->line.size > 0)
+        fwrite(dump->line.data, dump->line.size, 1, stdout);
+    return ferror(stdout) ? READ_STOP : 0;
+}
+
+/* Whoever names only counters wants their readings. */
+static bool names_only_counters(const struct reader *reader)
+{
+    size_t count;
+    struct event *const *events = reader_events(reader, &count);
+    for (size_t i = 0; i < count; i++)
+        if (events[i]->is_selected && !(events[i]->description->flags & EVENT_IS_COUNTER))
+            return false;
+    return reader_selection(reader)->events.count > 0;
+}
+
 static int run(struct invocation *invocation, struct error *error)
 {
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
@@ -276,7 +355,11 @@ static int run(struct invocation *invocation, struct error *error)
         .flags = READ_ORDERED | READ_STACKS | (dump.options->ref_stacks ? READ_BORROWED_STACKS : 0),
         .context = &dump,
         .sample = invocation->json ? put_sample : print_sample};
-    result = reader_read(reader, &consumer, error);
+    const struct consumer of_readings = {
+        .flags = READ_ORDERED, .context = &dump, .note = print_reading};
+    dump.is_json = invocation->json;
+    const bool wants_readings = dump.options->readings || names_only_counters(reader);
+    result = reader_read(reader, wants_readings ? &of_readings : &consumer, error);
     json_writer_finish(&dump.json);
     buffer_free(&dump.line);
     if (result == 0)
@@ -289,6 +372,8 @@ static const struct command_option options[] = {
      "lend the reference's stacks to events without any"},
     {"no-stacks", 0, OPTION_FLAG, offsetof(struct dump_options, no_stacks), NULL,
      "leave stacks out"},
+    {"readings", 0, OPTION_FLAG, offsetof(struct dump_options, readings), NULL,
+     "print the readings of counters, and no samples"},
     {0},
 };
 

@@ -10,6 +10,8 @@ struct stat_options {
     struct word_list formulas;
     uint64_t interval;
     bool per_cpu;
+    bool per_cgroup;
+    bool per_disk;
     bool merges_hosts;
     bool idle;
     bool csv;
@@ -24,6 +26,10 @@ static const struct command_option options[] = {
     {"interval", 'I', OPTION_DURATION, offsetof(struct stat_options, interval), "TIME",
      "print a series, and not totals"},
     {"per-cpu", 0, OPTION_FLAG, offsetof(struct stat_options, per_cpu), NULL, "keep CPUs apart"},
+    {"per-cgroup", 0, OPTION_FLAG, offsetof(struct stat_options, per_cgroup), NULL,
+     "show the context of each cgroup"},
+    {"per-disk", 0, OPTION_FLAG, offsetof(struct stat_options, per_disk), NULL,
+     "show the context of each disk"},
     {"merge-hosts", 0, OPTION_FLAG, offsetof(struct stat_options, merges_hosts), NULL,
      "add hosts together"},
     {"idle", 0, OPTION_FLAG, offsetof(struct stat_options, idle), NULL,
@@ -39,6 +45,7 @@ struct stat_run {
     struct series_options series;
     struct printout output;
     struct dictionary recorders; /* that had something to show */
+    bool warns_of_counters;
     struct word_list followed;   /* their names */
 };
 
@@ -53,6 +60,19 @@ static int note_recorders(struct stat_run *run, const struct series *series)
             return -ENOMEM;
     }
     return 0;
+}
+
+static void warn_of_counters(struct stat_run *run, const struct reader *reader)
+{
+    size_t count;
+    struct event *const *events = reader_events(reader, &count);
+    for (size_t i = 0; i < count && run->warns_of_counters; i++) {
+        const uint32_t flags = events[i]->description->flags;
+        if (!events[i]->is_selected || !(flags & EVENT_IS_COUNTER) || flags & EVENT_IS_CONTEXT)
+            continue;
+        text_warn("counters cannot be split by process, so only samples and context are counted");
+        run->warns_of_counters = false;
+    }
 }
 
 static int print_window(struct stat_run *run, bool is_whole, struct error *error)
@@ -71,6 +91,7 @@ static int print_window(struct stat_run *run, bool is_whole, struct error *error
     if (result < 0)
         return result;
 
+    warn_of_counters(run, reader);
     struct printout *output = &run->output;
     const bool is_document = is_whole && output->style == PRINTOUT_JSON;
     if (is_document) {
@@ -149,22 +170,72 @@ static int check_usage(const struct invocation *invocation, struct error *error)
     if (given->interval != INTERVAL_UNSET &&
         (given->interval < SERIES_MIN_INTERVAL || given->interval > 366 * DAY))
         return error_set(error, ERROR_USAGE, "--interval must be from 1ms to 366d");
+    if (given->per_cpu + given->per_cgroup + given->per_disk > 1)
+        return error_set(error, ERROR_USAGE, "choose one of --per-cpu, --per-cgroup and --per-disk");
     if (given->follows && invocation->arguments.count > 0)
         return error_set(error, ERROR_USAGE, "--follow asks a daemon, so it takes no files");
     return 0;
 }
 
-/* Counters can be selected by what holds for a whole host. */
-static bool selects_among_tasks(const struct selection *selection)
+/* How finely the selection divides a host. Counters can be selected only as finely as they count. */
+enum grain {
+    GRAIN_HOST,
+    GRAIN_CGROUP,
+    GRAIN_TASK,
+};
+
+static enum grain grain_of(const struct selection *selection)
 {
+    enum grain grain = selection->units.count ? GRAIN_CGROUP : GRAIN_HOST;
     ARRAY_FOR_EACH(condition, &selection->where) {
         struct sample_key key;
-        if (sample_key_parse(*condition, strcspn(*condition, "!="), NULL, 0, false, &key, NULL) <
-                0 ||
-            !sample_key_is_of_origin(&key))
-            return true;
+        const size_t length = strcspn(*condition, "!=");
+        if (sample_key_parse(*condition, length, NULL, 0, false, &key, NULL) < 0 ||
+            !(sample_key_is_of_origin(&key) || sample_key_is_of_cgroup(&key)))
+            return GRAIN_TASK;
+        if (sample_key_is_of_cgroup(&key))
+            grain = GRAIN_CGROUP;
     }
-    return selection->pids.count || selection->comms.count || selection->units.count;
+    return selection->pids.count || selection->comms.count ? GRAIN_TASK : grain;
+}
+
+/* A table has room only for the counters that say most. */
+static counter_mask shown_context(enum series_subjects subjects, bool is_table)
+{
+    const counter_mask of_disks = COUNTER_BIT(CONTEXT_DISK_BUSY) |
+                                  COUNTER_BIT(CONTEXT_DISK_REQUESTS) |
+                                  COUNTER_BIT(CONTEXT_DISK_WAIT);
+    const counter_mask chief = COUNTER_BIT(CONTEXT_PRESSURE_CPU) |
+                               COUNTER_BIT(CONTEXT_PRESSURE_MEMORY) |
+                               COUNTER_BIT(CONTEXT_PRESSURE_IO) | COUNTER_BIT(CONTEXT_CPU_USED) |
+                               COUNTER_BIT(CONTEXT_CPU_THROTTLED) |
+                               COUNTER_BIT(CONTEXT_MEMORY_USED) |
+                               COUNTER_BIT(CONTEXT_MEMORY_MAJOR_FAULTS);
+    if (subjects == SUBJECTS_DISKS)
+        return of_disks;
+    if (!is_table)
+        return ~(COUNTER_BIT(CONTEXT_ROUNDS) | of_disks) | COUNTER_BIT(CONTEXT_DISK_BUSY);
+    return subjects == SUBJECTS_CGROUPS
+               ? chief
+               : chief | COUNTER_BIT(CONTEXT_CPU_STOLEN) | COUNTER_BIT(CONTEXT_DISK_BUSY);
+}
+
+static void choose_context(struct stat_run *run, enum grain grain)
+{
+    const struct stat_options *given = run->invocation->options;
+    const struct selection *selection = &run->invocation->selection;
+    struct series_options *series = &run->series;
+    const bool is_table = run->output.style == PRINTOUT_TABLE;
+    const bool is_per_subject = given->per_cgroup || given->per_disk;
+    series->plan.takes_context = grain != GRAIN_TASK && !given->per_cpu && !selection->cpus.count;
+    series->subjects = !series->plan.takes_context ? SUBJECTS_HOST : given->per_disk                              ? SUBJECTS_DISKS
+                       : given->per_cgroup || grain == GRAIN_CGROUP ? SUBJECTS_CGROUPS
+                                                                    : SUBJECTS_HOST;
+    series->hidden_context =
+        selection->events.count ? 0 : ~shown_context(series->subjects, is_table);
+    series->shows_samples_beside_context = !is_table && !is_per_subject;
+    if (is_per_subject)
+        series->plan.measures = 0;
 }
 
 static int run_stat(struct invocation *invocation, struct error *error)
@@ -174,13 +245,13 @@ static int run_stat(struct invocation *invocation, struct error *error)
         return result;
     const struct stat_options *given = invocation->options;
     const struct selection selection = invocation->selection;
-    const bool selects_tasks = selects_among_tasks(&selection);
+    const enum grain grain = grain_of(&selection);
     const uint64_t default_interval = given->follows ? SECOND : 0;
     struct stat_run run = {
         .invocation = invocation,
         .series = {.plan = {.choices = &given->formulas,
                             .takes_recorded = true,
-                            .measures = MEASURE_SAMPLED | (selects_tasks ? 0 : MEASURE_READ)},
+                            .measures = MEASURE_SAMPLED | (grain == GRAIN_HOST ? MEASURE_READ : 0)},
                    .interval =
                        given->interval == INTERVAL_UNSET ? default_interval : given->interval,
                    .per_cpu = given->per_cpu,
@@ -192,8 +263,10 @@ static int run_stat(struct invocation *invocation, struct error *error)
     if (invocation->json || given->csv)
         run.output.style = given->csv ? PRINTOUT_CSV : PRINTOUT_JSON;
     else
-        run.output.style = run.series.interval || given->per_cpu ? PRINTOUT_TABLE : PRINTOUT_TOTALS;
-    if (selects_tasks)
+        run.output.style = run.series.interval || given->per_cpu || given->per_cgroup || given->per_disk ? PRINTOUT_TABLE : PRINTOUT_TOTALS;
+    choose_context(&run, grain);
+    run.warns_of_counters = grain == GRAIN_CGROUP;
+    if (grain == GRAIN_TASK)
         text_warn("counters cannot be split by process, so only samples are counted");
 
     result = given->follows ? follow(&run, error) : print_window(&run, true, error);
@@ -208,6 +281,7 @@ const struct command command_stat = {
     .summary = "show counters and formulas, in all or over time",
     .usage = "[FILE|DIRECTORY]...",
     .description =
+        "Context is shown for the host, or with --unit or --where cgroup= for cgroups.\n"
         "Without counters, or with --event, sampled events are shown too, as the sum of\n"
         "their periods. Built-in sets: cpi, branch, cache, cpu, faults and switches.",
     .flags = COMMAND_READS,

@@ -138,10 +138,16 @@ static int add_reading(void *context, const struct segment *segment, const struc
     const int64_t from = segment_wall(segment, reading->from);
     begin_row(&rows->text, segment->origin, from);
     buffer_printf(&rows->text, "%" PRId32 "\t", reading->cpu);
-    put_text(&rows->text, event->name);
+    put_escaped(&rows->text, event->name);
+    buffer_printf(&rows->text, "%s", reading->subject ? "@" : "");
+    put_text(&rows->text, reading->subject);
+    /* Context is counted all the time. A gauge is not counted at all. */
+    const bool is_whole =
+        (event->description->flags & (EVENT_IS_CONTEXT | EVENT_IS_GAUGE)) == EVENT_IS_CONTEXT;
+    const uint64_t length = time_subtract(reading->until, reading->from);
     buffer_printf(&rows->text, "%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t",
-                  from, segment_wall(segment, reading->until), reading->value, reading->enabled,
-                  reading->running);
+                  from, segment_wall(segment, reading->until), reading->value, is_whole ? length : reading->enabled,
+                  is_whole ? length : reading->running);
     return end_row(rows, error);
 }
 

@@ -29,6 +29,7 @@ static const struct level recorders = {&top, "recorders", {{"recorder", "name"}}
 static const struct level events = {&recorders, "events", {{"event", "name"}}};
 static const struct level losses = {&recorders, "losses", {{"cause", "cause"}}};
 static const struct level counters = {&recorders, "counters", {{"event", "name"}}};
+static const struct level gauges = {&recorders, "gauges", {{"event", "name"}}};
 static const struct level formulas = {
     &recorders, "formulas", {{"set", "set"}, {"formula", "name"}}};
 
@@ -81,6 +82,7 @@ static const struct metric metrics[] = {
     {"event_shed_seconds_total", &events, "shed_seconds", READ_NUMBER,
      "Time for which max-rate thinned or paused the event."},
     {"counted_total", &counters, "total", READ_NUMBER, "What a counter has counted."},
+    {"level", &gauges, "value", READ_NUMBER, "The latest level of a gauge."},
     {"formula", &formulas, "value", READ_NUMBER, "A formula over the latest readings."},
 };
 

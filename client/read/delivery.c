@@ -2,6 +2,7 @@
 
 #include "client/read/copies.h"
 #include "client/read/coverage.h"
+#include "lib/format/context.h"
 
 /* Once the caches of all open segments exceed this size, any but a small one is emptied. */
 #define STACK_CACHES_SIZE (16 * MIB)
@@ -184,6 +185,20 @@ static struct note_place place_note(const struct note *note)
     return place;
 }
 
+/* 1 if a reading's subject passes what is asked of cgroups, which the host always does. */
+static int selects_subject(struct open_segment *open, const char *subject)
+{
+    const struct reader *reader = open->reader;
+    if (!subject || reader->consumer->flags & READ_UNFILTERED ||
+        !filter_tests_cgroups(reader->filter))
+        return 1;
+    if (!context_subject_is_cgroup(subject))
+        return 0;
+    const struct process_note member = {0, 0, 0, 0, 0, subject, "", "", "", "", ""};
+    const struct process_info *process = names_process(open->state.names, NULL, &member);
+    return process ? filter_accepts_cgroup(reader->filter, process) : -ENOMEM;
+}
+
 static int deliver_note(struct open_segment *open, struct note note)
 {
     struct reader *reader = open->reader;
@@ -202,7 +217,10 @@ static int deliver_note(struct open_segment *open, struct note note)
         (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
          !filter_accepts_cpu(reader->filter, place.cpu)))
         return 0;
-    const int result = reader->earlier ? 0 : coverage_add(reader, &open->segment, &note);
+    int result = note.type == NOTE_READING ? selects_subject(open, note.reading.subject) : 1;
+    if (result <= 0)
+        return result;
+    result = reader->earlier ? 0 : coverage_add(reader, &open->segment, &note);
     if (result < 0 || !consumer->note)
         return result;
     return consumer->note(consumer->context, &open->segment, &note, reader->error);

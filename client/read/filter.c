@@ -247,7 +247,8 @@ static bool has_match(const struct condition *condition, const char *text)
     if (condition->kind == PATTERN_COMM)
         return filter_lists_name(&condition->patterns, text);
     const bool is_path = condition->key.kind == KEY_DSO || condition->key.kind == KEY_LINE ||
-                         condition->key.kind == KEY_EXE;
+                         condition->key.kind == KEY_EXE || condition->key.kind == KEY_SCRIPT ||
+                         condition->key.kind == KEY_PARENT;
     ARRAY_FOR_EACH(pattern, &condition->patterns)
         if (filter_matches(*pattern, text) ||
             (is_path && filter_matches(*pattern, names_short_path(text))))
@@ -298,10 +299,22 @@ static int test_symbol(struct condition *condition, const struct sample *sample)
     return passes;
 }
 
+/* A script goes by its own path, and by its interpreter's. */
+static bool test_executable(struct condition *condition, const struct sample *sample)
+{
+    const struct process_info *process = sample->process;
+    const bool passes = test_value(condition, sample, lasting_text(process->executable));
+    return passes == condition->is_negated && process->script
+               ? test_value(condition, sample, lasting_text(process->script))
+               : passes;
+}
+
 static int test(struct condition *condition, const struct sample *sample)
 {
     if (condition->key.kind == KEY_SYMBOL)
         return test_symbol(condition, sample);
+    if (condition->key.kind == KEY_EXE)
+        return test_executable(condition, sample);
     struct key_value value;
     return sample_key_value(&condition->key, sample, &value) < 0
                ? -ENOMEM
@@ -314,6 +327,23 @@ bool filter_accepts_wait(const struct filter *filter, const char *state, const c
         if (sample_key_is_of_wait(&condition->key) &&
             !test_value(condition, NULL,
                         lasting_text(condition->key.kind == KEY_STATE ? state : waker)))
+            return false;
+    return true;
+}
+
+bool filter_tests_cgroups(const struct filter *filter)
+{
+    ARRAY_FOR_EACH(condition, &filter->conditions)
+        if (sample_key_is_of_cgroup(&condition->key))
+            return true;
+    return false;
+}
+
+bool filter_accepts_cgroup(const struct filter *filter, const struct process_info *process)
+{
+    const struct sample any = {.process = process};
+    ARRAY_FOR_EACH(condition, &filter->conditions)
+        if (sample_key_is_of_cgroup(&condition->key) && !test(condition, &any))
             return false;
     return true;
 }

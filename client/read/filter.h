@@ -15,6 +15,9 @@ bool filter_accepts_cpu(const struct filter *filter, int32_t cpu);
 bool filter_accepts_origin(const struct filter *filter, const struct origin *origin);
 /* 1 or 0; or -ENOMEM. */
 int filter_accepts(struct filter *filter, const struct sample *sample);
+/* Whether any condition is about cgroups, and whether a process passes those. */
+bool filter_tests_cgroups(const struct filter *filter);
+bool filter_accepts_cgroup(const struct filter *filter, const struct process_info *process);
 bool filter_accepts_wait(const struct filter *filter, const char *state, const char *waker);
 
 /* Writes which option no sample has passed, and what would; nothing if there is no such option. */

@@ -22,7 +22,8 @@ static const struct {
     {"comm", KEY_COMM},        {"pid", KEY_PID},
     {"tid", KEY_TID},          {"cpu", KEY_CPU},
     {"dso", KEY_DSO},          {"symbol", KEY_SYMBOL},
-    {"line", KEY_LINE},        {"srcline", KEY_LINE},
+    {"line", KEY_LINE},
+{"script", KEY_SCRIPT}, {"parent", KEY_PARENT}, {"ppid", KEY_PARENT_PID},        {"srcline", KEY_LINE},
     {"sym", KEY_SYMBOL},       {"build_id", KEY_BUILD_ID},
     {"buildid", KEY_BUILD_ID},
 };
@@ -36,6 +37,7 @@ static int unknown_key(const char *text, size_t length, struct error *error)
 {
     return error_set(error, ERROR_USAGE,
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
+"script, parent, ppid, "
                      "build-id, comm, pid, tid, cpu, dso, symbol, line, recorder, event, arch, "
                      "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);
@@ -123,7 +125,7 @@ static struct key_value field_value(const struct sample_key *key, const struct s
 
 static struct key_value plain_value(const struct sample_key *key, const struct sample *sample)
 {
-    const struct stream *stream = sample->origin->stream;
+    const struct process_info *process = sample->process;
     switch (key->kind) {
     case KEY_HOST:
         return text_value(sample->origin->host_name, true);
@@ -132,23 +134,29 @@ static struct key_value plain_value(const struct sample_key *key, const struct s
     case KEY_EVENT:
         return text_value(sample->event->name, true);
     case KEY_ARCH:
-        return text_value(stream->arch, false);
+        return text_value(sample->origin->stream->arch, false);
     case KEY_KERNEL:
-        return text_value(stream->kernel, false);
+        return text_value(sample->origin->stream->kernel, false);
     case KEY_BOOT:
-        return text_value(stream->boot_id, false);
+        return text_value(sample->origin->stream->boot_id, false);
     case KEY_UNIT:
-        return text_value(sample->process->unit, true);
+        return text_value(process->unit, true);
     case KEY_CONTAINER:
-        return text_value(sample->process->container, true);
+        return text_value(process->container, true);
     case KEY_POD:
-        return text_value(sample->process->pod, true);
+        return text_value(process->pod, true);
     case KEY_CGROUP:
-        return text_value(sample->process->cgroup, true);
+        return text_value(process->cgroup, true);
     case KEY_EXE:
-        return text_value(sample->process->executable, true);
+        return text_value(process->script ? process->script : process->executable, true);
+    case KEY_SCRIPT:
+        return text_value(process->script, true);
+    case KEY_PARENT:
+        return text_value(process->parent, true);
+    case KEY_PARENT_PID:
+        return id_value(process->parent_pid > 0 ? (int32_t)process->parent_pid : NO_PID);
     case KEY_BUILD_ID:
-        return text_value(sample->process->build_id, true);
+        return text_value(process->build_id, true);
     case KEY_COMM:
         return text_value(sample->comm, true);
     case KEY_PID:
@@ -158,7 +166,7 @@ static struct key_value plain_value(const struct sample_key *key, const struct s
     case KEY_CPU:
         return id_value(sample->cpu);
     case KEY_LABEL:
-        return text_value(stream_attribute(stream, key->name), false);
+        return text_value(stream_attribute(sample->origin->stream, key->name), false);
     default:
         return field_value(key, sample);
     }

@@ -25,6 +25,9 @@ enum key_kind {
     KEY_DSO,
     KEY_SYMBOL,
     KEY_LINE,
+    KEY_SCRIPT,
+    KEY_PARENT,
+    KEY_PARENT_PID,
     KEY_LABEL,
     KEY_FIELD,
     KEY_STATE, /* these two belong to a wait, and not to any sample */
@@ -63,6 +66,12 @@ static inline bool sample_key_is_of_origin(const struct sample_key *key)
 {
     return key->kind == KEY_HOST || key->kind == KEY_ARCH || key->kind == KEY_KERNEL ||
            key->kind == KEY_BOOT || key->kind == KEY_LABEL;
+}
+
+static inline bool sample_key_is_of_cgroup(const struct sample_key *key)
+{
+    return key->kind == KEY_UNIT || key->kind == KEY_CONTAINER || key->kind == KEY_POD ||
+           key->kind == KEY_CGROUP;
 }
 
 static inline bool sample_key_is_of_wait(const struct sample_key *key)

@@ -32,15 +32,18 @@ size_t sample_amounts(const struct sample *sample, struct amount *amounts)
     return count;
 }
 
-static uint8_t *find_measures(const struct origin *origin, unsigned wanted)
+static uint8_t *find_measures(const struct origin *origin, const struct plan_request *request)
 {
+    const unsigned wanted = request->measures;
     const struct stream *stream = origin->stream;
     uint8_t *measures = calloc(stream->events.count + 1, 1);
     for (size_t i = 0; measures && i < stream->events.count; i++) {
         const struct event_description *event = &stream->events.items[i];
         if (!origin->events[i]->is_selected)
             continue;
-        if (stream_event_is_read(stream, i)) {
+        if (event->flags & EVENT_IS_CONTEXT) {
+            measures[i] = request->takes_context ? MEASURE_READ : 0;
+        } else if (stream_event_is_read(stream, i)) {
             measures[i] = wanted & MEASURE_READ;
         } else if (!(event->flags & EVENT_IS_COUNTER)) {
             measures[i] = wanted & MEASURE_SAMPLED;
@@ -263,7 +266,7 @@ int formula_plan_build(struct formula_plan *plan, const struct reader *reader,
     if (!ARRAY_RESERVE(&plan->origins, builder.origin_count))
         return error_no_memory(error);
     for (size_t i = 0; i < builder.origin_count; i++) {
-        uint8_t *measures = find_measures(builder.origins[i], request->measures);
+        uint8_t *measures = find_measures(builder.origins[i], request);
         if (!measures)
             return error_no_memory(error);
         plan->origins.items[plan->origins.count++] = (struct stream_plan){.measures = measures};

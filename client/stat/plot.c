@@ -69,6 +69,35 @@ static bool add_point(struct curves *curves, const struct series_row *row, const
                                                       row->wall_offset, value});
 }
 
+static bool add_count(struct curves *curves, const struct series_row *row, const char *recorder,
+                      const struct event *event, const struct count *count)
+{
+    if (count->is_level)
+        return add_point(curves, row, recorder, event->name, "bytes, at the highest",
+                         (double)count->value);
+    const enum context_counter counter = context_counter_of(event->description);
+    const double rate = count_estimate(count) / row->seconds;
+    if (counter != CONTEXT_NONE && context_definitions[counter].unit == CONTEXT_IN_NANOSECONDS)
+        return add_point(curves, row, recorder, event->name, "seconds a second",
+                         rate / (double)SECOND);
+    char name[256];
+    snprintf(name, sizeof name, "%s/s", event->name);
+    return add_point(curves, row, recorder, name, "counted a second", rate);
+}
+
+/* A host has many counters of context, and most stay at zero. */
+static bool is_worth_drawing(const struct curves *curves, uint32_t curve)
+{
+    const char *name = curve_name(curves, curve);
+    bool is_context = false;
+    for (size_t i = 0; i < CONTEXT_COUNTER_COUNT; i++)
+        is_context |= strstr(name, context_definitions[i].name) != NULL;
+    ARRAY_FOR_EACH(point, &curves->points)
+        if (point->curve == curve && (!is_context || point->value > 0))
+            return true;
+    return false;
+}
+
 static bool add_row(struct curves *curves, const struct series_row *row, const char *recorder)
 {
     const struct formula_plan *plan = series_plan(curves->series);
@@ -80,11 +109,8 @@ static bool add_row(struct curves *curves, const struct series_row *row, const c
             is_added = add_point(curves, row, recorder, plan->formulas.items[i].label,
                                  plan->formulas.items[i].description, row->formulas[i].value);
     for (size_t i = 0; is_added && i < count; i++) {
-        char name[256];
-        snprintf(name, sizeof name, "%s/s", columns[i]->name);
         if (row->counts[i].measure)
-            is_added = add_point(curves, row, recorder, name, "counted a second",
-                                 count_estimate(&row->counts[i].count) / row->seconds);
+            is_added = add_count(curves, row, recorder, columns[i], &row->counts[i].count);
     }
     return is_added;
 }
@@ -94,7 +120,8 @@ static int curves_read(struct curves *curves, struct reader *reader, bool limits
 {
     bool has_several_recorders = false;
     struct series_options options = {
-        .plan = {.takes_recorded = true, .measures = MEASURE_READ, .is_quiet = true},
+        .plan = {.takes_recorded = true, .measures = MEASURE_READ, .takes_context = true, .is_quiet = true},
+        .hidden_context = COUNTER_BIT(CONTEXT_ROUNDS) | COUNTER_BIT(CONTEXT_MEMORY_LIMIT),
         .interval = find_read_every(reader, &has_several_recorders),
         .merges_hosts = true,
     };
@@ -130,6 +157,8 @@ int plot_put_series(struct reader *reader, int64_t start, struct json_writer *wr
         return result;
     json_begin_array(writer, "series");
     for (uint32_t curve = 0; curve < curves.descriptions.count; curve++) {
+        if (!is_worth_drawing(&curves, curve))
+            continue;
         json_begin_object(writer, NULL);
         json_put_text(writer, "name", curve_name(&curves, curve));
         json_put_text(writer, "description", curves.descriptions.items[curve]);

@@ -23,12 +23,19 @@ static const char *row_host(const struct printer *printer, const struct series_r
     return printer->output->options->merges_hosts ? NULL : row->origin->host_name;
 }
 
+static const char *subject_kind(const char *subject)
+{
+    return context_subject_is_cgroup(subject) ? "cgroup" : "disk";
+}
+
 static void put_counts(const struct printer *printer, const struct series_row *row)
 {
     struct json_writer *json = &printer->output->json;
     json_begin_object(json, "counts");
     for (size_t i = 0; i < printer->column_count; i++) {
         const struct count *count = &row->counts[i].count;
+        if (count->is_level)
+            continue;
         if (row->counts[i].measure && count_is_scaled(count))
             json_put_real(json, printer->columns[i]->name, round(count_estimate(count)));
         else if (row->counts[i].measure)
@@ -68,6 +75,22 @@ static void put_counts(const struct printer *printer, const struct series_row *r
     json_end_array(json);
 }
 
+static void put_gauges(const struct printer *printer, const struct series_row *row)
+{
+    struct json_writer *json = &printer->output->json;
+    bool has_any = false;
+    for (size_t i = 0; i < printer->column_count; i++) {
+        if (!row->counts[i].count.is_level)
+            continue;
+        if (!has_any)
+            json_begin_object(json, "gauges");
+        has_any = true;
+        json_put_unsigned(json, printer->columns[i]->name, row->counts[i].count.value);
+    }
+    if (has_any)
+        json_end_object(json);
+}
+
 static int print_json(const struct printer *printer, const struct series_row *row)
 {
     struct json_writer *json = &printer->output->json;
@@ -88,6 +111,9 @@ static int print_json(const struct printer *printer, const struct series_row *ro
         if (row->formulas[i].applies)
             json_put_real(json, printer->plan->formulas.items[i].label, row->formulas[i].value);
     json_end_object(json);
+    put_gauges(printer, row);
+    if (row->subject)
+        json_put_text(json, subject_kind(row->subject), row->subject);
     json_end_object(json);
     return 0;
 }
@@ -118,7 +144,10 @@ static void begin_csv_line(struct buffer *line, const struct printer *printer,
     if (row->cpu != NO_CPU)
         buffer_printf(line, "%" PRId32, row->cpu);
     buffer_printf(line, ",%s,", kind);
-    put_csv_text(line, name);
+    CLEANUP(buffer_free) struct buffer full = {0};
+    buffer_printf(&full, "%s%s%s", name, row->subject ? "@" : "", row->subject ? row->subject : "");
+    line->failed |= full.failed;
+    put_csv_text(line, full.failed ? "" : (const char *)full.data);
 }
 
 static int write_text(const struct buffer *text)
@@ -140,7 +169,7 @@ static int print_csv(const struct printer *printer, const struct series_row *row
         if (!row->counts[i].measure)
             continue;
         const bool is_sampled = row->counts[i].measure & MEASURE_SAMPLED;
-        begin_csv_line(&lines, printer, row, is_sampled ? "sampled" : "counter",
+        begin_csv_line(&lines, printer, row, is_sampled ? "sampled" : count->is_level ? "gauge" : "counter",
                        printer->columns[i]->name);
         if (!count_is_scaled(count))
             buffer_printf(&lines, "%" PRIu64 ",%s\n", count->value, is_sampled ? "" : "1");
@@ -161,6 +190,25 @@ static int print_csv(const struct printer *printer, const struct series_row *row
     return write_text(&lines);
 }
 
+/* Time means most as a share of the row's. */
+static struct count_remark remark_on(const struct count *count, const struct event *event,
+                                     double seconds)
+{
+    struct count_remark remark = count_remark(count);
+    const enum context_counter counter = context_counter_of(event->description);
+    if (counter == CONTEXT_NONE || count->value == 0 || !(seconds > 0))
+        return remark;
+    const double share = (double)count->value / (double)SECOND / seconds;
+    if (count->is_level)
+        snprintf(remark.text, sizeof remark.text, "at the highest");
+    else if (counter >= CONTEXT_CPU_USED && counter <= CONTEXT_CPU_THROTTLED)
+        snprintf(remark.text, sizeof remark.text, "%.2f CPUs", share);
+    else if (context_definitions[counter].unit == CONTEXT_IN_NANOSECONDS &&
+             counter != CONTEXT_DISK_WAIT)
+        snprintf(remark.text, sizeof remark.text, "%.1f%% of the time", 100 * share);
+    return remark;
+}
+
 static int print_totals(const struct printer *printer, const struct series_row *row)
 {
     struct buffer title = {0};
@@ -171,6 +219,8 @@ static int print_totals(const struct printer *printer, const struct series_row *
     buffer_printf(&title, ", recorder %s", row->origin->stream->recorder);
     if (row->cpu != NO_CPU)
         buffer_printf(&title, ", CPU %" PRId32, row->cpu);
+    if (row->subject)
+        buffer_printf(&title, ", %s %s", subject_kind(row->subject), row->subject);
     const bool failed = title.failed;
     if (printer->output->rows > 0)
         putchar('\n');
@@ -189,7 +239,7 @@ static int print_totals(const struct printer *printer, const struct series_row *
         table_cell(&table, "%s", printer->columns[i]->name);
         table_cell(&table, "%s",
                    count->measure & MEASURE_SAMPLED ? "from samples"
-                                                    : count_remark(&count->count).text);
+                                                    : remark_on(&count->count, printer->columns[i], row->seconds).text);
     }
     table_cell(&table, "%s", formula_value_text(row->seconds).text);
     table_headings(&table, "duration_time|seconds");
@@ -249,6 +299,10 @@ static int print_table_row(const struct printer *printer, const struct series_ro
         put_value(&heading, &line, printer->plan->formulas.items[i].label,
                   row->formulas[i].applies ? formula_value_text(row->formulas[i].value).text : "",
                   "");
+    if (row->subject) {
+        buffer_printf(&heading, output->options->subjects == SUBJECTS_DISKS ? "  DISK" : "  CGROUP");
+        buffer_printf(&line, "  %s", row->subject);
+    }
     if (heading.failed || line.failed)
         return -ENOMEM;
 

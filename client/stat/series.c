@@ -8,16 +8,18 @@
 #define CPU_BITS 16
 #define NO_COLUMN UINT32_MAX
 
-/* One stream in one interval, on one CPU or on all. */
+/* One stream in one interval: on one CPU or on all, or for one cgroup or disk. */
 struct cell {
     const struct origin *origin;
     int64_t interval;
     int32_t cpu;
+    const char *subject;
     int64_t wall_from;
     int64_t wall_until;
     int64_t wall_offset;
     uint64_t sampled_time; /* for which its stream was recording */
     struct covered_time read_time;
+    uint64_t watched_time; /* for which context was read */
     uint64_t segment; /* of the last reading */
     struct series_count counts[];
 };
@@ -47,6 +49,7 @@ struct series {
 
     ARRAY(struct cell *) cells;
     struct map cell_numbers;
+    struct map subject_numbers; /* by subject and origin; they follow the origins' own numbers */
     struct cell *recent; /* that the last sample went to */
 
     size_t next_cell;
@@ -76,7 +79,9 @@ static bool add_columns(struct series *series, const struct origin *origin, unsi
     if (choices && choices->count > 0 && entry->bindings.count == 0)
         return true;
     for (size_t i = 0; i < origin->stream->events.count; i++) {
-        if (!(entry->measures[i] & measures))
+        const enum context_counter counter = context_counter_of(&origin->stream->events.items[i]);
+        if (!(entry->measures[i] & measures) ||
+            (counter != CONTEXT_NONE && series->options.hidden_context & COUNTER_BIT(counter)))
             continue;
         series->is_wanted[origin->index] = true;
         series->has_sampled |= entry->measures[i] == MEASURE_SAMPLED;
@@ -107,7 +112,12 @@ static bool choose_columns(struct series *series)
     bool is_made = true;
     for (size_t i = 0; is_made && i < count; i++)
         is_made = add_columns(series, origins[i], MEASURE_READ);
-    if (series->columns.count == 0 || series->options.shows_all_events)
+    bool has_only_context = true;
+    ARRAY_FOR_EACH(column, &series->columns)
+        has_only_context &= ((*column)->description->flags & EVENT_IS_CONTEXT) != 0;
+    const bool has_room = series->columns.count == 0 ||
+                          (has_only_context && series->options.shows_samples_beside_context);
+    if (has_room || series->options.shows_all_events)
         for (size_t i = 0; is_made && i < count; i++)
             is_made = add_columns(series, origins[i], MEASURE_SAMPLED);
     return is_made;
@@ -143,6 +153,7 @@ void series_free(struct series *series)
         free(*cell);
     ARRAY_FREE(&series->cells);
     map_free(&series->cell_numbers);
+    map_free(&series->subject_numbers);
     ARRAY_FREE(&series->columns);
     formula_plan_release(&series->plan);
     free(series->column_of);
@@ -175,13 +186,26 @@ static uint64_t cell_key(int64_t interval, int32_t cpu)
     return (uint64_t)interval << CPU_BITS | (uint16_t)cpu;
 }
 
+/* Numbers each origin, and then each subject of each. MAP_MISSING without memory. */
+static uint32_t owner_number(struct series *series, const struct origin *origin, const char *subject)
+{
+    if (!subject)
+        return origin->index;
+    struct map *numbers = &series->subject_numbers;
+    const uint32_t known = map_get(numbers, (uintptr_t)subject, origin->index);
+    const uint32_t next = (uint32_t)(series->plan.origins.count + numbers->count);
+    return known != MAP_MISSING || !map_put(numbers, (uintptr_t)subject, origin->index, next) ? known
+                                                                                             : next;
+}
+
 /* NULL, with the error set, without memory or past the limit. */
 static struct cell *find_cell(struct series *series, const struct segment *segment,
-                              int64_t interval, int32_t cpu, struct error *error)
+                              int64_t interval, int32_t cpu, const char *subject, struct error *error)
 {
     const struct origin *origin = segment->origin;
     cpu = series->options.per_cpu ? cpu : NO_CPU;
-    const uint32_t known = map_get(&series->cell_numbers, cell_key(interval, cpu), origin->index);
+    const uint32_t owner = owner_number(series, origin, subject);
+    const uint32_t known = map_get(&series->cell_numbers, cell_key(interval, cpu), owner);
     if (known != MAP_MISSING)
         return series->cells.items[known];
 
@@ -194,8 +218,8 @@ static struct cell *find_cell(struct series *series, const struct segment *segme
         return NULL;
     }
     struct cell *cell = calloc(1, size);
-    if (!cell || !ARRAY_RESERVE(&series->cells, 1) ||
-        !map_put(&series->cell_numbers, cell_key(interval, cpu), origin->index,
+    if (!cell || owner == MAP_MISSING || !ARRAY_RESERVE(&series->cells, 1) ||
+        !map_put(&series->cell_numbers, cell_key(interval, cpu), owner,
                  (uint32_t)series->cells.count)) {
         free(cell);
         error_no_memory(error);
@@ -204,12 +228,13 @@ static struct cell *find_cell(struct series *series, const struct segment *segme
     *cell = (struct cell){.origin = origin,
                           .interval = interval,
                           .cpu = cpu,
+                          .subject = subject,
                           .wall_from = INT64_MAX,
                           .wall_until = INT64_MIN,
                           .wall_offset = segment->wall_offset};
     for (size_t i = 0; i < origin->stream->events.count; i++) {
         const uint32_t column = series->column_of[origin->events[i]->index];
-        if (column != NO_COLUMN && measure_of(series, origin, i) == MEASURE_SAMPLED)
+        if (column != NO_COLUMN && !subject && measure_of(series, origin, i) == MEASURE_SAMPLED)
             cell->counts[column].measure = MEASURE_SAMPLED;
     }
     return series->cells.items[series->cells.count++] = cell;
@@ -233,12 +258,72 @@ static int add_segment(void *context, const struct segment *segment, struct erro
          from = until) {
         const uint64_t left = (uint64_t)(end - from);
         until = from + (int64_t)(length ? MIN(left, length - (uint64_t)from % length) : left);
-        struct cell *cell = find_cell(series, segment, interval_at(series, from), NO_CPU, error);
+        struct cell *cell = find_cell(series, segment, interval_at(series, from), NO_CPU, NULL, error);
         if (!cell)
             return -ENOMEM;
         cell->sampled_time += (uint64_t)(until - from);
         widen(cell, from, until);
     }
+    return 0;
+}
+
+static bool is_context_count(const struct event *event)
+{
+    return (event->description->flags & (EVENT_IS_CONTEXT | EVENT_IS_GAUGE)) == EVENT_IS_CONTEXT;
+}
+
+/* Counts of zero are not stored, so the host has them all for as long as it was watched. */
+static void add_watched_time(const struct series *series, struct cell *cell, uint64_t length)
+{
+    const struct origin *origin = cell->origin;
+    if (cell->watched_time == 0 && series->options.subjects == SUBJECTS_HOST) {
+        for (size_t i = 0; i < origin->stream->events.count; i++) {
+            const uint32_t column = series->column_of[origin->events[i]->index];
+            if (column != NO_COLUMN && is_context_count(origin->events[i]))
+                cell->counts[column].measure = MEASURE_READ;
+        }
+    }
+    cell->watched_time += length;
+}
+
+static enum series_subjects kind_of(const char *subject)
+{
+    return !subject                             ? SUBJECTS_HOST
+           : context_subject_is_cgroup(subject) ? SUBJECTS_CGROUPS
+                                                : SUBJECTS_DISKS;
+}
+
+static int add_context(struct series *series, const struct segment *segment,
+                       const struct reading_note *reading, struct error *error)
+{
+    const struct event *event = segment->origin->events[reading->event];
+    const uint32_t column = series->column_of[event->index];
+    const bool is_round =
+        !reading->subject && strcmp(event->name, context_definitions[CONTEXT_ROUNDS].name) == 0;
+    const bool is_shown =
+        column != NO_COLUMN && kind_of(reading->subject) == series->options.subjects;
+    if (!series->options.plan.takes_context || (!is_round && !is_shown))
+        return 0;
+    const uint64_t length = reading->until - reading->from;
+    const int64_t middle = segment_wall(segment, reading->from + length / 2);
+    struct cell *cell =
+        find_cell(series, segment, interval_at(series, middle), NO_CPU, reading->subject, error);
+    if (!cell)
+        return -ENOMEM;
+    if (is_round)
+        add_watched_time(series, cell, length);
+    if (is_round || reading->subject || cell->wall_from > cell->wall_until)
+        widen(cell, segment_wall(segment, reading->from), segment_wall(segment, reading->until));
+    if (!is_shown)
+        return 0;
+    struct series_count *count = &cell->counts[column];
+    count->measure = MEASURE_READ;
+    if (event->description->flags & EVENT_IS_GAUGE)
+        count_add_level(&count->count, reading->value);
+    else
+        count->count.value += reading->value;
+    if (reading->subject)
+        cell->watched_time = MAX(cell->watched_time, length);
     return 0;
 }
 
@@ -249,13 +334,16 @@ static int add_note(void *context, const struct segment *segment, const struct n
     const struct origin *origin = segment->origin;
     const struct reading_note *reading = &note->reading;
     if (note->type != NOTE_READING || !series->is_wanted[origin->index] ||
-        (size_t)reading->event >= origin->stream->events.count || reading->until < reading->from ||
-        measure_of(series, origin, reading->event) != MEASURE_READ)
+        (size_t)reading->event >= origin->stream->events.count || reading->until < reading->from)
+        return 0;
+    if (origin->stream->events.items[reading->event].flags & EVENT_IS_CONTEXT)
+        return add_context(series, segment, reading, error);
+    if (measure_of(series, origin, reading->event) != MEASURE_READ)
         return 0;
     const uint64_t length = reading->until - reading->from;
     const int64_t middle = segment_wall(segment, reading->from + length / 2);
     struct cell *cell =
-        find_cell(series, segment, interval_at(series, middle), reading->cpu, error);
+        find_cell(series, segment, interval_at(series, middle), reading->cpu, NULL, error);
     if (!cell)
         return -ENOMEM;
     struct series_count *count =
@@ -280,7 +368,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     struct cell *cell = series->recent;
     if (!cell || cell->origin != sample->origin || cell->interval != interval ||
         (series->options.per_cpu && cell->cpu != sample->cpu))
-        cell = series->recent = find_cell(series, sample->segment, interval, sample->cpu, error);
+        cell = series->recent = find_cell(series, sample->segment, interval, sample->cpu, NULL, error);
     if (!cell)
         return -ENOMEM;
     widen(cell, sample->wall, sample->wall);
@@ -312,6 +400,21 @@ static void share_sampled_time(struct series *series)
     }
 }
 
+/* A cgroup or disk was watched for as long as its host. */
+static void share_watched_time(struct series *series)
+{
+    ARRAY_FOR_EACH(place, &series->cells) {
+        struct cell *cell = *place;
+        const uint32_t whole =
+            map_get(&series->cell_numbers, cell_key(cell->interval, NO_CPU), cell->origin->index);
+        if (!cell->subject || whole == MAP_MISSING)
+            continue;
+        const struct cell *host = series->cells.items[whole];
+        cell->watched_time = MAX(cell->watched_time, host->watched_time);
+        widen(cell, host->wall_from, host->wall_until);
+    }
+}
+
 static int compare_rows(const struct cell *left, const struct cell *right, bool merges_hosts)
 {
     if (left->interval != right->interval)
@@ -319,6 +422,8 @@ static int compare_rows(const struct cell *left, const struct cell *right, bool 
     int order = strcmp(left->origin->stream->recorder, right->origin->stream->recorder);
     if (order == 0 && !merges_hosts)
         order = strcmp(left->origin->host_name, right->origin->host_name);
+    if (order == 0)
+        order = strcmp(left->subject ? left->subject : "", right->subject ? right->subject : "");
     return order ? order : COMPARE(left->cpu, right->cpu);
 }
 
@@ -348,6 +453,7 @@ int series_read(struct series *series, struct error *error)
         return result;
     if (series->options.per_cpu)
         share_sampled_time(series);
+    share_watched_time(series);
     if (series->cells.count > 1)
         qsort_r((void *)series->cells.items, series->cells.count, sizeof(struct cell *),
                 compare_cells, series);
@@ -362,14 +468,18 @@ static void extend(struct extent *extent, const struct series *series, const str
         extent->host = cell->origin->host;
         extent->host_time = 0;
     }
-    extent->host_time += is_read ? cell->read_time.total : cell->sampled_time;
+    const bool is_of_cpus = is_read && cell->read_time.total > 0;
+    const uint64_t time = is_of_cpus ? cell->read_time.total
+                          : is_read  ? cell->watched_time
+                                     : cell->sampled_time;
+    extent->host_time += time;
     extent->longest = MAX(extent->longest, extent->host_time);
 
     uint64_t read_on_cpus = 0;
     for (size_t i = 0; i < series->columns.count; i++)
         read_on_cpus = MAX(read_on_cpus, cell->counts[i].cpu_time);
     const double cpus = series->options.per_cpu ? 1 : cell->origin->stream->cpu_count;
-    extent->cpu_time += is_read ? (double)read_on_cpus : (double)cell->sampled_time * cpus;
+    extent->cpu_time += is_of_cpus ? (double)read_on_cpus : (double)time * cpus;
 }
 
 static double extent_seconds(const struct series *series, const struct extent *extent)
@@ -390,7 +500,8 @@ static void add_to_set(struct series *series, const struct cell *cell,
 {
     const size_t events = series->plan.sets.items[binding->set]->events.count;
     for (size_t i = 0; i < events; i++)
-        if (!cell->counts[series->column_of[binding->events[i]->index]].measure)
+        if (!cell->counts[series->column_of[binding->events[i]->index]].measure &&
+            !(cell->subject && is_context_count(binding->events[i])))
             return;
     struct set_sum *sum = &series->set_sums[binding->set];
     for (size_t i = 0; i < events; i++)
@@ -449,6 +560,7 @@ static bool sum_next_row(struct series *series)
     memset(series->set_sums, 0, series->plan.sets.count * sizeof *series->set_sums);
     series->row = (struct series_row){.origin = first->origin,
                                       .cpu = first->cpu,
+                                      .subject = first->subject,
                                       .wall_from = INT64_MAX,
                                       .wall_until = INT64_MIN,
                                       .wall_offset = first->wall_offset,
@@ -460,7 +572,7 @@ static bool sum_next_row(struct series *series)
         if (compare_rows(first, cell, series->options.merges_hosts) != 0)
             break;
         if (add_to_row(series, cell))
-            extend(&extent, series, cell, cell->read_time.total > 0);
+            extend(&extent, series, cell, cell->read_time.total > 0 || cell->sampled_time == 0);
     }
     series->row.hosts = extent.hosts;
     series->row.seconds = extent_seconds(series, &extent);

@@ -3,18 +3,29 @@
 
 #include "client/stat/formula_plan.h"
 #include "lib/base/cleanup.h"
+#include "lib/format/context.h"
 #include "lib/formula/count.h"
 
 #define SERIES_MIN_INTERVAL UINT64_C(1000000)
 
+/* Whose context the rows show. Each cgroup or disk has rows of its own. */
+enum series_subjects {
+    SUBJECTS_HOST,
+    SUBJECTS_CGROUPS,
+    SUBJECTS_DISKS,
+};
+
 struct series_options {
     struct plan_request plan;
     uint64_t interval; /* 0 for totals */
+    enum series_subjects subjects;
+    counter_mask hidden_context; /* no columns for these, unless a formula needs them */
     bool per_cpu;
     bool merges_hosts;
     bool counts_idle; /* in the samples of a clock */
-    /* Sampled events are otherwise left out if there are counters, unless a formula needs them. */
+    /* Sampled events are otherwise left out beside perf's counters, unless a formula needs them. */
     bool shows_all_events;
+    bool shows_samples_beside_context;
 };
 
 struct series_count {
@@ -32,6 +43,7 @@ struct series_row {
     const struct origin *origin; /* one of the row's, for its recorder and host */
     size_t hosts;
     int32_t cpu; /* NO_CPU unless per CPU */
+    const char *subject; /* a cgroup or disk; or NULL */
     int64_t wall_from;
     int64_t wall_until;
     int64_t wall_offset;
@@ -54,6 +66,6 @@ const struct event *const *series_columns(const struct series *series, size_t *c
 
 /* Makes one pass over the reader. */
 int series_read(struct series *series, struct error *error);
-/* Then gives the rows by time, recorder, host and CPU, each valid until the next; NULL at the end.
+/* Then gives the rows by time, recorder, host, subject and CPU, each valid until the next; NULL at the end.
  */
 const struct series_row *series_next(struct series *series);

@@ -44,6 +44,8 @@ CREATE TABLE IF NOT EXISTS perftape.samples AS perftape.samples_local
 ENGINE = Distributed({cluster}, perftape, samples_local, cityHash64(host));
 
 -- What was counted in one interval. Where running < enabled, scale it by enabled / running.
+-- The context of a cgroup or disk has the event NAME@SUBJECT. Where enabled is 0, the value is a
+-- gauge's level: take its max or avg, never its sum.
 CREATE TABLE IF NOT EXISTS perftape.counters_local (
     time DateTime,
     host String,

@@ -86,7 +86,10 @@ bool recorder_config_same_capture(const struct recorder_config *left,
            event_list_equal(&left->counters, &right->counters) &&
            text_equal(left->formula_definitions, right->formula_definitions) &&
            text_list_equal(&left->calls, &right->calls) &&
-           (left->read_every == right->read_every || left->counters.count == 0) &&
+           left->context == right->context && left->process_events == right->process_events &&
+           left->command_lines == right->command_lines &&
+           (left->read_every == right->read_every ||
+            (left->counters.count == 0 && !left->context)) &&
            text_equal(left->scope.text, right->scope.text) && cpus == right->cpus.count &&
            (cpus == 0 || memcmp(left->cpus.items, right->cpus.items, cpus * sizeof(int)) == 0) &&
            left->symbols == right->symbols && left->runtimes == right->runtimes &&

@@ -72,6 +72,9 @@ struct recorder_config {
     char *formula_definitions;  /* of those sets, for FORMULA_ATTRIBUTE; or NULL */
     text_list calls;            /* "BINARY:GLOB", as written */
     uint64_t read_every;
+    bool context;
+    bool process_events;
+    bool command_lines;
     struct scope_config scope;
     cpu_list cpus; /* ascending; empty for all, present and future */
     bool symbols;

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "lib/base/cleanup.h"
+#include "lib/format/context.h"
 #include "lib/formula/binding.h"
 #include "lib/formula/event_parser.h"
 #include "lib/formula/set.h"
@@ -115,6 +116,12 @@ static int add_group(struct counter_plan *plan, const struct formula_set *set, s
 
     CLEANUP(buffer_free) struct buffer group = {0};
     for (size_t i = 0; i < count; i++) {
+        if (context_counter_named(members[i].spelling) != CONTEXT_NONE) {
+            if (plan->has_context)
+                continue;
+            return error_set(error, -EINVAL, "set %s uses %s, which needs 'context = yes'",
+                             set->name, members[i].spelling);
+        }
         if (always_runs(&members[i]) && is_counted(plan, &members[i], ANY_GROUP))
             continue;
         buffer_printf(&group, group.size ? "," : "{");

@@ -5,6 +5,7 @@
 
 /* A zeroed plan is empty. It owns all that it points to. */
 struct counter_plan {
+    bool has_context; /* so sets may use its counters, which need no opening */
     struct formula_library library;
     formula_set_list sets;
     ARRAY(char *) groups;      /* to add to the recorder, each as if `counter = GROUP` */

@@ -67,7 +67,7 @@ static int plan_setting(const struct builder *builder, struct counter_plan *plan
 static int add_formula_counters(const struct builder *builder, const struct section *section,
                                 struct recorder_config *recorder)
 {
-    CLEANUP(counter_plan_release) struct counter_plan plan = {0};
+    CLEANUP(counter_plan_release) struct counter_plan plan = {.has_context = recorder->context};
     int result = 0;
     for (size_t use = 0; use < COUNT_OF(recorder->written); use++)
         for (size_t i = 0; result == 0 && i < recorder->written[use].count; i++)
@@ -90,9 +90,13 @@ static int check_recorder(const struct builder *builder, const struct section *s
         return error_set(builder->error, -EINVAL,
                          "%s: 'scope = command' needs one: run 'perftaped -c FILE -- COMMAND'",
                          origin_of(section, "scope"));
+    if (recorder->command_lines && !recorder->process_events)
+        return error_set(builder->error, -EINVAL,
+                         "%s: 'command-lines = yes' needs 'process-events = yes' in its recorder",
+                         origin_of(section, "command-lines"));
     const bool has_only_skipped_events = origin_of(section, "optional-event") != section->origin;
     if (recorder->events.count + recorder->counters.count + recorder->calls.count == 0 &&
-        !has_only_skipped_events)
+        !recorder->context && !recorder->process_events && !has_only_skipped_events)
         return error_set(builder->error, -EINVAL,
                          "%s: the recorder '%s' records nothing: give it a reference, an event, "
                          "a counter, formulas or calls",

@@ -29,7 +29,6 @@ enum role {
     ROLE_GATE,    /* it changes whenever the cgroup runs */
     ROLE_LEVEL,   /* it is read whenever the cgroup has run */
     ROLE_LIMIT,   /* likewise, but seldom */
-    ROLE_EVENTS,  /* the kernel announces its changes */
     ROLE_FOLLOWS, /* it can rise only if one of the host's counters `follows` does */
 };
 
@@ -65,7 +64,8 @@ static const struct file_kind {
     PRESSURE_FILE("io.pressure", CONTEXT_PRESSURE_IO, CONTEXT_PRESSURE_IO_FULL),
     {"memory.current", CONTROLLERS_V2, ROLE_LEVEL, .keys = {{"", CONTEXT_MEMORY_USED, IN_OWN_UNIT}}},
     {"memory.max", CONTROLLERS_V2, ROLE_LIMIT, .keys = {{"", CONTEXT_MEMORY_LIMIT, IN_OWN_UNIT}}},
-    {"memory.events.local", CONTROLLERS_V2, ROLE_EVENTS,
+    {"memory.events.local", CONTROLLERS_V2, ROLE_FOLLOWS,
+     PAGING | COUNTER_BIT(CONTEXT_PRESSURE_MEMORY),
      .keys = {{"high", CONTEXT_MEMORY_HIGH_EVENTS, IN_OWN_UNIT},
               {"max", CONTEXT_MEMORY_LIMIT_EVENTS, IN_OWN_UNIT},
               {"oom_kill", CONTEXT_MEMORY_OOM_KILLS, IN_OWN_UNIT}}},
@@ -266,11 +266,11 @@ static bool may_have_changed(const struct cgroup_counters *cgroups, const struct
         return true;
     if (kind->role == ROLE_GATE)
         return !file->is_missing;
-    if (cgroup->visits_left == 0 || kind->role == ROLE_EVENTS)
+    if (cgroup->visits_left == 0)
         return false;
     if (file->is_missing || kind->role == ROLE_LIMIT)
         return cgroups->round->until / LIMITS_LAST != cgroup->visited_at / LIMITS_LAST ||
-               (cgroups->round->request && !cgroups->round->is_on_time && !file->is_missing);
+               (cgroups->round->is_for_cut && !file->is_missing);
     for (counter_mask left = kind->follows; left; left &= left - 1)
         if (cgroups->rose_at[__builtin_ctz(left)] > file->known_at)
             return true;
@@ -377,8 +377,7 @@ static void change_cgroup(void *context, void *changed)
 {
     const struct cgroup_counters *cgroups = context;
     const struct cgroup *cgroup = changed;
-    struct entry *entry = &cgroups->entries.items[cgroup->index];
-    entry->has_changed = true;
+    cgroups->entries.items[cgroup->index].has_changed = true;
 }
 
 static void remove_cgroup(void *context, void *removed)

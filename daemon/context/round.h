@@ -4,11 +4,6 @@
 #include "lib/base/queue.h"
 #include "lib/format/context.h"
 
-/* A set of counters, with a bit for each. */
-typedef uint32_t counter_mask;
-#define COUNTER_BIT(counter) ((counter_mask)1 << (counter))
-_Static_assert(CONTEXT_COUNTER_COUNT <= 32, "a mask has a bit for each counter");
-
 #define OF_HOST SIZE_MAX
 
 struct context_reading {
@@ -24,6 +19,7 @@ struct context_round {
     uint64_t until;   /* of all its readings */
     uint64_t request; /* the last call of sampler_catch_up that it answers */
     bool is_on_time;  /* it ends an interval of `read-every` */
+    bool is_for_cut;  /* a segment is about to end, so it reads all that may have changed */
     bool is_partial;  /* there was no memory for some readings */
     ARRAY(struct context_reading) readings;
     struct buffer subjects; /* texts, each with its NUL */

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "daemon/config/config.h"
+#include "daemon/context/sampler.h"
 #include "daemon/counters/counter_group.h"
 #include "daemon/counters/idle.h"
 #include "daemon/events/attributes.h"
@@ -41,6 +42,10 @@ struct counters {
     struct tally *tally;
     bool needs_idle_times;
     struct idle_times idle_times;
+
+    struct sampler *sampler;                       /* NULL without context, and until it starts */
+    int32_t context_events[CONTEXT_COUNTER_COUNT]; /* in the stream, or NO_EVENT */
+    uint64_t context_round_began;
 };
 
 static bool is_clock_without_idle(const struct perf_event_attr *attributes)
@@ -131,10 +136,43 @@ static void on_timer(evutil_socket_t descriptor, short what, void *state)
     }
 }
 
+static void take_context(void *state, const struct context_round *round)
+{
+    struct counters *counters = state;
+    ARRAY_FOR_EACH(reading, &round->readings) {
+        struct note note = {.type = NOTE_CONTEXT,
+                            .reading = {.event = counters->context_events[reading->counter],
+                                        .cpu = NO_CPU,
+                                        .from = reading->from,
+                                        .until = round->until,
+                                        .value = reading->value,
+                                        .subject = context_round_subject(round, reading)}};
+        if (note.reading.event == NO_EVENT)
+            continue;
+        event_set_add_note(counters->events, &note);
+        note.reading.from = round->from;
+        if (!note.reading.subject)
+            tally_add(counters->tally, &note.reading);
+    }
+    if (round->is_partial)
+        event_set_add_gap(counters->events, GAP_NO_MEMORY, round->from, round->until, NO_CPU,
+                          counters->context_events[CONTEXT_ROUNDS]);
+    if (counters->context_round_began == 0)
+        counters->context_round_began = round->from;
+    if (round->is_on_time &&
+        round->until - counters->context_round_began >= counters->settings->read_every / 2) {
+        counters->context_round_began = round->until;
+        tally_end_context_round(counters->tally);
+    }
+}
+
 static void before_cut(void *state, enum cut_reason reason)
 {
     (void)reason;
-    read_all(state);
+    struct counters *counters = state;
+    if (counters->sampler)
+        sampler_catch_up(counters->sampler);
+    read_all(counters);
 }
 
 static void close_cpu(struct cpu_counters *open)
@@ -167,7 +205,7 @@ static int enable(void *state, int cpu)
         for (size_t i = 0; open->idle_taken && i < counters->count; i++)
             open->idle_taken[i] = idle_time(&counters->idle_times, cpu);
     }
-    if (!evtimer_pending(counters->timer, NULL)) {
+    if ((counters->count > 0 || !counters->sampler) && !evtimer_pending(counters->timer, NULL)) {
         counters->round_began = open->read_at;
         schedule_reading(counters, 0);
     }
@@ -246,6 +284,7 @@ static int attach(void *state, const struct event_target *target, struct error *
 static void destroy(void *state)
 {
     struct counters *counters = state;
+    sampler_free(counters->sampler);
     loop_free_event(counters->timer);
     ARRAY_FOR_EACH(open, &counters->cpus)
         close_cpu(open);
@@ -290,6 +329,38 @@ static int add_counter(struct counters *counters, size_t index, bool with_kernel
     return event_spec_describe(event, description);
 }
 
+static int add_context(struct counters *counters, struct stream *stream, struct error *error)
+{
+    const counter_mask available = sampler_available();
+    for (size_t i = 0; i < CONTEXT_COUNTER_COUNT; i++) {
+        const struct context_definition *definition = &context_definitions[i];
+        counters->context_events[i] = NO_EVENT;
+        if (!(available & COUNTER_BIT(i)))
+            continue;
+        ARRAY_FOR_EACH(other, &stream->events)
+            if (strcmp(other->name, definition->name) == 0)
+                return error_set(error, -EINVAL, "context needs the name '%s': rename that event",
+                                 other->name);
+        counters->context_events[i] = (int32_t)stream->events.count;
+        struct event_description *event = stream_add_event(stream);
+        if (!event || !(event->name = strdup(definition->name)))
+            return error_no_memory(error);
+        event->type = EVENT_TYPE_NONE;
+        event->flags =
+            EVENT_IS_COUNTER | EVENT_IS_CONTEXT | (definition->is_gauge ? EVENT_IS_GAUGE : 0);
+    }
+    return 0;
+}
+
+/* Context is the host's, so it is read even while the scope's unit is not running. */
+static int start_context(struct counters *counters, struct event_base *base, struct error *error)
+{
+    const struct sampler_options options = {base, counters->settings->read_every,
+                                            counters->settings->flush_every, take_context, counters};
+    const int result = sampler_start(&options, &counters->sampler);
+    return result < 0 ? error_set_errno(error, result, "cannot start reading the context") : 0;
+}
+
 static int describe(struct counters *counters, struct stream *stream)
 {
     const struct recorder_config *settings = counters->settings;
@@ -307,7 +378,8 @@ static int describe(struct counters *counters, struct stream *stream)
 
 static int create(const struct extension_context *context, void **state, struct error *error)
 {
-    if (context->settings->counters.count == 0 && !context->settings->formula_definitions)
+    const struct recorder_config *settings = context->settings;
+    if (settings->counters.count == 0 && !settings->formula_definitions && !settings->context)
         return 0;
     struct counters *counters = calloc(1, sizeof *counters);
     if (!counters)
@@ -320,8 +392,13 @@ static int create(const struct extension_context *context, void **state, struct 
     counters->timer = evtimer_new(context->base, on_timer, counters);
     const bool is_made = counters->specs && counters->readings && counters->timer &&
                          describe(counters, context->stream) == 0;
-    const int result =
-        is_made ? tally_new(context->stream, &counters->tally, error) : error_no_memory(error);
+    int result = is_made ? 0 : error_no_memory(error);
+    if (result == 0 && settings->context)
+        result = add_context(counters, context->stream, error);
+    if (result == 0)
+        result = tally_new(context->stream, &counters->tally, error);
+    if (result == 0 && settings->context && context->symbolizer)
+        result = start_context(counters, context->base, error);
     if (result < 0)
         destroy(counters);
     else

@@ -1,4 +1,7 @@
-/* Reads a recorder's counters on every CPU at intervals, into its recording and its tally. */
+/*
+ * Reads a recorder's counters on every CPU at intervals, into its recording and its tally. It stores
+ * the sampler's readings of context in the same way.
+ */
 #pragma once
 
 #include "daemon/counters/tally.h"

@@ -33,12 +33,18 @@ struct tally {
     const struct stream *stream;
     size_t event_count; /* the stream's, at the start: later ones are not counters */
     uint8_t *is_read;   /* by the stream's events */
+    bool is_only_context;
     struct formula_library library;
     ARRAY(struct bound_set) sets;
     struct period periods[PERIOD_COUNT];
     tally_listener *listener;
     void *listener_context;
 };
+
+static bool has_flag(const struct tally *tally, size_t event, enum event_flag flag)
+{
+    return tally->stream->events.items[event].flags & flag;
+}
 
 static int bind_sets(struct tally *tally, struct error *error)
 {
@@ -67,8 +73,11 @@ int tally_new(const struct stream *stream, struct tally **tally, struct error *e
     made->is_read = calloc(events + 1, sizeof *made->is_read);
     if (!made->is_read)
         return error_no_memory(error);
-    for (size_t i = 0; i < events; i++)
+    made->is_only_context = true;
+    for (size_t i = 0; i < events; i++) {
         made->is_read[i] = stream_event_is_read(stream, i);
+        made->is_only_context &= !made->is_read[i] || has_flag(made, i, EVENT_IS_CONTEXT);
+    }
     for (struct period *period = made->periods; period < made->periods + PERIOD_COUNT; period++) {
         period->counts = calloc(events + 1, sizeof *period->counts);
         period->cpu_times = calloc(events + 1, sizeof *period->cpu_times);
@@ -95,8 +104,30 @@ void tally_free(struct tally *tally)
     free(tally);
 }
 
-static void period_add(struct period *period, const struct reading_note *reading)
+/* A round's gauge is its last level, which holds until the next is read. */
+static void add_context(struct tally *tally, enum period_kind kind,
+                        const struct reading_note *reading)
 {
+    struct period *period = &tally->periods[kind];
+    struct count *count = &period->counts[reading->event];
+    if (!has_flag(tally, (size_t)reading->event, EVENT_IS_GAUGE)) {
+        count->value += reading->value;
+    } else {
+        count->value = kind == PERIOD_ALL ? count->value : 0;
+        count_add_level(count, reading->value);
+    }
+    if (tally->is_only_context)
+        covered_time_add(&period->time, reading);
+}
+
+static void period_add(struct tally *tally, enum period_kind kind,
+                       const struct reading_note *reading)
+{
+    struct period *period = &tally->periods[kind];
+    if (has_flag(tally, (size_t)reading->event, EVENT_IS_CONTEXT)) {
+        add_context(tally, kind, reading);
+        return;
+    }
     count_add_reading(&period->counts[reading->event], reading);
     period->cpu_times[reading->event] += reading->until - reading->from;
     covered_time_add(&period->time, reading);
@@ -104,20 +135,38 @@ static void period_add(struct period *period, const struct reading_note *reading
 
 void tally_add(struct tally *tally, const struct reading_note *reading)
 {
-    period_add(&tally->periods[PERIOD_OPEN], reading);
-    period_add(&tally->periods[PERIOD_ALL], reading);
+    period_add(tally, PERIOD_OPEN, reading);
+    period_add(tally, PERIOD_ALL, reading);
+}
+
+static void end_round(struct tally *tally, bool is_of_context)
+{
+    struct period *open = &tally->periods[PERIOD_OPEN], *last = &tally->periods[PERIOD_LAST];
+    for (size_t i = 0; i < tally->event_count; i++) {
+        if (has_flag(tally, i, EVENT_IS_CONTEXT) != is_of_context)
+            continue;
+        last->counts[i] = open->counts[i];
+        last->cpu_times[i] = open->cpu_times[i];
+        open->cpu_times[i] = 0;
+        if (!open->counts[i].is_level)
+            open->counts[i] = (struct count){0};
+    }
+    if (is_of_context && !tally->is_only_context)
+        return;
+    last->time = open->time;
+    open->time = (struct covered_time){0};
+    if (tally->listener)
+        tally->listener(tally->listener_context, tally);
 }
 
 void tally_end_round(struct tally *tally)
 {
-    struct period reused = tally->periods[PERIOD_LAST];
-    memset(reused.counts, 0, tally->event_count * sizeof *reused.counts);
-    memset(reused.cpu_times, 0, tally->event_count * sizeof *reused.cpu_times);
-    reused.time = (struct covered_time){0};
-    tally->periods[PERIOD_LAST] = tally->periods[PERIOD_OPEN];
-    tally->periods[PERIOD_OPEN] = reused;
-    if (tally->listener)
-        tally->listener(tally->listener_context, tally);
+    end_round(tally, false);
+}
+
+void tally_end_context_round(struct tally *tally)
+{
+    end_round(tally, true);
 }
 
 void tally_listen(struct tally *tally, tally_listener *listener, void *context)
@@ -135,7 +184,9 @@ static struct tally_round describe(const struct tally *tally, const struct perio
     return (struct tally_round){.from = period->time.until - period->time.total,
                                 .until = period->time.until,
                                 .seconds = length / (double)SECOND,
-                                .cpus = round((double)cpu_time / length)};
+                                .cpus = cpu_time || !tally->is_only_context
+                                            ? round((double)cpu_time / length)
+                                            : (double)tally->stream->cpu_count};
 }
 
 struct tally_round tally_last_round(const struct tally *tally)
@@ -143,9 +194,17 @@ struct tally_round tally_last_round(const struct tally *tally)
     return describe(tally, &tally->periods[PERIOD_LAST]);
 }
 
-static double estimate(const struct period *period, int event)
+/* A count of context has no reading while it is zero. */
+static double estimate(const struct tally *tally, const struct period *period, int event)
 {
-    return event >= 0 && period->cpu_times[event] ? count_estimate(&period->counts[event]) : NAN;
+    if (event < 0)
+        return NAN;
+    const struct count *count = &period->counts[event];
+    const bool has_value = has_flag(tally, (size_t)event, EVENT_IS_GAUGE) ? count->is_level
+                           : has_flag(tally, (size_t)event, EVENT_IS_CONTEXT)
+                               ? period->time.total > 0
+                               : period->cpu_times[event] > 0;
+    return has_value ? count_estimate(count) : NAN;
 }
 
 static void evaluate(const struct tally *tally, const struct bound_set *bound,
@@ -155,7 +214,7 @@ static void evaluate(const struct tally *tally, const struct bound_set *bound,
     const struct tally_round round = describe(tally, period);
     double counts[FORMULA_MAX_EVENTS];
     for (size_t i = 0; i < bound->set->events.count; i++)
-        counts[i] = estimate(period, bound->events[i]);
+        counts[i] = estimate(tally, period, bound->events[i]);
     formula_set_evaluate(bound->set, &(struct formula_inputs){counts, round.seconds, round.cpus},
                          values);
 }
@@ -172,7 +231,7 @@ double tally_last_value(const struct tally *tally, const char *name)
     }
     for (size_t i = 0; i < tally->event_count; i++)
         if (tally->is_read[i] && !strcmp(tally->stream->events.items[i].name, name))
-            return estimate(&tally->periods[PERIOD_LAST], (int)i);
+            return estimate(tally, &tally->periods[PERIOD_LAST], (int)i);
     return NAN;
 }
 
@@ -180,7 +239,7 @@ static int add_counters(const struct tally *tally, json_t *list)
 {
     CLEANUP(buffer_free) struct buffer name = {0};
     for (size_t i = 0; i < tally->event_count; i++) {
-        if (!tally->is_read[i])
+        if (!tally->is_read[i] || has_flag(tally, i, EVENT_IS_GAUGE))
             continue;
         buffer_clear(&name);
         escape_text(&name, tally->stream->events.items[i].name, ESCAPE_UTF8);
@@ -190,6 +249,19 @@ static int add_counters(const struct tally *tally, json_t *list)
         if (name.failed ||
             json_array_append_new(
                 list, json_pack("{s:s,s:f}", "name", (const char *)name.data, "total", total)) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int add_gauges(const struct tally *tally, json_t *list)
+{
+    for (size_t i = 0; i < tally->event_count; i++) {
+        const struct count *count = &tally->periods[PERIOD_OPEN].counts[i];
+        if (count->is_level &&
+            json_array_append_new(list,
+                                  json_pack("{s:s,s:f}", "name", tally->stream->events.items[i].name,
+                                            "value", (double)count->value)) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -214,7 +286,9 @@ static int add_formulas(const struct tally *tally, const struct bound_set *bound
 int tally_add_status(const struct tally *tally, json_t *recorder_status)
 {
     if (json_object_set_new(recorder_status, "counters", json_array()) < 0 ||
-        json_object_set_new(recorder_status, "formulas", json_array()) < 0)
+        json_object_set_new(recorder_status, "formulas", json_array()) < 0 ||
+        json_object_set_new(recorder_status, "gauges", json_array()) < 0 ||
+        add_gauges(tally, json_object_get(recorder_status, "gauges")) < 0)
         return -ENOMEM;
     int result = add_counters(tally, json_object_get(recorder_status, "counters"));
     for (size_t i = 0; result == 0 && i < tally->sets.count; i++)
@@ -241,9 +315,11 @@ static void print_line(FILE *out, const char *value, const char *name, const cha
 int tally_print_totals(const struct tally *tally, FILE *out)
 {
     const struct period *all = &tally->periods[PERIOD_ALL];
+    if (tally->is_only_context && tally->sets.count == 0)
+        return 0;
     fprintf(out, "\nCounted by recorder %s:\n", tally->stream->recorder);
     for (size_t i = 0; i < tally->event_count; i++)
-        if (tally->is_read[i])
+        if (tally->is_read[i] && !has_flag(tally, i, EVENT_IS_CONTEXT))
             print_line(out, count_text(&all->counts[i], &tally->stream->events.items[i]).text,
                        tally->stream->events.items[i].name, count_remark(&all->counts[i]).text);
     print_line(out, formula_value_text(describe(tally, all).seconds).text, "duration_time",

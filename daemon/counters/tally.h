@@ -16,6 +16,11 @@ void tally_free(struct tally *tally);
 /* Every counter's reading on every CPU, and then the end of that round. */
 void tally_add(struct tally *tally, const struct reading_note *reading);
 void tally_end_round(struct tally *tally);
+/*
+ * The host's context has rounds of its own, from another thread. Where there are other counters
+ * too, their rounds are the tally's, and use the last round of context that ended.
+ */
+void tally_end_context_round(struct tally *tally);
 
 /* Called after each round. One listener at most; NULL removes it. */
 typedef void tally_listener(void *context, const struct tally *tally);
@@ -35,9 +40,9 @@ double tally_last_value(const struct tally *tally, const char *name);
 
 /*
  * Adds to a recorder's status: "counters":[{"name","total"}] and, for the last round,
- * "formulas":[{"set","name","value"}].
+ * "formulas":[{"set","name","value"}] and "gauges":[{"name","value"}].
  */
 int tally_add_status(const struct tally *tally, json_t *recorder_status);
 
-/* Prints the counts and formulas over all rounds, as a table. */
+/* Prints the counts and formulas over all rounds, as a table. Context is left out. */
 int tally_print_totals(const struct tally *tally, FILE *out);

@@ -178,7 +178,8 @@ void event_set_add_gap(struct event_set *set, const char *cause, uint64_t from, 
 
 static bool takes_samples(const struct event_set *set)
 {
-    return set->settings->events.count > 0 || set->settings->calls.count > 0;
+    return set->settings->events.count > 0 || set->settings->calls.count > 0 ||
+           set->settings->process_events;
 }
 
 static int connect_ring(struct event_set *set, struct recorded_cpu *cpu, struct error *error)

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 
+#include "daemon/context/sampler.h"
 #include "daemon/counters/condition.h"
+#include "daemon/log.h"
 #include "daemon/trigger/pressure.h"
 #include "daemon/trigger/watch.h"
 #include "lib/base/cleanup.h"
@@ -77,16 +79,34 @@ static int add_pressure(struct sensors *sensors, const struct trigger_config *tr
                          error);
 }
 
+static int parse_with(const char *text, const struct recorder_config *recorder, counter_mask context,
+                      struct formula_condition **condition, struct error *error)
+{
+    size_t count = 0;
+    CLEANUP(free_pointer)
+    const char **names = calloc(recorder->counters.count + CONTEXT_COUNTER_COUNT, sizeof *names);
+    if (!names)
+        return error_no_memory(error);
+    ARRAY_FOR_EACH(counter, &recorder->counters)
+        names[count++] = counter->name;
+    for (size_t i = 0; i < CONTEXT_COUNTER_COUNT; i++)
+        if (context & COUNTER_BIT(i))
+            names[count++] = context_definitions[i].name;
+    return formula_condition_new(text, recorder->formula_definitions, names, count, condition,
+                                 error);
+}
+
+/* One configuration must serve a fleet in which some hosts lack some context. */
 static int parse_condition(const char *text, const struct recorder_config *recorder,
                            struct formula_condition **condition, struct error *error)
 {
-    CLEANUP(free_pointer) const char **names = calloc(recorder->counters.count, sizeof *names);
-    if (!names)
-        return error_no_memory(error);
-    for (size_t i = 0; i < recorder->counters.count; i++)
-        names[i] = recorder->counters.items[i].name;
-    return formula_condition_new(text, recorder->formula_definitions, names,
-                                 recorder->counters.count, condition, error);
+    const int result =
+        parse_with(text, recorder, recorder->context ? sampler_available() : 0, condition, error);
+    if (result == 0 || result == -ENOMEM || !recorder->context ||
+        parse_with(text, recorder, ~(counter_mask)0, condition, NULL) < 0)
+        return result;
+    log_warning("'when = %s' uses a counter that this host lacks, so that has no value", text);
+    return 0;
 }
 
 /* It is tested on every recorder that has all the names which it uses. */
@@ -97,7 +117,7 @@ static int add_conditions(struct sensors *sensors, const struct config *config,
     int result = error_set(error, -EINVAL,
                            "`when` needs a recorder with counters: add `formulas` or `counter`");
     ARRAY_FOR_EACH(recorder, &config->recorders) {
-        if ((*recorder)->counters.count == 0)
+        if ((*recorder)->counters.count == 0 && !(*recorder)->context)
             continue;
         struct sensor *sensor = add_sensor(sensors, trigger, trigger->when);
         if (!sensor)

@@ -5,13 +5,13 @@
  * delivers their values as readings with NO_CPU. A reading's `subject` is NULL for the whole host,
  * a path such as "/system.slice/api.service" for a cgroup, or a name such as "vda" for a disk.
  *
- * - The host is read each `read-every`. So is a cgroup that is being held up, and any other less
- *   often, so go by each reading's own interval.
+ * - Readings come each `read-every`, but less often on a quiet host, and for calm cgroups where
+ *   there are many. So go by each reading's own interval.
  * - A count of zero is not stored. The host's `context.rounds` has a reading for all the time that
  *   was watched.
  * - A gauge is the level at `until`. Gauges are never added up over time.
- * - A cgroup's values include those of the cgroups below it, except for throttling and for the
- *   events of memory limits, which belong to the cgroup whose limit it is.
+ * - A cgroup's values include those of the cgroups below it, except for throttling and the
+ *   events of memory limits, which are those of its own limits, and OOM kills.
  *
  * So the readings that bear on a process are those whose subject holds its cgroup: see
  * context_cgroup_holds, and `cpu_cgroup` and `memory_cgroup` in struct process_info.
@@ -43,7 +43,7 @@ enum context_counter {
     CONTEXT_MEMORY_LIMIT,
     CONTEXT_MEMORY_HIGH_EVENTS,  /* times that the cgroup was slowed for passing memory.high */
     CONTEXT_MEMORY_LIMIT_EVENTS, /* times that it reached its limit */
-    CONTEXT_MEMORY_OOM_KILLS,    /* of its processes, whatever the limit */
+    CONTEXT_MEMORY_OOM_KILLS,    /* of its own processes, whatever the limit */
     CONTEXT_MEMORY_MAJOR_FAULTS,
     CONTEXT_MEMORY_RECLAIMED,      /* bytes; cgroup v1 does not count them */
     CONTEXT_MEMORY_RECLAIM_STALLS, /* of the host only: allocations that had to reclaim */
@@ -57,6 +57,11 @@ enum context_counter {
     CONTEXT_COUNTER_COUNT,
     CONTEXT_NONE = CONTEXT_COUNTER_COUNT,
 };
+
+/* A set of counters, with a bit for each. */
+typedef uint32_t counter_mask;
+#define COUNTER_BIT(counter) ((counter_mask)1 << (counter))
+_Static_assert(CONTEXT_NONE < 32, "a mask has a bit for each counter");
 
 enum context_unit {
     CONTEXT_IN_EVENTS,

@@ -5,6 +5,7 @@
 
 #include "lib/base/array.h"
 #include "lib/base/clock.h"
+#include "lib/format/context.h"
 
 #define LARGEST_PLAIN 1e18
 #define SMALLEST_PLAIN 1e-4
@@ -21,8 +22,18 @@ void count_add_reading(struct count *count, const struct reading_note *reading)
         count->missed += (double)reading->value * (double)away / (double)reading->running;
 }
 
+void count_add_level(struct count *count, uint64_t level)
+{
+    count->is_level = true;
+    count->value = MAX(count->value, level);
+}
+
 void count_add(struct count *count, const struct count *more)
 {
+    if (more->is_level) {
+        count_add_level(count, more->value);
+        return;
+    }
     count->value += more->value;
     count->enabled += more->enabled;
     count->running += more->running;
@@ -54,6 +65,14 @@ double count_in_unit(const struct count *count, const struct event_description *
 
 struct quantity count_text(const struct count *count, const struct event_description *event)
 {
+    const enum context_counter counter = context_counter_of(event);
+    if (counter != CONTEXT_NONE && context_definitions[counter].unit == CONTEXT_IN_BYTES)
+        return quantity_size(count->value);
+    if (counter != CONTEXT_NONE && context_definitions[counter].unit == CONTEXT_IN_NANOSECONDS) {
+        struct quantity shown;
+        snprintf(shown.text, sizeof shown.text, "%.3f s", (double)count->value / (double)SECOND);
+        return shown;
+    }
     if ((event->scale || event->unit) && !isnan(count_estimate(count))) {
         struct quantity shown = formula_value_text(count_in_unit(count, event));
         const size_t length = strlen(shown.text);

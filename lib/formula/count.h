@@ -10,10 +10,12 @@ struct count {
     uint64_t enabled;
     uint64_t running;
     uint64_t unseen; /* of `enabled`: in readings during which the counter never ran */
+    bool is_level;   /* it is a gauge's, and `value` is its highest level */
     double missed;   /* estimated, for the other readings' time off the hardware */
 };
 
 void count_add_reading(struct count *count, const struct reading_note *reading);
+void count_add_level(struct count *count, uint64_t level);
 void count_add(struct count *count, const struct count *more);
 
 static inline bool count_is_scaled(const struct count *count)
