@@ -292,7 +292,8 @@ static void add_reading(struct dump *dump, const struct segment *segment, const 
                         const struct reading_note *reading)
 {
     struct buffer *line = &dump->line;
-    buffer_printf(line, " %s +%-8s", text_time(segment_wall(segment, reading->from), 3, dump->utc).text,
+    buffer_printf(line, " %s +%-8s",
+                  text_time(segment_wall(segment, reading->from), 3, dump->utc).text,
                   quantity_duration(time_subtract(reading->until, reading->from)).text);
     if (dump->shows_host)
         add_text(line, " ", segment->origin->host_name);

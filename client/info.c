@@ -243,15 +243,50 @@ static void add_event(struct table *table, const struct event *event)
     table_cell(table, "%s", holds.size ? (const char *)holds.data : "");
 }
 
+static bool is_context(const struct event *event)
+{
+    return event->description->flags & EVENT_IS_CONTEXT;
+}
+
+/* As a paragraph, since rows for so many counters would bury the events. */
+static void print_context(const struct info *info)
+{
+    enum {
+        WIDTH = 80
+    };
+    const char *recorder = NULL;
+    size_t column = 0;
+    for (size_t i = 0; i < info->event_count; i++) {
+        const struct event *event = info->events[i];
+        if (!event->is_selected || !is_context(event))
+            continue;
+        if (event->recorder != recorder) {
+            putchar('\n');
+            text_print(stdout, "Context in recorder %s:", event->recorder);
+            recorder = event->recorder;
+            column = WIDTH;
+        }
+        if (column + strlen(event->name) >= WIDTH) {
+            fputs("\n ", stdout);
+            column = 1;
+        }
+        text_print(stdout, " %s", event->name);
+        column += 1 + strlen(event->name);
+    }
+    if (recorder)
+        putchar('\n');
+}
+
 static int print_text(const struct info *info)
 {
     print_overview(info);
     struct table table = {.alignment = "lllrrl"};
     table_headings(&table, "RECORDER|EVENT|TIME|SAMPLES|LOST|HOLDS");
     for (size_t i = 0; i < info->event_count; i++)
-        if (info->events[i]->is_selected)
+        if (info->events[i]->is_selected && !is_context(info->events[i]))
             add_event(&table, info->events[i]);
     const int result = table_finish(&table, stdout);
+    print_context(info);
     putchar('\n');
     ARRAY_FOR_EACH(mark, &info->coverage->marks)
         text_print(stdout, "Trigger: %s at %s on %s, id %s%s%s\n", mark->note.name,

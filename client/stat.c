@@ -46,7 +46,7 @@ struct stat_run {
     struct printout output;
     struct dictionary recorders; /* that had something to show */
     bool warns_of_counters;
-    struct word_list followed;   /* their names */
+    struct word_list followed; /* their names */
 };
 
 static int note_recorders(struct stat_run *run, const struct series *series)
@@ -171,13 +171,15 @@ static int check_usage(const struct invocation *invocation, struct error *error)
         (given->interval < SERIES_MIN_INTERVAL || given->interval > 366 * DAY))
         return error_set(error, ERROR_USAGE, "--interval must be from 1ms to 366d");
     if (given->per_cpu + given->per_cgroup + given->per_disk > 1)
-        return error_set(error, ERROR_USAGE, "choose one of --per-cpu, --per-cgroup and --per-disk");
+        return error_set(error, ERROR_USAGE,
+                         "choose one of --per-cpu, --per-cgroup and --per-disk");
     if (given->follows && invocation->arguments.count > 0)
         return error_set(error, ERROR_USAGE, "--follow asks a daemon, so it takes no files");
     return 0;
 }
 
-/* How finely the selection divides a host. Counters can be selected only as finely as they count. */
+/* How finely the selection divides a host. Counters can be selected only as finely as they count.
+ */
 enum grain {
     GRAIN_HOST,
     GRAIN_CGROUP,
@@ -205,12 +207,11 @@ static counter_mask shown_context(enum series_subjects subjects, bool is_table)
     const counter_mask of_disks = COUNTER_BIT(CONTEXT_DISK_BUSY) |
                                   COUNTER_BIT(CONTEXT_DISK_REQUESTS) |
                                   COUNTER_BIT(CONTEXT_DISK_WAIT);
-    const counter_mask chief = COUNTER_BIT(CONTEXT_PRESSURE_CPU) |
-                               COUNTER_BIT(CONTEXT_PRESSURE_MEMORY) |
-                               COUNTER_BIT(CONTEXT_PRESSURE_IO) | COUNTER_BIT(CONTEXT_CPU_USED) |
-                               COUNTER_BIT(CONTEXT_CPU_THROTTLED) |
-                               COUNTER_BIT(CONTEXT_MEMORY_USED) |
-                               COUNTER_BIT(CONTEXT_MEMORY_MAJOR_FAULTS);
+    const counter_mask chief =
+        COUNTER_BIT(CONTEXT_PRESSURE_CPU) | COUNTER_BIT(CONTEXT_PRESSURE_MEMORY) |
+        COUNTER_BIT(CONTEXT_PRESSURE_IO) | COUNTER_BIT(CONTEXT_CPU_USED) |
+        COUNTER_BIT(CONTEXT_CPU_THROTTLED) | COUNTER_BIT(CONTEXT_MEMORY_USED) |
+        COUNTER_BIT(CONTEXT_MEMORY_MAJOR_FAULTS);
     if (subjects == SUBJECTS_DISKS)
         return of_disks;
     if (!is_table)
@@ -228,7 +229,8 @@ static void choose_context(struct stat_run *run, enum grain grain)
     const bool is_table = run->output.style == PRINTOUT_TABLE;
     const bool is_per_subject = given->per_cgroup || given->per_disk;
     series->plan.takes_context = grain != GRAIN_TASK && !given->per_cpu && !selection->cpus.count;
-    series->subjects = !series->plan.takes_context ? SUBJECTS_HOST : given->per_disk                              ? SUBJECTS_DISKS
+    series->subjects = !series->plan.takes_context                  ? SUBJECTS_HOST
+                       : given->per_disk                            ? SUBJECTS_DISKS
                        : given->per_cgroup || grain == GRAIN_CGROUP ? SUBJECTS_CGROUPS
                                                                     : SUBJECTS_HOST;
     series->hidden_context =
@@ -263,7 +265,10 @@ static int run_stat(struct invocation *invocation, struct error *error)
     if (invocation->json || given->csv)
         run.output.style = given->csv ? PRINTOUT_CSV : PRINTOUT_JSON;
     else
-        run.output.style = run.series.interval || given->per_cpu || given->per_cgroup || given->per_disk ? PRINTOUT_TABLE : PRINTOUT_TOTALS;
+        run.output.style =
+            run.series.interval || given->per_cpu || given->per_cgroup || given->per_disk
+                ? PRINTOUT_TABLE
+                : PRINTOUT_TOTALS;
     choose_context(&run, grain);
     run.warns_of_counters = grain == GRAIN_CGROUP;
     if (grain == GRAIN_TASK)

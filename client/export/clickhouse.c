@@ -146,8 +146,8 @@ static int add_reading(void *context, const struct segment *segment, const struc
         (event->description->flags & (EVENT_IS_CONTEXT | EVENT_IS_GAUGE)) == EVENT_IS_CONTEXT;
     const uint64_t length = time_subtract(reading->until, reading->from);
     buffer_printf(&rows->text, "%" PRId64 "\t%" PRId64 "\t%" PRIu64 "\t%" PRIu64 "\t%" PRIu64 "\t",
-                  from, segment_wall(segment, reading->until), reading->value, is_whole ? length : reading->enabled,
-                  is_whole ? length : reading->running);
+                  from, segment_wall(segment, reading->until), reading->value,
+                  is_whole ? length : reading->enabled, is_whole ? length : reading->running);
     return end_row(rows, error);
 }
 

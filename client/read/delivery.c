@@ -194,8 +194,8 @@ static int selects_subject(struct open_segment *open, const char *subject)
         return 1;
     if (!context_subject_is_cgroup(subject))
         return 0;
-    const struct process_note member = {0, 0, 0, 0, 0, subject, "", "", "", "", ""};
-    const struct process_info *process = names_process(open->state.names, NULL, &member);
+    const struct process_note member = {.cgroup = subject};
+    const struct process_info *process = names_process(open->state.names, NULL, &member, NULL);
     return process ? filter_accepts_cgroup(reader->filter, process) : -ENOMEM;
 }
 

@@ -170,7 +170,7 @@ const struct code_lines *names_lines(struct names *names, const struct source_ch
 
 static bool keep_unless_empty(struct names *names, const char *text, const char **kept)
 {
-    return !*text || (*kept = names_text(names, text));
+    return !text || !*text || (*kept = names_text(names, text));
 }
 
 static struct process_info *new_process(struct names *names, struct process_info known)

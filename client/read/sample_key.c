@@ -13,19 +13,19 @@ static const struct {
     const char *name;
     enum key_kind kind;
 } named_keys[] = {
-    {"host", KEY_HOST},        {"recorder", KEY_RECORDER},
-    {"event", KEY_EVENT},      {"arch", KEY_ARCH},
-    {"kernel", KEY_KERNEL},    {"boot", KEY_BOOT},
-    {"unit", KEY_UNIT},        {"container", KEY_CONTAINER},
-    {"pod", KEY_POD},          {"cgroup", KEY_CGROUP},
-    {"exe", KEY_EXE},          {"build-id", KEY_BUILD_ID},
-    {"comm", KEY_COMM},        {"pid", KEY_PID},
-    {"tid", KEY_TID},          {"cpu", KEY_CPU},
-    {"dso", KEY_DSO},          {"symbol", KEY_SYMBOL},
-    {"line", KEY_LINE},
-{"script", KEY_SCRIPT}, {"parent", KEY_PARENT}, {"ppid", KEY_PARENT_PID},        {"srcline", KEY_LINE},
-    {"sym", KEY_SYMBOL},       {"build_id", KEY_BUILD_ID},
-    {"buildid", KEY_BUILD_ID},
+    {"host", KEY_HOST},         {"recorder", KEY_RECORDER},
+    {"event", KEY_EVENT},       {"arch", KEY_ARCH},
+    {"kernel", KEY_KERNEL},     {"boot", KEY_BOOT},
+    {"unit", KEY_UNIT},         {"container", KEY_CONTAINER},
+    {"pod", KEY_POD},           {"cgroup", KEY_CGROUP},
+    {"exe", KEY_EXE},           {"build-id", KEY_BUILD_ID},
+    {"comm", KEY_COMM},         {"pid", KEY_PID},
+    {"tid", KEY_TID},           {"cpu", KEY_CPU},
+    {"dso", KEY_DSO},           {"symbol", KEY_SYMBOL},
+    {"line", KEY_LINE},         {"script", KEY_SCRIPT},
+    {"parent", KEY_PARENT},     {"ppid", KEY_PARENT_PID},
+    {"srcline", KEY_LINE},      {"sym", KEY_SYMBOL},
+    {"build_id", KEY_BUILD_ID}, {"buildid", KEY_BUILD_ID},
 };
 
 static bool has_prefix(const char *text, const char *prefix)
@@ -37,7 +37,7 @@ static int unknown_key(const char *text, size_t length, struct error *error)
 {
     return error_set(error, ERROR_USAGE,
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
-"script, parent, ppid, "
+                     "script, parent, ppid, "
                      "build-id, comm, pid, tid, cpu, dso, symbol, line, recorder, event, arch, "
                      "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);

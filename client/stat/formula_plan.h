@@ -42,8 +42,8 @@ struct plan_request {
     const struct word_list *choices; /* -f; each must apply to some stream. May be NULL */
     bool takes_recorded;             /* without choices, each stream has the sets that it carries */
     unsigned measures;               /* enum measure */
-    bool takes_context;              /* its counters count as MEASURE_READ, whatever `measures` says */
-    bool is_quiet;                   /* no warnings */
+    bool takes_context; /* its counters count as MEASURE_READ, whatever `measures` says */
+    bool is_quiet;      /* no warnings */
 };
 
 /* Release the plan whatever the result. */

@@ -120,7 +120,10 @@ static int curves_read(struct curves *curves, struct reader *reader, bool limits
 {
     bool has_several_recorders = false;
     struct series_options options = {
-        .plan = {.takes_recorded = true, .measures = MEASURE_READ, .takes_context = true, .is_quiet = true},
+        .plan = {.takes_recorded = true,
+                 .measures = MEASURE_READ,
+                 .takes_context = true,
+                 .is_quiet = true},
         .hidden_context = COUNTER_BIT(CONTEXT_ROUNDS) | COUNTER_BIT(CONTEXT_MEMORY_LIMIT),
         .interval = find_read_every(reader, &has_several_recorders),
         .merges_hosts = true,

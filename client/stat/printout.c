@@ -169,7 +169,10 @@ static int print_csv(const struct printer *printer, const struct series_row *row
         if (!row->counts[i].measure)
             continue;
         const bool is_sampled = row->counts[i].measure & MEASURE_SAMPLED;
-        begin_csv_line(&lines, printer, row, is_sampled ? "sampled" : count->is_level ? "gauge" : "counter",
+        begin_csv_line(&lines, printer, row,
+                       is_sampled        ? "sampled"
+                       : count->is_level ? "gauge"
+                                         : "counter",
                        printer->columns[i]->name);
         if (!count_is_scaled(count))
             buffer_printf(&lines, "%" PRIu64 ",%s\n", count->value, is_sampled ? "" : "1");
@@ -238,8 +241,9 @@ static int print_totals(const struct printer *printer, const struct series_row *
         table_cell(&table, "%s", count_text(&count->count, printer->columns[i]->description).text);
         table_cell(&table, "%s", printer->columns[i]->name);
         table_cell(&table, "%s",
-                   count->measure & MEASURE_SAMPLED ? "from samples"
-                                                    : remark_on(&count->count, printer->columns[i], row->seconds).text);
+                   count->measure & MEASURE_SAMPLED
+                       ? "from samples"
+                       : remark_on(&count->count, printer->columns[i], row->seconds).text);
     }
     table_cell(&table, "%s", formula_value_text(row->seconds).text);
     table_headings(&table, "duration_time|seconds");
@@ -300,7 +304,8 @@ static int print_table_row(const struct printer *printer, const struct series_ro
                   row->formulas[i].applies ? formula_value_text(row->formulas[i].value).text : "",
                   "");
     if (row->subject) {
-        buffer_printf(&heading, output->options->subjects == SUBJECTS_DISKS ? "  DISK" : "  CGROUP");
+        buffer_printf(&heading,
+                      output->options->subjects == SUBJECTS_DISKS ? "  DISK" : "  CGROUP");
         buffer_printf(&line, "  %s", row->subject);
     }
     if (heading.failed || line.failed)

@@ -20,7 +20,7 @@ struct cell {
     uint64_t sampled_time; /* for which its stream was recording */
     struct covered_time read_time;
     uint64_t watched_time; /* for which context was read */
-    uint64_t segment; /* of the last reading */
+    uint64_t segment;      /* of the last reading */
     struct series_count counts[];
 };
 
@@ -50,7 +50,7 @@ struct series {
     ARRAY(struct cell *) cells;
     struct map cell_numbers;
     struct map subject_numbers; /* by subject and origin; they follow the origins' own numbers */
-    struct cell *recent; /* that the last sample went to */
+    struct cell *recent;        /* that the last sample went to */
 
     size_t next_cell;
     struct series_row row;
@@ -187,20 +187,23 @@ static uint64_t cell_key(int64_t interval, int32_t cpu)
 }
 
 /* Numbers each origin, and then each subject of each. MAP_MISSING without memory. */
-static uint32_t owner_number(struct series *series, const struct origin *origin, const char *subject)
+static uint32_t owner_number(struct series *series, const struct origin *origin,
+                             const char *subject)
 {
     if (!subject)
         return origin->index;
     struct map *numbers = &series->subject_numbers;
     const uint32_t known = map_get(numbers, (uintptr_t)subject, origin->index);
     const uint32_t next = (uint32_t)(series->plan.origins.count + numbers->count);
-    return known != MAP_MISSING || !map_put(numbers, (uintptr_t)subject, origin->index, next) ? known
-                                                                                             : next;
+    return known != MAP_MISSING || !map_put(numbers, (uintptr_t)subject, origin->index, next)
+               ? known
+               : next;
 }
 
 /* NULL, with the error set, without memory or past the limit. */
 static struct cell *find_cell(struct series *series, const struct segment *segment,
-                              int64_t interval, int32_t cpu, const char *subject, struct error *error)
+                              int64_t interval, int32_t cpu, const char *subject,
+                              struct error *error)
 {
     const struct origin *origin = segment->origin;
     cpu = series->options.per_cpu ? cpu : NO_CPU;
@@ -258,7 +261,8 @@ static int add_segment(void *context, const struct segment *segment, struct erro
          from = until) {
         const uint64_t left = (uint64_t)(end - from);
         until = from + (int64_t)(length ? MIN(left, length - (uint64_t)from % length) : left);
-        struct cell *cell = find_cell(series, segment, interval_at(series, from), NO_CPU, NULL, error);
+        struct cell *cell =
+            find_cell(series, segment, interval_at(series, from), NO_CPU, NULL, error);
         if (!cell)
             return -ENOMEM;
         cell->sampled_time += (uint64_t)(until - from);
@@ -368,7 +372,8 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     struct cell *cell = series->recent;
     if (!cell || cell->origin != sample->origin || cell->interval != interval ||
         (series->options.per_cpu && cell->cpu != sample->cpu))
-        cell = series->recent = find_cell(series, sample->segment, interval, sample->cpu, NULL, error);
+        cell = series->recent =
+            find_cell(series, sample->segment, interval, sample->cpu, NULL, error);
     if (!cell)
         return -ENOMEM;
     widen(cell, sample->wall, sample->wall);

@@ -42,7 +42,7 @@ struct series_value {
 struct series_row {
     const struct origin *origin; /* one of the row's, for its recorder and host */
     size_t hosts;
-    int32_t cpu; /* NO_CPU unless per CPU */
+    int32_t cpu;         /* NO_CPU unless per CPU */
     const char *subject; /* a cgroup or disk; or NULL */
     int64_t wall_from;
     int64_t wall_until;
@@ -66,6 +66,7 @@ const struct event *const *series_columns(const struct series *series, size_t *c
 
 /* Makes one pass over the reader. */
 int series_read(struct series *series, struct error *error);
-/* Then gives the rows by time, recorder, host, subject and CPU, each valid until the next; NULL at the end.
+/* Then gives the rows by time, recorder, host, subject and CPU, each valid until the next; NULL at
+ * the end.
  */
 const struct series_row *series_next(struct series *series);

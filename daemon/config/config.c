@@ -85,8 +85,8 @@ bool recorder_config_same_capture(const struct recorder_config *left,
     return event_list_equal(&left->events, &right->events) &&
            event_list_equal(&left->counters, &right->counters) &&
            text_equal(left->formula_definitions, right->formula_definitions) &&
-           text_list_equal(&left->calls, &right->calls) &&
-           left->context == right->context && left->process_events == right->process_events &&
+           text_list_equal(&left->calls, &right->calls) && left->context == right->context &&
+           left->process_events == right->process_events &&
            left->command_lines == right->command_lines &&
            (left->read_every == right->read_every ||
             (left->counters.count == 0 && !left->context)) &&

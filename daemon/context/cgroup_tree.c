@@ -75,7 +75,8 @@ int hierarchies_find(hierarchy_list *hierarchies)
             continue;
         known |= controllers;
         char *mount_point = strdup(mount.mnt_dir);
-        if (!mount_point || !ARRAY_PUSH(hierarchies, (struct hierarchy){mount_point, controllers})) {
+        if (!mount_point ||
+            !ARRAY_PUSH(hierarchies, (struct hierarchy){mount_point, controllers})) {
             free(mount_point);
             result = -ENOMEM;
         }
@@ -119,7 +120,8 @@ static void add_node(struct cgroup_tree *tree, const struct hierarchy *hierarchy
 {
     const char *above = parent ? parent->directory : hierarchy->mount_point;
     const size_t size = strlen(above) + strlen(name) + sizeof "/";
-    if (tree->nodes.count == MAX_CGROUPS || size > PATH_MAX || (parent && parent->depth > MAX_DEPTH))
+    if (tree->nodes.count == MAX_CGROUPS || size > PATH_MAX ||
+        (parent && parent->depth > MAX_DEPTH))
         return;
     struct node *node = ARRAY_RESERVE(&tree->nodes, 1) ? malloc(sizeof *node + size) : NULL;
     if (node)

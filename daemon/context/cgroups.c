@@ -41,11 +41,15 @@ enum role {
 #define LIMIT_EVENTS                                                                               \
     (COUNTER_BIT(CONTEXT_MEMORY_HIGH_EVENTS) | COUNTER_BIT(CONTEXT_MEMORY_LIMIT_EVENTS))
 #define PRESSURE_FILE(name, some, full)                                                            \
-    {name,                                                                                         \
-     CONTROLLERS_V2,                                                                               \
-     ROLE_FOLLOWS,                                                                                 \
-     COUNTER_BIT(some),                                                                            \
-     {{"some", some, IN_MICROSECONDS}, {"full", full, IN_MICROSECONDS}}}
+    {                                                                                              \
+        name, CONTROLLERS_V2, ROLE_FOLLOWS, COUNTER_BIT(some),                                     \
+        {                                                                                          \
+            {"some", some, IN_MICROSECONDS},                                                       \
+            {                                                                                      \
+                "full", full, IN_MICROSECONDS                                                      \
+            }                                                                                      \
+        }                                                                                          \
+    }
 
 static const struct file_kind {
     const char *name;
@@ -62,7 +66,8 @@ static const struct file_kind {
     PRESSURE_FILE("cpu.pressure", CONTEXT_PRESSURE_CPU, CONTEXT_PRESSURE_CPU_FULL),
     PRESSURE_FILE("memory.pressure", CONTEXT_PRESSURE_MEMORY, CONTEXT_PRESSURE_MEMORY_FULL),
     PRESSURE_FILE("io.pressure", CONTEXT_PRESSURE_IO, CONTEXT_PRESSURE_IO_FULL),
-    {"memory.current", CONTROLLERS_V2, ROLE_LEVEL, .keys = {{"", CONTEXT_MEMORY_USED, IN_OWN_UNIT}}},
+    {"memory.current", CONTROLLERS_V2, ROLE_LEVEL,
+     .keys = {{"", CONTEXT_MEMORY_USED, IN_OWN_UNIT}}},
     {"memory.max", CONTROLLERS_V2, ROLE_LIMIT, .keys = {{"", CONTEXT_MEMORY_LIMIT, IN_OWN_UNIT}}},
     {"memory.events.local", CONTROLLERS_V2, ROLE_FOLLOWS,
      PAGING | COUNTER_BIT(CONTEXT_PRESSURE_MEMORY),
@@ -85,7 +90,8 @@ static const struct file_kind {
      .keys = {{"", CONTEXT_MEMORY_LIMIT, IN_OWN_UNIT}}},
     {"memory.failcnt", CONTROLLER_MEMORY_V1, ROLE_LEVEL,
      .keys = {{"", CONTEXT_MEMORY_LIMIT_EVENTS, IN_OWN_UNIT}}},
-    {"memory.oom_control", CONTROLLER_MEMORY_V1, ROLE_FOLLOWS, COUNTER_BIT(CONTEXT_MEMORY_OOM_KILLS),
+    {"memory.oom_control", CONTROLLER_MEMORY_V1, ROLE_FOLLOWS,
+     COUNTER_BIT(CONTEXT_MEMORY_OOM_KILLS),
      .keys = {{"oom_kill", CONTEXT_MEMORY_OOM_KILLS, IN_OWN_UNIT}}},
     {"memory.stat", CONTROLLER_MEMORY_V1, ROLE_FOLLOWS, COUNTER_BIT(CONTEXT_MEMORY_MAJOR_FAULTS),
      .keys = {{"total_pgmajfault", CONTEXT_MEMORY_MAJOR_FAULTS, IN_OWN_UNIT}}},
@@ -399,8 +405,8 @@ struct cgroup_counters *cgroup_counters_new(void)
         return NULL;
     cgroups->spare_descriptors =
         (size_t)MIN(host_limit(RLIMIT_NOFILE) / SHARE_OF_DESCRIPTORS, MAX_OPEN_FILES);
-    cgroups->tree =
-        cgroup_tree_new((struct cgroup_listener){add_cgroup, change_cgroup, remove_cgroup, cgroups});
+    cgroups->tree = cgroup_tree_new(
+        (struct cgroup_listener){add_cgroup, change_cgroup, remove_cgroup, cgroups});
     if (!cgroups->tree)
         free(TAKE_POINTER(cgroups));
     return cgroups;

@@ -356,7 +356,8 @@ static int add_context(struct counters *counters, struct stream *stream, struct 
 static int start_context(struct counters *counters, struct event_base *base, struct error *error)
 {
     const struct sampler_options options = {base, counters->settings->read_every,
-                                            counters->settings->flush_every, take_context, counters};
+                                            counters->settings->flush_every, take_context,
+                                            counters};
     const int result = sampler_start(&options, &counters->sampler);
     return result < 0 ? error_set_errno(error, result, "cannot start reading the context") : 0;
 }

@@ -1,6 +1,6 @@
 /*
- * Reads a recorder's counters on every CPU at intervals, into its recording and its tally. It stores
- * the sampler's readings of context in the same way.
+ * Reads a recorder's counters on every CPU at intervals, into its recording and its tally. It
+ * stores the sampler's readings of context in the same way.
  */
 #pragma once
 

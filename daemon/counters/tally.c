@@ -259,9 +259,9 @@ static int add_gauges(const struct tally *tally, json_t *list)
     for (size_t i = 0; i < tally->event_count; i++) {
         const struct count *count = &tally->periods[PERIOD_OPEN].counts[i];
         if (count->is_level &&
-            json_array_append_new(list,
-                                  json_pack("{s:s,s:f}", "name", tally->stream->events.items[i].name,
-                                            "value", (double)count->value)) < 0)
+            json_array_append_new(list, json_pack("{s:s,s:f}", "name",
+                                                  tally->stream->events.items[i].name, "value",
+                                                  (double)count->value)) < 0)
             return -ENOMEM;
     }
     return 0;

@@ -79,8 +79,9 @@ static int add_pressure(struct sensors *sensors, const struct trigger_config *tr
                          error);
 }
 
-static int parse_with(const char *text, const struct recorder_config *recorder, counter_mask context,
-                      struct formula_condition **condition, struct error *error)
+static int parse_with(const char *text, const struct recorder_config *recorder,
+                      counter_mask context, struct formula_condition **condition,
+                      struct error *error)
 {
     size_t count = 0;
     CLEANUP(free_pointer)

@@ -11,7 +11,7 @@
 #define EVENT_MAX_VALUES 256 /* of all the fields together */
 #define EVENT_MAX_COUNTS 32
 #define EVENT_TYPE_NONE INT32_MAX /* the `type` of what is no perf event */
-#define FIELD_MAX_NUMBERS 16 /* a longer array is kept as bytes */
+#define FIELD_MAX_NUMBERS 16      /* a longer array is kept as bytes */
 
 enum field_type {
     FIELD_UNSIGNED,
