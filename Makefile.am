@@ -80,6 +80,7 @@ include daemon/bpf/module.am
 include daemon/drain/module.am
 include daemon/events/module.am
 include daemon/process/module.am
+include daemon/python/module.am
 include daemon/symbols/module.am
 include daemon/store/module.am
 include daemon/recorder/module.am

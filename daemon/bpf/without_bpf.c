@@ -1,9 +1,42 @@
 /* Stands in for this folder's loaders after `./configure --without-bpf`. */
 #include <errno.h>
 
+#include "daemon/bpf/python.h"
 #include "daemon/bpf/support.h"
 
 int bpf_support_check(struct error *error)
 {
     return error_set(error, -ENOTSUP, "this perftaped was built without BPF");
+}
+
+int python_walker_new(uint64_t clock_tag, struct python_walker **walker, struct error *error)
+{
+    (void)clock_tag, (void)walker;
+    return bpf_support_check(error);
+}
+
+void python_walker_free(struct python_walker *walker)
+{
+    (void)walker;
+}
+
+int python_walker_set_output(const struct python_walker *walker, int cpu, int descriptor)
+{
+    (void)walker, (void)cpu, (void)descriptor;
+    return -ENOTSUP;
+}
+
+int python_walker_add(struct python_walker *walker, const struct python_family *family,
+                      const struct python_interpreter *interpreter)
+{
+    (void)walker, (void)family, (void)interpreter;
+    return -ENOTSUP;
+}
+
+size_t python_walker_prune(const struct python_walker *walker,
+                           bool (*is_alive)(void *context, const struct python_family *family),
+                           void *context)
+{
+    (void)walker, (void)is_alive, (void)context;
+    return 0;
 }

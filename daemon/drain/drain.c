@@ -48,6 +48,21 @@ static void lose_sample(struct pass *pass, const char *cause, int32_t event, uin
     loss_of_samples(pass->drain, cause, span_from_here(pass), event, 1);
 }
 
+/* It is copied, since its sample may not come until the next pass. */
+static void keep_preface(struct cpu_ring *ring, const struct stored_sample *record)
+{
+    buffer_clear(&ring->preface);
+    buffer_put(&ring->preface, record->payload.data, record->payload.size);
+    ring->preface_tid = record->tid;
+}
+
+static struct bytes take_preface(struct cpu_ring *ring, int32_t tid)
+{
+    const struct bytes preface = buffer_bytes(&ring->preface);
+    buffer_clear(&ring->preface);
+    return ring->preface_tid == tid ? preface : (struct bytes){0};
+}
+
 /* The kernel's chain of user frames is only a help in unwinding, and is not stored. */
 static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                             const struct sample_extras *extras)
@@ -59,7 +74,8 @@ static void keep_stack_dump(struct pass *pass, struct stored_sample *sample,
                                     .pid = sample->pid,
                                     .tid = sample->tid,
                                     .abi = extras->abi};
-    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack, {0}};
+    const struct stack_copy copy = {extras->registers, sample->user_stack, extras->stack,
+                                    take_preface(pass->ring, sample->tid)};
     sample->user_stack = (struct stack){0};
     if ((drain->keeps_dumps || copy.registers.size == 0) &&
         batch_add_dump(drain->intake.batch, drain->stacks, dump, &copy)) {
@@ -85,6 +101,10 @@ static __attribute__((noinline)) bool complete_sample(struct pass *pass, struct 
                                                       const struct sample_extras *extras)
 {
     const struct sample_layout *layout = &producer->layout;
+    if (producer->is_preface) {
+        keep_preface(pass->ring, sample);
+        return false;
+    }
     if (producer->level > 0 && sample->period == 0)
         return false;
     if (producer->may_repeat && cpu_ring_is_repeat(pass->ring, producer, sample->tid))

@@ -29,6 +29,10 @@ bool cpu_ring_add_producer(struct cpu_ring *ring, const struct producer *produce
     struct producer *added = &ring->producers.items[ring->producers.count++];
     *added = *producer;
     added->is_plain = !producer->layout.has_extras && !producer->translate && producer->level == 0;
+    if (producer->is_preface) {
+        added->is_plain = false;
+        added->kernel = NULL; /* a lost one is no lost sample */
+    }
     ring->has_batched |= producer->is_batched;
     return true;
 }
@@ -52,6 +56,7 @@ void cpu_ring_release(struct cpu_ring *ring)
     ARRAY_FREE(&ring->producers);
     map_free(&ring->producers_by_id);
     map_free(&ring->turns);
+    buffer_free(&ring->preface);
 }
 
 void cpu_ring_expect_repeats(struct cpu_ring *ring)

@@ -30,6 +30,7 @@ struct producer {
     struct sample_layout layout;
     bool is_plain; /* its samples are stored as they are parsed; the ring sets this */
     bool is_sideband;
+    bool is_preface; /* its records are no samples, but go with the next copy of a stack */
     bool is_batched;
     bool is_inherited;
     bool sees_outsiders; /* it samples the whole CPU, though the scope is some tasks */
@@ -72,6 +73,8 @@ struct cpu_ring {
     struct map producers_by_id;
     struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
+    struct buffer preface; /* the last, until its sample comes */
+    int32_t preface_tid;
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */
 };
 

@@ -278,6 +278,11 @@ bool cpu_events_count(struct cpu_events *cpu, const struct planned_event *planne
     return is_whole;
 }
 
+int cpu_events_last_descriptor(const struct cpu_events *cpu)
+{
+    return kernel_event_descriptor(cpu->events.items[cpu->events.count - 1].kernel);
+}
+
 size_t cpu_events_open_count(const struct cpu_events *cpu)
 {
     return cpu->events.count;

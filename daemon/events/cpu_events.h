@@ -42,6 +42,8 @@ void cpu_events_retire(struct cpu_events *cpu, bool keep_sideband, kernel_event_
 /* Adds what the event has counted at this level since the last call. False if a read failed. */
 bool cpu_events_count(struct cpu_events *cpu, const struct planned_event *planned, unsigned level,
                       uint64_t *total);
+/* Of the event that was opened last. */
+int cpu_events_last_descriptor(const struct cpu_events *cpu);
 /* Not counting the ring's own descriptor. */
 size_t cpu_events_open_count(const struct cpu_events *cpu);
 /* Whether the CPU has been offline, which ends its events for good. */

@@ -398,6 +398,25 @@ int event_set_open_for_extension(struct event_set *set, const struct extension_e
     return cpu_events_open(cpu->events, given->name, &attributes, &given->target, producer, error);
 }
 
+int event_set_open_preface(struct event_set *set, int number, struct error *error)
+{
+    struct recorded_cpu *cpu = set->cpus.items;
+    while (cpu->number != number)
+        cpu++;
+    const struct perf_event_attr attributes = {.type = PERF_TYPE_SOFTWARE,
+                                               .config = PERF_COUNT_SW_BPF_OUTPUT,
+                                               .sample_period = 1,
+                                               .sample_type = PERF_SAMPLE_IDENTIFIER |
+                                                              PERF_SAMPLE_TID | PERF_SAMPLE_RAW,
+                                               .use_clockid = 1,
+                                               .clockid = CLOCK_MONOTONIC};
+    const int result =
+        cpu_events_open(cpu->events, "the event for interpreters' frames", &attributes,
+                        &(struct event_target){.kind = TARGET_CPU, .cpu = number},
+                        (struct producer){.is_preface = true}, error);
+    return result < 0 ? result : cpu_events_last_descriptor(cpu->events);
+}
+
 /* Begins a gap if an event has failed to switch. It lasts until event_set_retry succeeds. */
 static void report_failure(struct event_set *set, struct recorded_cpu *cpu, int result,
                            uint64_t since)

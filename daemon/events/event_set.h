@@ -37,6 +37,12 @@ void event_set_free(struct event_set *set);
 bool event_set_follow_cpus(struct event_set *set, uint64_t since);
 bool event_set_follow_cgroup(struct event_set *set, uint64_t since);
 
+/*
+ * During an extension's `attach`: opens an event through which a BPF program writes what belongs
+ * to the next sample on that CPU. Returns its descriptor, which the set closes.
+ */
+int event_set_open_preface(struct event_set *set, int number, struct error *error);
+
 /* Moves an event to another level of thinning. */
 void event_set_change_level(struct event_set *set, struct planned_event *planned, unsigned level);
 /* Adds what the event has counted at this level since the last call. False if a read failed. */

@@ -8,10 +8,14 @@
 #include "daemon/own_work.h"
 #include "daemon/process/mapping_watch.h"
 #include "daemon/process/process_scan.h"
+#include "daemon/python/finder.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
 #include "lib/base/clock.h"
 #include "lib/segment/builder.h"
+
+/* The kernel's symbols keep the symbolizer busy for longer than a short script runs. */
+#define INTERPRETERS_FIRST (30 * MILLISECOND)
 
 struct annotator {
     struct annotator_options options;
@@ -94,15 +98,20 @@ static void *run(void *context)
     struct builder *builder = annotator->builder;
     own_work_begin_thread("perftaped-notes");
     process_scan_attach(annotator->scan, builder_processes(builder), annotator->options.stream);
-    builder_load_kernel(builder);
-    for (uint64_t deadline = TIME_NEVER;;) {
+    uint64_t load_kernel_at = annotator->options.python ? clock_now() + INTERPRETERS_FIRST : 0;
+    for (uint64_t deadline = load_kernel_at;;) {
         const bool is_closing = take_work(annotator, deadline);
         deadline = 0;
+        if (clock_now() >= load_kernel_at) {
+            builder_load_kernel(builder);
+            load_kernel_at = TIME_NEVER;
+        }
         /* Records and samples wait while /proc is being read, but batches are taken in between. */
         if (process_scan_step(annotator->scan) ||
             process_scan_make_up(annotator->scan, builder_apply_records(builder)))
             continue;
         deadline = builder_advance(builder, clock_now());
+        deadline = MIN(deadline, load_kernel_at);
         if (is_closing && builder_is_idle(builder))
             break;
         process_scan_sweep(annotator->scan);
@@ -125,6 +134,7 @@ static void destroy(struct annotator *annotator)
     queue_free(annotator->batches);
     builder_free(annotator->builder);
     process_scan_free(annotator->scan);
+    python_finder_drop(annotator->options.python);
     free(annotator);
 }
 
@@ -137,11 +147,12 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     if (!annotator)
         return error_no_memory(error);
     annotator->options = *options;
+    python_finder_hold(options->python);
     if (options->scope_cgroup)
         annotator->scope_cgroup = strdup(options->scope_cgroup);
     annotator->batches = queue_new(SIZE_MAX);
     annotator->answers = queue_new(SIZE_MAX);
-    annotator->scan = process_scan_new(options->scope_pid, options->scope_cgroup);
+    annotator->scan = process_scan_new(options->scope_pid, options->scope_cgroup, options->python);
     if (annotator->scan)
         annotator->builder =
             builder_new(&(struct builder_options){.stream = options->stream,
@@ -175,8 +186,9 @@ void annotator_scan(struct annotator *annotator)
 {
     const struct annotator_options *options = &annotator->options;
     if (options->wants_symbols && !annotator->watch && samples_user_code(options->stream))
-        annotator->watch = mapping_watch_start(symbolizer_kept_files(options->symbolizer),
-                                               options->scope_pid, annotator->scope_cgroup);
+        annotator->watch =
+            mapping_watch_start(symbolizer_kept_files(options->symbolizer), options->python,
+                                options->scope_pid, annotator->scope_cgroup);
     annotator->wants_scan = true;
     queue_wake(annotator->batches);
 }

@@ -8,6 +8,7 @@
 
 struct annotator;
 struct writer_input;
+struct python_finder;
 struct symbolizer;
 
 /* The stream, output and symbolizer must outlive the annotator. */
@@ -15,7 +16,8 @@ struct annotator_options {
     const struct stream *stream;
     struct writer_input *output;
     struct symbolizer *symbolizer;
-    uint16_t lane_count; /* each hands over a batch at every flush, even an empty one */
+    struct python_finder *python; /* or NULL; it is held */
+    uint16_t lane_count;          /* each hands over a batch at every flush, even an empty one */
     bool wants_symbols;
     bool wants_runtimes;
 

@@ -8,6 +8,7 @@
 #include "daemon/kernel/host.h"
 #include "daemon/kernel/kernel_event.h"
 #include "daemon/own_work.h"
+#include "daemon/python/finder.h"
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
 
@@ -17,6 +18,7 @@
 
 struct mapping_watch {
     struct kept_files *kept;
+    struct python_finder *python;
     pthread_t thread;
     int32_t pid;
     char *cgroup;
@@ -35,6 +37,9 @@ static void read_record(struct mapping_watch *watch, const struct perf_event_hea
                              &record) <= 0 ||
         record.mmap.identity.inode == 0 || record.mmap.is_shared || record.pid <= 0)
         return;
+    python_finder_see(watch->python, record.pid,
+                      &(struct mapped_code){record.mmap.start, record.mmap.size, record.mmap.offset,
+                                            record.mmap.identity, .path = record.text});
     kept_files_add(watch->kept, &(struct code_file){.kind = MODULE_FILE,
                                                     .path = (char *)record.text,
                                                     .identity = record.mmap.identity,
@@ -107,6 +112,7 @@ static void destroy(struct mapping_watch *watch)
     ARRAY_FREE(&watch->rings);
     ARRAY_FREE(&watch->polled);
     kept_files_drop(watch->kept);
+    python_finder_drop(watch->python);
     free(watch->cgroup);
     free(watch);
 }
@@ -132,12 +138,14 @@ static void watch_cpu(struct mapping_watch *watch, int cpu)
     watch->events.items[watch->events.count++] = TAKE_POINTER(event);
 }
 
-struct mapping_watch *mapping_watch_start(struct kept_files *kept, int32_t pid, const char *cgroup)
+struct mapping_watch *mapping_watch_start(struct kept_files *kept, struct python_finder *python,
+                                          int32_t pid, const char *cgroup)
 {
     CLEANUP(destroy_pointer) struct mapping_watch *watch = calloc(1, sizeof *watch);
     if (!watch)
         return NULL;
     watch->kept = kept_files_hold(kept);
+    watch->python = python_finder_hold(python);
     watch->pid = pid;
     CLEANUP(close_descriptor) int stop = eventfd(0, EFD_CLOEXEC);
     if (stop < 0 || (cgroup && !(watch->cgroup = strdup(cgroup))) ||

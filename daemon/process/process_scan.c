@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 #include "daemon/process/cgroup_table.h"
+#include "daemon/python/finder.h"
 #include "daemon/symbols/kernel_symbols.h"
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
@@ -23,6 +24,7 @@
 struct process_scan {
     struct process_host host;
     struct process_table *table;
+    struct python_finder *python;
     int32_t scope_pid;
     char *scope_cgroup;
 
@@ -324,14 +326,21 @@ static const char *cgroup_path(void *context, uint64_t id)
     return cgroup_table_path(&((struct process_scan *)context)->cgroups, id);
 }
 
-struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup)
+static void see_mapping(void *context, int32_t pid, const struct mapped_code *code)
+{
+    python_finder_see(((struct process_scan *)context)->python, pid, code);
+}
+
+struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup,
+                                      struct python_finder *python)
 {
     struct process_scan *scan = malloc(sizeof *scan);
     if (!scan)
         return NULL;
     *scan = (struct process_scan){.host = {read_unknown_process, read_unknown_thread, read_cgroup,
                                            file_version, add_cgroup, cgroup_path,
-                                           kernel_symbols_build_id, scan},
+                                           kernel_symbols_build_id, see_mapping, scan},
+                                  .python = python,
                                   .scope_pid = scope_pid,
                                   .next_sweep = clock_now() + SWEEP_EVERY};
     if (scope_cgroup && !(scan->scope_cgroup = strdup(scope_cgroup)))

@@ -9,9 +9,14 @@
 #include "lib/process/process_table.h"
 
 struct process_scan;
+struct python_finder;
 
-/* With neither part of a scope, it is the whole system. NULL without memory. */
-struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup);
+/*
+ * With neither part of a scope, it is the whole system. The finder, which may be NULL, hears of the
+ * mappings that enter the table. NULL without memory.
+ */
+struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup,
+                                      struct python_finder *python);
 void process_scan_free(struct process_scan *scan);
 const struct process_host *process_scan_host(const struct process_scan *scan);
 

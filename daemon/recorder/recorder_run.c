@@ -11,6 +11,7 @@
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/process/annotator.h"
+#include "daemon/python/python_frames.h"
 #include "daemon/recorder/shedder.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
@@ -36,8 +37,8 @@ struct recorder_run {
     void *finished_context;
 };
 
-static const struct extension *const extensions[] = {&counters_extension, &probes_extension,
-                                                     &pt_capture_extension, NULL};
+static const struct extension *const extensions[] = {
+    &python_extension, &counters_extension, &probes_extension, &pt_capture_extension, NULL};
 
 /* Readers must know that a thread may have run on a CPU that was not recorded. */
 static int set_cpus(struct recorder_run *run)
@@ -195,6 +196,7 @@ static int connect_to_store(struct recorder_run *run, const struct recorder_run_
         .stream = run->stream,
         .output = run->output,
         .symbolizer = options->symbolizer,
+        .python = python_frames_finder(run->events),
         .lane_count = (uint16_t)run->lanes.count,
         .wants_symbols = run->settings->symbols,
         .wants_runtimes = recorder_config_wants_runtimes(run->settings),

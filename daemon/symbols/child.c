@@ -12,6 +12,7 @@
 #include "daemon/symbols/unwind_job.h"
 #include "daemon/symbols/wire.h"
 #include "lib/base/clock.h"
+#include "lib/runtime/python_build.h"
 #include "lib/symbols/code_copy.h"
 #include "lib/symbols/symbol_search.h"
 
@@ -119,11 +120,18 @@ static int copy_code(struct task *task)
     return code_copy_answer(file->elf, file->debug, task->job->limit, &task->reply);
 }
 
+static int describe_python(struct task *task)
+{
+    const struct cached_file *file = file_cache_get(task->cache, task->job, 0);
+    struct python_build build = {0};
+    if (file->elf && python_build_read(file->elf, &build, NULL) == 0)
+        buffer_put(&task->reply, &build, sizeof build);
+    return file->elf ? 0 : -ENOENT;
+}
+
 static int (*const answerers[])(struct task *task) = {
-    [JOB_NAME] = name_offsets,
-    [JOB_UNWIND] = unwind_dumps,
-    [JOB_LIST] = list_functions,
-    [JOB_CODE] = copy_code,
+    [JOB_NAME] = name_offsets, [JOB_UNWIND] = unwind_dumps,    [JOB_LIST] = list_functions,
+    [JOB_CODE] = copy_code,    [JOB_PYTHON] = describe_python,
 };
 
 static int serve_job(struct file_cache *cache, struct unwind_state *unwinding)

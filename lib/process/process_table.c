@@ -112,6 +112,8 @@ struct module *process_table_map(struct process_table *table, struct process *pr
     address_space_map(&process->space,
                       &(struct mapping){line->start, line->size, offset, time, TIME_NEVER, module});
     process->changed = MAX(process->changed, time);
+    if (table->host)
+        table->host->see_mapping(table->host->context, process->version.id, line);
     return module;
 }
 

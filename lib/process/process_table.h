@@ -66,6 +66,7 @@ struct process_host {
     void (*add_cgroup)(void *context, uint64_t id, const char *path);
     const char *(*cgroup_path)(void *context, uint64_t id);
     struct build_id (*kernel_build_id)(const char *module);
+    void (*see_mapping)(void *context, int32_t pid, const struct mapped_code *code);
     void *context;
 };
 

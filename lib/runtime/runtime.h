@@ -41,6 +41,7 @@ struct runtime {
 
     /* Each of the rest may be NULL. */
     void (*close)(void *state);
+    void (*free_shared)(void *shared); /* once no process is open */
     /* Before the first of the process's samples in a job. */
     void (*begin_job)(void *state);
     unwind_step *step;
@@ -73,6 +74,9 @@ uint64_t runtime_stub_frame(struct runtime_process *process, const char *name);
 /* Stores one sentence on why the process lacks its functions, which reports and the log show. */
 void runtime_remark(struct runtime_process *process, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Where a module keeps what all its processes share. It is NULL at first. */
+void **runtime_shared(const struct runtime_process *process);
 
 const struct machine *runtime_machine(const struct runtime_process *process);
 

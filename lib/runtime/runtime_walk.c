@@ -36,6 +36,7 @@ struct runtime_walker {
     const struct machine *machine;
     struct unwinder *unwinder;
     ARRAY(struct runtime_process *) processes;
+    void *shared[RUNTIME_RANGES]; /* by runtime */
     uint64_t job_number;
 
     /* Of the job in hand. */
@@ -68,6 +69,9 @@ static void close_process(struct runtime_walker *walker, size_t index)
         process->runtime->close(process->state);
     free(process);
     walker->processes.items[index] = walker->processes.items[--walker->processes.count];
+    for (unsigned i = 0; walker->processes.count == 0 && runtime_at(i); i++)
+        if (walker->shared[i])
+            runtime_at(i)->free_shared(TAKE_POINTER(walker->shared[i]));
 }
 
 void runtime_walker_free(struct runtime_walker *walker)
@@ -297,6 +301,11 @@ void runtime_remark(struct runtime_process *process, const char *format, ...)
     for (char *letter = process->remark; *letter; letter++)
         if (*letter < ' ' || *letter > '~')
             *letter = '?';
+}
+
+void **runtime_shared(const struct runtime_process *process)
+{
+    return &process->walker->shared[process->use.runtime];
 }
 
 const struct machine *runtime_machine(const struct runtime_process *process)

@@ -1,8 +1,10 @@
 #include "lib/runtime/runtimes.h"
 
 #include "lib/elf/source_chain.h"
+#include "lib/runtime/python.h"
 
 static const struct runtime *const runtimes[] = {
+    &python_runtime,
     NULL,
 };
 

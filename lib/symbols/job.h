@@ -70,6 +70,7 @@ enum job_kind {
     JOB_UNWIND, /* the stack of each dump */
     JOB_LIST,   /* the functions of one file that match `glob` */
     JOB_CODE,   /* the code and all the functions of one file */
+    JOB_PYTHON, /* the struct python_build of one file, or nothing if it has none */
 };
 
 struct symbol_job {

@@ -1,0 +1,615 @@
+/*
+ * Walks the Python frames of the current thread. They are on the heap, so a copy of the stack lacks
+ * them, and by the time that the daemon looks they have changed. The names are copied too, each
+ * time, since code can be freed and its address used again at any moment. Line tables are larger,
+ * so a CPU sends each once in a few seconds. Nothing is decoded here: lib/runtime/python.c does
+ * that in the sandbox.
+ *
+ * All that is read belongs to the process, and may be anything. Only objects that a code object
+ * points to, and that have the right type, are copied out.
+ *
+ * A program that includes this calls python_output just before its sample is written. Its loader
+ * calls python_walker_share (python.h).
+ */
+#pragma once
+
+#include "daemon/bpf/pid_namespace.bpf.h"
+#include "lib/runtime/python_record.h"
+
+#define PYTHON_RECORD_SIZE 31744     /* a CPU's value in a map has less than 32 KiB */
+#define PYTHON_ROOM_FOR_TABLES 16384 /* the rest is kept for names */
+#define PYTHON_SENT_SLOTS 2048       /* a power of two, as the next */
+#define PYTHON_HINT_SLOTS 4096
+#define PYTHON_RESEND_BITS 32 /* a table is sent again after 2^N nanoseconds */
+#define PYTHON_MAX_THREADS 2048
+#define PYTHON_NEWEST_THREADS 16
+#define PYTHON_SEARCH_EVERY 1000000000ULL
+#define PYTHON_MAX_PTHREAD_SIZE 4096
+#define PYTHON_GIL_SIZE 208
+#define PYTHON_GIL_HOLDER 8
+#define PYTHON_OWNED_BY_C 3 /* from this owner up, a frame only marks a call of the evaluator */
+
+/* Where the last thread's state was found. It is only a hint, and is checked before it is used. */
+struct python_hint {
+    __u64 thread;
+    __u64 searched_at;
+    __u32 tid;
+};
+
+/* The beginnings of CPython's structures, as far as they are the same in every version. */
+struct python_thread_links {
+    __u64 previous;
+    __u64 next;
+    __u64 interpreter;
+};
+
+struct python_object_head {
+    __u64 references;
+    __u64 type;
+    __u64 length;
+    __u64 hash; /* of a string */
+    __u32 state;
+};
+
+#define PYTHON_TEXT_WIDTH(state) ((state) >> 2 & 7)
+#define PYTHON_TEXT_IS_COMPACT 0x20
+#define PYTHON_TEXT_IS_ASCII 0x40
+#define PYTHON_BYTES_DATA 32
+#define PYTHON_TYPE_NAME 24
+
+/* All that changes during a walk is here and not on the stack, which keeps verifying it quick. */
+struct python_scratch {
+    __u64 thread_pointer;
+    __u64 interpreter;
+    __u64 thread;
+    __u64 found; /* a state of this thread */
+    __u64 frame;
+    __u64 cframe;
+    __u64 outer_cframe;
+    __u64 outer_frame;
+    __u64 last_code;
+    __u64 last_file;
+    __u64 name_hash;
+    __u64 family;
+    __u64 epoch;
+    __u64 failures; /* to write a record, whose tables then count as not sent */
+    __u64 size;
+    bool trusts_sent;
+    bool file_is_lasting;
+    __u64 object[32];
+    union {
+        struct python_record record;
+        __u8 bytes[PYTHON_RECORD_SIZE];
+    };
+};
+
+struct python_sent {
+    __u64 keys[PYTHON_SENT_SLOTS];
+};
+
+struct python_walk {
+    const struct python_interpreter *python;
+    struct python_scratch *scratch;
+    struct python_sent *sent;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, PYTHON_MAX_FAMILIES);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, struct python_family);
+    __type(value, struct python_interpreter);
+} python_families SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __type(key, __u32);
+    __type(value, __u32);
+} python_outputs SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct python_scratch);
+} python_scratch SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct python_sent);
+} python_sent SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, PYTHON_HINT_SLOTS);
+    __type(key, __u32);
+    __type(value, struct python_hint);
+} python_hints SEC(".maps");
+
+/* Unless the loader sets it, the kernel drops the walker from the program. */
+const volatile bool python_is_on;
+
+/* libbpf ignores what follows three underscores, so these stay apart from the includer's types. */
+struct mm_struct___python {
+    unsigned long start_code;
+    unsigned long end_code;
+    unsigned long start_stack;
+} KERNEL_TYPE;
+
+struct list_head___python {
+    struct list_head___python *next;
+} KERNEL_TYPE;
+
+struct signal_struct___python {
+    struct list_head___python thread_head;
+} KERNEL_TYPE;
+
+#ifdef __TARGET_ARCH_x86
+struct thread_struct___python {
+    unsigned long fsbase;
+} KERNEL_TYPE;
+
+struct pt_regs___python {
+    unsigned long di;
+    unsigned long sp;
+} KERNEL_TYPE;
+
+#define THREAD_POINTER thread.fsbase
+#define FIRST_ARGUMENT di
+#else
+struct thread_struct___python {
+    struct {
+        unsigned long tp_value;
+    } uw;
+} KERNEL_TYPE;
+
+struct pt_regs___python {
+    __u64 sp;
+    __u64 orig_x0;
+} KERNEL_TYPE;
+
+#define THREAD_POINTER thread.uw.tp_value
+#define FIRST_ARGUMENT orig_x0
+#endif
+
+struct task_struct___python {
+    int pid;
+    struct mm_struct___python *mm;
+    struct signal_struct___python *signal;
+    struct pid *thread_pid;
+    struct list_head___python thread_node;
+    struct thread_struct___python thread;
+} KERNEL_TYPE;
+
+static __always_inline bool python_read(void *copy, __u64 size, __u64 address)
+{
+    return bpf_probe_read_user(copy, (__u32)size, (const void *)address) == 0;
+}
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 python_word(__u64 address)
+{
+    __u64 word;
+    python_read(&word, sizeof word, address);
+    return word;
+}
+
+static __always_inline bool python_load(struct python_scratch *scratch, __u64 address, __u64 size)
+{
+    return python_read(scratch->object, size & 0xff, address);
+}
+
+/* What lies at that offset of the object that was loaded last, in the low bits. */
+static __always_inline __u64 python_member(const struct python_scratch *scratch, __u64 offset)
+{
+    return scratch->object[offset / 8 & 31] >> (offset % 8 * 8);
+}
+
+static __always_inline __u64 python_mix(__u64 hash, __u64 value)
+{
+    hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 32;
+}
+
+/* A program that embeds Python may have got its own copy of a type, which has the same name. */
+static __always_inline bool python_is_type(__u64 type, __u64 wanted)
+{
+    if (type == wanted)
+        return true;
+    const __u64 name = python_word(type + PYTHON_TYPE_NAME);
+    return name != 0 && name == python_word(wanted + PYTHON_TYPE_NAME);
+}
+
+/* A pthread_t points to the thread's register of local storage or, on arm64, a little below. */
+static __always_inline bool python_is_same_thread(__u64 thread_pointer, __u64 pthread)
+{
+    return pthread != 0 && thread_pointer - pthread < PYTHON_MAX_PTHREAD_SIZE;
+}
+
+/* Loads a state, and if it is this thread's, takes its innermost frame. */
+static __always_inline bool python_try_thread(const struct python_walk *walk, __u64 thread)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    if (!python_load(scratch, thread, layout->thread_id + 8ULL) ||
+        !python_is_same_thread(scratch->thread_pointer, python_member(scratch, layout->thread_id)))
+        return false;
+    scratch->frame = python_member(scratch, layout->thread_frame);
+    if (layout->minor == 11 || layout->minor == 12) {
+        scratch->cframe = scratch->frame;
+        scratch->frame = python_word(scratch->cframe + layout->cframe_frame);
+    }
+    return true;
+}
+
+/*
+ * One step through the states of all threads, in all interpreters. A thread has more than one if
+ * it uses subinterpreters, or has just made another thread's.
+ */
+static long python_search_step(__u32 index, const struct python_walk *walk)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    if (!scratch->thread) {
+        if (!scratch->interpreter)
+            return 1;
+        scratch->thread = python_word(scratch->interpreter + layout->interpreter_threads);
+        scratch->interpreter = python_word(scratch->interpreter + layout->interpreter_next);
+        return 0;
+    }
+    if (python_try_thread(walk, scratch->thread))
+        scratch->found = scratch->thread;
+    scratch->thread = python_member(scratch, offsetof(struct python_thread_links, next));
+    return scratch->frame != 0;
+}
+
+/* Whether the state that was loaded last is still in its interpreter's list, and so not freed. */
+static __always_inline bool python_is_listed(const struct python_walk *walk, __u64 thread)
+{
+    const struct python_thread_links *links = (const void *)walk->scratch->object;
+    return python_word(links->previous
+                           ? links->previous + offsetof(struct python_thread_links, next)
+                           : links->interpreter + walk->python->layout.interpreter_threads) ==
+           thread;
+}
+
+/*
+ * Sets `found` and `frame`. New states come first in the list, so a thread that had none is looked
+ * for among the older ones only now and then.
+ */
+static __always_inline void python_find_thread(struct python_walk *walk,
+                                               const struct task_struct___python *task)
+{
+    struct python_scratch *scratch = walk->scratch;
+    const __u32 tid = (__u32)task->pid, slot = tid % PYTHON_HINT_SLOTS;
+    struct python_hint *hint = bpf_map_lookup_elem(&python_hints, &slot);
+    scratch->thread_pointer = task->THREAD_POINTER;
+    scratch->found = scratch->frame = scratch->thread = 0;
+    if (!hint)
+        return;
+    const __u64 hinted = hint->thread;
+    if (hinted && python_try_thread(walk, hinted) && python_is_listed(walk, hinted))
+        scratch->found = hinted;
+    else
+        scratch->frame = 0;
+    if (scratch->frame)
+        return;
+
+    const __u64 now = bpf_ktime_get_ns();
+    const bool searches_all = hint->tid != tid || (hinted && !scratch->found) ||
+                              now - hint->searched_at > PYTHON_SEARCH_EVERY;
+    if (searches_all)
+        hint->searched_at = now;
+    scratch->interpreter =
+        python_word(walk->python->runtime + walk->python->layout.runtime_interpreters);
+    bpf_loop(searches_all ? PYTHON_MAX_THREADS : PYTHON_NEWEST_THREADS, python_search_step, walk,
+             0);
+    hint->tid = tid;
+    hint->thread = scratch->found;
+}
+
+/* Appends a string's characters. Returns their width, or 0 if it appended none. */
+static __noinline __u32 python_put_text(const struct python_walk *walk, __u64 text)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    struct python_object_head head;
+    if (!python_read(&head, sizeof head, text) ||
+        !python_is_type(head.type, walk->python->text_type) ||
+        !(head.state & PYTHON_TEXT_IS_COMPACT) || head.length > PYTHON_MAX_TEXT)
+        return 0;
+    const __u32 width = PYTHON_TEXT_WIDTH(head.state);
+    text += head.state & PYTHON_TEXT_IS_ASCII ? layout->ascii_text : layout->other_text;
+    __u64 size = head.length * width, at = scratch->size;
+    barrier_var(size);
+    if (size > PYTHON_MAX_TEXT || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TEXT ||
+        !python_read(scratch->bytes + at, size, text))
+        return 0;
+    scratch->size = at + size;
+    scratch->name_hash = head.hash + size;
+    return width;
+}
+
+/*
+ * Code from a file is the same for as long as all its addresses are. Code that a program makes from
+ * a string often takes the very addresses of the last such code, so its table is always sent.
+ */
+static __always_inline bool python_is_lasting(const struct python_scratch *scratch, __u64 file)
+{
+    __u64 start;
+    if (file > PYTHON_RECORD_SIZE - sizeof start)
+        return false;
+    __builtin_memcpy(&start, scratch->bytes + file, sizeof start);
+    return (char)start == '/' || start == 0x206e657a6f72663cULL; /* "<frozen " */
+}
+
+/* Appends a line table, unless it was sent lately. Returns the entry's flags. */
+static __noinline __u32 python_put_table(const struct python_walk *walk, __u64 table, __u64 key)
+{
+    struct python_scratch *scratch = walk->scratch;
+    __u64 *sent = &walk->sent->keys[key % PYTHON_SENT_SLOTS];
+    if (*sent == key + scratch->epoch && scratch->file_is_lasting && scratch->trusts_sent)
+        return 0;
+    struct python_object_head head;
+    if (!python_read(&head, offsetof(struct python_object_head, hash), table) ||
+        !python_is_type(head.type, walk->python->bytes_type))
+        return 0;
+    __u64 size = head.length < PYTHON_MAX_TABLE ? head.length : PYTHON_MAX_TABLE;
+    __u64 at = scratch->size;
+    barrier_var(size);
+    if (size > PYTHON_MAX_TABLE || at > PYTHON_ROOM_FOR_TABLES)
+        return 0;
+    __u64 end = at + size;
+    barrier_var(end);
+    if (end > PYTHON_ROOM_FOR_TABLES ||
+        !python_read(scratch->bytes + at, size, table + PYTHON_BYTES_DATA))
+        return 0;
+    scratch->size = end;
+    *sent = key + scratch->epoch;
+    return PYTHON_HAS_TABLE | (size < head.length ? PYTHON_TABLE_IS_CUT : 0);
+}
+
+/* NULL unless there is room for it and its names. */
+static __always_inline struct python_entry *python_new_entry(struct python_scratch *scratch)
+{
+    __u64 at = scratch->size;
+    barrier_var(at);
+    if (at > PYTHON_RECORD_SIZE - sizeof(struct python_entry) - 2UL * PYTHON_MAX_TEXT)
+        return NULL;
+    struct python_entry *entry = (void *)(scratch->bytes + at);
+    *entry = (struct python_entry){0};
+    scratch->size = at + sizeof *entry;
+    return entry;
+}
+
+static __always_inline bool python_put_boundary(struct python_scratch *scratch, __u64 address)
+{
+    struct python_entry *entry = python_new_entry(scratch);
+    if (!entry)
+        return false;
+    entry->key = address;
+    entry->flags = PYTHON_BOUNDARY;
+    return true;
+}
+
+static __always_inline bool python_load_code(const struct python_walk *walk, __u64 code)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    const struct python_object_head *head = (const void *)walk->scratch->object;
+    /* Until 3.11 a frame outlives its code by a moment. Freed, the count is 0 or a pointer. */
+    return python_load(walk->scratch, code, layout->code_table + 8ULL) &&
+           python_is_type(head->type, walk->python->code_type) &&
+           (layout->minor > 11 || (head->references - 1) >> 32 == 0);
+}
+
+/* Appends what the code object that was loaded last says. */
+static __always_inline void python_describe(const struct python_walk *walk,
+                                            struct python_entry *entry, __u64 code)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    const __u64 file = python_member(scratch, layout->code_file);
+    const __u64 table = python_member(scratch, layout->code_table);
+    entry->first_line = (__s32)python_member(scratch, layout->code_first_line);
+
+    __u64 start = scratch->size;
+    scratch->name_hash = 0;
+    entry->widths = (__u8)python_put_text(walk, python_member(scratch, layout->code_name));
+    entry->name_size = (__u16)(scratch->size - start);
+    entry->key = python_mix(python_mix(python_mix(scratch->family, code), table ^ file << 20),
+                            scratch->name_hash + ((__u64)entry->first_line << 32));
+    if (file == scratch->last_file) {
+        entry->flags = PYTHON_SAME_FILE;
+    } else {
+        start = scratch->size;
+        entry->widths |= (__u8)(python_put_text(walk, file) << 4);
+        entry->file_size = (__u16)(scratch->size - start);
+        scratch->file_is_lasting = python_is_lasting(scratch, start);
+        scratch->last_file = file;
+    }
+    start = scratch->size;
+    entry->flags |= (__u8)python_put_table(walk, table, entry->key);
+    entry->table_size = (__u16)(scratch->size - start);
+}
+
+static __always_inline bool python_put_frame(const struct python_walk *walk)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    /* 3.14 keeps a tag in the low bits. */
+    const __u64 code = python_member(scratch, layout->frame_code) & ~7ULL;
+    __u64 instruction = python_member(scratch, layout->frame_instruction);
+    if (layout->minor >= 11)
+        instruction -= code + layout->code_instructions;
+    else if (layout->minor == 10)
+        instruction *= 2;
+    if (!code || (code != scratch->last_code && !python_load_code(walk, code)))
+        return false;
+    struct python_entry *entry = python_new_entry(scratch);
+    if (!entry)
+        return false;
+    entry->instruction = (__s32)instruction;
+    if (code == scratch->last_code)
+        entry->flags = PYTHON_SAME_CODE;
+    else
+        python_describe(walk, entry, code);
+    scratch->last_code = code;
+    return true;
+}
+
+/* In 3.11 each call of the evaluator has a _PyCFrame, and runs the frames down to the next one's.
+ */
+static __always_inline void python_look_outwards(const struct python_walk *walk)
+{
+    struct python_scratch *scratch = walk->scratch;
+    const __u64 frame = walk->python->layout.cframe_frame;
+    scratch->outer_cframe = python_word(scratch->cframe + frame + 8);
+    scratch->outer_frame = scratch->outer_cframe ? python_word(scratch->outer_cframe + frame) : 0;
+}
+
+static long python_walk_step(__u32 index, const struct python_walk *walk)
+{
+    const struct python_layout *layout = &walk->python->layout;
+    struct python_scratch *scratch = walk->scratch;
+    const __u64 frame = scratch->frame;
+    if (!python_load(scratch, frame, layout->frame_size))
+        return 1;
+    scratch->frame = python_member(scratch, layout->frame_previous);
+    const bool is_boundary = layout->minor >= 12 &&
+                             (__u8)python_member(scratch, layout->frame_owner) >= PYTHON_OWNED_BY_C;
+    if (is_boundary ? !python_put_boundary(scratch, frame) : !python_put_frame(walk))
+        return 1;
+    if (layout->minor == 11 && scratch->frame == scratch->outer_frame) {
+        if (!python_put_boundary(scratch, scratch->cframe))
+            return 1;
+        scratch->cframe = scratch->outer_cframe;
+        python_look_outwards(walk);
+    }
+    scratch->record.is_whole = scratch->frame == 0;
+    return scratch->frame == 0;
+}
+
+/* False unless the task is of a Python process that the daemon has found. */
+static __always_inline bool python_begin(struct python_walk *walk,
+                                         const struct task_struct___python *task)
+{
+    const struct mm_struct___python *memory = task->mm;
+    if (!memory)
+        return false;
+    const struct python_family family = {memory->start_code, memory->end_code, memory->start_stack};
+    const __u32 first = 0;
+    walk->python = bpf_map_lookup_elem(&python_families, &family);
+    if (!walk->python)
+        return false;
+    walk->scratch = bpf_map_lookup_elem(&python_scratch, &first);
+    walk->sent = bpf_map_lookup_elem(&python_sent, &first);
+    if (!walk->scratch || !walk->sent)
+        return false;
+    walk->scratch->family = family.start_stack;
+    return true;
+}
+
+static __always_inline const struct pt_regs___python *python_user_registers(void)
+{
+    return (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/*
+ * Writes the current thread's frames to the recorder's ring, if it has any. Unless `is_sure` that a
+ * sample will follow, the record may be dropped, and so must not be relied on by later ones.
+ */
+static __always_inline void python_output(void *context, bool is_sure)
+{
+    struct python_walk walk;
+    const struct task_struct___python *task = (const void *)bpf_get_current_task_btf();
+    if (!python_is_on || !python_begin(&walk, task))
+        return;
+    struct python_scratch *scratch = walk.scratch;
+    python_find_thread(&walk, task);
+    if (!scratch->frame)
+        return;
+
+    const struct pt_regs___python *registers = python_user_registers();
+    scratch->record = (struct python_record){.sp = BPF_CORE_READ(registers, sp),
+                                             .evaluator = walk.python->evaluator,
+                                             .minor = walk.python->layout.minor};
+    scratch->size = sizeof scratch->record;
+    scratch->last_code = scratch->last_file = 0;
+    scratch->trusts_sent = is_sure;
+    scratch->epoch = (bpf_ktime_get_ns() >> PYTHON_RESEND_BITS) + scratch->failures;
+    if (walk.python->layout.minor == 11)
+        python_look_outwards(&walk);
+    bpf_loop(PYTHON_MAX_FRAMES, python_walk_step, &walk, 0);
+
+    __u64 size = scratch->size;
+    barrier_var(size);
+    scratch->record.size = (__u32)size;
+    if (size > PYTHON_RECORD_SIZE ||
+        bpf_perf_event_output(context, &python_outputs, BPF_F_CURRENT_CPU, scratch->bytes, size) <
+            0 ||
+        !is_sure)
+        scratch->failures++;
+}
+
+struct python_sibling_search {
+    struct python_scratch
+        *scratch; /* `thread` is a place in the list, and `interpreter` its head */
+};
+
+static long python_sibling_step(__u32 index, const struct python_sibling_search *search)
+{
+    struct python_scratch *scratch = search->scratch;
+    const struct list_head___python *node = (const void *)scratch->thread;
+    scratch->thread = (__u64)BPF_CORE_READ(node, next);
+    if (!scratch->thread || scratch->thread == scratch->interpreter)
+        return 1;
+    const struct task_struct___python *sibling =
+        (const void *)(scratch->thread -
+                       bpf_core_field_offset(struct task_struct___python, thread_node));
+    if (!python_is_same_thread(BPF_CORE_READ(sibling, THREAD_POINTER), scratch->thread_pointer))
+        return 0;
+    scratch->found = (__u64)sibling;
+    return 1;
+}
+
+/*
+ * For a thread that has just woken in a system call: if that was a wait for the GIL, the id of the
+ * thread that has it, or had it last. Otherwise 0.
+ */
+static __always_inline __s32 python_gil_holder(__u32 pid_namespace)
+{
+    struct python_walk walk;
+    const struct task_struct___python *task = (const void *)bpf_get_current_task_btf();
+    if (!python_is_on || !python_begin(&walk, task))
+        return 0;
+    const struct python_layout *layout = &walk.python->layout;
+    struct python_scratch *scratch = walk.scratch;
+    __u64 gil = walk.python->runtime + layout->runtime_gil;
+    if (layout->interpreter_gil) {
+        python_find_thread(&walk, task);
+        const __u64 interpreter = python_word(
+            scratch->found ? scratch->found + offsetof(struct python_thread_links, interpreter)
+                           : walk.python->runtime + layout->runtime_interpreters);
+        gil = python_word(interpreter + layout->interpreter_gil);
+    }
+    const struct pt_regs___python *registers = python_user_registers();
+    if (!gil || BPF_CORE_READ(registers, FIRST_ARGUMENT) - gil >= PYTHON_GIL_SIZE)
+        return 0;
+
+    scratch->thread_pointer = python_word(python_word(gil + PYTHON_GIL_HOLDER) + layout->thread_id);
+    if (python_is_same_thread(task->THREAD_POINTER, scratch->thread_pointer))
+        return 0;
+    scratch->interpreter = scratch->thread =
+        (__u64)BPF_CORE_READ(task, signal) +
+        bpf_core_field_offset(struct signal_struct___python, thread_head);
+    scratch->found = 0;
+    struct python_sibling_search search = {scratch};
+    bpf_loop(PYTHON_MAX_THREADS, python_sibling_step, &search, 0);
+    const struct task_struct___python *holder = (const void *)scratch->found;
+    if (!holder)
+        return 0;
+    return pid_namespace ? pid_number_in(BPF_CORE_READ(holder, thread_pid), pid_namespace)
+                         : BPF_CORE_READ(holder, pid);
+}
