@@ -5,6 +5,7 @@
 #include "client/read/reader.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/quantity.h"
+#include "lib/format/packing.h"
 
 #define MAX_HOSTS_SHOWN 20
 
@@ -98,7 +99,22 @@ static void put_host(struct json_writer *json, const char *key, const struct str
     json_end_object(json);
 }
 
-static void put_event(struct json_writer *json, const struct event *event)
+/* As the last stream that has the event says. */
+static struct event_packing packing_of(const struct info *info, const struct event *event)
+{
+    size_t count;
+    struct origin *const *origins = reader_origins(info->reader, &count);
+    while (count-- > 0) {
+        const struct stream *stream = origins[count]->stream;
+        const struct event_packing packing = stream_packing(stream, event->name);
+        if ((packing.is_packed || packing.reason) && strcmp(stream->recorder, event->recorder) == 0)
+            return packing;
+    }
+    return (struct event_packing){0};
+}
+
+static void put_event(struct json_writer *json, const struct event *event,
+                      struct event_packing packing)
 {
     const struct event_description *description = event->description;
     json_begin_object(json, NULL);
@@ -124,6 +140,8 @@ static void put_event(struct json_writer *json, const struct event *event)
     ARRAY_FOR_EACH(field, &description->fields)
         json_put_text(json, NULL, field->name);
     json_end_array(json);
+    json_put_bool(json, "packed", packing.is_packed);
+    json_put_text(json, "unpacked_because", packing.reason);
     json_end_object(json);
 }
 
@@ -171,7 +189,7 @@ static int print_json(const struct info *info)
     json_begin_array(&json, "events");
     for (size_t i = 0; i < info->event_count; i++)
         if (info->events[i]->is_selected)
-            put_event(&json, info->events[i]);
+            put_event(&json, info->events[i], packing_of(info, info->events[i]));
     json_end_array(&json);
     reader_put_gaps(info->reader, &json);
     json_begin_array(&json, "triggers");
@@ -277,6 +295,15 @@ static void print_context(const struct info *info)
         putchar('\n');
 }
 
+static void print_packing(const struct info *info, const struct event *event)
+{
+    const struct event_packing packing = packing_of(info, event);
+    if (packing.is_packed)
+        text_print(stdout, "Packed: %s\n", event->label);
+    else if (packing.reason)
+        text_print(stdout, "Not packed: %s, because %s\n", event->label, packing.reason);
+}
+
 static int print_text(const struct info *info)
 {
     print_overview(info);
@@ -288,6 +315,9 @@ static int print_text(const struct info *info)
     const int result = table_finish(&table, stdout);
     print_context(info);
     putchar('\n');
+    for (size_t i = 0; i < info->event_count; i++)
+        if (info->events[i]->is_selected)
+            print_packing(info, info->events[i]);
     ARRAY_FOR_EACH(mark, &info->coverage->marks)
         text_print(stdout, "Trigger: %s at %s on %s, id %s%s%s\n", mark->note.name,
                    text_time(mark_wall(mark, mark->note.time), 3, info->utc).text,

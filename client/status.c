@@ -63,10 +63,13 @@ static void print_events(const struct answer *answer, const json_t *recorder)
         char ceiling[64] = "";
         if (thinning > 1)
             snprintf(ceiling, sizeof ceiling, ", thinned to 1 in %lld by max-rate", thinning);
-        answer_print(answer, "  event      %s: %s samples, %s lost%s",
+        const char *reason = json_string_value(json_object_get(item, "unpacked_because"));
+        const char *way = json_is_true(json_object_get(item, "packed")) ? ", packed" : "";
+        answer_print(answer, "  event      %s: %s samples, %s lost%s%s%s",
                      varlink_get_text(item, "name"), answer_count(item, "samples").text,
                      answer_count(item, "lost").text,
-                     thinning == 0 ? ", paused by max-rate" : ceiling);
+                     thinning == 0 ? ", paused by max-rate" : ceiling,
+                     reason ? ", not packed because " : way, reason ? reason : "");
     }
     json_array_foreach(json_object_get(recorder, "formulas"), index, item)
         if (json_is_number(json_object_get(item, "value")))

@@ -1,6 +1,7 @@
 /* Stands in for this folder's loaders after `./configure --without-bpf`. */
 #include <errno.h>
 
+#include "daemon/bpf/packer.h"
 #include "daemon/bpf/python.h"
 #include "daemon/bpf/support.h"
 
@@ -38,5 +39,45 @@ size_t python_walker_prune(const struct python_walker *walker,
                            void *context)
 {
     (void)walker, (void)is_alive, (void)context;
+    return 0;
+}
+
+int packer_new(const struct packer_options *options, struct packer **packer, struct error *error)
+{
+    (void)options, (void)packer;
+    return bpf_support_check(error);
+}
+
+void packer_detach(struct packer *packer)
+{
+    (void)packer;
+}
+
+void packer_free(struct packer *packer)
+{
+    (void)packer;
+}
+
+struct pack_ring *packer_ring(const struct packer *packer, int cpu)
+{
+    (void)packer, (void)cpu;
+    return NULL;
+}
+
+int packer_connect(struct packer *packer, int cpu, int perf_ring, int waker)
+{
+    (void)packer, (void)cpu, (void)perf_ring, (void)waker;
+    return -ENOTSUP;
+}
+
+void packer_set_cgroup(struct packer *packer, uint64_t id)
+{
+    (void)packer, (void)id;
+}
+
+int packer_count_missed(const struct packer *packer, enum pack_kind kind, uint64_t *missed)
+{
+    (void)packer, (void)kind;
+    *missed = 0;
     return 0;
 }

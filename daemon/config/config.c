@@ -93,8 +93,8 @@ bool recorder_config_same_capture(const struct recorder_config *left,
            text_equal(left->scope.text, right->scope.text) && cpus == right->cpus.count &&
            (cpus == 0 || memcmp(left->cpus.items, right->cpus.items, cpus * sizeof(int)) == 0) &&
            left->symbols == right->symbols && left->runtimes == right->runtimes &&
-           left->ring_size == right->ring_size && left->aux_size == right->aux_size &&
-           !left->max_rate == !right->max_rate;
+           left->ring_size == right->ring_size && left->pack == right->pack &&
+           left->aux_size == right->aux_size && !left->max_rate == !right->max_rate;
 }
 
 bool config_same_labels(const struct config *left, const struct config *right)

@@ -43,6 +43,12 @@ struct scope_config {
     pid_t pid;
 };
 
+enum pack_choice {
+    PACK_AUTO,
+    PACK_YES,
+    PACK_NO,
+};
+
 enum store_mode {
     MODE_CONTINUOUS,
     MODE_FLIGHT,
@@ -83,6 +89,7 @@ struct recorder_config {
     uint64_t aux_size;  /* likewise, for a hardware trace */
     uint64_t max_rate;  /* samples a second; 0 for no ceiling */
     bool max_rate_is_per_cpu;
+    enum pack_choice pack;
 
     /* These change under a running stream. */
     uint64_t flush_every;

@@ -51,6 +51,7 @@ static const struct key recorder_keys[] = {
     {"ring-size", &value_ring_size, RECORDER(ring_size), RANGE(KIB, GIB)},
     {"aux-size", &value_ring_size, RECORDER(aux_size), RANGE(KIB, GIB)},
     {"max-rate", &value_rate, RECORDER(max_rate)},
+    {"pack", &value_pack, RECORDER(pack)},
     {"mode", &value_mode, RECORDER(store.mode)},
     {"flight-size", &value_size, RECORDER(store.flight_size), RANGE(16 * KIB, 64 * GIB)},
     {"flush-every", &value_duration, RECORDER(flush_every), RANGE(MILLISECOND, HOUR)},

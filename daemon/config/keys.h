@@ -39,6 +39,6 @@ int key_find(enum section_kind kind, const char *name, const struct key **found,
              struct error *error);
 
 extern const struct value_type value_size, value_ring_size, value_free_space, value_duration,
-    value_rate, value_switch, value_mode, value_text, value_socket, value_lines, value_words,
-    value_group, value_label, value_scope, value_cpus, value_pressure, value_events,
+    value_rate, value_switch, value_mode, value_pack, value_text, value_socket, value_lines,
+    value_words, value_group, value_label, value_scope, value_cpus, value_pressure, value_events,
     value_trigger_events;

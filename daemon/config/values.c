@@ -197,6 +197,27 @@ static void print_switch(const struct key *key, const void *field, FILE *out)
 
 const struct value_type value_switch = {parse_switch, print_switch};
 
+static int parse_pack(const struct assignment *assignment)
+{
+    const bool is_auto = strcasecmp(assignment->text, "auto") == 0;
+    bool is_on = false;
+    struct assignment as_switch = *assignment;
+    as_switch.field = &is_on;
+    if (!is_auto && parse_switch(&as_switch) < 0)
+        return error_set(assignment->error, -EINVAL, "'%s' is not auto, yes or no",
+                         assignment->text);
+    *(enum pack_choice *)assignment->field = is_auto ? PACK_AUTO : is_on ? PACK_YES : PACK_NO;
+    return 0;
+}
+
+static void print_pack(const struct key *key, const void *field, FILE *out)
+{
+    static const char *const words[] = {[PACK_AUTO] = "auto", [PACK_YES] = "yes", [PACK_NO] = "no"};
+    value_print_line(key->name, words[*(const enum pack_choice *)field], out);
+}
+
+const struct value_type value_pack = {parse_pack, print_pack};
+
 static int parse_mode(const struct assignment *assignment)
 {
     const bool is_flight = strcasecmp(assignment->text, "flight") == 0;

@@ -2,51 +2,13 @@
 
 #include "daemon/drain/batch_pool.h"
 #include "daemon/drain/burst.h"
-#include "daemon/drain/loss.h"
+#include "daemon/drain/packed.h"
 #include "daemon/drain/sideband.h"
 #include "daemon/own_work.h"
 #include "lib/base/clock.h"
 
 /* With less room than this, a record of ordinary size may have been refused. */
 #define NEARLY_FULL_ROOM 1024
-
-/* One look at one ring. It makes one run, or several if blocks fill on the way. */
-struct pass {
-    struct drain *drain;
-    struct cpu_ring *ring;
-    uint64_t head;
-    uint64_t from;
-    uint64_t until;
-    uint64_t last_time; /* of the last timed record, or else `from` */
-    bool is_encoding;
-    bool must_pause; /* for make_room */
-    bool was_full;
-    uint64_t counts[EVENT_MAX_COUNTS];
-    _Alignas(8) uint8_t translation[TRANSLATION_SIZE];
-};
-
-static struct loss_span span_from_here(const struct pass *pass)
-{
-    return (struct loss_span){pass->ring->cpu, time_subtract(pass->last_time, ANCHOR_ALLOWANCE),
-                              pass->until};
-}
-
-static void mark_loss(struct pass *pass)
-{
-    if (pass->is_encoding)
-        intake_add_loss(&pass->drain->intake);
-}
-
-static void pause_if_heavy(struct pass *pass)
-{
-    pass->must_pause |= !pass->drain->is_starved && batch_is_heavy(pass->drain->intake.batch);
-}
-
-static void lose_sample(struct pass *pass, const char *cause, int32_t event, uint64_t *tally)
-{
-    ++*tally;
-    loss_of_samples(pass->drain, cause, span_from_here(pass), event, 1);
-}
 
 /* It is copied, since its sample may not come until the next pass. */
 static void keep_preface(struct cpu_ring *ring, const struct stored_sample *record)
@@ -241,11 +203,12 @@ read_other_record(struct pass *pass, const struct perf_event_header *record, uin
 }
 
 /* Stores the bare samples that stand in a row from `position` on, and returns where they end. */
-static uint64_t read_burst(struct pass *pass, uint64_t position, const struct bare_producers *known)
+static uint64_t read_burst(struct pass *pass, uint64_t position, uint64_t limit,
+                           const struct bare_producers *known)
 {
     struct drain *drain = pass->drain;
     struct burst burst;
-    burst_read(&burst, known, ring_stretch(&pass->ring->ring, position, pass->head), drain->events);
+    burst_read(&burst, known, ring_stretch(&pass->ring->ring, position, limit), drain->events);
     pass->ring->sequence += burst.count;
     if (burst.count > 0 && intake_add_burst(&drain->intake, burst.samples, burst.count))
         drain->is_full = pass->must_pause = true;
@@ -261,8 +224,15 @@ static uint64_t read_records(struct pass *pass)
     struct stored_sample sample = {0};
     struct bare_producers bare = {0};
     uint64_t position = ring.tail;
-    while (position != head && !pass->must_pause) {
-        const uint64_t burst_end = bare.is_used ? read_burst(pass, position, &bare) : position;
+    const bool has_packed = packed_has_more(&pass->ring->packed);
+    uint64_t limit = has_packed ? position : head; /* where packed records have their turn */
+    while (!pass->must_pause) {
+        if (has_packed && position >= limit)
+            limit = packed_read(pass, position);
+        if (position == head || pass->must_pause)
+            break;
+        const uint64_t burst_end =
+            bare.is_used ? read_burst(pass, position, limit, &bare) : position;
         if (burst_end != position) {
             position = burst_end;
             continue;
@@ -318,7 +288,9 @@ static void read_run(struct pass *pass)
     if (pass->is_encoding)
         intake_begin_run(&drain->intake, ring->cpu, ring->sequence, from);
 
+    packed_begin_run(pass);
     const uint64_t position = read_records(pass);
+    const uint64_t packed_anchor = ring->packed.shared ? packed_end_run(pass) : 0;
     pass->was_full |= ring_consume(&ring->ring, position);
     if (position == pass->head && pass->was_full &&
         loss_check_ring(drain, ring, span_from_here(pass).from))
@@ -327,7 +299,7 @@ static void read_run(struct pass *pass)
     if (!pass->is_encoding)
         return;
 
-    const uint64_t anchor = find_next_anchor(pass, position);
+    const uint64_t anchor = packed_anchor ? packed_anchor : find_next_anchor(pass, position);
     const uint64_t until = anchor ? MAX(anchor, pass->last_time) + ANCHOR_ALLOWANCE : pass->until;
     intake_end_run(&drain->intake, MIN(until, pass->until));
 }
@@ -348,11 +320,15 @@ void drain_ring(struct drain *drain, struct cpu_ring *ring)
         flush_batched(ring);
     const uint64_t head = ring_head(&ring->ring);
     const uint64_t from = drain_lower_bound(ring);
+    if (ring->packed.shared && !packed_begin_pass(ring))
+        return;
 
-    if (head == ring->ring.tail) {
+    if (head == ring->ring.tail && !packed_has_more(&ring->packed)) {
         /* A ring that is smaller than a record loses it without a trace. */
         if (ring->ring.size <= RECORD_MAX_SIZE && drain->counts_lost)
             loss_check_ring(drain, ring, from);
+        if (ring->packed.shared)
+            packed_count_loss(drain, ring);
         ring->drained_at = started;
         return;
     }
@@ -366,7 +342,7 @@ void drain_ring(struct drain *drain, struct cpu_ring *ring)
         if (pass.must_pause)
             drain->make_room(drain->context);
         read_run(&pass);
-    } while (ring->ring.tail != head);
+    } while (ring->ring.tail != head || packed_has_more(&ring->packed));
     ring->drained_at = started;
     if (pass.must_pause)
         drain->make_room(drain->context);
@@ -391,6 +367,8 @@ void drain_peek(struct drain *drain, struct cpu_ring *ring)
 void drain_settle(struct drain *drain, struct cpu_ring *ring)
 {
     loss_check_counts(drain, ring);
+    if (ring->packed.shared)
+        packed_settle(drain, ring);
     if (ring->may_hide_loss && !drain->counts_lost)
         loss_of_unknown_size(drain, GAP_RING_FULL,
                              (struct loss_span){ring->cpu, ring->full_from, clock_now()}, NO_EVENT);

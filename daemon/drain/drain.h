@@ -31,6 +31,7 @@ struct drain {
     bool counts_lost; /* the kernel counts each event's loss */
     int32_t scope_pid;
     struct stack_pool *stacks;
+    const struct packed_events *packed; /* or NULL */
 
     /* Hands the batch over if it can, and sets the first four members anew. */
     void (*make_room)(void *context);
@@ -41,6 +42,8 @@ struct drain {
     uint64_t samples;
     struct event_tally *events;
     struct loss_tally losses;
+    uint64_t packed_missed[PACK_KINDS]; /* by the kernel's count, at packed_checked_at */
+    uint64_t packed_checked_at;
     uint8_t *scratch; /* RECORD_MAX_SIZE bytes */
 };
 

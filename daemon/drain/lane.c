@@ -1,6 +1,6 @@
 #include "daemon/drain/lane.h"
 #include "daemon/drain/batch_pool.h"
-#include "daemon/drain/loss.h"
+#include "daemon/drain/packed.h"
 #include "daemon/loop.h"
 #include "daemon/own_work.h"
 #include "lib/base/clock.h"
@@ -185,6 +185,8 @@ static void lane_flush(struct lane *lane)
     lane_drain_all(lane);
     count_loss(lane, step == CUT_STEP_NONE ? time_subtract(clock_now(), COUNT_LOSS_EVERY)
                                            : following.time);
+    if (lane->drain.packed && lane->options.number == 0)
+        packed_check_missed(&lane->drain);
     if (lane->segment.number != number)
         lane_wake(lane); /* a forced cut took the step, and may have left more to do */
     else if (step == CUT_STEP_STREAM)
@@ -249,6 +251,7 @@ static int build(struct lane *lane, struct error *error)
         .counts_lost = lane->options.counts_lost,
         .scope_pid = lane->options.scope_pid,
         .stacks = lane->options.stacks,
+        .packed = lane->options.packed,
         .make_room = lane_hand_over,
         .context = lane,
         .events = calloc(stream->events.count + 1, sizeof *drain->events),
@@ -327,7 +330,7 @@ static void *run(void *context)
 int lane_start(struct lane *lane, struct error *error)
 {
     lane->segment = cuts_latest(lane->options.cuts);
-    lane->flushed_at = lane->segment.time;
+    lane->flushed_at = lane->drain.packed_checked_at = lane->segment.time;
     ARRAY_FOR_EACH(watched, &lane->rings)
         (*watched)->ring.drained_at = (*watched)->ring.full_from = (*watched)->ring.counted_at =
             lane->segment.time;
@@ -367,6 +370,9 @@ int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *c
                                       .drained_at = now,
                                       .full_from = now,
                                       .counted_at = now};
+    if (lane->options.packed)
+        watched->ring.packed = (struct packed_ring){
+            .shared = packer_ring(lane->options.packed->packer, cpu), .whole_until = now};
     watched->readable =
         event_new(lane->base, descriptor, EV_READ | EV_PERSIST, on_readable, watched);
 

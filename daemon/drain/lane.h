@@ -20,7 +20,8 @@ struct lane_options {
     uint16_t number;
     bool counts_lost;
     int32_t scope_pid;
-    struct stack_pool *stacks; /* needed only if an event copies stacks */
+    struct stack_pool *stacks;          /* needed only if an event copies stacks */
+    const struct packed_events *packed; /* NULL if none are. It must outlive the lane too */
 
     /* These are called with the lane's lock held, on any thread, and must not wait. */
     void (*submit)(void *context, struct batch *batch);
@@ -41,7 +42,8 @@ int lane_start(struct lane *lane, struct error *error);
 /* After cuts_end_stream: returns once the last batch has been submitted. */
 void lane_join(struct lane *lane);
 
-/* The ring lasts as long as the lane, and is drained when `descriptor` is readable. */
+/* The ring lasts as long as the lane, and is drained, with the CPU's packed ring if it has one,
+ * when `descriptor` is readable. */
 int lane_add_ring(struct lane *lane, int32_t cpu, struct perf_event_mmap_page *control,
                   int descriptor, struct cpu_ring **ring);
 /* Before the producer is enabled. */

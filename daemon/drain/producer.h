@@ -1,6 +1,7 @@
 /* A producer is a kernel event that writes to a CPU's ring. The ring finds it by a record's id. */
 #pragma once
 
+#include "daemon/drain/packed_ring.h"
 #include "daemon/drain/ring.h"
 #include "daemon/kernel/kernel_event.h"
 #include "lib/base/map.h"
@@ -61,6 +62,7 @@ struct producer {
 /* It belongs to a lane, and is used only under the lane's lock. */
 struct cpu_ring {
     struct ring ring;
+    struct packed_ring packed;
     int32_t cpu;
     uint64_t sequence;   /* of the next sample */
     uint64_t drained_at; /* all that is still to be read entered the ring after this time */

@@ -17,6 +17,11 @@ struct open_event {
     bool starts_at_exec;
 };
 
+struct packed_use {
+    const struct planned_event *planned; /* NULL for a kind that is not packed here now */
+    uint64_t counted;                    /* when it was last read */
+};
+
 struct cpu_events {
     int number;
     /* A disabled event of our own thread, so that the ring outlasts hotplug and the scope's tasks.
@@ -26,6 +31,8 @@ struct cpu_events {
     struct cpu_ring *ring;
     struct lane *lane;
     ARRAY(struct open_event) events;
+    struct pack_ring *packed_ring; /* NULL until cpu_events_open_packing finds one */
+    struct packed_use packed[PACK_KINDS];
     ARRAY(uint32_t) lacking; /* the stream's events that only other kinds of core have */
 };
 
@@ -110,6 +117,55 @@ int cpu_events_open(struct cpu_events *cpu, const char *name,
                       : keep(cpu, opened, &producer, error);
 }
 
+static bool drop_sample(void *state, uint64_t cookie, struct stored_sample *sample,
+                        struct bytes registers, uint8_t *scratch)
+{
+    (void)state, (void)cookie, (void)sample, (void)registers, (void)scratch;
+    return false;
+}
+
+int cpu_events_open_packing(struct cpu_events *cpu, struct packer *packer, struct error *error)
+{
+    if (!(cpu->packed_ring = packer_ring(packer, cpu->number)))
+        return 0;
+    /* Its records say nothing. Each wakes whoever waits for the perf ring, however empty that is.
+     */
+    struct perf_event_attr attributes = host_dummy_event();
+    attributes.config = PERF_COUNT_SW_BPF_OUTPUT;
+    attributes.sample_period = attributes.wakeup_events = 1;
+    attributes.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID;
+    const struct event_target whole = {.kind = TARGET_CPU, .cpu = cpu->number};
+    int result = cpu_events_open(cpu, "the event that announces packed records", &attributes,
+                                 &whole, (struct producer){.translate = drop_sample}, error);
+    if (result < 0)
+        return result;
+    const struct kernel_event *waker = cpu->events.items[cpu->events.count - 1].kernel;
+    result = packer_connect(packer, cpu->number, kernel_event_descriptor(cpu->ring_owner),
+                            kernel_event_descriptor(waker));
+    return result < 0 ? error_set_errno(error, result, "cannot pack events on CPU %d", cpu->number)
+                      : 0;
+}
+
+static uint64_t read_packed_count(const struct cpu_events *cpu, enum pack_kind kind)
+{
+    return __atomic_load_n(&cpu->packed_ring->counted[kind], __ATOMIC_RELAXED);
+}
+
+static bool packs(const struct cpu_events *cpu, const struct planned_event *planned)
+{
+    return planned->pack_kind < PACK_KINDS && cpu->packed[planned->pack_kind].planned;
+}
+
+static void set_packed_mode(struct cpu_events *cpu, enum pack_kind kind, unsigned mode)
+{
+    __atomic_store_n(&cpu->packed_ring->modes[kind], (uint8_t)mode, __ATOMIC_SEQ_CST);
+}
+
+static unsigned packed_mode_for(unsigned level)
+{
+    return level == LEVEL_PAUSED ? PACK_COUNTS : PACK_RECORDS + level;
+}
+
 static int keep_member(struct cpu_events *cpu, struct open_event opened, bool is_inherited,
                        struct error *error)
 {
@@ -179,6 +235,11 @@ int cpu_events_open_group(struct cpu_events *cpu, struct planned_event *leader,
 {
     if (lacks(cpu, leader))
         return 0;
+    if (leader->pack_kind < PACK_KINDS && cpu->packed_ring) {
+        cpu->packed[leader->pack_kind] =
+            (struct packed_use){leader, read_packed_count(cpu, leader->pack_kind)};
+        return 0;
+    }
     int result = open_level(cpu, leader, 0, target, error);
     if (result < 0 && plan_is_elsewhere(leader, result, target))
         return leave_out(cpu, leader, error);
@@ -223,6 +284,9 @@ int cpu_events_enable(struct cpu_events *cpu, enum enabling which)
         if (which == ENABLE_AGAIN || (is_chosen && !opened->starts_at_exec))
             switch_event(opened, is_due(opened), &failure);
     }
+    for (enum pack_kind kind = 0; which != ENABLE_SIDEBAND && kind < PACK_KINDS; kind++)
+        if (cpu->packed[kind].planned)
+            set_packed_mode(cpu, kind, packed_mode_for(cpu->packed[kind].planned->level));
     ARRAY_FOR_EACH(event, &cpu->lacking)
         lane_add_gap(cpu->lane, GAP_UNSUPPORTED, began, TIME_NEVER, cpu->number, (int32_t)*event);
     return failure;
@@ -232,6 +296,8 @@ int cpu_events_set_level(struct cpu_events *cpu, const struct planned_event *pla
                          unsigned level)
 {
     int failure = 0;
+    if (packs(cpu, planned))
+        set_packed_mode(cpu, planned->pack_kind, packed_mode_for(level));
     /* On before off, so that no hit falls in between. The lane counts none twice. */
     ARRAY_FOR_EACH(opened, &cpu->events)
         if (opened->planned == planned && opened->level == level)
@@ -244,6 +310,8 @@ int cpu_events_set_level(struct cpu_events *cpu, const struct planned_event *pla
 
 void cpu_events_disable(struct cpu_events *cpu, bool keep_sideband)
 {
+    for (enum pack_kind kind = 0; cpu->packed_ring && kind < PACK_KINDS; kind++)
+        set_packed_mode(cpu, kind, PACK_OFF);
     /* Backwards, so that samples end before the records that explain them. */
     for (size_t i = cpu->events.count; i-- > 0;)
         if (!keep_sideband || !cpu->events.items[i].is_sideband)
@@ -254,6 +322,7 @@ void cpu_events_retire(struct cpu_events *cpu, bool keep_sideband, kernel_event_
 {
     cpu_events_disable(cpu, keep_sideband);
     lane_remove_producers(cpu->lane, cpu->ring, keep_sideband);
+    memset(cpu->packed, 0, sizeof cpu->packed);
     for (; cpu->events.count > 0; cpu->events.count--) {
         const struct open_event *last = &cpu->events.items[cpu->events.count - 1];
         if (keep_sideband && last->is_sideband)
@@ -267,6 +336,11 @@ bool cpu_events_count(struct cpu_events *cpu, const struct planned_event *planne
                       uint64_t *total)
 {
     bool is_whole = true;
+    if (packs(cpu, planned) && level == LEVEL_PAUSED) {
+        const uint64_t counted = read_packed_count(cpu, planned->pack_kind);
+        *total += counted - cpu->packed[planned->pack_kind].counted;
+        cpu->packed[planned->pack_kind].counted = counted;
+    }
     ARRAY_FOR_EACH(opened, &cpu->events) {
         if (opened->planned != planned || opened->level != level)
             continue;

@@ -20,6 +20,11 @@ void cpu_events_free(struct cpu_events *cpu);
 int cpu_events_open(struct cpu_events *cpu, const char *name,
                     const struct perf_event_attr *attributes, const struct event_target *target,
                     struct producer producer, struct error *error);
+/*
+ * Before the groups: has the packer's events packed on this CPU. One that was offline when the
+ * packer was made has no packed ring, and opens them as perf events.
+ */
+int cpu_events_open_packing(struct cpu_events *cpu, struct packer *packer, struct error *error);
 /* Opens a group at all its levels of thinning, unless only other kinds of core have it. */
 int cpu_events_open_group(struct cpu_events *cpu, struct planned_event *leader,
                           const struct event_target *target, struct error *error);

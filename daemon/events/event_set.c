@@ -262,6 +262,11 @@ static int open_target(struct event_set *set, struct recorded_cpu *cpu, struct e
 {
     target.cpu = cpu->number;
     int result = scope_is_of_tasks(&set->scope) ? open_sideband(set, cpu, &target, error) : 0;
+    struct packer *packer = set->plan.packing.events.packer;
+    if (result == 0 && packer) {
+        packer_set_cgroup(packer, set->scope.cgroup_inode);
+        result = cpu_events_open_packing(cpu->events, packer, error);
+    }
     ARRAY_FOR_EACH(planned, &set->plan.events)
         if (result == 0 && planned->members)
             result = cpu_events_open_group(cpu->events, planned, &target, error);
@@ -649,6 +654,7 @@ void event_set_close(struct event_set *set)
     if (!set)
         return;
     event_set_stop(set);
+    packer_detach(set->plan.packing.events.packer);
     ARRAY_FOR_EACH(use, &set->extensions)
         use->operations->destroy(use->state);
     ARRAY_FREE(&set->extensions);

@@ -163,6 +163,16 @@ static int try_group(struct plan *plan, struct planned_event *leader, struct eve
     return 0;
 }
 
+static struct attribute_needs needs_of(const struct plan *plan, const struct event_target *target)
+{
+    return (struct attribute_needs){
+        .counts_lost = plan->features.counts_lost,
+        .gives_cgroups = plan->features.gives_cgroups,
+        .is_inherited = target->kind >= TARGET_FAMILY,
+        .payload_has_thread = host_in_initial_pid_namespace(),
+    };
+}
+
 static int add_event(struct plan *plan, const struct event_spec *spec,
                      const struct event_target *target, struct error *error)
 {
@@ -170,16 +180,12 @@ static int add_event(struct plan *plan, const struct event_spec *spec,
         return error_set(error, -ENOTSUP,
                          "%s: call-graph=dwarf works on x86-64 and arm64 only; use call-graph=auto",
                          spec->origin);
-    const struct attribute_needs needs = {
-        .counts_lost = plan->features.counts_lost,
-        .gives_cgroups = plan->features.gives_cgroups,
-        .is_inherited = target->kind >= TARGET_FAMILY,
-        .payload_has_thread = host_in_initial_pid_namespace(),
-    };
+    const struct attribute_needs needs = needs_of(plan, target);
     const struct planned_event empty = {
         .spec = spec,
         .attributes = attributes_for(spec, &needs),
         .omits_own_work = target->kind < TARGET_THREAD && attributes_is_fed_by_daemon(spec),
+        .pack_kind = packing_kind_of(&plan->packing, spec),
         .members = spec->leader_distance ? 0 : spec->followers + 1,
     };
     if (!ARRAY_PUSH(&plan->events, empty))
@@ -212,7 +218,7 @@ static int add_group(struct plan *plan, const struct event_spec *leader,
     int result = 0;
     for (size_t i = 0; i <= leader->followers && result == 0; i++)
         result = add_event(plan, &leader[i], target, error);
-    if (result < 0)
+    if (result < 0 || plan->events.items[first].pack_kind < PACK_KINDS)
         return result;
     struct error refusal;
     result = try_group(plan, &plan->events.items[first], *target, cpus, &refusal);
@@ -250,6 +256,9 @@ int plan_make(struct plan *plan, const struct recorder_config *settings,
               const struct event_target *target, const cpu_list *cpus, struct error *error)
 {
     int result = host_probe_features(&plan->features, error);
+    const struct attribute_needs needs = needs_of(plan, target);
+    if (result == 0)
+        result = packing_start(&plan->packing, settings, &needs, cpus, error);
     for (size_t i = 0; i < settings->events.count && result == 0; i++) {
         const struct event_spec *spec = &settings->events.items[i];
         const bool is_extensions = spec->pmu && strcmp(spec->pmu, "intel_pt") == 0;
@@ -264,6 +273,7 @@ void plan_release(struct plan *plan)
     kernel_event_close_all(&plan->trials);
     drop_events_from(plan, 0);
     ARRAY_FREE(&plan->events);
+    packing_release(&plan->packing);
 }
 
 bool plan_has_untimed_event(const struct plan *plan)
@@ -381,7 +391,8 @@ static void find_families(struct plan *plan)
     }
 }
 
-int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, struct error *error)
+static int describe_events(struct plan *plan, struct stream *stream, bool has_ceiling,
+                           struct error *error)
 {
     int result = 0;
     ARRAY_FOR_EACH(planned, &plan->events) {
@@ -401,4 +412,24 @@ int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, st
         result = describe(planned, EVENT_IS_STAND_IN | EVENT_HAS_PERIOD, stream, error);
     }
     return result;
+}
+
+int plan_describe(struct plan *plan, struct stream *stream, bool has_ceiling, struct error *error)
+{
+    const int result = describe_events(plan, stream, has_ceiling, error);
+    if (result < 0)
+        return result;
+    ARRAY_FOR_EACH(planned, &plan->events) {
+        if (packing_describe(&plan->packing, planned->spec, stream) < 0)
+            return error_no_memory(error);
+        if (planned->pack_kind < PACK_KINDS)
+            plan->packing.events.kinds[planned->pack_kind] = (struct packed_event){
+                .period = planned->attributes.sample_period,
+                .event = planned->event,
+                .stand_in = planned->stand_in,
+                .is_timed = planned->spec->time_resolution > 0,
+                .omits_own_work = planned->omits_own_work,
+            };
+    }
+    return 0;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/config/config.h"
+#include "daemon/events/packing.h"
 #include "daemon/kernel/host.h"
 #include "lib/format/stream.h"
 
@@ -20,8 +21,9 @@ static inline uint64_t thinning_factor(unsigned level)
 struct planned_event {
     const struct event_spec *spec;
     struct perf_event_attr attributes;
-    cpu_list cpus;    /* empty for all */
-    uint32_t members; /* of the group that it leads, with itself; 0 for a follower */
+    cpu_list cpus;            /* empty for all */
+    uint32_t members;         /* of the group that it leads, with itself; 0 for a follower */
+    enum pack_kind pack_kind; /* PACK_KINDS unless it is packed */
     bool without_children;
     bool is_batched;
     bool omits_own_work;
@@ -42,11 +44,15 @@ struct planned_event {
 /* Zeroed when empty. It borrows the settings that it was made from. */
 struct plan {
     struct host_features features;
+    struct packing packing;
     ARRAY(struct planned_event) events;
     kernel_event_list trials; /* kept open for now, since closing a tracepoint's last one is slow */
 };
 
-/* Tries each event on `target`, whose CPU is the first of `cpus` that the event can use. */
+/*
+ * Packs what it can, on `cpus`. Tries each other event on `target`, whose CPU is the first of those
+ * that the event can use.
+ */
 int plan_make(struct plan *plan, const struct recorder_config *settings,
               const struct event_target *target, const cpu_list *cpus, struct error *error);
 void plan_release(struct plan *plan);

@@ -8,13 +8,13 @@ struct scope {
     const struct scope_config *config;
     /* Events are opened for each, on each CPU. A unit that is not running has none. */
     ARRAY(struct event_target) targets;
-    int32_t pid;  /* of a pid or command scope; otherwise 0 */
-    char *cgroup; /* the directory where the cgroup was last seen, or NULL */
+    int32_t pid;           /* of a pid or command scope; otherwise 0 */
+    char *cgroup;          /* the directory where the cgroup was last seen, or NULL */
+    uint64_t cgroup_inode; /* of that directory, which is the cgroup's id */
 
     /* The rest is private. */
     char *root;
     int cgroup_descriptor;
-    uint64_t cgroup_inode;
     int notifier; /* a pidfd or an inotify descriptor */
 };
 

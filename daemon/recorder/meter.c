@@ -1,5 +1,6 @@
 #include "daemon/recorder/meter.h"
 
+#include "lib/format/packing.h"
 #include "lib/protocol/varlink.h"
 
 void meter_release(struct meter *meter)
@@ -108,6 +109,19 @@ static bool append_event(json_t *list, const struct meter *meter, const char *na
                                "thinning", (json_int_t)counts.thinning, "shed_seconds", shed)) == 0;
 }
 
+/* To the list's last event. One that only counts has no samples to pack. */
+static bool add_packing(json_t *list, const struct stream *stream,
+                        const struct event_description *event)
+{
+    if (event->flags & EVENT_IS_COUNTER)
+        return true;
+    const struct event_packing packing = stream_packing(stream, event->name);
+    const char *reason = packing.reason || !event->tracepoint ? packing.reason : PACKING_NO_PROGRAM;
+    json_auto_t *members = json_pack("{sb ss*}", "packed", packing.is_packed, "unpacked_because",
+                                     packing.is_packed ? NULL : reason);
+    return json_object_update(json_array_get(list, json_array_size(list) - 1), members) == 0;
+}
+
 static json_t *list_events(const struct meter *meter, struct recorder_run *running)
 {
     json_auto_t *list = json_array();
@@ -123,7 +137,8 @@ static json_t *list_events(const struct meter *meter, struct recorder_run *runni
     CLEANUP(free_pointer) struct event_statistics *events = read_events(running);
     for (size_t i = 0; i < stream->events.count; i++)
         if (!is_stand_in(stream, i) &&
-            (!events || !append_event(list, meter, stream->events.items[i].name, events[i])))
+            (!events || !append_event(list, meter, stream->events.items[i].name, events[i]) ||
+             !add_packing(list, stream, &stream->events.items[i])))
             return NULL;
     return json_incref(list);
 }

@@ -15,6 +15,7 @@
 #include "daemon/recorder/shedder.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
+#include "lib/format/packing.h"
 
 struct recorder_run {
     struct recorder_config *settings; /* held */
@@ -126,6 +127,7 @@ static void report_busy(void *context)
 static int make_lanes(struct recorder_run *run, size_t count, const struct symbolizer *symbolizer,
                       struct error *error)
 {
+    const struct packed_events *packed = &event_set_plan(run->events)->packing.events;
     cuts_init(&run->cuts, run->stream->id, (unsigned)count, wake_lanes, run);
     if (!ARRAY_RESERVE(&run->lanes, count))
         return error_no_memory(error);
@@ -137,6 +139,7 @@ static int make_lanes(struct recorder_run *run, size_t count, const struct symbo
             .counts_lost = event_set_plan(run->events)->features.counts_lost,
             .scope_pid = event_set_scope(run->events)->pid,
             .stacks = symbolizer ? symbolizer_stacks(symbolizer) : NULL,
+            .packed = packed->packer ? packed : NULL,
             .submit = submit_batch,
             .request_cut = request_cut,
             .report_busy = report_busy,
@@ -253,10 +256,28 @@ int recorder_run_start(const struct recorder_run_options *options, struct record
     return result;
 }
 
-int recorder_run_check(const struct recorder_run_options *options, struct error *error)
+static void report_packing(const struct recorder_run *run, struct buffer *report)
+{
+    ARRAY_FOR_EACH(planned, &event_set_plan(run->events)->events) {
+        const char *name = planned->spec->name;
+        const struct event_packing packing = stream_packing(run->stream, name);
+        buffer_printf(report, "# recorder %s: %s ", run->settings->name, name);
+        if (packing.is_packed)
+            buffer_printf(report, "is packed\n");
+        else
+            buffer_printf(report, "uses perf events, because %s\n",
+                          packing.reason ? packing.reason : PACKING_NO_PROGRAM);
+    }
+}
+
+int recorder_run_check(const struct recorder_run_options *options, struct buffer *report,
+                       struct error *error)
 {
     CLEANUP(recorder_run_free_pointer) struct recorder_run *made = calloc(1, sizeof *made);
-    return made ? open_events(made, options, error) : error_no_memory(error);
+    const int result = made ? open_events(made, options, error) : error_no_memory(error);
+    if (result == 0 && report)
+        report_packing(made, report);
+    return result;
 }
 
 static bool is_recording(const struct recorder_run *run)

@@ -29,8 +29,12 @@ struct recorder_run_options {
 /* Opens everything and starts recording. Warnings, such as a skipped optional event, are logged. */
 int recorder_run_start(const struct recorder_run_options *options, struct recorder_run **run,
                        struct error *error);
-/* For --check: opens the events and rings, and closes them again. Needs no store or symbolizer. */
-int recorder_run_check(const struct recorder_run_options *options, struct error *error);
+/*
+ * For --check: opens the events and rings, and closes them again. Needs no store or symbolizer.
+ * Unless `report` is NULL, it gets a comment for each event, which says whether it is packed.
+ */
+int recorder_run_check(const struct recorder_run_options *options, struct buffer *report,
+                       struct error *error);
 
 /*
  * Disables the events and takes their last samples, without waiting for the disk. Afterwards only

@@ -95,7 +95,7 @@ static int try_events(const struct recorder_set *set, size_t index, struct error
                                                  .config = set->next_config,
                                                  .settings =
                                                      set->next_config->recorders.items[index]};
-    return recorder_run_check(&options, error);
+    return recorder_run_check(&options, NULL, error);
 }
 
 /* A run that starts, and is abandoned when a later one fails, would leave samples twice. */

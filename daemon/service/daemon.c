@@ -409,12 +409,17 @@ int daemon_check(const struct arguments *arguments, struct error *error)
         (result = sensors_new(base, config, on_sensed, NULL, &sensors, error)) < 0)
         return result;
 
+    CLEANUP(buffer_free) struct buffer report = {0};
     ARRAY_FOR_EACH(settings, &config->recorders) {
         const struct recorder_run_options options = {
             .base = base, .config = config, .settings = *settings, .command_pid = getpid()};
-        if ((result = recorder_run_check(&options, error)) < 0)
+        if ((result = recorder_run_check(&options, &report, error)) < 0)
             return result;
     }
+    if (report.failed)
+        return error_no_memory(error);
     config_print(config, stdout);
+    if (report.size > 0)
+        printf("\n%s", (const char *)report.data);
     return 0;
 }

@@ -1,0 +1,73 @@
+/*
+ * Chooses anchors for untimed packed hits, most of which come with their time. A reader spreads the
+ * samples between two anchors evenly. So no anchor is needed for as long as one straight line from
+ * the last passes near every hit: a steady stream needs few, and each burst gets its own.
+ */
+#pragma once
+
+#include "lib/base/array.h"
+#include "lib/base/clock.h"
+
+/* How far from the line a hit may be. An anchor must pay for its bytes, so few hits may stray more.
+ */
+#define PACE_TOLERANCE (20.0 * MICROSECOND)
+#define PACE_FEW_HITS 16.0
+/* Where hits are closer than this, the tolerance grows in proportion, up to the limit. */
+#define PACE_DENSE_SPACING (5.0 * MICROSECOND)
+#define PACE_DENSE_LIMIT 8.0
+
+/* Places are the numbers of samples: a hit's place is the number of the sample after it. */
+struct pace_line {
+    uint64_t origin; /* the time of the last anchor, or 0 if there is none */
+    uint64_t origin_place;
+    uint64_t last; /* the time of the last hit that is known to fit */
+    uint64_t last_place;
+    double least_step; /* the slopes that would do, in nanoseconds a sample */
+    double most_step;
+};
+
+static inline void pace_restart(struct pace_line *line, uint64_t time, uint64_t place)
+{
+    *line = (struct pace_line){time, place, time, place, 0, (double)TIME_NEVER};
+}
+
+static inline bool pace_has_hits(const struct pace_line *line)
+{
+    return line->last_place != line->origin_place;
+}
+
+/* Whether the line could end at this hit. */
+static inline bool pace_fits(const struct pace_line *line, uint64_t time, uint64_t place)
+{
+    const double elapsed = (double)(int64_t)(time - line->origin);
+    const double hits = (double)(int64_t)(place - line->origin_place);
+    return elapsed >= line->least_step * hits && elapsed <= line->most_step * hits;
+}
+
+/* From now on the line must pass near this hit. */
+static inline void pace_add(struct pace_line *line, uint64_t time, uint64_t place)
+{
+    const double share = 1 / (double)(int64_t)(place - line->origin_place);
+    const double step = (double)(int64_t)(time - line->origin) * share;
+    const double density = MIN(PACE_DENSE_SPACING / (step + 1), PACE_DENSE_LIMIT);
+    const double slack = PACE_TOLERANCE * MAX(MAX(PACE_FEW_HITS * share, density), 1) * share;
+    line->least_step = MAX(line->least_step, step - slack);
+    line->most_step = MIN(line->most_step, step + slack);
+    line->last = time;
+    line->last_place = place;
+}
+
+/* The time that a sample usually takes on the line so far. */
+static inline uint64_t pace_step(const struct pace_line *line)
+{
+    return pace_has_hits(line)
+               ? (line->last - line->origin) / (line->last_place - line->origin_place)
+               : 0;
+}
+
+/* Whether so much time passed before this hit that it needs an anchor right before it. */
+static inline bool pace_has_paused(const struct pace_line *line, uint64_t time, uint64_t place)
+{
+    const double usual = (double)(pace_step(line) * (place - line->last_place));
+    return (double)(time - line->last) > 2 * usual + 4 * PACE_TOLERANCE;
+}
