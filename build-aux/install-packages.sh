@@ -33,7 +33,7 @@ packages_of() {
         echo openssh-server openssh-client rclone prometheus clickhouse-server clickhouse-client
         ;;
     bench)
-        echo linux-perf time trace-cmd
+        echo linux-perf time
         ;;
     lint)
         echo clang-format clang-tidy libclang-rt-dev flake8 node-typescript shellcheck

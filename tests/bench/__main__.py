@@ -8,15 +8,18 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import always_on, answers, compare, timing, unwinding  # noqa: E402
+from bench import always_on, answers, compare, cost, timing, unwinding  # noqa: E402
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
+    **{f"cost-{work}": cost.section(work) for work in cost.EVENTS},
+    "server": cost.server,
     "quiet": always_on.quiet,
     "busy": always_on.busy,
     "daily": always_on.daily,
     "trigger": always_on.trigger,
     "time": timing.time_error,
+    "packed-time": timing.packed_time_error,
     "unwound": unwinding.cost,
     "crowd": unwinding.crowd,
     "reading": answers.reading,

@@ -1,4 +1,4 @@
-"""perftape against perf record and trace-cmd: size, CPU, cost to the work, loss and memory."""
+"""perftape against perf record and ftrace: size, CPU, cost to the work, loss and memory."""
 import os
 from collections import deque
 from dataclasses import dataclass
@@ -6,12 +6,13 @@ from statistics import geometric_mean, median
 
 from bench import workloads
 from bench.measure import measure, scratch
-from bench.recorders import CannotRun, Perf, Perftape, TraceCmd, with_term
+from bench.recorders import Ftrace, Perf, Perftape, with_term
 from bench.table import number, print_table
 
 REFERENCE = "cpu-clock/period=1000000,call-graph=fp/"
 SYSCALLS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
 PEER, OURS, TIMED = "perf record -z1", "perftape", "perftape, time=1"
+FTRACE, UNPACKED = "ftrace", "perftape, pack = no"
 
 
 @dataclass
@@ -25,9 +26,9 @@ class Case:
 CASES = {
     "faults": Case(workloads.compile_sources, ("page-faults/period=1/",)),
     "sched": Case(workloads.messaging, ("sched:sched_switch", "sched:sched_waking")),
-    "syscalls": Case(workloads.archive, SYSCALLS, slowdown=1.5),
+    "syscalls": Case(workloads.archive, SYSCALLS, slowdown=1.2),
     "stacks": Case(workloads.compile_sources, (), "cpu-clock/period=250000,call-graph=fp/"),
-    "flood": Case(workloads.flood, SYSCALLS, slowdown=5),
+    "flood": Case(workloads.flood, SYSCALLS, slowdown=3),
 }
 
 medians = {}
@@ -40,7 +41,9 @@ def contenders(name, case):
         yield f"{PEER}, time=0", Perf(reference, [with_term(event, "time=0") for event in events])
     if name == "flood":
         yield "perf record", Perf(reference, events, compression=())
-        yield "trace-cmd record", TraceCmd(events)
+    if name in ("sched", "syscalls", "flood"):
+        yield FTRACE, Ftrace(events)
+        yield UNPACKED, Perftape.recording(reference, events, pack="no")
     yield OURS, Perftape.recording(reference, events)
     if events:
         yield TIMED, Perftape.recording(reference, [with_term(event, "time=1") for event in events])
@@ -68,23 +71,18 @@ def section(name):
         command = workloads.lasting(CASES[name].work, options.seconds / CASES[name].slowdown)
         prefix = ("taskset", "-c", str(os.cpu_count() - 1)) if name == "flood" else ()
         recorders = dict(contenders(name, CASES[name]))
-        alone, runs, skipped = [], {label: [] for label in recorders}, {}
+        alone, runs = [], {label: [] for label in recorders}
         turns = deque(recorders)
         for _ in range(options.runs):
             alone.append(workloads.run(command))
             for label in turns:
                 with scratch(home) as place:
-                    try:
-                        runs[label].append(measure(recorders[label], command, place, prefix))
-                    except CannotRun as reason:
-                        skipped[label] = reason
+                    runs[label].append(measure(recorders[label], command, place, prefix))
             turns.rotate()  # so that none always has the same place in a round
 
-        table = {label: figures(measured, alone) for label, measured in runs.items() if measured}
+        table = {label: figures(measured, alone) for label, measured in runs.items()}
         print(f"The work alone takes {number(median(alone))} s "
               f"({number(min(alone))} to {number(max(alone))}).\n")
-        for label, reason in skipped.items():
-            print(f"`{label}` is skipped, since it cannot run here: {reason}\n")
         for row in table.values():
             row["samples"] = [median(row["samples"])]
         print_table(["", *table[OURS]], [[label, *row.values()] for label, row in table.items()])

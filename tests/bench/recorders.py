@@ -1,10 +1,8 @@
 """The contenders. Each starts, drains, stops, and says by its own count what it stored and lost."""
 import os
 import re
-import signal
 import subprocess
-import time
-from contextlib import suppress
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +11,6 @@ from support.daemon import Daemon, wait_for
 
 RING_PAGES = 2048
 RING_SIZE = RING_PAGES * os.sysconf("SC_PAGESIZE")
-
-
-class CannotRun(Exception):
-    pass
 
 
 @dataclass
@@ -39,9 +33,9 @@ class Perftape:
         self.config = config
 
     @classmethod
-    def recording(cls, reference, events, symbols="off", ring_size=RING_SIZE):
+    def recording(cls, reference, events, symbols="off", ring_size=RING_SIZE, pack="auto"):
         lines = ["[recorder bench]", f"reference = {reference}", f"symbols = {symbols}",
-                 *(f"event = {event}" for event in events)]
+                 f"pack = {pack}", *(f"event = {event}" for event in events)]
         return cls("\n".join(lines + [f"ring-size = {ring_size}"] * bool(ring_size)) + "\n")
 
     def start(self, home, prefix=()):
@@ -99,52 +93,46 @@ class Perf:
                       self.path.stat().st_size)
 
 
-class TraceCmd:
-    """It has no sampling clock, so it records the tracepoints alone, in an instance of its own."""
+class Ftrace:
+    """The tracepoints alone, since it has no sampling clock, in a tracefs instance of its own."""
 
     def __init__(self, events):
-        self.arguments = [part for event in events for part in ("-e", event)]
+        self.events = events
 
     def start(self, home, prefix=()):
-        self.path, self.log = home / "trace.dat", home / "log"
+        self.path = home / "pages"
+        self.path.mkdir()
         self.instance = Path(f"/sys/kernel/tracing/instances/perftape-bench-{os.getpid()}")
-        with open(self.log, "w") as log:
-            # Without -d it would switch on the host's function tracing.
+        self.instance.mkdir()
+        self.process = None
+        try:
+            (self.instance / "buffer_size_kb").write_text(str(RING_SIZE // 1024))
+            (self.instance / "buffer_percent").write_text("25")
             self.process = subprocess.Popen(
-                [*prefix, "stdbuf", "-oL", "trace-cmd", "record", "-d", "-o", self.path,
-                 "-B", self.instance.name, "-b", str(RING_SIZE // 1024), *self.arguments],
-                stdout=log, stderr=log, cwd=home, start_new_session=True)
-        wait_for(lambda: self.process.poll() is not None or "to stop" in self.log.read_text(),
-                 "trace-cmd to start")
-        if self.process.returncode is not None:
+                [*prefix, sys.executable, Path(__file__).with_name("splice_rings.py"),
+                 self.instance, self.path], stdout=subprocess.PIPE)
+            assert self.process.stdout.readline(), "the reader of ftrace's rings ended"
+            (self.instance / "set_event").write_text("\n".join(self.events))
+        except BaseException:
             self.stop()
+            raise
         return self.process.pid
 
+    def total(self, name):
+        return sum(int(re.search(rf"^{name}: (\d+)", path.read_text(), re.MULTILINE)[1])
+                   for path in self.instance.glob("per_cpu/*/stats"))
+
     def drain(self):
-        """It cannot be asked to, and polls its rings every millisecond."""
-        time.sleep(0.3)
+        """Only whole pages are spliced, so the hits of each ring's last page stay in it."""
+        (self.instance / "tracing_on").write_text("0")
+        wait_for(lambda: self.total("entries") <= 500 * os.cpu_count(), "ftrace's rings to empty")
 
     def stop(self):
-        self.process.send_signal(signal.SIGINT)
-        if self.process.wait() == 0:
-            return
-        # When it fails, it leaves its readers and its instance behind.
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        wait_for(self.remove_instance, "its readers to end")
-        raise CannotRun(" ".join([f"it ended with status {self.process.returncode}",
-                                  *self.log.read_text().partition("trace-cmd:")[2].split()]))
-
-    def remove_instance(self):
-        with suppress(OSError):
-            self.instance.rmdir()
-        return not self.instance.exists()
+        if self.process:
+            self.process.terminate()
+            self.process.communicate()
+        self.counts = self.total("read events"), self.total("overrun")
+        self.instance.rmdir()
 
     def stored(self):
-        statistics = output_of("trace-cmd", "report", "--stat", "-i", self.path)
-
-        def total(name):
-            return sum(map(int, re.findall(rf"^{name}: (\d+)", statistics, re.MULTILINE)))
-
-        return Stored(total("read events"), total("overrun") + total("dropped events"),
-                      self.path.stat().st_size)
+        return Stored(*self.counts, sum(file.stat().st_size for file in self.path.iterdir()))

@@ -41,7 +41,7 @@ def resident_mib_without_rings(pid):
     total = 0
     for process in {thread.parent.parent for thread in threads_of(pid)}:
         for mapping in re.split(r"\n(?=[0-9a-f]+-)", (process / "smaps").read_text()):
-            if "[perf_event]" not in mapping:
+            if "[perf_event]" not in mapping and "anon_inode:bpf-map" not in mapping:
                 total += int(re.search(r"^Rss: +(\d+)", mapping, re.MULTILINE)[1])
     return total / 1024
 

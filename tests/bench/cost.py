@@ -1,0 +1,121 @@
+"""What each recorded hit costs the program that makes it, timed inside that program."""
+import os
+import subprocess
+import time
+from collections import deque
+from statistics import median, quantiles
+
+from bench import usage
+from bench.always_on import default_recorder
+from bench.compare import FTRACE, OURS, PEER, REFERENCE, SYSCALLS, TIMED, UNPACKED
+from bench.measure import SETTLING_SECONDS, scratch
+from bench.recorders import Ftrace, Perf, Perftape, with_term
+from bench.table import print_table
+from support.daemon import wait_for
+from support.programs import program
+
+EVENTS = {"flood": SYSCALLS, "syscalls": SYSCALLS,
+          "sched": ("sched:sched_switch", "sched:sched_waking")}
+# The work has the first CPU, and the recorder the last.
+WORK, RECORDER = ("taskset", "-c", "0"), ("taskset", "-c", str(os.cpu_count() - 1))
+SHARE_OF_SECONDS = 0.1
+REQUESTS, TIMINGS = 10000, 8
+
+
+def run_batches(work, seconds):
+    """How many batches it did, and the lower quartile of their nanoseconds."""
+    output = subprocess.run([*WORK, program("batches"), work, str(seconds)], check=True,
+                            capture_output=True).stdout
+    return map(int, output.split())
+
+
+def measure_hits(recorder, work, seconds, home):
+    """For each hit: nanoseconds of the work, the recorder's, and bytes. Then the hits lost."""
+    _, before = run_batches(work, seconds / 2)
+    pid = recorder.start(home, RECORDER)
+    try:
+        time.sleep(SETTLING_SECONDS)
+        cpu = usage.cpu_nanoseconds(pid)
+        batches, recorded = run_batches(work, seconds)
+        recorder.drain()
+        cpu = usage.cpu_nanoseconds(pid) - cpu
+    finally:
+        recorder.stop()
+    stored = recorder.stored()
+    _, after = run_batches(work, seconds / 2)
+    cost = (recorded - (before + after) / 2) * batches / (stored.samples + stored.lost)
+    return cost, cpu / stored.samples, stored.size / stored.samples, stored.lost
+
+
+def contenders(events):
+    return {
+        PEER: Perf(REFERENCE, events),
+        FTRACE: Ftrace(events),
+        UNPACKED: Perftape.recording(REFERENCE, events, pack="no"),
+        OURS: Perftape.recording(REFERENCE, events, pack="yes"),
+        TIMED: Perftape.recording(REFERENCE, [with_term(event, "time=1") for event in events],
+                                  pack="yes"),
+    }
+
+
+def section(work):
+    def compare(home, options):
+        recorders = contenders(EVENTS[work])
+        runs, turns = {label: [] for label in recorders}, deque(recorders)
+        for _ in range(options.runs):
+            for label in turns:
+                with scratch(home) as place:
+                    runs[label].append(measure_hits(recorders[label], work,
+                                                    options.seconds * SHARE_OF_SECONDS, place))
+            turns.rotate()
+        figures = {label: list(map(list, zip(*measured))) for label, measured in runs.items()}
+
+        def share(label, peer):
+            return [median(figures[label][0]) / median(figures[peer][0])]
+
+        print_table(["", "cost to the work, ns a hit", "of perf's", "of ftrace's",
+                     "recorder CPU, ns a hit", "bytes a hit", "lost"],
+                    [[label, cost, share(label, PEER), share(label, FTRACE), *rest]
+                     for label, (cost, *rest) in figures.items()])
+    return compare
+
+
+def time_requests(socket, entering):
+    """The lower quartile of the seconds that a request takes, over several short runs."""
+    command = (f"{entering}for i in $(seq {TIMINGS}); do {' '.join(WORK)} redis-benchmark "
+               f"-s {socket} -c 1 -t get -n {REQUESTS} --csv; done")
+    lines = subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
+    return quantiles([1 / float(line.split('"')[3]) for line in lines.splitlines()
+                      if line.startswith('"GET')], n=4)[0]
+
+
+def time_server(home, entering, warms_up):
+    socket = home / "redis"
+    with subprocess.Popen(f"{entering}exec {' '.join(WORK)} redis-server --port 0 --save '' "
+                          f"--unixsocket {socket}", shell=True, cwd=home,
+                          stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(socket.exists, "redis to listen")
+            if warms_up:
+                time_requests(socket, entering)
+            return time_requests(socket, entering)
+        finally:
+            server.terminate()
+
+
+def server(home, options):
+    """The first seconds are left out, in which max-rate lets a burst through."""
+    slowed, rates = [], []
+    with default_recorder(options) as (recorder, entering):
+        alone = time_server(home, entering, False)
+        for _ in range(options.runs * 2):
+            with scratch(home) as place:
+                recorder.start(place)
+                try:
+                    recorded = time_server(home, entering, True)
+                finally:
+                    recorder.stop()
+            before, alone = alone, time_server(home, entering, False)
+            slowed.append(100 * (2 * recorded / (before + alone) - 1))
+            rates.append(1 / alone)
+    print_table(["", "server"], [["requests a second, alone", rates], ["slowed by, %", slowed]])
