@@ -55,6 +55,13 @@ def test_it_records_at_once_with_kernel_stacks(out):
     assert text(out, "stock.warnings") == ""
 
 
+@pytest.mark.parametrize("name", ["stock", "lesser"])
+def test_it_packs_the_schedulers_events(out, name):
+    events = info(out / f"{name}.ptape")["events"]
+    assert {event["name"] for event in events if event["packed"]} == \
+        {"sched:sched_switch", "sched:sched_waking", "sched:sched_wakeup_new"}
+
+
 def test_the_package_holds_its_parts_and_purges_them(out):
     assert {"/usr/share/man/man1/perftape.1.gz", "/usr/share/man/man8/perftaped.8.gz",
             "/usr/share/man/man5/perftape.conf.5.gz", "/etc/perftape/conf.d",

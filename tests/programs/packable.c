@@ -1,10 +1,13 @@
 /*
  * Work for the tracepoints that are packed.
  *
- *   packable mixed ROUNDS      calls, sleeps, wakeups, renames, forks and moves between CPUs. On
- * each CPU it first sleeps under the name "begin", and last under "end" packable faults COUNT a
- * page fault and a marked call, in turn packable bursts COUNT LENGTH SPACING PAUSE marked calls,
- * with random spins of up to SPACING nanoseconds between them, and one of PAUSE after every LENGTH
+ * `packable mixed ROUNDS [COMMAND]` makes calls, sleeps, wakeups, renames, forks and moves between
+ * CPUs, and then runs the command. On each CPU it first sleeps as "begin", and last as "end".
+ *
+ * `packable faults COUNT` makes a page fault and a marked call in turn.
+ *
+ * `packable bursts COUNT LENGTH SPACING PAUSE` makes marked calls, with random spins of up to
+ * SPACING nanoseconds between them, and one of PAUSE after every LENGTH.
  *
  * A marked call is lseek on a descriptor that nobody has, with its number as the offset. The last
  * two modes print "NUMBER BEFORE AFTER" for each, from the clock.
@@ -110,7 +113,7 @@ static void work_a_round(long round)
     waitpid(child, NULL, 0);
 }
 
-static int work_mixed(long rounds)
+static int work_mixed(long rounds, const char *command)
 {
     cpu_set_t cpus;
     sched_getaffinity(0, sizeof cpus, &cpus);
@@ -122,8 +125,9 @@ static int work_mixed(long rounds)
         move_to((int)cpu);
         work_a_round(round);
     }
+    const int status = command ? system(command) : 0;
     sleep_on_each(&cpus, "end");
-    return 0;
+    return status != 0;
 }
 
 static int make_calls(long count, long length, long spacing, long pause, volatile char *pages)
@@ -157,8 +161,8 @@ static int make_faults(long count)
 
 int main(int count, char **arguments)
 {
-    if (count == 3 && strcmp(arguments[1], "mixed") == 0)
-        return work_mixed(atol(arguments[2]));
+    if (count >= 3 && strcmp(arguments[1], "mixed") == 0)
+        return work_mixed(atol(arguments[2]), arguments[3]);
     if (count == 3 && strcmp(arguments[1], "faults") == 0)
         return make_faults(atol(arguments[2]));
     if (count == 6 && strcmp(arguments[1], "bursts") == 0)

@@ -203,8 +203,9 @@ REASONS = {SWITCH: None, "again": "the recorder already packs this tracepoint",
            WAKING: "it has stacks", EXIT: "it has a filter"}
 
 
-def test_check_status_and_info_say_which_way_each_event_goes(start_daemon):
-    daemon = start_daemon(WAYS)
+def test_check_status_and_info_say_which_way_each_event_goes(start_daemon, cgroup):
+    config = WAYS + f"scope = cgroup:{cgroup}\n"
+    daemon = start_daemon(config)
     recording = fetch(daemon)
     checked = perftaped("--check", "-c", daemon.config).stdout
     status, text = daemon.client("status").stdout, perftape("info", recording).stdout
@@ -219,7 +220,7 @@ def test_check_status_and_info_say_which_way_each_event_goes(start_daemon):
         assert f"Not packed: {name}, because {reason}\n" in text
     assert "sched:sched_process_exit uses perf events, because no program packs it" in checked
 
-    daemon.config.write_text(WAYS + "pack = yes\n")
+    daemon.config.write_text(config + "pack = yes\n")
     assert "again cannot be packed, because the recorder already" in \
         daemon.client("reload", status=1).stderr
 
