@@ -90,6 +90,7 @@ include daemon/service/module.am
 include daemon/context/module.am
 include daemon/counters/module.am
 include daemon/calls/module.am
+include daemon/waits/module.am
 include conf/module.am
 include units/module.am
 include docs/module.am

@@ -127,12 +127,49 @@ static int attach_stack(struct open_segment *open, const struct entry *entry, st
     return sample->stack ? 0 : -ENOMEM;
 }
 
-static bool is_in_window(const struct run_position *position, uint64_t time)
+static bool is_in_window(const struct run_position *position, const struct sample *sample)
 {
     const struct open_segment *open = position->segment;
-    const struct bounds instant = {time, time};
-    return pipeline_selects_time(open->reader, open->entry, instant) &&
-           (open->reader->earlier || copy_owns(open->copies, position->copy, instant));
+    struct bounds times = {sample->time, sample->time};
+    if (sample->description == open->waits)
+        times.min = wait_began(&open->wait_fields, sample->values, sample->time);
+    return pipeline_selects_time(open->reader, open->entry, times) &&
+           (open->reader->earlier || copy_owns(open->copies, position->copy, times));
+}
+
+int reader_sample_wait(const struct segment *segment, const struct wait_note *note,
+                       struct sample *sample)
+{
+    struct open_segment *open = (struct open_segment *)segment;
+    const struct identity *identity =
+        segment_identify(segment->state, note->tid, note->pid, note->seen);
+    uint64_t frames[WAIT_MAX_KERNEL_FRAMES];
+    const struct stack kernel = wait_stack_decode(note->kernel_stack, frames);
+    const struct entry entry = {
+        .sample = {.in_kernel = true, .ip = kernel.depth ? frames[0] : 0, .kernel_stack = kernel},
+        .stack_key = raw_stack_key(&(struct raw_stack){.kernel = kernel})};
+    *sample = (struct sample){.segment = segment,
+                              .origin = segment->origin,
+                              .event = segment->origin->events[note->event],
+                              .description = &segment->origin->stream->events.items[note->event],
+                              .cpu = NO_CPU,
+                              .sequence = note->sequence,
+                              .time = note->seen,
+                              .is_exact = true,
+                              .pid = identity->pid,
+                              .tid = note->tid,
+                              .comm = identity->comm,
+                              .process = identity->process,
+                              .in_kernel = true,
+                              .ip = entry.sample.ip};
+    const bool wants_stack = open->reader->consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
+                             sample->description->flags & EVENT_HAS_STACK;
+    const int result = wants_stack ? attach_stack(open, &entry, sample) : 0;
+    /* Only frame pointers gave this event's user stacks, and nothing walks those of a sleeper. */
+    if (sample->stack && !(sample->description->flags & EVENT_IS_UNWOUND))
+        sample->stack->is_cut = sample->process->executable != NULL;
+    sample->cpu = note->cpu;
+    return result;
 }
 
 int delivery_sample(struct run_position *position)
@@ -144,7 +181,7 @@ int delivery_sample(struct run_position *position)
     const struct entry *entry = take_sample(position, &sample);
     if (!sample.event->is_selected ||
         (open->overlap && overlap_repeats_sample(open->overlap, &sample)) ||
-        (!open->is_all_selected && !is_in_window(position, sample.time)))
+        (!open->is_all_selected && !is_in_window(position, &sample)))
         return 0;
     int result;
     if (reader->filters_samples && !(consumer->flags & READ_UNFILTERED) &&

@@ -34,12 +34,21 @@ static int read_payload(struct open_segment *open, const struct segment_copy *co
                           : block_read_payload(descriptor, place->offset, &place->header, payload);
 }
 
+static bool has_selected_event(const struct origin *origin)
+{
+    for (size_t i = 0; i < origin->stream->events.count; i++)
+        if (origin->events[i]->is_selected)
+            return true;
+    return false;
+}
+
 static bool is_wanted(const struct open_segment *open, const struct segment_copy *copy,
                       enum block_type type)
 {
     const struct earlier_read *earlier = open->reader->earlier;
     if (!open->reader->consumer->sample || !earlier)
-        return open->reader->consumer->sample && type == BLOCK_SAMPLES;
+        return open->reader->consumer->sample && type == BLOCK_SAMPLES &&
+               has_selected_event(open->entry->origin);
     if (open->entry == earlier->first)
         return copy == earlier->first_copy && (type == BLOCK_SAMPLES || type == BLOCK_CHECKPOINT);
     return open->entry->origin == earlier->origin && type == BLOCK_SAMPLES;
@@ -125,9 +134,13 @@ static void find_selection(struct open_segment *open)
                                                     MIN(hull.max, entry->extent.ended)});
     open->segment.from = own.min;
     open->segment.until = MAX(own.max, own.min);
+    ARRAY_FOR_EACH(event, &entry->origin->stream->events)
+        if (open->reader->consumer->flags & READ_LATE_WAITS && !open->reader->earlier &&
+            wait_fields_find(event, &open->wait_fields))
+            open->waits = event;
     ARRAY_FOR_EACH(lane, &open->lanes) {
         find_low_waters(lane);
-        while (lane->blocks.count > 0 &&
+        while (!open->waits && lane->blocks.count > 0 &&
                lane->blocks.items[lane->blocks.count - 1].low_water > hull.max)
             lane->blocks.count--;
     }

@@ -4,6 +4,7 @@
 #include "client/read/borrowed_stacks.h"
 #include "client/read/pipeline.h"
 #include "lib/format/placement.h"
+#include "lib/sched/waits.h"
 
 struct block_place {
     uint64_t offset;
@@ -38,6 +39,8 @@ struct open_segment {
     const struct overlap *overlap;     /* or NULL */
     bool is_all_selected;
     bool is_cut_short;
+    const struct event_description *waits; /* with READ_LATE_WAITS, its `waits` event; or NULL */
+    struct wait_fields wait_fields;
     uint64_t last_notes; /* the offset of that block */
     struct segment_state state;
     ARRAY(struct lane) lanes;

@@ -41,6 +41,8 @@ enum read_flag {
     READ_BORROWED_STACKS = 1 << 3,
     /* Leaves --cpu, --pid, --comm and --where to the consumer: see reader_selects. */
     READ_UNFILTERED = 1 << 4,
+    /* Also the samples of `waits` that come after the window, if their waits began by its end. */
+    READ_LATE_WAITS = 1 << 5,
 };
 
 /* A callback's result that ends reading early, as a success. */
@@ -73,6 +75,13 @@ int reader_read(struct reader *reader, const struct consumer *consumer, struct e
  */
 int reader_read_earlier(struct reader *reader, const struct origin *origin, uint64_t time,
                         const struct consumer *consumer, struct error *error);
+
+/*
+ * Makes a sample of the note of an open wait, with its stack if that is being read, and without
+ * values. It is valid until the next sample. Call it from a consumer, while the segment is open.
+ */
+int reader_sample_wait(const struct segment *segment, const struct wait_note *note,
+                       struct sample *sample);
 
 /* Finds the spans of the window for reader_coverage, without reading anything. */
 int reader_find_spans(struct reader *reader, struct error *error);

@@ -56,6 +56,7 @@ struct segment_state {
     ARRAY(struct frame_note) frames;
     ARRAY(struct remark_note) remarks;
     ARRAY(struct estimate_note) estimates;
+    ARRAY(struct wait_note) waits;
     ARRAY(const char *) subjects; /* lasting */
     struct map subject_by_id;
     struct range_index process_index; /* a range starts at its time */

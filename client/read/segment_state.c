@@ -8,7 +8,7 @@ static uint64_t weight(const struct segment_state *state)
            ARRAY_WEIGHT(&state->timeline) + lives_weight(&state->lives) +
            ARRAY_WEIGHT(&state->processes) + ARRAY_WEIGHT(&state->modules) +
            ARRAY_WEIGHT(&state->symbols) + ARRAY_WEIGHT(&state->frames) +
-           ARRAY_WEIGHT(&state->estimates) + range_index_weight(&state->process_index) +
+           ARRAY_WEIGHT(&state->estimates) + ARRAY_WEIGHT(&state->waits) + range_index_weight(&state->process_index) +
            range_index_weight(&state->symbol_index) + range_index_weight(&state->bounds_index) +
            line_notes_weight(&state->lines) + map_weight(&state->module_by_id) +
            map_weight(&state->frame_by_id) + map_weight(&state->unwound) +
@@ -113,6 +113,8 @@ static int keep_note(struct segment_state *state, const struct note *note)
         return add_unwound(state, &note->unwound);
     case NOTE_REMARK:
         return ARRAY_PUSH(&state->remarks, note->remark) ? 0 : -ENOMEM;
+    case NOTE_WAIT:
+        return ARRAY_PUSH(&state->waits, note->wait) ? 0 : -ENOMEM;
     case NOTE_ESTIMATE:
         return ARRAY_PUSH(&state->estimates, note->estimate) ? 0 : -ENOMEM;
     case NOTE_SUBJECT:
@@ -193,6 +195,7 @@ void segment_notes_release(struct segment_state *state)
     ARRAY_FREE(&state->frames);
     ARRAY_FREE(&state->remarks);
     ARRAY_FREE(&state->estimates);
+    ARRAY_FREE(&state->waits);
     ARRAY_FREE(&state->subjects);
     map_free(&state->subject_by_id);
     range_index_release(&state->process_index);
@@ -415,6 +418,12 @@ int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address
 {
     const struct code_address code = {pid, pid == KERNEL_PID, false, address};
     return segment_name_frame(segment->state, code, time, frame, &ALL_TIME);
+}
+
+const struct wait_note *segment_waits(const struct segment *segment, size_t *count)
+{
+    *count = segment->state->waits.count;
+    return segment->state->waits.items;
 }
 
 struct typed_visit {

@@ -18,6 +18,9 @@ const struct module_note *segment_module(const struct segment *segment, uint32_t
 int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address, uint64_t time,
                     struct frame *frame);
 
+/* Its notes of open waits, as written. */
+const struct wait_note *segment_waits(const struct segment *segment, size_t *count);
+
 /*
  * Visits all the segment's notes of one type, whatever the window: threads, processes and mappings
  * by owner and without those that were replaced, and the rest as written.

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "client/read/reader.h"
+#include "client/threads/model.h"
 #include "lib/base/cleanup.h"
 #include "lib/sched/waits.h"
 
@@ -19,7 +19,7 @@ struct wait {
      * The thread that waited: its origin, pid, tid, comm, process with its unit, and with
      * READ_STACKS its stack, which may be NULL. `cpu` is where it ran next. Its time is `until`,
      * and its period `blocked + runnable`. Never NULL, and valid only during the call. Its
-     * segment gives the wall offset, but may not be the one that noted the thread.
+     * segment gives the wall offset; for an open wait, or one from switches, it has no notes.
      */
     const struct sample *sample;
 
@@ -51,6 +51,9 @@ struct wait {
     int32_t previous_pid;
     int32_t previous_tid;
 
+    /* The thread of its own process that held the mutex of an open wait, or the GIL; or 0. */
+    int32_t holder_tid;
+
     bool is_from_switches; /* so woken_by is only WOKEN_BY_THREAD or WOKEN_BY_INTERRUPT */
 };
 
@@ -65,7 +68,11 @@ struct wait_evidence {
     const struct event *event; /* the `waits` event, or else the switches */
     bool has_waits;            /* some boot has a `waits` event */
     bool has_switches;         /* some boot has none, and the scheduler's events stand in */
+    const char *other_recorder; /* one that has `waits` too, and is not used; or NULL */
     const char *why_missing;   /* what a daemon that could not record `waits` said; or NULL */
+    /* With `has_switches`. The counts are valid after reading. */
+    struct thread_evidence switches;
+    struct thread_counts counts;
 };
 
 struct waits;
@@ -90,6 +97,7 @@ int waits_read(struct waits *waits, struct error *error);
 /*
  * The same, with another consumer in the same pass. That one gets its notes, and the samples of the
  * window that are not of a `waits` event. Its flags are honoured, but it cannot stop the pass.
+ * Clear `is_selected` of the events that it does not need: their recorders are then not decoded.
  */
 int waits_read_with(struct waits *waits, const struct consumer *other, struct error *error);
 

@@ -4,6 +4,7 @@
 #include "daemon/bpf/packer.h"
 #include "daemon/bpf/python.h"
 #include "daemon/bpf/support.h"
+#include "daemon/bpf/waits.h"
 
 int bpf_support_check(struct error *error)
 {
@@ -80,4 +81,40 @@ int packer_count_missed(const struct packer *packer, enum pack_kind kind, uint64
     (void)packer, (void)kind;
     *missed = 0;
     return 0;
+}
+
+int waits_programs_load(const struct waits_settings *settings, struct waits_programs **programs,
+                        struct error *error)
+{
+    (void)settings, (void)programs;
+    return bpf_support_check(error);
+}
+
+void waits_programs_free(struct waits_programs *programs)
+{
+    (void)programs;
+}
+
+void waits_programs_set_cgroup(struct waits_programs *programs, uint64_t id)
+{
+    (void)programs, (void)id;
+}
+
+int waits_programs_set_output(struct waits_programs *programs, int cpu, enum wait_copy copy,
+                              int descriptor)
+{
+    (void)programs, (void)cpu, (void)copy, (void)descriptor;
+    return -ENOTSUP;
+}
+
+struct waits_losses waits_programs_losses(const struct waits_programs *programs)
+{
+    (void)programs;
+    return (struct waits_losses){0};
+}
+
+int waits_programs_scan(struct waits_programs *programs, uint32_t segment, bool is_at_cut)
+{
+    (void)programs, (void)segment, (void)is_at_cut;
+    return -ENOTSUP;
 }

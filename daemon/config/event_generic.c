@@ -5,6 +5,7 @@
 
 #include "daemon/config/event_kinds.h"
 #include "daemon/kernel/kernel_event.h"
+#include "lib/sched/waits.h"
 
 struct generic_event {
     uint32_t type;
@@ -37,6 +38,7 @@ static const struct generic_event generic_events[] = {
     {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_EMULATION_FAULTS, "emulation-faults", NULL},
     {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY, "dummy", NULL},
     {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CGROUP_SWITCHES, "cgroup-switches", NULL},
+    {PERF_TYPE_SOFTWARE, PERF_COUNT_SW_BPF_OUTPUT, WAITS_EVENT, NULL},
 };
 
 /* Each is indexed by the kernel's number for it. */

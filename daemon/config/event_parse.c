@@ -12,6 +12,7 @@
 #include "daemon/kernel/kernel_event.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/suggestion.h"
+#include "lib/sched/waits.h"
 
 #define BLANKS " \t"
 #define NAME_ENDS ":/,{}" BLANKS
@@ -171,6 +172,14 @@ static int resolve(struct parser *parser, const struct written_event *written,
                      written->terms.text ? "or PMU " : "", written->head, suggestion.text);
 }
 
+static bool has_term(const struct term_list *terms, const char *key)
+{
+    for (size_t i = 0; i < terms->count; i++)
+        if (strcasecmp(terms->items[i].key, key) == 0)
+            return true;
+    return false;
+}
+
 static int add_event(struct parser *parser, const struct written_event *written, const char *name)
 {
     struct event_list *list = parser->list;
@@ -196,11 +205,17 @@ static int add_event(struct parser *parser, const struct written_event *written,
     if (!event->spelling || !event->name || !event->origin || !event->modifiers)
         return error_no_memory(parser->error);
 
+    if (strcasecmp(name, WAITS_EVENT) == 0) {
+        event->min_wait = DEFAULT_MIN_WAIT;
+        event->time_resolution = 1;
+    }
     int result = resolve(parser, written, event);
     const bool has_pmu_terms = text_equal(event->pmu, written->head);
     for (size_t i = 0; result == 0 && i < written->terms.count; i++)
         if (!has_pmu_terms || term_is_general(&written->terms.items[i]))
             result = term_apply(&written->terms.items[i], event, parser->error);
+    if (result == 0 && event_spec_is_waits(event) && !has_term(&written->terms, "call-graph"))
+        result = term_apply(&(struct term){"call-graph", "auto"}, event, parser->error);
     return result;
 }
 
@@ -315,10 +330,24 @@ static int parse_group(struct parser *parser)
     return 0;
 }
 
+static int check_waits(const struct event_spec *event, struct error *error)
+{
+    if (event->is_counted || event->followers || event->leader_distance)
+        return error_set(error, -EINVAL, "waits cannot be a counter, or be in a group");
+    if (event->has_rate)
+        return error_set(error, -EINVAL, "waits has no period or freq: set 'min' or 'budget'");
+    if (*event->modifiers || event->has_address || event->time_resolution != 1)
+        return error_set(error, -EINVAL,
+                         "waits always has exact times, and takes no modifier or 'addr'");
+    return 0;
+}
+
 /* Once the group is known: modifiers, defaults, and what does not go together. */
 static int finish_event(struct event_spec *event, struct error *error)
 {
-    const int result = modifiers_apply(event, error);
+    int result = modifiers_apply(event, error);
+    if (result == 0 && event_spec_is_waits(event))
+        result = check_waits(event, error);
     if (result < 0)
         return result;
     const struct event_spec *leader = event - event->leader_distance;

@@ -18,6 +18,7 @@
 #define DEFAULT_FREQUENCY 999 /* of clocks and hardware events; others record every hit */
 #define DWARF_STACK_SIZE 8192
 #define AUTO_STACK_SIZE 32768
+#define DEFAULT_MIN_WAIT 10000000
 
 enum call_graph {
     CALL_GRAPH_NO,
@@ -50,6 +51,10 @@ struct event_spec {
     char *filter;             /* or NULL */
     text_list dropped_fields; /* each is one that this tracepoint has */
 
+    /* Of `waits`. */
+    uint64_t min_wait;    /* the least threshold, in nanoseconds */
+    uint32_t wait_budget; /* samples a second; 0 to choose by the number of CPUs */
+
     char *tracepoint_system; /* both NULL for other kinds */
     char *tracepoint_name;
     struct buffer format; /* the tracepoint's format file */
@@ -69,6 +74,11 @@ struct event_spec {
     bool is_named;   /* by its `name` term */
     char *modifiers; /* "" or "u", with the group's */
 };
+
+static inline bool event_spec_is_waits(const struct event_spec *event)
+{
+    return event->min_wait != 0;
+}
 
 struct event_list {
     struct event_spec *items;

@@ -12,6 +12,7 @@ enum {
     MAX_STACK_DUMP = 65528, /* the kernel's limit */
     MAX_NAME = 255,
     MAX_FILTER = 4095,
+    MAX_WAIT_BUDGET = 1000000,
 };
 
 /* Copies a key or a value, without its quotes or the blanks around it. NULL if a quote is open. */
@@ -204,6 +205,29 @@ static int apply_name(struct event_spec *event, const char *value, struct error 
     return replace_text(&event->name, value, MAX_NAME, error);
 }
 
+static int apply_min(struct event_spec *event, const char *value, struct error *error)
+{
+    uint64_t threshold;
+    if (!event_spec_is_waits(event))
+        return error_set(error, -EINVAL, "only 'waits' takes it");
+    if (quantity_parse_duration(value, &threshold, NULL) < 0 || threshold < MICROSECOND ||
+        threshold > 10 * SECOND)
+        return error_set(error, -EINVAL, "it must be a time from 1us to 10s");
+    event->min_wait = threshold;
+    return 0;
+}
+
+static int apply_budget(struct event_spec *event, const char *value, struct error *error)
+{
+    uint64_t rate;
+    if (!event_spec_is_waits(event))
+        return error_set(error, -EINVAL, "only 'waits' takes it");
+    const int result = parse_positive(value, MAX_WAIT_BUDGET, &rate, error);
+    if (result == 0)
+        event->wait_budget = (uint32_t)rate;
+    return result;
+}
+
 static const struct term_kind {
     const char *key;
     int (*apply)(struct event_spec *event, const char *value, struct error *error);
@@ -219,6 +243,8 @@ static const struct term_kind {
     {"filter", apply_filter, false},
     {"drop-fields", apply_dropped_fields, false},
     {"name", apply_name, false},
+    {"min", apply_min, false},
+    {"budget", apply_budget, false},
 };
 
 static const struct term_kind *find_kind(const char *key)
@@ -245,7 +271,7 @@ static int refuse_term(const struct term *term, const struct event_spec *event, 
         suggestion_consider(&suggestion, term_kinds[i].key);
     return error_set(error, -EINVAL,
                      "unknown term '%s'%s: the terms are period, freq, time, call-graph, "
-                     "stack-size, max-stack, addr, filter, drop-fields and name",
+                     "stack-size, max-stack, addr, filter, drop-fields, name, min and budget",
                      term->key, suggestion.text);
 }
 

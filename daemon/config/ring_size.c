@@ -8,6 +8,7 @@
 
 #define USUAL_RING (2 * MIB)
 #define LARGEST_RING (32 * MIB)
+#define BURST_OF_WAITS (4 * MIB) /* when a stall ends, many threads wake at once */
 #define ALL_RINGS (512 * MIB)
 #define ALWAYS_LOCKABLE (512 * KIB) /* for each CPU: the usual kernel.perf_event_mlock_kb */
 
@@ -30,6 +31,8 @@ static uint64_t samples_a_second(const struct perf_event_attr *attributes)
 
 static uint64_t bytes_a_second(const struct event_spec *event)
 {
+    if (event_spec_is_waits(event))
+        return event->stack_size ? BURST_OF_WAITS * FILLS_A_SECOND_WANTED : 0;
     return samples_a_second(&event->attr) * event->stack_size;
 }
 

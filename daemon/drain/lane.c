@@ -440,6 +440,39 @@ void lane_add_gap(struct lane *lane, const char *cause, uint64_t from, uint64_t 
     lane_add_note(lane, &(struct note){.type = NOTE_GAP, .gap = gap});
 }
 
+void lane_add_open_wait(struct lane *lane, const struct wait_note *note,
+                        const struct wait_dump *dump)
+{
+    struct drain *drain = &lane->drain;
+    LOCK_SCOPE(&lane->lock);
+    if (lane->has_ended)
+        return;
+    struct batch *batch = drain->intake.batch;
+    const struct loss_span span = {NO_CPU, note->seen, note->seen};
+    if (!batch_add_note(batch, &(struct note){.type = NOTE_WAIT, .wait = *note})) {
+        loss_of_unknown_size(drain, GAP_QUEUE_FULL, span, note->event);
+    } else if (dump && lane->options.stream->events.items[note->event].flags & EVENT_IS_UNWOUND) {
+        const struct stack_dump place = {.sequence = note->sequence,
+                                         .time = note->seen,
+                                         .cpu = NO_CPU,
+                                         .pid = note->pid,
+                                         .tid = note->tid,
+                                         .abi = dump->abi};
+        if (!drain->keeps_dumps || !batch_add_dump(batch, drain->stacks, place, &dump->copy)) {
+            drain->losses.stacks_cut++;
+            ledger_add(&drain->ledger, &(struct gap_note){GAP_STACKS_CUT, span.from, span.until,
+                                                          NO_CPU, NO_EVENT, 1, GAP_EXACT});
+        }
+    }
+    if (!drain->is_starved && batch_is_heavy(batch))
+        lane_hand_over(lane);
+}
+
+bool lane_is_behind(struct lane *lane)
+{
+    return batch_pool_available(lane->pool) < BATCH_POOL_SIZE * 3 / 4;
+}
+
 void lane_note_missed_processes(struct lane *lane)
 {
     pthread_mutex_lock(&lane->lock);

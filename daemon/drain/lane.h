@@ -56,6 +56,19 @@ void lane_add_note(struct lane *lane, const struct note *note);
 /* A gap of unknown size, whose cause is static text. It may last, as ledger_update says. */
 void lane_add_gap(struct lane *lane, const char *cause, uint64_t from, uint64_t until, int32_t cpu,
                   int32_t event);
+
+/* The registers and user stack of a thread that is waiting. A kernel thread has neither. */
+struct wait_dump {
+    uint32_t abi;
+    struct stack_copy copy;
+};
+
+/* Stores a note, and has its stack unwound if it has a dump. For any thread. */
+void lane_add_open_wait(struct lane *lane, const struct wait_note *note,
+                        const struct wait_dump *dump);
+/* Whether more notes and dumps would soon crowd out its samples. For any thread. */
+bool lane_is_behind(struct lane *lane);
+
 /* Some process records before now were never written. */
 void lane_note_missed_processes(struct lane *lane);
 

@@ -176,6 +176,17 @@ void event_set_add_gap(struct event_set *set, const char *cause, uint64_t from, 
         lane_add_gap(set->lanes->items[0], cause, from, until, cpu, event);
 }
 
+void event_set_add_open_wait(struct event_set *set, const struct wait_note *note,
+                             const struct wait_dump *dump)
+{
+    lane_add_open_wait(set->lanes->items[0], note, dump);
+}
+
+bool event_set_is_behind(const struct event_set *set)
+{
+    return lane_is_behind(set->lanes->items[0]);
+}
+
 static bool takes_samples(const struct event_set *set)
 {
     return set->settings->events.count > 0 || set->settings->calls.count > 0 ||
@@ -393,14 +404,18 @@ int event_set_open_for_extension(struct event_set *set, const struct extension_e
     attributes.read_format |= set->plan.features.counts_lost ? PERF_FORMAT_LOST : 0;
     const struct producer producer = {
         .sees_outsiders = scope_is_of_tasks(&set->scope) && given->target.kind == TARGET_CPU &&
-                          (attributes.sample_type & PERF_SAMPLE_TID),
+                          (attributes.sample_type & PERF_SAMPLE_TID) && !given->is_scoped,
         .event = given->event,
         .weight = attributes.sample_period,
         .translate = given->extension->translate,
         .translator = event_set_extension_state(set, given->extension),
         .cookie = given->cookie,
     };
-    return cpu_events_open(cpu->events, given->name, &attributes, &given->target, producer, error);
+    const int result =
+        cpu_events_open(cpu->events, given->name, &attributes, &given->target, producer, error);
+    if (result == 0 && given->descriptor)
+        *given->descriptor = cpu_events_last_descriptor(cpu->events);
+    return result;
 }
 
 int event_set_open_preface(struct event_set *set, int number, struct error *error)

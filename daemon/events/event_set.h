@@ -52,6 +52,11 @@ bool event_set_count(struct event_set *set, const struct planned_event *planned,
 const struct event_tally *event_set_tally(struct event_set *set, bool drains_first,
                                           struct loss_tally *losses);
 
+/* Any thread may call these two, from event_set_enable until event_set_close. See lane.h. */
+void event_set_add_open_wait(struct event_set *set, const struct wait_note *note,
+                             const struct wait_dump *dump);
+bool event_set_is_behind(const struct event_set *set);
+
 struct event_set_status {
     bool is_recording;
     uint32_t cpus;  /* that are being recorded */

@@ -67,6 +67,8 @@ struct extension_event {
     uint32_t event; /* in the stream: whose loss it counts as, and the sample's unless translated */
     uint64_t cookie;
     const char *name; /* for messages */
+    bool is_scoped;   /* its program leaves out the tasks outside the scope */
+    int *descriptor;  /* gets the event's, which stays the recorder's; or NULL */
 };
 
 /*

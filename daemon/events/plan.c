@@ -261,7 +261,8 @@ int plan_make(struct plan *plan, const struct recorder_config *settings,
         result = packing_start(&plan->packing, settings, &needs, cpus, error);
     for (size_t i = 0; i < settings->events.count && result == 0; i++) {
         const struct event_spec *spec = &settings->events.items[i];
-        const bool is_extensions = spec->pmu && strcmp(spec->pmu, "intel_pt") == 0;
+        const bool is_extensions =
+            event_spec_is_waits(spec) || (spec->pmu && strcmp(spec->pmu, "intel_pt") == 0);
         if (spec->leader_distance == 0 && !is_extensions)
             result = add_group(plan, spec, target, cpus, error);
     }

@@ -16,6 +16,7 @@
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
 #include "lib/format/packing.h"
+#include "daemon/waits/waits_event.h"
 
 struct recorder_run {
     struct recorder_config *settings; /* held */
@@ -39,7 +40,7 @@ struct recorder_run {
 };
 
 static const struct extension *const extensions[] = {
-    &python_extension, &counters_extension, &probes_extension, &pt_capture_extension, NULL};
+    &python_extension, &counters_extension, &probes_extension, &pt_capture_extension, &waits_extension, NULL};
 
 /* Readers must know that a thread may have run on a CPU that was not recorded. */
 static int set_cpus(struct recorder_run *run)

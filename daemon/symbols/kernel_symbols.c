@@ -306,6 +306,23 @@ uint64_t kernel_symbols_text_start(void)
     return 0;
 }
 
+struct kernel_range kernel_symbols_scheduler(void)
+{
+    CLEANUP(fclose_pointer) FILE *in = fopen(KALLSYMS, "re");
+    CLEANUP(free_pointer) char *text = NULL;
+    uint64_t start = 0;
+    for (size_t capacity = 0; in && getline(&text, &capacity, in) > 0;) {
+        struct kallsyms_line line;
+        if (!strstr(text, " __sched_text_") || !kallsyms_parse_line(text, &line))
+            continue;
+        if (strcmp(line.name, "__sched_text_start") == 0)
+            start = line.address;
+        else if (start)
+            return (struct kernel_range){start, line.address};
+    }
+    return (struct kernel_range){0};
+}
+
 struct build_id kernel_symbols_build_id(const char *module)
 {
     char path[PATH_MAX] = "/sys/kernel/notes";

@@ -56,6 +56,9 @@ static const struct member members[NOTE_TYPE_END][NOTE_MAX_FIELDS] = {
     [NOTE_CONTEXT] = {OF(reading.event), OF(reading.subject_id), OF(reading.from),
                       OF(reading.until), OF(reading.value)},
     [NOTE_REMARK] = {OF(remark.pid), OF(remark.from), OF(remark.text)},
+    [NOTE_WAIT] = {OF(wait.event), OF(wait.pid), OF(wait.tid), OF(wait.cpu), OF(wait.began),
+                   OF(wait.woken), OF(wait.seen), OF(wait.state), OF(wait.is_older),
+                   OF(wait.holder_tid), OF(wait.sequence), OF(wait.kernel_stack)},
 };
 
 struct column {

@@ -37,6 +37,7 @@ enum note_type {
     NOTE_SUBJECT,
     NOTE_CONTEXT, /* a reading of context; the reader delivers it as a NOTE_READING */
     NOTE_REMARK,
+    NOTE_WAIT,
     NOTE_TYPE_END,
 };
 
@@ -274,6 +275,25 @@ struct estimate_note {
     uint64_t step;
 };
 
+/*
+ * A thread was still waiting when it was `seen`. The notes of one wait have the same tid and
+ * `began`, and in each segment one of them has its stacks.
+ */
+struct wait_note {
+    int32_t event;
+    int32_t pid;
+    int32_t tid;
+    int32_t cpu; /* that it last ran on */
+    uint64_t began;
+    uint64_t woken; /* 0 while it sleeps */
+    uint64_t seen;
+    uint32_t state; /* enum wait_state */
+    uint32_t is_older;
+    int32_t holder_tid; /* of the mutex that it waits for; or 0 */
+    uint64_t sequence;  /* with NO_CPU, of its user stack's `unwound` note; 0 without stacks */
+    struct bytes kernel_stack; /* leaf first, each frame a difference from the one before */
+};
+
 /* Text and bytes are borrowed. NULL text is written as "", and none that is read is NULL. */
 struct note {
     enum note_type type;
@@ -297,6 +317,7 @@ struct note {
         struct code_note code;
         struct clock_note clock;
         struct estimate_note estimate;
+        struct wait_note wait;
     };
 };
 

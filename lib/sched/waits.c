@@ -3,6 +3,7 @@
 #include <linux/perf_event.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/cursor.h"
 
 static const char *const state_names[WAIT_STATES] = {
     [WAIT_SLEEPING] = "sleeping", [WAIT_UNINTERRUPTIBLE] = "uninterruptible",
@@ -70,9 +71,12 @@ bool wait_fields_find(const struct event_description *event, struct wait_fields 
         .waker_comm = find_text(event, "waker_comm"),
         .previous_pid = find_number(event, "previous_pid"),
         .previous_tid = find_number(event, "previous_tid"),
+        .holder_tid = find_number(event, "holder_tid"),
+        .is_older = find_number(event, "is_older"),
     };
     if (!found.state || !found.blocked || !found.runnable || !found.woken_by || !found.waker_pid ||
-        !found.waker_tid || !found.waker_comm || !found.previous_pid || !found.previous_tid)
+        !found.waker_tid || !found.waker_comm || !found.previous_pid || !found.previous_tid ||
+        !found.holder_tid || !found.is_older)
         return false;
     *fields = found;
     return true;
@@ -89,4 +93,24 @@ uint64_t wait_began(const struct wait_fields *fields, const union field_value *v
 {
     return time_subtract(time_subtract(time, values[fields->runnable->first_value].number),
                          values[fields->blocked->first_value].number);
+}
+
+void wait_stack_encode(struct stack stack, struct buffer *bytes)
+{
+    buffer_clear(bytes);
+    for (uint32_t i = 0; i < stack.depth; i++)
+        buffer_put_difference(bytes, stack.frames[i], i > 0 ? stack.frames[i - 1] : 0);
+}
+
+struct stack wait_stack_decode(struct bytes bytes, uint64_t frames[WAIT_MAX_KERNEL_FRAMES])
+{
+    struct cursor in = cursor_over(bytes.data, bytes.size);
+    uint32_t depth = 0;
+    for (uint64_t address = 0; in.left > 0 && depth < WAIT_MAX_KERNEL_FRAMES;) {
+        address += zigzag_decode(cursor_varint(&in));
+        if (in.failed)
+            break;
+        frames[depth++] = address;
+    }
+    return (struct stack){frames, depth};
 }

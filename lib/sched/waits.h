@@ -8,30 +8,13 @@
  */
 #pragma once
 
+#include "lib/format/sample.h"
 #include "lib/format/stream.h"
+#include "lib/sched/wait_kinds.h"
 
 #define WAITS_EVENT "waits"
-
-/* Why a thread left its CPU. */
-enum wait_state {
-    WAIT_SLEEPING,
-    WAIT_UNINTERRUPTIBLE,
-    WAIT_RUNNABLE, /* it was preempted, yielded or is new, so it only waited for a CPU */
-    WAIT_STOPPED,  /* by a signal or a debugger */
-    WAIT_FROZEN,
-    WAIT_IDLE, /* a kernel thread without work */
-    WAIT_STATES,
-};
-
-enum woken_by {
-    WOKEN_BY_NOTHING, /* it was not asleep, still is, or its wakeup was not seen */
-    WOKEN_BY_THREAD,  /* on this host, also through a local socket */
-    WOKEN_BY_TIMER,
-    WOKEN_BY_DISK,
-    WOKEN_BY_NETWORK,
-    WOKEN_BY_INTERRUPT, /* of another kind */
-    WOKEN_BY_KINDS,
-};
+/* The attribute that says why a stream lacks the event that it was meant to have. */
+#define WAITS_MISSING_ATTRIBUTE "waits-missing"
 
 /* The texts of the fields `state` and `woken_by`. WOKEN_BY_NOTHING is empty. */
 const char *wait_state_name(enum wait_state state);
@@ -49,6 +32,8 @@ struct wait_fields {
     const struct field *waker_comm;
     const struct field *previous_pid;
     const struct field *previous_tid;
+    const struct field *holder_tid;
+    const struct field *is_older;
 };
 
 /* Whether it is a `waits` event, under any name. */
@@ -59,3 +44,8 @@ bool wait_fields_find(const struct event_description *event, struct wait_fields 
 /* When the wait of a decoded sample began. */
 uint64_t wait_began(const struct wait_fields *fields, const union field_value *values,
                     uint64_t time);
+
+/* The kernel stack of a note of an open wait. Encoding replaces what `bytes` holds. */
+#define WAIT_MAX_KERNEL_FRAMES 128
+void wait_stack_encode(struct stack stack, struct buffer *bytes);
+struct stack wait_stack_decode(struct bytes bytes, uint64_t frames[WAIT_MAX_KERNEL_FRAMES]);

@@ -90,6 +90,7 @@ bool batch_add_note(struct batch *batch, const struct note *note)
     struct note kept = *note;
     struct bytes *data = note->type == NOTE_TRACE  ? &kept.trace.data
                          : note->type == NOTE_CODE ? &kept.code.data
+                         : note->type == NOTE_WAIT ? &kept.wait.kernel_stack
                                                    : NULL;
     if (data && data->size > 0 && !keep_copy(list, data))
         return false;

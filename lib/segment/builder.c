@@ -68,14 +68,19 @@ static void queue_references(struct builder *builder, struct pending_segment *se
     segment->last_references = references;
 }
 
-static void take_traces(struct builder *builder, const struct batch *batch)
+/* Queues what the batch's notes refer to. Returns the references of its open waits, or NULL. */
+static struct references *take_notes(struct builder *builder, const struct batch *batch)
 {
     struct pending_segment *segment = builder->pending.oldest;
     while (segment && segment->number != batch->segment.number)
         segment = segment->next;
-    struct references *references = segment ? references_of_traces(&batch->notes) : NULL;
-    if (references)
-        queue_references(builder, segment, references);
+    struct references *traces = segment ? references_of_traces(&batch->notes) : NULL;
+    struct references *waits = segment ? references_of_waits(batch) : NULL;
+    if (traces)
+        queue_references(builder, segment, traces);
+    if (waits)
+        queue_references(builder, segment, waits);
+    return waits;
 }
 
 void builder_add_batch(struct builder *builder, struct batch *batch)
@@ -95,14 +100,23 @@ void builder_add_batch(struct builder *builder, struct batch *batch)
 
     struct pending_segment *segment = pending_segments_add_batch(&builder->pending, batch);
     struct references *references = segment ? references_new(&batch->samples) : NULL;
-    struct symbol_job *dumps = unwinding_take_dumps(&builder->unwinding, batch);
-    if (references) {
-        references->dumps = dumps;
+    struct bounds times = {TIME_NEVER, 0};
+    if (batch->has_samples)
+        times = (struct bounds){batch->samples.summary.time_min, batch->samples.summary.time_max};
+    if (references)
         queue_references(builder, segment, references);
-    } else {
-        unwinding_discard(&builder->unwinding, dumps);
+    struct references *waits = take_notes(builder, batch);
+    if (waits) {
+        times = (struct bounds){MIN(times.min, waits->from), MAX(times.max, waits->until)};
+        /* The dumps wait with whichever needs the later mappings. */
+        if (!references || waits->until > references->until)
+            references = waits;
     }
-    take_traces(builder, batch);
+    struct symbol_job *dumps = unwinding_take_dumps(&builder->unwinding, batch, times);
+    if (references)
+        references->dumps = dumps;
+    else
+        unwinding_discard(&builder->unwinding, dumps);
     thread_states_add_batch(builder->thread_states, batch);
 }
 
@@ -208,6 +222,15 @@ static void write_checkpoint(struct builder *builder)
     }
 }
 
+static uint64_t latest_reference(const struct pending_segment *segment)
+{
+    uint64_t time = 0;
+    for (const struct references *references = segment->first_references; references;
+         references = references->next)
+        time = MAX(time, references->until);
+    return time;
+}
+
 /* Does what can be done for the oldest segment. Returns when to look again: 0 if it was closed. */
 static uint64_t advance_segment(struct builder *builder, uint64_t now)
 {
@@ -238,7 +261,7 @@ static uint64_t advance_segment(struct builder *builder, uint64_t now)
         return TIME_NEVER;
     }
     if (segment->first_references) {
-        request_records(builder, segment->last_references->until);
+        request_records(builder, latest_reference(segment));
         return segment->ended_at + WAIT_FOR_RECORDS;
     }
     const uint64_t usual_wait = is_traced(builder) ? WAIT_FOR_TRACED_CODE : WAIT_FOR_SYMBOLS;

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "lib/base/clock.h"
+#include "lib/base/cursor.h"
 
 /*
  * A thread's cgroup is told again after 2^N nanoseconds, since it may have left and come back while
@@ -16,6 +17,7 @@ void intake_release(struct intake *intake)
 {
     encoder_free(intake->encoder);
     map_free(&intake->cgroups_told);
+    map_free(&intake->named_threads);
 }
 
 void intake_forget_cgroups(struct intake *intake)
@@ -31,14 +33,53 @@ int intake_finish_block(struct intake *intake)
         return 0;
     const int result = encoder_finish_block(intake->encoder, &intake->batch->samples);
     intake->batch->has_samples = result == 0;
+    /* Without memory, a waker is only known by what its sample says. */
+    for (size_t i = 0; result == 0 && i < intake->named_threads.capacity; i++) {
+        const struct map_slot *slot = &intake->named_threads.slots[i];
+        if (slot->value != MAP_MISSING)
+            (void)ARRAY_PUSH(&intake->batch->samples.threads,
+                             (struct thread_use){NO_PID, (int32_t)slot->key});
+    }
+    map_clear(&intake->named_threads);
     return result;
+}
+
+static void examine_stream(struct intake *intake)
+{
+    const struct stream *stream = encoder_stream(intake->encoder);
+    intake->is_examined = true;
+    intake->has_checkpoints = checkpoint_suits(stream);
+    for (uint32_t i = 0; i < stream->events.count; i++) {
+        if (wait_fields_find(&stream->events.items[i], &intake->wait_fields)) {
+            intake->has_waits = true;
+            intake->waits_event = i;
+        }
+    }
+}
+
+static uint64_t number_in(const struct stored_sample *sample, const struct field *field)
+{
+    return field->offset + field->size <= sample->payload.size
+               ? load_integer(sample->payload.data + field->offset, field->size, HOST_IS_BIG_ENDIAN)
+               : 0;
+}
+
+void intake_name_threads(struct intake *intake, const struct stored_sample *wait)
+{
+    const struct wait_fields *fields = &intake->wait_fields;
+    const bool was_kept_off = number_in(wait, fields->runnable) >= MILLISECOND;
+    const int32_t tids[] = {(int32_t)number_in(wait, fields->waker_tid),
+                            (int32_t)number_in(wait, fields->holder_tid),
+                            was_kept_off ? (int32_t)number_in(wait, fields->previous_tid) : 0};
+    for (size_t i = 0; i < COUNT_OF(tids); i++)
+        if (tids[i] > 0)
+            map_put(&intake->named_threads, (uint64_t)tids[i], 0, 0);
 }
 
 void intake_begin_run(struct intake *intake, int32_t cpu, uint64_t sequence, uint64_t from)
 {
     if (!intake->is_examined)
-        intake->has_checkpoints = checkpoint_suits(encoder_stream(intake->encoder));
-    intake->is_examined = true;
+        examine_stream(intake);
     intake->next = (struct sample_place){cpu, sequence, .from = from, .until = TIME_NEVER};
     encoder_begin_run(intake->encoder, cpu, sequence, from);
 }

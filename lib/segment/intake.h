@@ -9,6 +9,7 @@
 #pragma once
 
 #include "lib/base/map.h"
+#include "lib/sched/waits.h"
 #include "lib/segment/batch.h"
 
 /* Zeroed but for the first two members. It owns the encoder. */
@@ -19,6 +20,10 @@ struct intake {
     uint64_t last_told;
     bool is_examined; /* for whether its stream has checkpoints */
     bool has_checkpoints;
+    bool has_waits;
+    uint32_t waits_event; /* if so */
+    struct wait_fields wait_fields;
+    struct map named_threads;  /* by those samples of the block: their wakers, say */
     struct sample_place next; /* of the run's next sample, if so */
 };
 
@@ -39,12 +44,15 @@ static inline void intake_end_run(struct intake *intake, uint64_t until)
 
 /* For the two functions below. */
 void intake_follow_threads(struct intake *intake, const struct stored_sample *sample);
+void intake_name_threads(struct intake *intake, const struct stored_sample *wait);
 
 /* Both are true once the batch is full: end the run, and have the owner pass the batch on. */
 static inline bool intake_add_sample(struct intake *intake, const struct stored_sample *sample)
 {
     if (intake->has_checkpoints)
         intake_follow_threads(intake, sample);
+    if (intake->has_waits && sample->event == intake->waits_event)
+        intake_name_threads(intake, sample);
     return encoder_add_sample(intake->encoder, sample);
 }
 

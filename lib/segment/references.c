@@ -1,3 +1,4 @@
+#include "lib/sched/waits.h"
 #include "lib/segment/references.h"
 
 #include <inttypes.h>
@@ -57,6 +58,34 @@ struct references *references_of_traces(const struct note_list *list)
         references->is_traced = true;
     ARRAY_FREE(&block.threads);
     return references;
+}
+
+static bool add_open_wait(struct sample_block *block, struct map *seen, const struct wait_note *wait)
+{
+    uint64_t frames[WAIT_MAX_KERNEL_FRAMES];
+    const struct stack stack = wait_stack_decode(wait->kernel_stack, frames);
+    const struct thread_use thread = {wait->pid, wait->tid};
+    block->summary.time_min = MIN(block->summary.time_min, wait->seen);
+    block->summary.time_max = MAX(block->summary.time_max, wait->seen);
+    for (uint32_t i = 0; i < stack.depth; i++)
+        if (map_get(seen, frames[i], 0) == MAP_MISSING &&
+            !(map_put(seen, frames[i], 0, 0) &&
+              ARRAY_PUSH(&block->addresses, (struct address_use){thread, true, frames[i]})))
+            return false;
+    return ARRAY_PUSH(&block->threads, thread) &&
+           (wait->holder_tid <= 0 ||
+            ARRAY_PUSH(&block->threads, (struct thread_use){wait->pid, wait->holder_tid}));
+}
+
+struct references *references_of_waits(const struct batch *batch)
+{
+    CLEANUP(sample_block_release) struct sample_block block = {.summary.time_min = TIME_NEVER};
+    CLEANUP(map_free) struct map seen = {0};
+    ARRAY_FOR_EACH(note, &batch->notes.notes)
+        if (note->type == NOTE_WAIT && note->wait.sequence &&
+            !add_open_wait(&block, &seen, &note->wait))
+            return NULL;
+    return block.threads.count > 0 ? references_new(&block) : NULL;
 }
 
 static void describe_process(const struct search *search, int32_t pid)

@@ -26,6 +26,8 @@ struct references {
 struct references *references_new(const struct sample_block *block);
 /* Those of the hardware traces among the notes. NULL if there are none, or without memory. */
 struct references *references_of_traces(const struct note_list *list);
+/* Likewise for the open waits among the batch's notes. */
+struct references *references_of_waits(const struct batch *batch);
 
 /*
  * Describes them as far as the records before `applied_until` tell. Call it again once those reach

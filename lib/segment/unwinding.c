@@ -43,19 +43,19 @@ static void cut(struct unwinding *unwinding, uint64_t count, uint64_t from, uint
     count_stacks(&unwinding->cut, count, from, until);
 }
 
-struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch)
+struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch,
+ struct bounds times)
 {
-    const struct block_summary *summary = &batch->samples.summary;
     if (batch->dumps.list.count == 0)
         return NULL;
     struct symbol_job *job =
         unwinding->bytes_held < MAX_BYTES_HELD ? symbol_job_new(JOB_UNWIND) : NULL;
     if (!job) {
-        cut(unwinding, batch->dumps.list.count, summary->time_min, summary->time_max);
+        cut(unwinding, batch->dumps.list.count, times.min, times.max);
         return NULL;
     }
-    job->from = summary->time_min;
-    job->until = summary->time_max;
+    job->from = times.min;
+    job->until = times.max;
     job->dumps = batch->dumps;
     batch->dumps = (struct stack_dumps){0};
     unwinding->bytes_held += stack_dumps_weight(&job->dumps);

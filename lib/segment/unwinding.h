@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "lib/format/placement.h"
 #include "lib/segment/batch.h"
 #include "lib/segment/naming.h"
 #include "lib/segment/thread_states.h"
@@ -26,8 +27,9 @@ struct unwinding {
     uint64_t described_since;
 };
 
-/* Moves the batch's dumps into a job. NULL if there are none, or they had to be cut. */
-struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch);
+/* Moves the batch's dumps, of those times, into a job. NULL if there are none, or they were cut. */
+struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch,
+ struct bounds times);
 /* Sends such a job, once the table has the mappings of its time. It and the next take NULL. */
 void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job);
 /* Frees it, and counts its dumps as cut. */

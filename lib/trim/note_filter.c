@@ -20,6 +20,7 @@ struct note_filter {
     struct lives lives;
     struct map used;
     struct map callers; /* by frame */
+    struct map waits;   /* that were seen open in the window or after it, by `began` and tid */
     bool has_trace;     /* whose threads and code only a decoder finds out */
     note_visitor *visit;
     void *context;
@@ -43,6 +44,7 @@ void note_filter_free(struct note_filter *filter)
     lives_release(&filter->lives);
     map_free(&filter->used);
     map_free(&filter->callers);
+    map_free(&filter->waits);
     free(filter);
 }
 
@@ -56,6 +58,9 @@ static int learn(void *context, const struct note *note)
 {
     struct note_filter *filter = context;
     filter->has_trace |= note->type == NOTE_TRACE && is_in_window(filter, note);
+    if (note->type == NOTE_WAIT && note->wait.began <= filter->window.max &&
+        note->wait.seen >= filter->window.min)
+        return map_put(&filter->waits, note->wait.began, (uint32_t)note->wait.tid, 0) ? 0 : -ENOMEM;
     if (note->type == NOTE_MAPPING)
         return lives_add_mapping(&filter->lives, &note->mapping);
     if (note->type == NOTE_THREAD)
@@ -137,6 +142,8 @@ static bool is_kept(const struct note_filter *filter, const struct note *note)
         return filter->has_trace;
     case NOTE_FRAME:
         return is_used(filter, USE_FRAME, note->frame.id);
+    case NOTE_WAIT:
+        return map_get(&filter->waits, note->wait.began, (uint32_t)note->wait.tid) != MAP_MISSING;
     case NOTE_UNWOUND:
         return is_used(filter, USE_FIRST_CPU + (uint32_t)(note->unwound.cpu + 1),
                        note->unwound.sequence);
@@ -169,6 +176,18 @@ static int use_what_it_names(void *context, const struct note *note)
     return has_memory ? 0 : -ENOMEM;
 }
 
+static int use_open_wait(void *context, const struct note *note)
+{
+    struct note_filter *filter = context;
+    const struct wait_note *wait = &note->wait;
+    return note->type != NOTE_WAIT || !is_kept(filter, note) ||
+                   (note_filter_use_thread(filter, (struct thread_use){wait->pid, wait->tid}) &&
+                    (wait->holder_tid <= 0 || use(filter, USE_THREAD, (uint32_t)wait->holder_tid)) &&
+                    note_filter_use_unwound_stack(filter, NO_CPU, wait->sequence))
+               ? 0
+               : -ENOMEM;
+}
+
 static int visit_if_kept(void *context, const struct note *note)
 {
     const struct note_filter *filter = context;
@@ -179,8 +198,10 @@ int note_filter_visit_kept(struct note_filter *filter, note_visitor *visit, void
 {
     filter->visit = visit;
     filter->context = context;
+    int result = filter->waits.count ? note_filter_visit_all(filter, use_open_wait, filter) : 0;
     /* Threads name processes, and those name modules, which may stand in earlier blocks. */
-    int result = note_filter_visit_all(filter, use_what_it_names, filter);
+    if (result == 0)
+        result = note_filter_visit_all(filter, use_what_it_names, filter);
     if (result == 0)
         result = note_filter_visit_all(filter, use_what_it_names, filter);
     return result < 0 ? result : note_filter_visit_all(filter, visit_if_kept, filter);

@@ -7,6 +7,7 @@
 #include "lib/format/payload.h"
 #include "lib/sched/checkpoint.h"
 #include "lib/sched/events.h"
+#include "lib/sched/waits.h"
 #include "lib/trim/note_filter.h"
 
 struct trimmed_lane {
@@ -30,6 +31,7 @@ struct trimmer {
     struct note_writer kept_notes;
     struct checkpoint *checkpoint; /* NULL if the copy gets none */
     struct sched_event *sched_events;
+    struct wait_fields *wait_fields; /* for each event; zeroed unless it is `waits` */
     struct decoder *checkpoint_decoder;
     struct trimmed_lane lanes[BLOCK_MAX_LANES];
     struct placer *placer;
@@ -53,6 +55,7 @@ static void trimmer_free(struct trimmer *trimmer)
     decoder_free(trimmer->checkpoint_decoder);
     checkpoint_free(trimmer->checkpoint);
     free(trimmer->sched_events);
+    free(trimmer->wait_fields);
     placer_free(trimmer->placer);
     note_filter_free(trimmer->notes);
     note_writer_release(&trimmer->kept_notes);
@@ -179,6 +182,13 @@ static int keep_sample(struct trimmer *trimmer, struct trimmed_lane *lane,
         return -ENOMEM;
     /* It cannot overflow, since it is part of a block that fitted. */
     encoder_add_sample(lane->encoder, &sample);
+    const struct wait_fields *wait = &trimmer->wait_fields[sample.event];
+    const struct field *const named[] = {wait->waker_tid, wait->holder_tid, wait->previous_tid};
+    for (size_t i = 0; wait->state && i < COUNT_OF(named); i++) {
+        const int32_t tid = (int32_t)entry->sample.values[named[i]->first_value].number;
+        if (tid > 0 && !note_filter_use_thread(trimmer->notes, (struct thread_use){NO_PID, tid}))
+            return -ENOMEM;
+    }
     const struct field *other = trimmer->sched_events[sample.event].tid;
     return use_sample(trimmer, place, &sample,
                       other ? (int32_t)entry->sample.values[other->first_value].number : 0);
@@ -196,11 +206,16 @@ static int leave_out_sample(struct trimmer *trimmer, const struct sample_place *
     return 0;
 }
 
+/* A wait that ends after the window may have begun in it. */
 static bool is_inside(const struct trimmer *trimmer, const struct run *run, size_t index)
 {
+    const struct entry *entry = &run->entries[index];
+    if (entry->kind != ENTRY_SAMPLE)
+        return true;
     const uint64_t time = trimmer->placements.items[index].time;
-    return run->entries[index].kind != ENTRY_SAMPLE ||
-           (time >= trimmer->window.min && time <= trimmer->window.max);
+    const struct wait_fields *wait = &trimmer->wait_fields[entry->sample.event];
+    const uint64_t began = wait->state ? wait_began(wait, entry->sample.values, time) : time;
+    return time >= trimmer->window.min && began <= trimmer->window.max;
 }
 
 /* Copies the entries in [begin, end) as a run, between the anchors that bounded them. */
@@ -403,13 +418,16 @@ static int prepare(struct trimmer *trimmer)
     const bool gets_checkpoint =
         checkpoint_suits(stream) && bounds_overlap(recorded, trimmer->window);
     trimmer->sched_events = calloc(stream->events.count + 1, sizeof *trimmer->sched_events);
+    trimmer->wait_fields = calloc(stream->events.count + 1, sizeof *trimmer->wait_fields);
     struct lives *lives = note_filter_lives(trimmer->notes);
     trimmer->placer = placer_new(stream, (struct placement_notes){lives, .narrow = narrow});
-    if (lives_finish(lives) < 0 || !trimmer->sched_events || !trimmer->placer ||
+    if (lives_finish(lives) < 0 || !trimmer->sched_events || !trimmer->wait_fields || !trimmer->placer ||
         (gets_checkpoint && !(trimmer->checkpoint = checkpoint_new(stream))))
         return -ENOMEM;
-    for (size_t i = 0; i < stream->events.count; i++)
+    for (size_t i = 0; i < stream->events.count; i++) {
         sched_event_find(&stream->events.items[i], &trimmer->sched_events[i]);
+        wait_fields_find(&stream->events.items[i], &trimmer->wait_fields[i]);
+    }
     return gets_checkpoint ? note_filter_visit_all(trimmer->notes, add_earlier_gap, trimmer) : 0;
 }
 
