@@ -270,16 +270,21 @@ static void before_cut(void *state, enum cut_reason reason)
     note_losses(waits);
 }
 
-/* A stack begins in the scheduler. The frames before that are of the hook that took it. */
+/*
+ * A stack begins in the scheduler, and the frames before that are of the hook that took it. A new
+ * thread's stack has no such frame: it has only just returned from fork.
+ */
 static void drop_hook_frames(struct kernel_range scheduler, struct stored_sample *sample)
 {
     struct stack *stack = &sample->kernel_stack;
-    for (uint32_t i = 0; i < MIN(stack->depth, MAX_HOOK_FRAMES); i++) {
-        if (stack->frames[i] < scheduler.start || stack->frames[i] >= scheduler.end)
-            continue;
-        *stack = (struct stack){stack->frames + i, stack->depth - i};
-        break;
-    }
+    uint32_t first = 0;
+    while (first < stack->depth &&
+           (stack->frames[first] < scheduler.start || stack->frames[first] >= scheduler.end))
+        first++;
+    if (first == stack->depth)
+        first = scheduler.end && first > 0 && first <= MAX_HOOK_FRAMES ? first - 1 : 0;
+    if (first > 0)
+        *stack = (struct stack){stack->frames + first, stack->depth - first};
     sample->in_kernel = true;
     if (stack->depth > 0)
         sample->ip = stack->frames[0];
