@@ -30,7 +30,8 @@ static const union field_value *copy_values(struct arena *arena, const struct sa
     ARRAY_FOR_EACH(field, &event->fields) {
         if (!field_is_bytes(field))
             continue;
-        const struct bytes *old = sample->values ? sample->values[field->first_value].bytes : &empty;
+        const struct bytes *old =
+            sample->values ? sample->values[field->first_value].bytes : &empty;
         const struct bytes bytes = {place(arena, old->data, old->size + 1), old->size};
         const struct bytes *copy = place(arena, &bytes, sizeof bytes);
         if (values)

@@ -8,12 +8,12 @@ static uint64_t weight(const struct segment_state *state)
            ARRAY_WEIGHT(&state->timeline) + lives_weight(&state->lives) +
            ARRAY_WEIGHT(&state->processes) + ARRAY_WEIGHT(&state->modules) +
            ARRAY_WEIGHT(&state->symbols) + ARRAY_WEIGHT(&state->frames) +
-           ARRAY_WEIGHT(&state->estimates) + ARRAY_WEIGHT(&state->waits) + range_index_weight(&state->process_index) +
-           range_index_weight(&state->symbol_index) + range_index_weight(&state->bounds_index) +
-           line_notes_weight(&state->lines) + map_weight(&state->module_by_id) +
-           map_weight(&state->frame_by_id) + map_weight(&state->unwound) +
-           ARRAY_WEIGHT(&state->remarks) + ARRAY_WEIGHT(&state->subjects) +
-           map_weight(&state->subject_by_id);
+           ARRAY_WEIGHT(&state->estimates) + ARRAY_WEIGHT(&state->waits) +
+           range_index_weight(&state->process_index) + range_index_weight(&state->symbol_index) +
+           range_index_weight(&state->bounds_index) + line_notes_weight(&state->lines) +
+           map_weight(&state->module_by_id) + map_weight(&state->frame_by_id) +
+           map_weight(&state->unwound) + ARRAY_WEIGHT(&state->remarks) +
+           ARRAY_WEIGHT(&state->subjects) + map_weight(&state->subject_by_id);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)

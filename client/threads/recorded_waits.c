@@ -402,7 +402,8 @@ static struct wait read_wait(const struct wait_fields *fields, const struct samp
         .woken = time_subtract(sample->time, number_of(fields->runnable, sample)),
         .ran = sample->time,
         .is_older = number_of(fields->is_older, sample) != 0,
-        .count = length > 0 && sample->period > length ? (double)sample->period / (double)length : 1,
+        .count =
+            length > 0 && sample->period > length ? (double)sample->period / (double)length : 1,
         .state = wait_state_of(field_text(fields->state, sample->values)),
         .woken_by = woken_by_of(field_text(fields->woken_by, sample->values)),
         .waker_pid = (int32_t)number_of(fields->waker_pid, sample),

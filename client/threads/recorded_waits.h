@@ -8,7 +8,8 @@
 
 struct recorded_waits;
 
-/* Chooses a recorder in each boot, among the spans that the reader has found. NULL without memory. */
+/* Chooses a recorder in each boot, among the spans that the reader has found. NULL without memory.
+ */
 struct recorded_waits *recorded_waits_new(struct reader *reader, unsigned flags,
                                           struct wait_visitor visitor,
                                           struct wait_evidence *evidence);

@@ -65,11 +65,11 @@ struct wait_visitor {
 
 /* Where the waits come from. Texts are lasting. */
 struct wait_evidence {
-    const struct event *event; /* the `waits` event, or else the switches */
-    bool has_waits;            /* some boot has a `waits` event */
-    bool has_switches;         /* some boot has none, and the scheduler's events stand in */
+    const struct event *event;  /* the `waits` event, or else the switches */
+    bool has_waits;             /* some boot has a `waits` event */
+    bool has_switches;          /* some boot has none, and the scheduler's events stand in */
     const char *other_recorder; /* one that has `waits` too, and is not used; or NULL */
-    const char *why_missing;   /* what a daemon that could not record `waits` said; or NULL */
+    const char *why_missing;    /* what a daemon that could not record `waits` said; or NULL */
     /* With `has_switches`. The counts are valid after reading. */
     struct thread_evidence switches;
     struct thread_counts counts;

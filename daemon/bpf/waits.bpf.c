@@ -32,7 +32,7 @@ const volatile bool wants_stacks;
 const volatile __u32 burst_room; /* bytes of a ring that a burst may fill with whole stacks */
 
 __u64 scope_cgroup;
-__u64 missed; /* waits that were kept, and could not be output */
+__u64 missed;     /* waits that were kept, and could not be output */
 __u64 unfollowed; /* threads that there was no memory for */
 
 struct thread_state {

@@ -104,7 +104,8 @@ int waits_programs_load(const struct waits_settings *settings, struct waits_prog
     made->budget = settings->budget;
 
     const bool is_recent = has_tracepoint(kernel, "sched_exit_tp");
-    result = load_with(settings, kernel, is_recent ? HOOK_TRACEPOINT : HOOK_FENTRY, &made->skeleton);
+    result =
+        load_with(settings, kernel, is_recent ? HOOK_TRACEPOINT : HOOK_FENTRY, &made->skeleton);
     if (result < 0 && !is_recent)
         result = load_with(settings, kernel, HOOK_KPROBE, &made->skeleton);
     if (result == 0)

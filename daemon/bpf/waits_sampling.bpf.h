@@ -30,7 +30,8 @@ enum wait_kind {
 #define FRACTION_BITS 12
 /* A thread remembers the classes of its waits for between one and two of these, of 8.6 s. */
 #define EPOCH_BITS 33
-/* A class may keep a second's budget of unusual waits at once, and regains this part each second. */
+/* A class may keep a second's budget of unusual waits at once, and regains this part each second.
+ */
 #define UNUSUAL_SHARE 8
 
 const volatile __u64 min_wait;
@@ -51,10 +52,10 @@ __u32 round_counts[CLASSES];
 __u32 unusual_counts[CLASSES];
 
 struct round {
-    __u32 mean;      /* of the classes that gave samples */
-    __u32 increase;  /* of their doublings, for those that gave more; 0 within the budget */
-    __u32 spare;     /* samples that a lower threshold may add */
-    __u32 regained;  /* of each class's allowance of unusual waits */
+    __u32 mean;     /* of the classes that gave samples */
+    __u32 increase; /* of their doublings, for those that gave more; 0 within the budget */
+    __u32 spare;    /* samples that a lower threshold may add */
+    __u32 regained; /* of each class's allowance of unusual waits */
 };
 
 /* Global functions are verified once, and not for each turn of a loop. */
@@ -170,7 +171,9 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
         end_round(now);
     const __u64 length = wait.blocked + wait.runnable;
     const bool is_runnable = wait.runnable > wait.blocked;
-    const __u32 kind = is_runnable ? KIND_RUNNABLE : wait.has_timed_out ? KIND_TIMED_OUT : KIND_WOKEN;
+    const __u32 kind = is_runnable          ? KIND_RUNNABLE
+                       : wait.has_timed_out ? KIND_TIMED_OUT
+                                            : KIND_WOKEN;
     __u64 class = kind * OCTAVES;
     __u32 scale = 0;
     bool is_unusual = false;

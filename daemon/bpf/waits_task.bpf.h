@@ -196,8 +196,8 @@ static __always_inline __s32 task_lock_owner(struct task_struct *task)
     const struct futex_call call = task_futex_call(task);
     const __u32 operation = call.operation & FUTEX_OPERATION_MASK;
     const bool inherits_priority = operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2;
-    const bool is_contended =
-        (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET) && call.value == MUTEX_CONTENDED;
+    const bool is_contended = (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET) &&
+                              call.value == MUTEX_CONTENDED;
     struct user_mutex mutex;
     if (!call.address || !(inherits_priority || is_contended) ||
         bpf_copy_from_user_task(&mutex, sizeof mutex, (const void *)call.address, task, 0) < 0)

@@ -15,8 +15,8 @@
 #include "daemon/recorder/shedder.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
-#include "lib/format/packing.h"
 #include "daemon/waits/waits_event.h"
+#include "lib/format/packing.h"
 
 struct recorder_run {
     struct recorder_config *settings; /* held */
@@ -39,8 +39,9 @@ struct recorder_run {
     void *finished_context;
 };
 
-static const struct extension *const extensions[] = {
-    &python_extension, &counters_extension, &probes_extension, &pt_capture_extension, &waits_extension, NULL};
+static const struct extension *const extensions[] = {&python_extension, &counters_extension,
+                                                     &probes_extension, &pt_capture_extension,
+                                                     &waits_extension,  NULL};
 
 /* Readers must know that a thread may have run on a CPU that was not recorded. */
 static int set_cpus(struct recorder_run *run)

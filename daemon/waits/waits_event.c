@@ -33,7 +33,8 @@ struct wait_payload {
     uint32_t is_older;
 };
 
-#define PAYLOAD(member) #member, offsetof(struct wait_payload, member), sizeof((struct wait_payload){0}.member)
+#define PAYLOAD(member)                                                                            \
+#member, offsetof(struct wait_payload, member), sizeof((struct wait_payload){0}.member)
 
 static const struct {
     const char *name;
@@ -243,13 +244,10 @@ static void note_losses(struct waits_event *waits)
 {
     const struct waits_losses losses = waits_programs_losses(waits->programs);
     const uint64_t now = clock_now();
-    const struct gap_note missed = {GAP_MISSED,
-                                    waits->losses_checked_at,
-                                    now,
-                                    NO_CPU,
-                                    (int32_t)waits->event,
-                                    losses.missed - waits->losses.missed,
-                                    GAP_EXACT};
+    const struct gap_note missed = {
+        GAP_MISSED, waits->losses_checked_at, now,
+        NO_CPU,     (int32_t)waits->event,    losses.missed - waits->losses.missed,
+        GAP_EXACT};
     if (missed.lost > 0)
         event_set_add_note(waits->events, &(struct note){.type = NOTE_GAP, .gap = missed});
     if (losses.unfollowed != waits->losses.unfollowed)
@@ -300,7 +298,8 @@ static bool translate(void *state, uint64_t cookie, struct stored_sample *sample
         return false;
     memcpy(&wait, sample->payload.data, sizeof wait);
 
-    /* The record was written a little after the switch. Its time must keep its place in the ring. */
+    /* The record was written a little after the switch. Its time must keep its place in the ring.
+     */
     sample->time = MAX(wait.ran, time_subtract(sample->time, ANCHOR_ALLOWANCE));
     const bool is_certain = wait.period == wait.ran - wait.began;
     sample->period = is_certain ? sample->time - wait.began : wait.period;

@@ -23,7 +23,7 @@ struct intake {
     bool has_waits;
     uint32_t waits_event; /* if so */
     struct wait_fields wait_fields;
-    struct map named_threads;  /* by those samples of the block: their wakers, say */
+    struct map named_threads; /* by those samples of the block: their wakers, say */
     struct sample_place next; /* of the run's next sample, if so */
 };
 

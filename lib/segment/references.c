@@ -1,5 +1,5 @@
-#include "lib/sched/waits.h"
 #include "lib/segment/references.h"
+#include "lib/sched/waits.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -60,7 +60,8 @@ struct references *references_of_traces(const struct note_list *list)
     return references;
 }
 
-static bool add_open_wait(struct sample_block *block, struct map *seen, const struct wait_note *wait)
+static bool add_open_wait(struct sample_block *block, struct map *seen,
+                          const struct wait_note *wait)
 {
     uint64_t frames[WAIT_MAX_KERNEL_FRAMES];
     const struct stack stack = wait_stack_decode(wait->kernel_stack, frames);

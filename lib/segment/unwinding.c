@@ -44,7 +44,7 @@ static void cut(struct unwinding *unwinding, uint64_t count, uint64_t from, uint
 }
 
 struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch,
- struct bounds times)
+                                        struct bounds times)
 {
     if (batch->dumps.list.count == 0)
         return NULL;

@@ -29,7 +29,7 @@ struct unwinding {
 
 /* Moves the batch's dumps, of those times, into a job. NULL if there are none, or they were cut. */
 struct symbol_job *unwinding_take_dumps(struct unwinding *unwinding, struct batch *batch,
- struct bounds times);
+                                        struct bounds times);
 /* Sends such a job, once the table has the mappings of its time. It and the next take NULL. */
 void unwinding_ask(struct unwinding *unwinding, struct symbol_job *job);
 /* Frees it, and counts its dumps as cut. */

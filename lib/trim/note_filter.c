@@ -182,7 +182,8 @@ static int use_open_wait(void *context, const struct note *note)
     const struct wait_note *wait = &note->wait;
     return note->type != NOTE_WAIT || !is_kept(filter, note) ||
                    (note_filter_use_thread(filter, (struct thread_use){wait->pid, wait->tid}) &&
-                    (wait->holder_tid <= 0 || use(filter, USE_THREAD, (uint32_t)wait->holder_tid)) &&
+                    (wait->holder_tid <= 0 ||
+                     use(filter, USE_THREAD, (uint32_t)wait->holder_tid)) &&
                     note_filter_use_unwound_stack(filter, NO_CPU, wait->sequence))
                ? 0
                : -ENOMEM;

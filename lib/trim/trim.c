@@ -421,8 +421,8 @@ static int prepare(struct trimmer *trimmer)
     trimmer->wait_fields = calloc(stream->events.count + 1, sizeof *trimmer->wait_fields);
     struct lives *lives = note_filter_lives(trimmer->notes);
     trimmer->placer = placer_new(stream, (struct placement_notes){lives, .narrow = narrow});
-    if (lives_finish(lives) < 0 || !trimmer->sched_events || !trimmer->wait_fields || !trimmer->placer ||
-        (gets_checkpoint && !(trimmer->checkpoint = checkpoint_new(stream))))
+    if (lives_finish(lives) < 0 || !trimmer->sched_events || !trimmer->wait_fields ||
+        !trimmer->placer || (gets_checkpoint && !(trimmer->checkpoint = checkpoint_new(stream))))
         return -ENOMEM;
     for (size_t i = 0; i < stream->events.count; i++) {
         sched_event_find(&stream->events.items[i], &trimmer->sched_events[i]);

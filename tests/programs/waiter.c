@@ -3,11 +3,11 @@
  *
  *   waiter kinds FILE            one wait of each kind; FILE is for direct writes
  *   waiter deadlock              two threads deadlock, a third sleeps; ends with standard input
- *   waiter exchange PAUSE MS     two threads wake each other for MS, with PAUSE microseconds between
- *   waiter rounds COUNT          the same without pauses, so many times
- *   waiter crowd MS              two threads spin on one CPU
- *   waiter pool THREADS STALLS   threads sleep 100 ms over and over, while others stall for 300 ms
- *   waiter idle THREADS          threads that never wake; ends with standard input
+ *   waiter exchange PAUSE MS     two threads wake each other for MS, with PAUSE microseconds
+ * between waiter rounds COUNT          the same without pauses, so many times waiter crowd MS two
+ * threads spin on one CPU waiter pool THREADS STALLS   threads sleep 100 ms over and over, while
+ * others stall for 300 ms waiter idle THREADS          threads that never wake; ends with standard
+ * input
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -219,7 +219,8 @@ static struct account read_account(void)
 {
     struct account account = {now(), read_clock(CLOCK_THREAD_CPUTIME_ID), 0, 0};
     FILE *file = fopen("/proc/thread-self/schedstat", "r");
-    check(file && fscanf(file, "%*u %" SCNu64 " %" SCNu64, &account.runnable, &account.switches) == 2,
+    check(file &&
+              fscanf(file, "%*u %" SCNu64 " %" SCNu64, &account.runnable, &account.switches) == 2,
           "schedstat");
     fclose(file);
     return account;
