@@ -100,4 +100,4 @@ extern const struct command command_status, command_events, command_list, comman
     command_fetch, command_start, command_stop, command_reload, command_record, command_trigger,
     command_unpin, command_bridge, command_metrics, command_info, command_dump, command_verify,
     command_report, command_flame, command_stat, command_sched, command_replay, command_calls,
-    command_export, command_import;
+    command_export, command_import, command_explain;

@@ -40,11 +40,18 @@ static inline bool actor_exists(const struct actor *actor)
     return actor->pid != 0;
 }
 
+/* Where a thread was. */
+struct place {
+    uint32_t stack;
+    const struct function *function; /* the frame that says most to a person; or NULL */
+};
+
 /* How a thread came to be the next link of a chain. */
 enum link_kind {
     LINK_WOKE,   /* it ended the wait */
     LINK_HELD,   /* it held the lock */
     LINK_LIKELY, /* the end of the wait was not sampled, and it ends the thread's others there */
+    LINK_STUCK,  /* it only began to wait for a lock at about the same time, and still does */
 };
 
 /* A thread that another waited for, and what it mostly did meanwhile. */
@@ -53,7 +60,7 @@ struct link {
     enum link_kind kind;
     enum cause cause;
     uint64_t duration;
-    uint32_t stack;
+    struct place place;
 };
 
 /* A culprit that is many processes. */
@@ -74,14 +81,16 @@ struct finding {
     int64_t wall_from;
     int64_t wall_until;
     uint64_t duration; /* what the victim lost between those times */
+    uint64_t waits;    /* about how many it is made of; 0 if it is one */
     bool is_open;      /* it had not ended */
+    bool is_older;     /* it began at some time before `wall_from` */
     bool is_estimate;  /* the duration is a sum of samples */
     struct actor victim;
-    uint32_t stack;
+    struct place place;
 
     struct actor culprit;
     bool is_culprit_inferred; /* from what happened at the same time, and not from a wakeup */
-    uint32_t culprit_stack;
+    struct place culprit_place;
     struct crowd crowd;
     struct link chain[CHAIN_MAX_LINKS]; /* from the victim's waker to the culprit */
     uint32_t links;

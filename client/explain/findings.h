@@ -19,17 +19,25 @@ struct findings_request {
     uint64_t shortest; /* stall that is reported; 0 for FINDINGS_SHORTEST */
 };
 
+/*
+ * Call it before a reader is opened with the selection. It moves the selection's window into the
+ * request, and widens the selection so that the reader also holds what is usual around that window.
+ */
+void findings_widen(struct selection *selection, bool is_fetched, struct findings_request *request);
+
 /* The wall time of the selected threads, summed. */
 struct account {
     uint64_t threads;
     uint64_t wall;
     uint64_t durations[CAUSE_COUNT];
-    uint32_t stacks[CAUSE_COUNT]; /* where most of each was spent */
+    struct place places[CAUSE_COUNT]; /* where most of each was spent */
 };
 
 struct findings {
     ARRAY(struct finding) ranked; /* the most serious first */
     ARRAY(const char *) unknowns; /* sentences on what could not be known; lasting */
+    int64_t wall_from; /* the part of the window that was recorded; both 0 if none was */
+    int64_t wall_until;
     struct call_tree tree;
     bool has_account; /* the reader selects some threads */
     struct account account;

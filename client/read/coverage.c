@@ -266,6 +266,15 @@ static int64_t gap_wall(const struct gap *gap, uint64_t time)
     return time == TIME_NEVER ? INT64_MAX : to_wall(time, gap->wall_offset);
 }
 
+void reader_keep_gaps(struct reader *reader, int64_t since, int64_t until)
+{
+    size_t kept = 0;
+    ARRAY_FOR_EACH(gap, &reader->coverage.gaps)
+        if (gap_wall(gap, gap->note.from) <= until && gap_wall(gap, gap->note.until) >= since)
+            reader->coverage.gaps.items[kept++] = *gap;
+    reader->coverage.gaps.count = kept;
+}
+
 static void print_cause(const struct cause_total *total, bool utc, FILE *out)
 {
     const struct gap *first = total->first;

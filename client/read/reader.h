@@ -143,6 +143,9 @@ struct coverage {
 
 const struct coverage *reader_coverage(const struct reader *reader);
 
+/* Leaves in the coverage only the gaps that touch these wall times. */
+void reader_keep_gaps(struct reader *reader, int64_t since, int64_t until);
+
 /* Says in a line for each cause what the window's gaps are; nothing if it has none.
  * It also says so if the window adds up several runs of a command. */
 void reader_print_gaps(const struct reader *reader, FILE *out);

@@ -1,0 +1,75 @@
+#include "client/explain/account.h"
+
+#include "client/explain/activity.h"
+
+static void add(struct accounting *accounting, struct study *study, enum cause cause,
+                uint32_t stack, uint64_t time)
+{
+    accounting->account.durations[cause] += time;
+    const uint32_t user_stack = site_of_tick(study->sites, stack)->user_stack;
+    const uint32_t before = map_get(&accounting->time_by_stack, user_stack, cause);
+    const uint32_t total =
+        (uint32_t)MIN((before == MAP_MISSING ? 0 : before) + time / MILLISECOND, MAP_MISSING - 1);
+    study->failed |= !map_put(&accounting->time_by_stack, user_stack, cause, total);
+    if (total <= accounting->most[cause])
+        return;
+    accounting->most[cause] = total;
+    if (accounting->account.places[cause].stack != stack)
+        accounting->account.places[cause] = site_place(study->sites, stack);
+}
+
+static void add_period(struct accounting *accounting, struct study *study, const struct task *task,
+                       struct period period)
+{
+    accounting->account.wall += period_length(period);
+    TASK_FOR_EACH_WAIT(wait, task, period) {
+        const uint64_t blocked = period_overlap((struct period){wait->began, wait->woken}, period);
+        if (blocked > 0)
+            add(accounting, study, activity_cause(study, task, wait), wait->stack,
+                (uint64_t)((double)blocked * wait->count));
+    }
+    TASK_FOR_EACH_TICK(tick, task, period) {
+        const bool is_memory = site_of_tick(study->sites, tick->stack)->kind <= SITE_MAJOR_FAULT;
+        add(accounting, study, is_memory ? CAUSE_MEMORY : CAUSE_BUSY, tick->stack, task->tick_period);
+    }
+    /* Throttling looks like waiting for a CPU, and only the cgroup's counter tells how much it was. */
+    const uint64_t runnable = task_runnable_time(task, period);
+    const uint64_t throttled = runnable ? activity_throttling(study, task, period).value : 0;
+    accounting->account.durations[CAUSE_THROTTLED] += MIN(throttled, runnable);
+    accounting->account.durations[CAUSE_CPU_CONTENTION] += time_subtract(runnable, throttled);
+}
+
+void accounting_add(struct accounting *accounting, struct study *study, const struct task *task)
+{
+    const struct past *past = study->past;
+    const struct period wanted = period_common(period_common(study->window, study->turn), task->life);
+    const uint64_t before = accounting->account.wall;
+    ARRAY_FOR_EACH(span, &past->spans)
+        if (period_overlap(*span, wanted))
+            add_period(accounting, study, task, period_common(*span, wanted));
+    if (accounting->account.wall > before)
+        study->failed |=
+            !map_put(&accounting->threads, past->origin->boot, (uint32_t)task->actor.tid, 0);
+}
+
+struct account accounting_finish(const struct accounting *accounting)
+{
+    struct account account = accounting->account;
+    account.threads = accounting->threads.count;
+    uint64_t known = 0;
+    for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
+        known += account.durations[cause];
+    /* Samples can add up to a little more than there was. */
+    const double scale = known > account.wall ? (double)account.wall / (double)known : 1;
+    known = 0;
+    for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
+        known += account.durations[cause] = (uint64_t)((double)account.durations[cause] * scale);
+    account.durations[CAUSE_UNKNOWN] += time_subtract(account.wall, known);
+    return account;
+}
+
+void accounting_release(struct accounting *accounting)
+{
+    map_free(&accounting->threads);
+    map_free(&accounting->time_by_stack);
+}

@@ -1,0 +1,106 @@
+#include "client/explain/series.h"
+
+#include "lib/base/bisect.h"
+
+/* A calm of about this length ends an episode. */
+#define CALM (400 * MILLISECOND)
+
+void series_release(struct series *series)
+{
+    ARRAY_FREE(&series->delays);
+}
+
+void series_clear(struct series *series)
+{
+    series->delays.count = 0;
+}
+
+void series_add_wait(struct series *series, const struct past_wait *wait, struct period part)
+{
+    const uint64_t lost = (uint64_t)((double)period_length(part) * wait->count);
+    if (lost > 0)
+        series->failed |= !ARRAY_PUSH(
+            &series->delays, (struct delay){{time_subtract(part.until, lost), part.until}, 0, wait});
+}
+
+void series_add_time(struct series *series, struct period period)
+{
+    series->failed |= !ARRAY_PUSH(&series->delays, (struct delay){.period = period});
+}
+
+static int compare_delays(const void *left, const void *right)
+{
+    return COMPARE(((const struct delay *)left)->period.until,
+                   ((const struct delay *)right)->period.until);
+}
+
+uint64_t series_finish(struct series *series)
+{
+    for (size_t i = 1; i < series->delays.count; i++) {
+        if (compare_delays(&series->delays.items[i - 1], &series->delays.items[i]) > 0) {
+            ARRAY_SORT(&series->delays, compare_delays);
+            break;
+        }
+    }
+    uint64_t lost = 0;
+    ARRAY_FOR_EACH(delay, &series->delays) {
+        delay->lost_before = lost;
+        lost += period_length(delay->period);
+    }
+    return lost;
+}
+
+static uint64_t lost_until(const struct series *series, uint64_t time)
+{
+    const struct delay *delays = series->delays.items;
+    const size_t count = BISECT(i, series->delays.count, delays[i].period.until <= time);
+    return count ? delays[count - 1].lost_before + period_length(delays[count - 1].period) : 0;
+}
+
+uint64_t series_lost(const struct series *series, struct period period)
+{
+    return MIN(time_subtract(lost_until(series, period.until), lost_until(series, period.from)),
+               period_length(period));
+}
+
+static struct episode episode_of(const struct delay *first, const struct delay *end)
+{
+    struct episode episode = {{first->period.from, end[-1].period.until}, .first = first, .end = end};
+    for (const struct delay *delay = first; delay < end; delay++) {
+        const double count = delay->wait ? delay->wait->count : 0;
+        episode.lost += period_length(delay->period);
+        episode.waits += count;
+        episode.is_estimate |= count != 1;
+        if (count == 1)
+            episode.longest = MAX(episode.longest, period_length(delay->period));
+    }
+    episode.lost = MIN(episode.lost, period_length(episode.period));
+    return episode;
+}
+
+/* The stretch that gains the most, when it gains the time lost and pays `share` of its length. */
+bool series_next_episode(const struct series *series, double share, size_t *next,
+                         struct episode *episode)
+{
+    if (*next >= series->delays.count)
+        return false;
+    const struct delay *first = &series->delays.items[*next], *last = first;
+    const struct delay *const end = series->delays.items + series->delays.count;
+    double best = (double)period_length(first->period) * (1 - share), gain = best;
+    for (const struct delay *delay = first + 1; delay < end; delay++) {
+        const double lost = (double)period_length(delay->period);
+        const double pause = (double)(delay->period.until - delay[-1].period.until) - lost;
+        const double noise = delay->wait && delay->wait->count > 1 ? 2 * lost : 0;
+        gain -= share * pause;
+        if (gain < 0 || gain < best - share * CALM - noise)
+            break;
+        gain += lost * (1 - share);
+        if (gain > best) {
+            best = gain;
+            last = delay;
+        }
+    }
+    *episode = episode_of(first, last + 1);
+    *next = (size_t)(last + 1 - series->delays.items);
+    return true;
+}
