@@ -11,7 +11,8 @@ struct explain_options {
 
 static void put_word(struct buffer *command, const char *option, const char *word)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@%+=:,./_-";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@%+=:,./_-";
     buffer_printf(command, "%s ", option);
     if (*word && word[strspn(word, plain)] == '\0') {
         buffer_printf(command, "%s", word);
@@ -38,7 +39,8 @@ static void put_time(struct buffer *command, const char *option, int64_t wall, i
     put_word(command, option, time.text);
 }
 
-/* The command that shows the worst finding's processes, or else the whole window, in more detail. */
+/* The command that shows the worst finding's processes, or else the whole window, in more detail.
+ */
 static void write_closer_look(struct buffer *command, const struct invocation *invocation,
                               const struct findings *findings, size_t hosts)
 {
@@ -50,7 +52,8 @@ static void write_closer_look(struct buffer *command, const struct invocation *i
     put_words(command, " -H", &invocation->hosts);
     put_words(command, " --hosts", &invocation->host_files);
     buffer_printf(command, is_of_cgroup ? " stat --per-cgroup" : " report --wall");
-    put_time(command, " --since", worst ? MAX(worst->wall_from, findings->wall_from) : findings->wall_from, -before);
+    put_time(command, " --since",
+             worst ? MAX(worst->wall_from, findings->wall_from) : findings->wall_from, -before);
     put_time(command, " --until", worst ? worst->wall_until : findings->wall_until, 2 * AROUND);
     if (worst && hosts > 1) {
         char host[320];
@@ -70,16 +73,18 @@ static void write_closer_look(struct buffer *command, const struct invocation *i
 }
 
 /* The reader has its own words for a window without a recording. */
-static int refuse_empty_window(struct reader *reader, const struct selection *asked, struct error *error)
+static int refuse_empty_window(struct reader *reader, const struct selection *asked,
+                               struct error *error)
 {
     int result = reader_select(reader, asked, error);
     if (result == 0)
         result = reader_find_spans(reader, error);
     if (result == 0 && reader_coverage(reader)->spans.count == 0)
         result = reader_read(reader, &(struct consumer){0}, error);
-    return result < 0 ? result
-                      : error_set(error, -ENODATA,
-                                  "neither waits nor the scheduler's events were recorded in that window");
+    return result < 0
+               ? result
+               : error_set(error, -ENODATA,
+                           "neither waits nor the scheduler's events were recorded in that window");
 }
 
 static int run_explain(struct invocation *invocation, struct error *error)
@@ -141,8 +146,9 @@ const struct command command_explain = {
     .name = "explain",
     .summary = "find the stalls in a window, and say who and what was behind them",
     .usage = "[FILE|DIRECTORY]...",
-    .description = "With --pid, --comm or --unit it shows the stalls of those threads, and divides\n"
-                   "all their wall time among the causes. Culprits are sought among all threads.",
+    .description =
+        "With --pid, --comm or --unit it shows the stalls of those threads, and divides\n"
+        "all their wall time among the causes. Culprits are sought among all threads.",
     .flags = COMMAND_READS,
     .max_arguments = ANY_NUMBER,
     .options = options,

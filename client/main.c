@@ -13,9 +13,9 @@ static const struct command *const daemon_commands[] = {
 };
 
 static const struct command *const reading_commands[] = {
-    &command_explain, &command_info,  &command_dump,   &command_verify, &command_report,
-    &command_flame, &command_stat,   &command_sched,  &command_replay,
-    &command_calls, &command_export, &command_import,
+    &command_explain, &command_info,  &command_dump,   &command_verify,
+    &command_report,  &command_flame, &command_stat,   &command_sched,
+    &command_replay,  &command_calls, &command_export, &command_import,
 };
 
 static const struct command_group {

@@ -30,9 +30,11 @@ static void add_period(struct accounting *accounting, struct study *study, const
     }
     TASK_FOR_EACH_TICK(tick, task, period) {
         const bool is_memory = site_of_tick(study->sites, tick->stack)->kind <= SITE_MAJOR_FAULT;
-        add(accounting, study, is_memory ? CAUSE_MEMORY : CAUSE_BUSY, tick->stack, task->tick_period);
+        add(accounting, study, is_memory ? CAUSE_MEMORY : CAUSE_BUSY, tick->stack,
+            task->tick_period);
     }
-    /* Throttling looks like waiting for a CPU, and only the cgroup's counter tells how much it was. */
+    /* Throttling looks like waiting for a CPU, and only the cgroup's counter tells how much it was.
+     */
     const uint64_t runnable = task_runnable_time(task, period);
     const uint64_t throttled = runnable ? activity_throttling(study, task, period).value : 0;
     accounting->account.durations[CAUSE_THROTTLED] += MIN(throttled, runnable);
@@ -42,7 +44,8 @@ static void add_period(struct accounting *accounting, struct study *study, const
 void accounting_add(struct accounting *accounting, struct study *study, const struct task *task)
 {
     const struct past *past = study->past;
-    const struct period wanted = period_common(period_common(study->window, study->turn), task->life);
+    const struct period wanted =
+        period_common(period_common(study->window, study->turn), task->life);
     const uint64_t before = accounting->account.wall;
     ARRAY_FOR_EACH(span, &past->spans)
         if (period_overlap(*span, wanted))

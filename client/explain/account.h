@@ -6,9 +6,9 @@
 /* Zeroed, it is empty. */
 struct accounting {
     struct account account;
-    struct map threads;           /* that were counted, by boot and tid */
-    struct map time_by_stack;     /* milliseconds, by stack and cause */
-    uint32_t most[CAUSE_COUNT];   /* of those */
+    struct map threads;         /* that were counted, by boot and tid */
+    struct map time_by_stack;   /* milliseconds, by stack and cause */
+    uint32_t most[CAUSE_COUNT]; /* of those */
 };
 
 void accounting_add(struct accounting *accounting, struct study *study, const struct task *task);

@@ -220,10 +220,11 @@ bool activity_is_steady_in(const struct study *study, const struct task *task, s
                                     period.from + length / STEADY_PARTS * (i + 1)};
         const size_t next = task_find_wait(task, part.from);
         const struct past_wait *wait = next < task->waits.count ? &task->waits.items[next] : NULL;
-        active_parts += task_cpu_time(task, part) > 0 ||
-                        (wait && (wait->ended <= part.until ||
-                                  (wait->count > 1 &&
-                                   time_subtract(wait->ended, wait_weight(wait)) <= part.until)));
+        active_parts +=
+            task_cpu_time(task, part) > 0 ||
+            (wait &&
+             (wait->ended <= part.until ||
+              (wait->count > 1 && time_subtract(wait->ended, wait_weight(wait)) <= part.until)));
     }
     return active_parts >= STEADY_PARTS - 1;
 }

@@ -17,7 +17,8 @@ struct activity {
     enum cause cause;
     uint64_t duration;
     struct place place;
-    const struct past_wait *wait; /* that ends its longest spell there; NULL unless it was blocked */
+    const struct past_wait
+        *wait; /* that ends its longest spell there; NULL unless it was blocked */
 };
 
 /* With `but_locks`, waits for locks do not count. */

@@ -10,7 +10,8 @@
 #define PERIODIC 3 /* stretches, of a thread that serves nobody */
 
 /* A turn is a return to where the thread waits for work, or talks to its peers. */
-static bool is_turn(const struct study *study, const struct task *task, const struct past_wait *wait)
+static bool is_turn(const struct study *study, const struct task *task,
+                    const struct past_wait *wait)
 {
     const struct site *site = study_site(study, wait);
     if (wait->state == WAIT_RUNNABLE || activity_lock(study, wait) >= LOCK_NAMED ||
@@ -68,7 +69,8 @@ static bool is_long_work(const struct study *study, const struct task *task, str
     const uint64_t running = task_cpu_time(task, stretch);
     const uint64_t runnable = task_runnable_time(task, stretch);
     return period_share(stretch, running + runnable) > 0.7 && 3 * running >= runnable &&
-           !(runnable > running / 2 && activity_throttling(study, task, stretch).value >= runnable / 2);
+           !(runnable > running / 2 &&
+             activity_throttling(study, task, stretch).value >= runnable / 2);
 }
 
 static struct period side_of(const struct study *study, const struct task *task,
@@ -125,10 +127,12 @@ static struct period trim(const struct study *study, const struct task *task, st
     const uint64_t step = task->tick_period;
     struct period core = stretch;
     while (core.from + step < core.until &&
-           activity_share_in(study, task, (struct period){core.from, core.from + step}, function) == 0)
+           activity_share_in(study, task, (struct period){core.from, core.from + step}, function) ==
+               0)
         core.from += step;
     while (core.from + step < core.until &&
-           activity_share_in(study, task, (struct period){core.until - step, core.until}, function) == 0)
+           activity_share_in(study, task, (struct period){core.until - step, core.until},
+                             function) == 0)
         core.until -= step;
     /* A sample that was kept shows that the thread stopped there, so that end is right. */
     const struct period before = {time_subtract(stretch.from, step), stretch.from + step / 2};
@@ -137,7 +141,8 @@ static struct period trim(const struct study *study, const struct task *task, st
                            count_turns(study, task, after) ? stretch.until : core.until};
 }
 
-static void report(struct study *study, const struct task *task, struct period stretch, double weight)
+static void report(struct study *study, const struct task *task, struct period stretch,
+                   double weight)
 {
     const struct activity activity = activity_main(study, task, stretch, false);
     if (activity.cause != CAUSE_BUSY && activity.cause != CAUSE_MEMORY)

@@ -58,8 +58,8 @@ struct chain chain_follow(struct study *study, const struct task *task,
         const bool is_lock = activity_lock(study, wait) >= LOCK_NAMED;
         if (steps > 1) {
             chain.passes_lock |= is_lock;
-            chain.passes_client |= !is_lock && kin_of(study->past, task, study_site(study, wait),
-                                                      next) == KIN_CLIENT;
+            chain.passes_client |=
+                !is_lock && kin_of(study->past, task, study_site(study, wait), next) == KIN_CLIENT;
         }
         const struct activity activity = activity_main(study, next, period, false);
         chain.is_root_new = activity.cause == CAUSE_UNKNOWN &&

@@ -116,14 +116,14 @@ static bool judge_throttling(struct inquiry *inquiry, const struct episode *epis
     stall->finding.duration = MIN(episode->lost, throttled.value);
     const struct reading_total periods =
         past_reading(study->past, CONTEXT_CPU_PERIODS, throttled.subject, episode->period);
-    const struct reading_total spent = past_reading(
-        study->past, CONTEXT_CPU_THROTTLED_PERIODS, throttled.subject, episode->period);
+    const struct reading_total spent = past_reading(study->past, CONTEXT_CPU_THROTTLED_PERIODS,
+                                                    throttled.subject, episode->period);
     stall_describe(stall, " by the CPU quota of %s", throttled.subject);
     if (periods.subject == spent.subject && periods.value >= spent.value && spent.value > 0)
         stall_describe(stall, ", in %s of %s periods", quantity_count(spent.value).text,
                        quantity_count(periods.value).text);
-    const struct rival rival = rivals_find(study, inquiry->task, RESOURCE_QUOTA, episode->period,
-                                           (struct period){0});
+    const struct rival rival =
+        rivals_find(study, inquiry->task, RESOURCE_QUOTA, episode->period, (struct period){0});
     if (rival.used > 2 * task_cpu_time(inquiry->task, episode->period))
         rival_blame(study, &rival, episode->period, &stall->finding);
     return stall->finding.duration >= study->shortest;
@@ -148,7 +148,8 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
                            const struct contrast *contrast, struct stall *stall)
 {
     struct study *study = inquiry->study;
-    const struct reading_total throttled = activity_throttling(study, inquiry->task, episode->period);
+    const struct reading_total throttled =
+        activity_throttling(study, inquiry->task, episode->period);
     if (throttled.value >= episode->lost / 3)
         return judge_throttling(inquiry, episode, throttled, stall);
     const bool is_one_wait = episode->longest >= study->shortest && !is_constant(inquiry, contrast);
@@ -156,9 +157,8 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
     if (!is_long(inquiry, episode) || (!is_one_wait && !has_risen && contrast->share < 0.6))
         return false;
 
-    const struct rival rival =
-        rivals_find(study, inquiry->task, RESOURCE_CPU, episode->period,
-                    contrast->sides ? contrast->calm : (struct period){0});
+    const struct rival rival = rivals_find(study, inquiry->task, RESOURCE_CPU, episode->period,
+                                           contrast->sides ? contrast->calm : (struct period){0});
     const bool has_rival = rival.task && rival.rise >= 0.3 * MAX(excess(contrast), 0.5);
     /* Servers and their clients share the CPUs whenever the load is high. */
     const double slowdown = (1 - contrast->calm_share) / MAX(1 - contrast->share, 0.01);
@@ -360,8 +360,9 @@ static struct chain follow_episode(const struct inquiry *inquiry, const struct e
     for (size_t i = 0; i < count; i++) {
         const struct task *waker = study_task(study, wakers[i].wait->waker);
         const struct activity activity = activity_main(study, waker, episode->period, true);
-        const double rank = (double)wakers[i].lost *
-                            (is_of_lock ? 0.01 + period_share(episode->period, activity.duration) : 1);
+        const double rank =
+            (double)wakers[i].lost *
+            (is_of_lock ? 0.01 + period_share(episode->period, activity.duration) : 1);
         if (rank <= most)
             continue;
         most = rank;
@@ -422,8 +423,8 @@ static bool judge_slow_peer(struct inquiry *inquiry, const struct episode *episo
     if (middle->woken_by == WOKEN_BY_NETWORK) {
         *stall = begin_stall(inquiry, episode, CAUSE_NETWORK, 0.8 * WEIGHT_UNUSUAL);
         /* A server whose client slows down waits longer too, but has nothing else to wait for. */
-        return contrast->sides == 2 || activity_main(study, inquiry->task, contrast->calm, false)
-                                               .cause == CAUSE_SLEEP;
+        return contrast->sides == 2 ||
+               activity_main(study, inquiry->task, contrast->calm, false).cause == CAUSE_SLEEP;
     }
     const struct chain chain = follow_episode(inquiry, episode, false);
     /* A server that has more clients answers each more slowly, and is at its usual work. */
@@ -444,11 +445,13 @@ static bool judge_slow_peer(struct inquiry *inquiry, const struct episode *episo
 static bool takes_odd_sleep(const struct inquiry *inquiry, const struct past_wait *wait)
 {
     const struct study *study = inquiry->study;
-    if (wait->state == WAIT_RUNNABLE || !study_site(study, wait)->is_sleep || !is_short(inquiry, wait))
+    if (wait->state == WAIT_RUNNABLE || !study_site(study, wait)->is_sleep ||
+        !is_short(inquiry, wait))
         return false;
     const struct habit *habit = study_habit(study, inquiry->task, wait);
-    return habit && habit->last - habit->first < period_length(past_visible(
-                        study->past, inquiry->task, study->past->seen)) / 10 * 9;
+    return habit &&
+           habit->last - habit->first <
+               period_length(past_visible(study->past, inquiry->task, study->past->seen)) / 10 * 9;
 }
 
 static bool judge_backoff(struct inquiry *inquiry, const struct episode *episode,
@@ -484,14 +487,16 @@ static uint64_t fill_series(struct inquiry *inquiry, const struct kind *kind)
     series_clear(&inquiry->series);
     ARRAY_FOR_EACH(wait, &task->waits)
         if (kind->takes(inquiry, wait))
-            series_add_wait(&inquiry->series, wait,
-                            (struct period){kind->is_runnable ? wait->woken : wait->began, wait->ended});
+            series_add_wait(
+                &inquiry->series, wait,
+                (struct period){kind->is_runnable ? wait->woken : wait->began, wait->ended});
     for (size_t i = 0; kind->has_faults && i < task->ticks.count; i++) {
         const struct tick *tick = &task->ticks.items[i];
         const enum site_kind site = site_of_tick(inquiry->study->sites, tick->stack)->kind;
         if (site <= SITE_MAJOR_FAULT || site == SITE_MINOR_FAULT)
-            series_add_time(&inquiry->series,
-                            (struct period){time_subtract(tick->time, task->tick_period), tick->time});
+            series_add_time(
+                &inquiry->series,
+                (struct period){time_subtract(tick->time, task->tick_period), tick->time});
     }
     return series_finish(&inquiry->series);
 }
@@ -507,7 +512,8 @@ static bool had_as_much_to_do(const struct inquiry *inquiry, const struct episod
     const double side_rate = activity_wakeups(task, side) / (double)period_length(side);
     const double rate = (activity_wakeups(task, episode->period) - episode->waits) /
                         (double)period_length(episode->period);
-    return episode->first->wait && activity_lock(inquiry->study, episode->first->wait) != LOCK_NONE &&
+    return episode->first->wait &&
+           activity_lock(inquiry->study, episode->first->wait) != LOCK_NONE &&
            side_rate * SECOND >= 20 && rate <= side_rate;
 }
 
@@ -557,7 +563,8 @@ static void find_kind(struct inquiry *inquiry, const struct kind *kind)
             const struct contrast contrast = find_contrast(inquiry, &episode);
             const double step = contrast.share - contrast.calm_share;
             struct candidate candidate = {.period = episode.period,
-                                          .fit = (double)period_length(episode.period) * step * step};
+                                          .fit =
+                                              (double)period_length(episode.period) * step * step};
             if (kind->judge(inquiry, &episode, &contrast, &candidate.stall))
                 study->failed |= !ARRAY_PUSH(&candidates, candidate);
         }

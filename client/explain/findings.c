@@ -8,6 +8,7 @@
 #include "client/explain/gather.h"
 #include "client/explain/kills.h"
 #include "client/explain/long_waits.h"
+#include "lib/base/cleanup.h"
 #include "lib/base/quantity.h"
 
 /* What is read on each side of a window, to learn what is usual and to see stalls whole. */
@@ -37,7 +38,8 @@ void findings_widen(struct selection *selection, bool is_fetched, struct finding
     struct time_option *since = &selection->since, *until = &selection->until;
     /* A daemon cuts a relative window by its own clock. */
     if (is_fetched && since->is_relative && (!until->is_set || until->is_relative)) {
-        request->last = MAX((uint64_t)(until->is_set ? until->from_now : 0) - (uint64_t)since->from_now, 1U);
+        request->last =
+            MAX((uint64_t)(until->is_set ? until->from_now : 0) - (uint64_t)since->from_now, 1U);
         move_time(since, -MARGIN_BEFORE);
         return;
     }
@@ -60,8 +62,7 @@ static uint64_t to_boot_time(const struct past *past, int64_t wall)
     return (uint64_t)MAX(time, 0);
 }
 
-static struct period find_window(const struct findings_request *request,
-                                 const struct past *past)
+static struct period find_window(const struct findings_request *request, const struct past *past)
 {
     struct period window = {past->spans.items[0].from, 0};
     ARRAY_FOR_EACH(span, &past->spans)
@@ -100,8 +101,7 @@ static void study_task_wholly(struct search *search, struct study *study, const 
     busy_find(study, task);
 }
 
-static int study_past(void *context, struct past *past, struct period turn,
-                         struct error *error)
+static int study_past(void *context, struct past *past, struct period turn, struct error *error)
 {
     struct search *search = context;
     const struct period window = find_window(search->request, past);
@@ -111,7 +111,12 @@ static int study_past(void *context, struct past *past, struct period turn,
     CLEANUP(usual_release) struct usual usual = {0};
     if (!sites_update(&search->sites) || !usual_learn(&usual, past, &search->sites))
         return error_no_memory(error);
-    struct study study = {past, &search->sites, &usual, &search->stalls, window, turn,
+    struct study study = {past,
+                          &search->sites,
+                          &usual,
+                          &search->stalls,
+                          window,
+                          turn,
                           search->request->shortest ? search->request->shortest : FINDINGS_SHORTEST,
                           .is_filtered = search->findings->has_account};
     ARRAY_FOR_EACH(task, &past->tasks)
@@ -138,20 +143,23 @@ __attribute__((format(printf, 3, 4))) static bool add_unknown(struct search *sea
 
 static bool list_unknowns(struct search *search, const struct gather_lacks *lacks)
 {
-    const uint64_t shortest = search->request->shortest ? search->request->shortest : FINDINGS_SHORTEST;
+    const uint64_t shortest =
+        search->request->shortest ? search->request->shortest : FINDINGS_SHORTEST;
     return add_unknown(search, lacks->waits,
                        "where threads waited, and whether a timer, a disk or the network woke "
                        "them: %s%s. The scheduler's events stand in, as far as they go",
                        lacks->why_no_waits ? "waits could not be recorded: " : "",
                        lacks->why_no_waits ? lacks->why_no_waits
                                            : "record event = waits/call-graph=auto/") &&
-           add_unknown(search, lacks->ticks,
-                       "what ran on the CPUs: record reference = cpu-clock/freq=99,call-graph=auto/") &&
+           add_unknown(
+               search, lacks->ticks,
+               "what ran on the CPUs: record reference = cpu-clock/freq=99,call-graph=auto/") &&
            add_unknown(search, lacks->context,
                        "CPU quotas, memory limits and the disks' load, so throttling counts as "
                        "cpu-contention: record context = yes") &&
-           add_unknown(search, lacks->signals,
-                       "OOM kills, crashes, and who stopped a process: record process-events = yes") &&
+           add_unknown(
+               search, lacks->signals,
+               "OOM kills, crashes, and who stopped a process: record process-events = yes") &&
            add_unknown(search, lacks->scope != NULL, "what happened outside the scope %s",
                        lacks->scope) &&
            add_unknown(search, search->least_history < LITTLE_HISTORY,
@@ -169,10 +177,12 @@ int findings_read(struct reader *reader, const struct findings_request *request,
     struct gather_lacks lacks = {0};
     findings->tree.hides_scheduler = true;
     const struct selection *selection = reader_selection(reader);
-    findings->has_account = selection->pids.count + selection->comms.count + selection->units.count > 0;
+    findings->has_account =
+        selection->pids.count + selection->comms.count + selection->units.count > 0;
     int result = gather_read(reader, &findings->tree, (struct gather_visitor){&search, study_past},
                              &lacks, error);
-    if (result == 0 && (!stalls_rank(&search.stalls, reader, findings) || !list_unknowns(&search, &lacks)))
+    if (result == 0 &&
+        (!stalls_rank(&search.stalls, reader, findings) || !list_unknowns(&search, &lacks)))
         result = error_no_memory(error);
     findings->account = accounting_finish(&search.accounting);
     accounting_release(&search.accounting);

@@ -36,7 +36,7 @@ struct account {
 struct findings {
     ARRAY(struct finding) ranked; /* the most serious first */
     ARRAY(const char *) unknowns; /* sentences on what could not be known; lasting */
-    int64_t wall_from; /* the part of the window that was recorded; both 0 if none was */
+    int64_t wall_from;            /* the part of the window that was recorded; both 0 if none was */
     int64_t wall_until;
     struct call_tree tree;
     bool has_account; /* the reader selects some threads */

@@ -20,7 +20,8 @@ static void put_place(struct json_writer *json, const struct call_tree *tree, st
 {
     json_put_text(json, "function", place.function ? function_title(place.function) : NULL);
     json_begin_array(json, "stack");
-    for (uint32_t node = place.stack; node != CALL_TREE_ROOT; node = tree->nodes.items[node].caller) {
+    for (uint32_t node = place.stack; node != CALL_TREE_ROOT;
+         node = tree->nodes.items[node].caller) {
         const struct function *function = tree->nodes.items[node].function;
         json_begin_object(json, NULL);
         json_put_text(json, "symbol", function->name);

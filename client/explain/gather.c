@@ -127,11 +127,11 @@ static void choose_clock(struct gather *gather, uint32_t boot)
 static int end_boot(struct gather *gather, struct error *error)
 {
     struct past *past = &gather->past;
-    const int result = past->spans.count == 0
-                           ? 0
-                           : gather->visitor.study(gather->visitor.context, past,
-                                                   (struct period){gather->turn_from, TIME_NEVER},
-                                                   error);
+    const int result =
+        past->spans.count == 0
+            ? 0
+            : gather->visitor.study(gather->visitor.context, past,
+                                    (struct period){gather->turn_from, TIME_NEVER}, error);
     past_release(past);
     return result;
 }
@@ -200,7 +200,8 @@ static int take_process(void *context, const struct note *note)
     const bool is_forked = has_begun && thread->began_by == LIFE_FORK;
 
     uint32_t index = past_process(past, noted->pid, noted->from);
-    const struct period life = index == NOBODY ? (struct period){0} : past->processes.items[index].life;
+    const struct period life =
+        index == NOBODY ? (struct period){0} : past->processes.items[index].life;
     if (index == NOBODY || noted->from > time_add(life.until, MILLISECOND) ||
         (is_forked && noted->from > life.from)) {
         const struct past_process process = {
@@ -218,7 +219,8 @@ static int take_process(void *context, const struct note *note)
     process->noted_from = noted->from;
     process->life.until = noted->until;
     process->is_copy = has_begun && thread->began_by != LIFE_RENAME ? is_forked : process->is_copy;
-    process->actor = (struct actor){noted->pid, noted->pid, thread ? reader_keep_text(walk->reader, thread->comm) : NULL,
+    process->actor = (struct actor){noted->pid, noted->pid,
+                                    thread ? reader_keep_text(walk->reader, thread->comm) : NULL,
                                     segment_process(walk->segment, noted->pid, noted->from)};
     return 0;
 }
@@ -264,7 +266,8 @@ static uint32_t find_task(struct gather *gather, const struct segment *segment,
     struct past *past = &gather->past;
     uint32_t index = map_get(&past->task_by_tid, (uint32_t)actor->tid, 0);
     struct task *known = index == NOBODY ? NULL : &past->tasks.items[index];
-    if (known && known->actor.pid == actor->pid && time <= time_add(known->life.until, AFTER_EXIT)) {
+    if (known && known->actor.pid == actor->pid &&
+        time <= time_add(known->life.until, AFTER_EXIT)) {
         if (!is_own || (known->actor.comm == actor->comm && known->actor.process == actor->process))
             return index;
         if (!runs_other_program(known, actor->process))
@@ -276,7 +279,8 @@ static uint32_t find_task(struct gather *gather, const struct segment *segment,
                         .is_selected = !gather->is_filtered};
     const struct thread_note *thread = segment_thread(segment, actor->tid, time);
     if (thread && thread->from <= time)
-        task.life = (struct period){thread->from, thread->ended_by == LIFE_EXIT ? thread->until : TIME_NEVER};
+        task.life = (struct period){thread->from,
+                                    thread->ended_by == LIFE_EXIT ? thread->until : TIME_NEVER};
     if (known)
         known->life.until = MIN(known->life.until, MAX(task.life.from, known->life.from));
     index = (uint32_t)past->tasks.count;
@@ -311,7 +315,8 @@ static bool insert_wait(struct task *task, struct past_wait wait)
     return true;
 }
 
-/* The scheduler's events give every wait. Short ones are thinned, as the `waits` event thins them. */
+/* The scheduler's events give every wait. Short ones are thinned, as the `waits` event thins them.
+ */
 static bool keeps_switch_wait(struct task *task, struct past_wait *wait)
 {
     const uint64_t length = wait->ended - wait->began;
@@ -344,7 +349,7 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
                              .is_open = wait->is_open,
                              .is_older = wait->is_older};
     struct actor waker = {wait->waker_pid, wait->waker_tid, wait->waker_comm, wait->waker_process};
-    //HOLDER
+    // HOLDER
     struct call_path path;
     struct task *task;
     if ((waker.tid > 0 &&
@@ -400,9 +405,8 @@ static bool is_crash(int number)
 
 static int take_signal(struct gather *gather, const struct sample *sample, struct error *error)
 {
-    struct past_signal signal = {.time = sample->time,
-                                 .number = (int)number_of(sample, "signal"),
-                                 .sender = NOBODY};
+    struct past_signal signal = {
+        .time = sample->time, .number = (int)number_of(sample, "signal"), .sender = NOBODY};
     const bool is_signal = strcmp(sample->description->name, PROCESS_EVENT_SIGNAL) == 0;
     if (strcmp(sample->description->name, PROCESS_EVENT_OOM_KILL) == 0)
         signal.effect = SIGNAL_OOM_KILLED;
@@ -461,7 +465,9 @@ static int take_note(void *context, const struct segment *segment, const struct 
         return 0;
     const struct reading_note *noted = &note->reading;
     const struct past_reading reading = {
-        {noted->from, noted->until}, noted->value, noted->subject,
+        {noted->from, noted->until},
+        noted->value,
+        noted->subject,
         context_counter_of(&segment->origin->stream->events.items[noted->event])};
     return !is_wanted(reading.counter) || ARRAY_PUSH(&gather->past.readings, reading)
                ? 0
@@ -477,14 +483,17 @@ static int begin_segment(void *context, const struct segment *segment, struct er
         return result;
     past->wall_offset = segment->wall_offset;
     struct note_walk walk = {gather->reader, past, segment};
-    return segment_visit_notes(segment, NOTE_PROCESS, take_process, &walk) < 0 ? error_no_memory(error) : 0;
+    return segment_visit_notes(segment, NOTE_PROCESS, take_process, &walk) < 0
+               ? error_no_memory(error)
+               : 0;
 }
 
 static int end_segment(void *context, const struct segment *segment, struct error *error)
 {
     struct gather *gather = context;
     struct note_walk walk = {gather->reader, &gather->past, segment};
-    return segment_visit_notes(segment, NOTE_THREAD, take_exit, &walk) < 0 ? error_no_memory(error) : 0;
+    return segment_visit_notes(segment, NOTE_THREAD, take_exit, &walk) < 0 ? error_no_memory(error)
+                                                                           : 0;
 }
 
 /* ---- Reading ---- */
@@ -502,8 +511,8 @@ static int read_all(struct gather *gather, struct error *error)
 {
     CLEANUP(waits_free_pointer) struct waits *waits = NULL;
     const unsigned flags = READ_STACKS | READ_UNFILTERED;
-    const struct consumer consumer = {flags | READ_ORDERED_BY_BOOT, gather, begin_segment,
-                                      end_segment, take_note, take_sample};
+    const struct consumer consumer = {
+        flags | READ_ORDERED_BY_BOOT, gather, begin_segment, end_segment, take_note, take_sample};
     int result;
     if ((result = waits_new(gather->reader, flags, (struct wait_visitor){gather, take_wait}, &waits,
                             error)) < 0 ||
@@ -516,7 +525,8 @@ static int read_all(struct gather *gather, struct error *error)
 int gather_read(struct reader *reader, struct call_tree *tree, struct gather_visitor visitor,
                 struct gather_lacks *lacks, struct error *error)
 {
-    struct gather gather = {reader, tree, visitor, lacks, .is_filtered = !reader_selects_all(reader)};
+    struct gather gather = {reader, tree, visitor, lacks,
+                            .is_filtered = !reader_selects_all(reader)};
     size_t count;
     struct origin *const *origins = reader_origins(reader, &count);
     CLEANUP(free_pointer) bool *is_skipped = calloc(count + 1, sizeof *is_skipped);

@@ -33,8 +33,7 @@ static bool descends(const struct past *past, uint32_t process, uint32_t ancesto
     return false;
 }
 
-bool kin_is_family(const struct past *past, const struct task *first,
-                   const struct task *second)
+bool kin_is_family(const struct past *past, const struct task *first, const struct task *second)
 {
     const uint32_t founder = founder_of(past, first->process);
     return first->actor.pid == second->actor.pid ||
@@ -47,8 +46,7 @@ static bool has_known_age(const struct past_process *founder)
     return !founder->is_copy;
 }
 
-bool kin_is_younger(const struct past *past, const struct task *first,
-                    const struct task *second)
+bool kin_is_younger(const struct past *past, const struct task *first, const struct task *second)
 {
     const uint32_t young = founder_of(past, first->process);
     const uint32_t old = founder_of(past, second->process);

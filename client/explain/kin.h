@@ -20,8 +20,6 @@ enum kin kin_of(const struct past *past, const struct task *waiter, const struct
                 const struct task *waker);
 
 /* Whether they are one process, or copies of one. */
-bool kin_is_family(const struct past *past, const struct task *first,
-                   const struct task *second);
+bool kin_is_family(const struct past *past, const struct task *first, const struct task *second);
 /* Whether the first's family is known to have started well after the second's. */
-bool kin_is_younger(const struct past *past, const struct task *first,
-                    const struct task *second);
+bool kin_is_younger(const struct past *past, const struct task *first, const struct task *second);

@@ -24,8 +24,12 @@ struct spell {
 static struct spell spell_of(struct study *study, const struct task *task,
                              const struct past_wait *wait)
 {
-    return (struct spell){study, task,           wait, study_site(study, wait),
-                          wait_spell(wait), study_judge(study, task, wait)};
+    return (struct spell){study,
+                          task,
+                          wait,
+                          study_site(study, wait),
+                          wait_spell(wait),
+                          study_judge(study, task, wait)};
 }
 
 static struct stall begin_stall(const struct spell *spell, enum cause cause, double weight)
@@ -52,9 +56,9 @@ static bool breaks_routine(const struct spell *spell)
 
 static bool is_old_news(const struct spell *spell)
 {
-    return spell->wait->is_open && (time_add(spell->period.from, OLD_NEWS) <
-                                        spell->study->window.from ||
-                                    spell->wait->is_older);
+    return spell->wait->is_open &&
+           (time_add(spell->period.from, OLD_NEWS) < spell->study->window.from ||
+            spell->wait->is_older);
 }
 
 static void report_sleep(const struct spell *spell, double weight)
@@ -72,7 +76,8 @@ static void judge_sleep(const struct spell *spell)
 {
     if (spell->site->is_sleep && spell->judgement.repeats < 2 && breaks_routine(spell) &&
         activity_resumed(spell->study, spell->task, spell->period) &&
-        (spell->study->is_filtered || !activity_is_client(spell->study, spell->task, spell->period)))
+        (spell->study->is_filtered ||
+         !activity_is_client(spell->study, spell->task, spell->period)))
         report_sleep(spell, 0.8 * WEIGHT_UNUSUAL);
 }
 
@@ -161,8 +166,7 @@ static bool is_root_in_trouble(const struct spell *spell, const struct chain *ch
                                        : is_off_main_site(&root);
         /* A producer that pauses again and again is pacing itself. */
         return root.judgement.repeats < 2 && breaks_routine(&root) &&
-               (root.site->is_sleep || is_off_main_site(&root) ||
-                study->past->is_from_switches);
+               (root.site->is_sleep || is_off_main_site(&root) || study->past->is_from_switches);
     default:
         return true;
     }
@@ -198,7 +202,8 @@ static double weigh_wait_for_peer(const struct spell *spell, const struct chain 
     if (kin == KIN_CLIENT && spell->site->kind != SITE_FULL)
         return 0;
     /* What was started for this wait is a job, and takes as long as it takes. */
-    if ((kin == KIN_CHILD || kin == KIN_PEER) && chain->first->life.from + AT_ONCE > spell->period.from)
+    if ((kin == KIN_CHILD || kin == KIN_PEER) &&
+        chain->first->life.from + AT_ONCE > spell->period.from)
         return 0;
     if (chain->is_root_new)
         return 0;
@@ -261,7 +266,8 @@ static bool acts_as_lock(const struct spell *spell, const struct chain *chain)
                spell->task->life.from > chain->root->life.from &&
                chain->root->actor.tid != chain->root->actor.pid;
     const bool is_starter = chain->root->actor.tid == chain->root->actor.pid;
-    return held && held->since + (is_starter ? AT_ONCE / 2 : 0) < spell->period.from + MILLISECOND &&
+    return held &&
+           held->since + (is_starter ? AT_ONCE / 2 : 0) < spell->period.from + MILLISECOND &&
            chain->activity.cause != CAUSE_BLOCKED && chain->activity.cause != CAUSE_NETWORK &&
            (chain->activity.cause != CAUSE_SLEEP || study_site(spell->study, held)->is_sleep) &&
            study_judge(spell->study, chain->root, held).verdict != VERDICT_USUAL;
@@ -269,7 +275,8 @@ static bool acts_as_lock(const struct spell *spell, const struct chain *chain)
 
 static const struct past_wait *open_wait(const struct task *task)
 {
-    const struct past_wait *last = task->waits.count ? &task->waits.items[task->waits.count - 1] : NULL;
+    const struct past_wait *last =
+        task->waits.count ? &task->waits.items[task->waits.count - 1] : NULL;
     return last && last->is_open ? last : NULL;
 }
 
@@ -371,7 +378,8 @@ static void judge_blocked(const struct spell *spell)
     }
     const struct chain chain = chain_follow(spell->study, spell->task, spell->wait, spell->period);
     const enum kin kin = chain.first ? find_kin(spell, chain.first) : KIN_PEER;
-    const bool is_lock = lock >= LOCK_NAMED || (lock == LOCK_POSSIBLE && acts_as_lock(spell, &chain));
+    const bool is_lock =
+        lock >= LOCK_NAMED || (lock == LOCK_POSSIBLE && acts_as_lock(spell, &chain));
     double weight = 0;
     if (is_lock || (is_in_kernel && spell->site->user_stack))
         weight = lock == LOCK_POSSIBLE ? 1.2 * WEIGHT_UNUSUAL : WEIGHT_CERTAIN;

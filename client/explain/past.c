@@ -121,8 +121,8 @@ static void forget_tasks(struct past *past, uint32_t *numbers)
 
 bool past_forget(struct past *past, uint64_t time)
 {
-    CLEANUP(free_pointer) uint32_t *numbers =
-        calloc(MAX(past->tasks.count, past->processes.count) + 1, sizeof *numbers);
+    CLEANUP(free_pointer)
+    uint32_t *numbers = calloc(MAX(past->tasks.count, past->processes.count) + 1, sizeof *numbers);
     if (!numbers)
         return false;
     forget_records(past, time);
@@ -150,8 +150,7 @@ uint32_t past_parent(const struct past *past, uint32_t process)
                : NOBODY;
 }
 
-struct period past_visible(const struct past *past, const struct task *task,
-                              struct period period)
+struct period past_visible(const struct past *past, const struct task *task, struct period period)
 {
     return period_common(period_common(period, past->seen), task->life);
 }
@@ -164,7 +163,7 @@ static bool is_about(const struct past_reading *reading, const char *cgroup)
 }
 
 struct reading_total past_reading(const struct past *past, enum context_counter counter,
-                                     const char *cgroup, struct period period)
+                                  const char *cgroup, struct period period)
 {
     struct reading_total totals[MAX_SUBJECTS], most = {0};
     size_t count = 0;
@@ -209,7 +208,7 @@ uint64_t task_runnable_time(const struct task *task, struct period period)
 {
     double time = 0;
     TASK_FOR_EACH_WAIT(wait, task, period)
-        time += (double)period_overlap((struct period){wait->woken, wait->ended}, period) *
-                wait->count;
+        time +=
+            (double)period_overlap((struct period){wait->woken, wait->ended}, period) * wait->count;
     return (uint64_t)MIN(time, (double)period_length(period));
 }

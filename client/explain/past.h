@@ -55,8 +55,8 @@ struct past_wait {
     uint8_t state;    /* enum wait_state */
     uint8_t woken_by; /* enum woken_by */
     bool is_open;
-    bool is_older;     /* it began at some time before `began` */
-    bool has_holder;   /* `waker` held the lock that it waited for */
+    bool is_older;   /* it began at some time before `began` */
+    bool has_holder; /* `waker` held the lock that it waited for */
     bool ends_spell;
 };
 
@@ -154,8 +154,7 @@ uint32_t past_process(const struct past *past, int32_t pid, uint64_t time);
 uint32_t past_parent(const struct past *past, uint32_t process);
 
 /* The part of a period in which the task was alive and could have been seen. */
-struct period past_visible(const struct past *past, const struct task *task,
-                              struct period period);
+struct period past_visible(const struct past *past, const struct task *task, struct period period);
 
 struct reading_total {
     uint64_t value;
@@ -168,7 +167,7 @@ struct reading_total {
  * the subjects are those that hold it; otherwise the host, or for a disk's counter the disks.
  */
 struct reading_total past_reading(const struct past *past, enum context_counter counter,
-                                     const char *cgroup, struct period period);
+                                  const char *cgroup, struct period period);
 
 /* The first wait that ends after the time, and the first tick at or after it. */
 size_t task_find_wait(const struct task *task, uint64_t time);
@@ -182,9 +181,9 @@ size_t task_find_tick(const struct task *task, uint64_t time);
          wait++)
 
 #define TASK_FOR_EACH_TICK(tick, task, period)                                                     \
-    for (const struct tick *tick =                                                                 \
-             (task)->ticks.count ? &(task)->ticks.items[task_find_tick(task, (period).from)]       \
-                                 : NULL;                                                           \
+    for (const struct tick *tick = (task)->ticks.count                                             \
+                                       ? &(task)->ticks.items[task_find_tick(task, (period).from)] \
+                                       : NULL;                                                     \
          tick && tick < (task)->ticks.items + (task)->ticks.count && tick->time < (period).until;  \
          tick++)
 

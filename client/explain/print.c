@@ -66,9 +66,10 @@ static int print_finding(const struct findings *findings, const struct finding *
     char *zone = strrchr(time.text, ' ');
     if (zone)
         *zone = '\0';
-    size_t column = (size_t)printf("%s  %8s  %-*s  ", time.text + (columns.has_dates ? 0 : DATE_LENGTH),
-                                   finding->duration ? quantity_duration(finding->duration).text : "",
-                                   columns.cause, cause_name(finding->cause));
+    size_t column =
+        (size_t)printf("%s  %8s  %-*s  ", time.text + (columns.has_dates ? 0 : DATE_LENGTH),
+                       finding->duration ? quantity_duration(finding->duration).text : "",
+                       columns.cause, cause_name(finding->cause));
     if (columns.host > 0) {
         text_print(stdout, "%-*s  ", columns.host, finding->origin->host_name);
         column += (size_t)columns.host + 2;
@@ -76,8 +77,9 @@ static int print_finding(const struct findings *findings, const struct finding *
     print_wrapped(finding->summary, column);
     const bool has_other = finding->culprit.tid != finding->victim.tid;
     const int result = print_stack(findings, "victim", finding->place, column);
-    return result < 0 || !has_other ? result
-                                    : print_stack(findings, "culprit", finding->culprit_place, column);
+    return result < 0 || !has_other
+               ? result
+               : print_stack(findings, "culprit", finding->culprit_place, column);
 }
 
 static int print_account(const struct account *account)
@@ -99,8 +101,10 @@ static int print_account(const struct account *account)
         const struct function *function = account->places[most].function;
         table_cell(&table, "%s", cause_name(most));
         table_cell(&table, "%s", quantity_duration(account->durations[most]).text);
-        table_cell(&table, "%.1f%%", 100.0 * (double)account->durations[most] / (double)account->wall);
-        table_cell(&table, "%s", function && function_title(function) ? function_title(function) : "");
+        table_cell(&table, "%.1f%%",
+                   100.0 * (double)account->durations[most] / (double)account->wall);
+        table_cell(&table, "%s",
+                   function && function_title(function) ? function_title(function) : "");
     }
     return table_finish(&table, stdout);
 }
@@ -116,8 +120,10 @@ int findings_print(const struct findings *findings, size_t top, bool names_hosts
         printf("From %s to %s, the most serious first:\n", from.text, until.text);
 
     struct columns columns = {.has_dates = strncmp(from.text, until.text, DATE_LENGTH) != 0};
-    for (const struct finding *finding = findings->ranked.items; finding && finding < findings->ranked.items + shown; finding++) {
-        columns.has_dates |= strncmp(from.text, text_time(finding->wall_from, 1, utc).text, DATE_LENGTH) != 0;
+    for (const struct finding *finding = findings->ranked.items;
+         finding && finding < findings->ranked.items + shown; finding++) {
+        columns.has_dates |=
+            strncmp(from.text, text_time(finding->wall_from, 1, utc).text, DATE_LENGTH) != 0;
         columns.cause = MAX(columns.cause, (int)strlen(cause_name(finding->cause)));
         if (names_hosts)
             columns.host = MAX(columns.host, (int)strnlen(finding->origin->host_name, LINE_WIDTH));

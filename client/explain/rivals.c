@@ -77,7 +77,8 @@ static uint64_t use_of(struct search *search, const struct task *task, struct pe
                  ? activity_cause(search->study, task, wait) == CAUSE_DISK
                  : study_site(search->study, wait)->kind == SITE_RECLAIM))
             used += (uint64_t)((double)period_overlap((struct period){wait->began, wait->woken},
-                                                      period) * wait->count);
+                                                      period) *
+                               wait->count);
     }
     return used;
 }
@@ -183,7 +184,8 @@ static struct rival rival_of(const struct past *past, const struct lead *leads, 
 {
     struct lead sum = {0};
     uint32_t members = 0;
-    for (; members < count && leads[members].top && leads[members].rise > leads->rise / 8; members++) {
+    for (; members < count && leads[members].top && leads[members].rise > leads->rise / 8;
+         members++) {
         sum.rise += leads[members].rise;
         sum.used += leads[members].used;
         sum.used_by_short += leads[members].used_by_short;
@@ -201,7 +203,8 @@ static struct rival rival_of(const struct past *past, const struct lead *leads, 
         const bool is_script = members > 1 && leads->process != NOBODY &&
                                past->processes.items[leads->process].is_copy;
         rival.actor = is_script ? parent : leads->actor;
-        rival.crowd = (struct crowd){sum.short_processes, true, leads->top->actor.comm, rival.actor};
+        rival.crowd =
+            (struct crowd){sum.short_processes, true, leads->top->actor.comm, rival.actor};
     } else if (members > 1) {
         rival.crowd = (struct crowd){members, false, leads->top->actor.comm, parent};
     }

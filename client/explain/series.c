@@ -19,8 +19,9 @@ void series_add_wait(struct series *series, const struct past_wait *wait, struct
 {
     const uint64_t lost = (uint64_t)((double)period_length(part) * wait->count);
     if (lost > 0)
-        series->failed |= !ARRAY_PUSH(
-            &series->delays, (struct delay){{time_subtract(part.until, lost), part.until}, 0, wait});
+        series->failed |=
+            !ARRAY_PUSH(&series->delays,
+                        (struct delay){{time_subtract(part.until, lost), part.until}, 0, wait});
 }
 
 void series_add_time(struct series *series, struct period period)
@@ -65,7 +66,8 @@ uint64_t series_lost(const struct series *series, struct period period)
 
 static struct episode episode_of(const struct delay *first, const struct delay *end)
 {
-    struct episode episode = {{first->period.from, end[-1].period.until}, .first = first, .end = end};
+    struct episode episode = {
+        {first->period.from, end[-1].period.until}, .first = first, .end = end};
     for (const struct delay *delay = first; delay < end; delay++) {
         const double count = delay->wait ? delay->wait->count : 0;
         episode.lost += period_length(delay->period);

@@ -7,8 +7,8 @@
 #include "client/explain/past.h"
 
 struct delay {
-    struct period period; /* a sampled wait is spread over the time that it stands for */
-    uint64_t lost_before; /* by all that come before it */
+    struct period period;         /* a sampled wait is spread over the time that it stands for */
+    uint64_t lost_before;         /* by all that come before it */
     const struct past_wait *wait; /* NULL for time on the CPU */
 };
 

@@ -150,8 +150,8 @@ static struct waiting_frames read_frames(const struct call_tree *tree, uint32_t 
         if (meaning == MEANS_NOTHING) {
             frames.caller = site_is_own_code(function) ? function : NULL;
             /* The C library starts threads too. */
-            has_left |= frames.outermost && !is_system_code(frames.outermost) &&
-                        is_system_code(function);
+            has_left |=
+                frames.outermost && !is_system_code(frames.outermost) && is_system_code(function);
             continue;
         }
         /* A condition variable takes its mutex again, but that is the library's affair. */

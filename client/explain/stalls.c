@@ -83,9 +83,9 @@ bool stalls_add(struct stalls *stalls, const struct stall *stall, uint64_t in_wi
     const double severity = (double)in_window / SECOND * stall->weight * (1 + 0.02 * key.links);
     if (severity > group->severity)
         *group = (struct stall_group){*stall, severity};
-    return ARRAY_PUSH(&stalls->members, (struct stall_member){index, finding->victim.tid,
-                                                              finding->wall_from,
-                                                              finding->wall_until});
+    return ARRAY_PUSH(
+        &stalls->members,
+        (struct stall_member){index, finding->victim.tid, finding->wall_from, finding->wall_until});
 }
 
 static int compare_members(const void *left, const void *right)
@@ -166,7 +166,8 @@ bool stalls_rank(struct stalls *stalls, struct reader *reader, struct findings *
                          (1 + 0.5 * log2(finding->times));
         buffer_clear(&text);
         summary_write(&text, finding, group->worst.detail);
-        if (text.failed || !(finding->summary = reader_keep_text(reader, (const char *)text.data)) ||
+        if (text.failed ||
+            !(finding->summary = reader_keep_text(reader, (const char *)text.data)) ||
             !ARRAY_PUSH(&findings->ranked, *finding))
             return false;
     }

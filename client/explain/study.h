@@ -1,6 +1,6 @@
 /*
- * One look at a `struct past`, shared by the finders of stalls. A finder judges one task or one kind of
- * record, and gives what it finds to study_report. To add one, list it in findings.c.
+ * One look at a `struct past`, shared by the finders of stalls. A finder judges one task or one
+ * kind of record, and gives what it finds to study_report. To add one, list it in findings.c.
  */
 #pragma once
 

@@ -5,12 +5,18 @@
 const char *cause_name(enum cause cause)
 {
     static const char *const names[CAUSE_COUNT] = {
-        [CAUSE_BLOCKED] = "blocked",     [CAUSE_BUSY] = "busy",
-        [CAUSE_CPU_CONTENTION] = "cpu-contention", [CAUSE_THROTTLED] = "throttled",
-        [CAUSE_DISK] = "disk",           [CAUSE_NETWORK] = "network",
-        [CAUSE_SLEEP] = "sleep",         [CAUSE_MEMORY] = "memory",
-        [CAUSE_OOM_KILL] = "oom-kill",   [CAUSE_STOPPED] = "stopped",
-        [CAUSE_CRASH] = "crash",         [CAUSE_UNKNOWN] = "unknown",
+        [CAUSE_BLOCKED] = "blocked",
+        [CAUSE_BUSY] = "busy",
+        [CAUSE_CPU_CONTENTION] = "cpu-contention",
+        [CAUSE_THROTTLED] = "throttled",
+        [CAUSE_DISK] = "disk",
+        [CAUSE_NETWORK] = "network",
+        [CAUSE_SLEEP] = "sleep",
+        [CAUSE_MEMORY] = "memory",
+        [CAUSE_OOM_KILL] = "oom-kill",
+        [CAUSE_STOPPED] = "stopped",
+        [CAUSE_CRASH] = "crash",
+        [CAUSE_UNKNOWN] = "unknown",
     };
     return names[cause];
 }
@@ -128,7 +134,8 @@ static void write_extent(struct buffer *out, const struct finding *finding)
 {
     const uint64_t span = (uint64_t)finding->wall_until - (uint64_t)finding->wall_from;
     if (finding->duration > 0 && finding->duration < span / 10 * 9)
-        buffer_printf(out, ". That is %.0f%% of %s", 100.0 * (double)finding->duration / (double)span,
+        buffer_printf(out, ". That is %.0f%% of %s",
+                      100.0 * (double)finding->duration / (double)span,
                       quantity_duration(span).text);
     if (finding->is_open)
         buffer_printf(out, ". It had not ended");

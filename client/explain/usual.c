@@ -207,18 +207,17 @@ static struct judgement judge_by(const struct habit *habit, uint64_t length)
                               .repeats = repeats};
 }
 
-struct judgement usual_judge(const struct usual *usual, const struct past *past,
-                             uint32_t task, const struct site *site, uint64_t length)
+struct judgement usual_judge(const struct usual *usual, const struct past *past, uint32_t task,
+                             const struct site *site, uint64_t length)
 {
     const struct habit *own = usual_habit(usual, task, site);
     struct judgement judgement = judge_by(own, length);
     if (judgement.verdict == VERDICT_UNKNOWN)
         judgement = judge_by(
-            find_habit(usual, &usual->by_program, past->tasks.items[task].program, site),
-            length);
+            find_habit(usual, &usual->by_program, past->tasks.items[task].program, site), length);
     const uint64_t others = time_subtract(usual->waiting.items[task], length);
-    judgement.share =
-        others < SOME_WAITING ? -1
-                              : (double)time_subtract(own ? own->time : 0, length) / (double)others;
+    judgement.share = others < SOME_WAITING
+                          ? -1
+                          : (double)time_subtract(own ? own->time : 0, length) / (double)others;
     return judgement;
 }

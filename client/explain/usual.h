@@ -49,9 +49,9 @@ enum verdict {
 struct judgement {
     enum verdict verdict;
     uint32_t repeats; /* other occasions of about its length */
-    double share;     /* of the task's other waiting that is at this site; negative if it has none */
+    double share; /* of the task's other waiting that is at this site; negative if it has none */
 };
 
 /* Judges one spell of a task, by that task's habit or else by its program's. */
-struct judgement usual_judge(const struct usual *usual, const struct past *past,
-                             uint32_t task, const struct site *site, uint64_t length);
+struct judgement usual_judge(const struct usual *usual, const struct past *past, uint32_t task,
+                             const struct site *site, uint64_t length);
