@@ -7,7 +7,7 @@ usage() {
     cat <<END
 usage: ./quickstart.sh [ACTION [ARGUMENT...]]
 
-  demo              record a small workload and show what it did (the default)
+  demo              stage a stall, record it and explain it (the default)
   build             only build build/perftaped and build/perftape
   test              the unit and system tests
   test-all          those, and the tests that need QEMU guests, servers or a browser

@@ -1,18 +1,11 @@
 #!/bin/sh
-# Records a small workload with a daemon of its own, fetches the recording, and shows what it holds.
+# Stages a stall in a small workload, records it with a daemon of its own, and explains it.
 #
-#   demo.sh BUILD        the recording and the flame graph are left in BUILD
+#   demo.sh BUILD        the recordings and the flame graph are left in BUILD
 set -eu
 build=$1
 home=$(mktemp -d)
-daemon=
-workload=
-finish() {
-    for process in $workload $daemon; do kill "$process" 2>/dev/null || true; done
-    wait
-    rm -rf "$home"
-}
-trap finish EXIT
+trap 'rm -rf "$home"' EXIT
 trap 'exit 130' INT TERM
 
 show() {
@@ -20,39 +13,40 @@ show() {
     "$build/perftape" "$@"
 }
 
-cc -O0 -fno-omit-frame-pointer -o "$home/indexer" "$(dirname "$0")/demo_workload.c"
-mkfifo "$home/go"
-"$home/indexer" <"$home/go" &
-workload=$!
-exec 3>"$home/go"
+cc -O0 -fno-omit-frame-pointer -pthread -o "$home/frontend" "$(dirname "$0")/demo_workload.c"
 
-# Without privilege the kernel shows a user's own programs, but not its part in them.
-modifier=
-[ "$(id -u)" = 0 ] || [ "$(cat /proc/sys/kernel/perf_event_paranoid)" -le 1 ] || modifier=u
-cat >"$home/perftape.conf" <<END
+# Only root can record waits, and without privilege the kernel hides its part in a program.
+sudo=
+privileged=yes
+if [ "$(id -u)" != 0 ]; then
+    echo "Recording why threads wait needs root, so the demo runs its daemon with sudo."
+    if command -v sudo >/dev/null && sudo -v; then sudo=sudo; else privileged=; fi
+fi
+if [ -n "$privileged" ]; then
+    cat <<END
 [recorder demo]
-reference = cpu-clock/freq=999,call-graph=fp/$modifier
-event     = page-faults/period=1/$modifier
-scope     = pid:$workload
+reference = cpu-clock/freq=999,call-graph=auto/
+event     = waits/call-graph=auto/
+context   = yes
+process-events = yes
 END
+else
+    printf '[recorder demo]\nreference = cpu-clock/freq=999,call-graph=fp/u\n'
+fi >"$home/perftape.conf"
+echo 'scope = command' >>"$home/perftape.conf"
 
-export PERFTAPE_SOCKET="$home/control"
-"$build/perftaped" -c "$home/perftape.conf" -d "$home/data" -s "$PERFTAPE_SOCKET" 3>&- &
-daemon=$!
-until "$build/perftape" status >/dev/null 2>&1; do
-    kill -0 $daemon 2>/dev/null || exit 1 # it has said why
-    sleep 0.05
-done
+echo "Recording a front end and its search server for four seconds."
+$sudo "$build/perftaped" -c "$home/perftape.conf" -d "$home/data" -- "$home/frontend"
+[ -z "$sudo" ] || sudo chown -R "$(id -u)" "$home/data"
+rm -rf "$build/demo"
+mv "$home/data" "$build/demo"
 
-echo >&3
-wait $workload
-workload=
-
-show status
-show fetch -o "$build/demo.ptape"
-show info "$build/demo.ptape"
-printf '\n$ perftape dump %s | head\n' "$build/demo.ptape"
-"$build/perftape" dump "$build/demo.ptape" 2>/dev/null | head
-show report "$build/demo.ptape"
-show flame "$build/demo.ptape" -o "$build/demo.html"
-printf '\nOpen %s in a browser.\n' "$build/demo.html"
+show info "$build/demo"
+show report "$build/demo"
+show flame "$build/demo" -o "$build/demo.html"
+printf 'Open %s in a browser.\n' "$build/demo.html"
+if [ -n "$privileged" ]; then
+    show explain "$build/demo"
+else
+    printf '\nRun the demo as root to see perftape explain the stall.\n'
+fi

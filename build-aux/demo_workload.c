@@ -1,86 +1,119 @@
-/* What the demo records: after a line on standard input, it indexes made-up pages for two seconds.
+/*
+ * What the demo records: a front end that sends queries to a search server, whose second thread
+ * rebuilds the index once, and holds the index's lock while it does. The front end prints how long
+ * its slowest query took, to compare with what perftape finds.
  */
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     WORDS = 200000,
-    TABLE_SIZE = 1 << 19,
-    SECONDS = 2,
+    SECONDS = 4,
 };
 
-static uint64_t next_word(uint64_t word)
+static pthread_mutex_t index_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t words[WORDS];
+
+static double now(void)
 {
-    return word * UINT64_C(6364136223846793005) + 1;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void read_page(uint64_t *words, uint64_t seed)
+static void sink(size_t parent)
+{
+    const uint64_t word = words[parent];
+    for (size_t child; (child = 2 * parent + 1) < WORDS; parent = child) {
+        child += child + 1 < WORDS && words[child + 1] > words[child];
+        if (words[child] <= word)
+            break;
+        words[parent] = words[child];
+    }
+    words[parent] = word;
+}
+
+static void rank_words(uint64_t seed)
 {
     for (size_t i = 0; i < WORDS; i++)
-        words[i] = (seed = next_word(seed)) >> 44 | 1;
-}
-
-static size_t find_slot(const uint64_t *table, uint64_t word)
-{
-    size_t slot = (size_t)(next_word(word) >> 40) % TABLE_SIZE;
-    while (table[slot] && table[slot] != word)
-        slot = (slot + 1) % TABLE_SIZE;
-    return slot;
-}
-
-/* A new table each time, so that there are page faults to see. */
-static size_t count_distinct(const uint64_t *words)
-{
-    const size_t size = TABLE_SIZE * sizeof(uint64_t);
-    uint64_t *table = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (table == MAP_FAILED)
-        exit(EXIT_FAILURE);
-    size_t distinct = 0;
-    for (size_t i = 0; i < WORDS; i++) {
-        const size_t slot = find_slot(table, words[i]);
-        distinct += table[slot] == 0;
-        table[slot] = words[i];
-    }
-    munmap(table, size);
-    return distinct;
-}
-
-static void sink(uint64_t *heap, size_t parent, size_t count)
-{
-    const uint64_t word = heap[parent];
-    for (size_t child; (child = 2 * parent + 1) < count; parent = child) {
-        child += child + 1 < count && heap[child + 1] > heap[child];
-        if (heap[child] <= word)
-            break;
-        heap[parent] = heap[child];
-    }
-    heap[parent] = word;
-}
-
-static void rank_words(uint64_t *words)
-{
+        words[i] = seed = seed * UINT64_C(6364136223846793005) + 1;
     for (size_t i = WORDS / 2; i-- > 0;)
-        sink(words, i, WORDS);
+        sink(i);
 }
 
-static size_t index_page(uint64_t seed)
+static void rebuild_index(void)
 {
-    static uint64_t words[WORDS];
-    read_page(words, seed);
-    rank_words(words);
-    return count_distinct(words);
+    pthread_mutex_lock(&index_lock);
+    uint64_t page = 0;
+    for (const double until = now() + 1.2; now() < until;)
+        rank_words(page++);
+    pthread_mutex_unlock(&index_lock);
+}
+
+static void *maintain(void *unused)
+{
+    prctl(PR_SET_NAME, "indexer");
+    usleep(1500000);
+    rebuild_index();
+    return unused;
+}
+
+static uint64_t look_up(uint64_t query)
+{
+    uint64_t matches = 0;
+    pthread_mutex_lock(&index_lock);
+    for (size_t i = 0; i < WORDS; i++)
+        matches += words[i] % 1000 == query;
+    pthread_mutex_unlock(&index_lock);
+    return matches;
+}
+
+static int serve(int client)
+{
+    pthread_t indexer;
+    prctl(PR_SET_NAME, "search");
+    if (pthread_create(&indexer, NULL, maintain, NULL) != 0)
+        return EXIT_FAILURE;
+    for (uint64_t query; read(client, &query, sizeof query) == sizeof query;) {
+        const uint64_t matches = look_up(query);
+        if (write(client, &matches, sizeof matches) < 0)
+            return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}
+
+static double send_query(int server, uint64_t query)
+{
+    const double before = now();
+    if (write(server, &query, sizeof query) < 0 || read(server, &query, sizeof query) <= 0)
+        exit(EXIT_FAILURE);
+    return now() - before;
 }
 
 int main(void)
 {
-    if (getchar() == EOF)
+    int ends[2];
+    const pid_t server = socketpair(AF_UNIX, SOCK_STREAM, 0, ends) < 0 ? -1 : fork();
+    if (server < 0)
         return EXIT_FAILURE;
-    size_t pages = 0, words = 0;
-    while (clock() < SECONDS * CLOCKS_PER_SEC)
-        words += index_page(pages++);
-    printf("The workload indexed %zu words on %zu pages.\n", words, pages);
-    return EXIT_SUCCESS;
+    close(ends[server == 0]);
+    if (server == 0)
+        return serve(ends[0]);
+
+    double slowest = 0;
+    unsigned queries = 0;
+    for (const double until = now() + SECONDS; now() < until; usleep(10000)) {
+        const double took = send_query(ends[1], queries++);
+        slowest = took > slowest ? took : slowest;
+    }
+    close(ends[1]);
+    printf("The front end sent %u queries. The slowest took %.2f s.\n", queries, slowest);
+    return wait(NULL) == server ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -8,8 +8,8 @@
 #include "lib/base/quantity.h"
 #include "lib/format/process_events.h"
 
-#define FULL_PAST (96 * MIB)
-#define CHECK_EVERY 16384 /* samples */
+#define PARTS_OF_MEMORY 6 /* of which the records may fill one */
+#define CHECK_EVERY 4096 /* samples */
 #define SHORT_WAIT (5 * MILLISECOND)
 #define KERNEL_THREADS_PARENT 2
 /* A thread still runs for a while after the record of its exit. */
@@ -171,7 +171,7 @@ static int make_room(struct gather *gather, uint64_t now, struct error *error)
     const uint64_t weight = past_weight(past);
     int result = reader_charge(gather->reader, &gather->charged,
                                2 * weight + call_tree_weight(gather->tree), error);
-    if (result < 0 || weight < FULL_PAST || now <= past->seen.from)
+    if (result < 0 || weight < reader_memory_limit(gather->reader) / PARTS_OF_MEMORY || now <= past->seen.from)
         return result;
     const uint64_t eighth = (now - past->seen.from) / 8, end = past->seen.until;
     const struct period turn = {gather->turn_from, MAX(now - eighth, gather->turn_from)};

@@ -217,6 +217,11 @@ int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, str
     return pipeline_explain(reader, budget_charge(&reader->budget, charged, weight), error);
 }
 
+uint64_t reader_memory_limit(const struct reader *reader)
+{
+    return reader->budget.limit;
+}
+
 const struct selection *reader_selection(const struct reader *reader)
 {
     return reader->selection;

@@ -96,6 +96,7 @@ bool reader_selects_wait(const struct reader *reader, const char *state, const c
 const char *reader_keep_text(struct reader *reader, const char *text);
 /* Counts a consumer's tables against --max-memory. `charged` is what they weighed before. */
 int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, struct error *error);
+uint64_t reader_memory_limit(const struct reader *reader);
 
 /* Known once the reader is open. Those of recorders that are not selected are left out. */
 struct event *const *reader_events(const struct reader *reader, size_t *count);
