@@ -72,6 +72,8 @@ journalctl -q -p warning -u 'perftape*' >stock.warnings
 systemctl show -p MemoryMax,WatchdogUSec,StatusText perftape >unit
 systemd-analyze verify --man=no perftape.service perftape-trigger@x.service >complaints 2>&1
 
+sh /incidents.sh
+
 # Who may do what.
 cat >/etc/perftape/conf.d/test.conf <<END
 [trigger declared]

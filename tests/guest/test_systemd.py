@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from support.calls import OPTIMIZED, fib_shape, flow, shape
-from support.client import dump, info
+from support.client import dump, info, perftape_json
 from support.commands import run
 from support.guest_systemd import run_systemd_guest
+from support.incidents import Truth, shows
 from support.paths import SOURCE
 from support.programs import program
 
@@ -27,6 +28,7 @@ def out(tmp_path_factory):
                   env={**os.environ, "DEB_BUILD_OPTIONS": "noopt noautodbgsym"}).strip()
     script = Path(__file__).with_name("systemd_scenario.sh").read_text()
     files = {"/perftape.deb": Path(package), "/call_flows": program("call_flows", OPTIMIZED)}
+    files["/incidents.sh"] = Path(__file__).with_name("incidents.sh")
     return run_systemd_guest(script, scratch / "guest", files=files).files
 
 
@@ -95,6 +97,23 @@ def test_a_failing_service_and_pressure_leave_pins(out):
     pins = {pin["name"]: pin for pin in json.loads(text(out, "pins"))["pins"]}
     assert pins["doomed.service"]["is_automatic"] and pins["stall"]["samples"] > 0
     assert dump(out / "doomed.ptape", "--comm", "false")
+
+
+@pytest.mark.parametrize("unit, cause, words", [
+    ("quota", "throttled", "quota of /system.slice/quota.service"),
+    ("squeezed", "memory", "over its memory.high"),
+    ("doomed-by-memory", "oom-kill", "limit of 16.0 MiB"),
+    ("frozen", "stopped", "frozen"),
+    ("steady", "cpu-contention", "rotate-logs.service")])
+def test_incidents_in_units_are_explained(out, unit, cause, words):
+    truths = {line.split()[0]: line.split()[1:] for line in text(out, "incidents.truth").splitlines()}
+    since, until, microseconds = truths[unit]
+    truth = Truth(cause, None, None, int(microseconds) / 1e6 or None, words=words)
+    findings = perftape_json("explain", "--top", 3, "--since", f"@{since}", "--until", f"@{until}",
+                             out / "incidents.ptape")["findings"]
+    assert any(shows(finding, truth) and finding["victim"].get("unit") == f"{unit}.service"
+               for finding in findings), (truth, [(each.get("duration"), each["summary"])
+                                                  for each in findings])
 
 
 def test_probes_work_under_the_unit(out):
