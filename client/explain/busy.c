@@ -7,6 +7,7 @@
 #define NOVEL 0.25 /* the most that code can usually take, and still be unusual */
 /* A stretch without a turn is no accident if the thread would usually have made this many. */
 #define MISSED_TURNS 10
+#define EDGE_TICKS 3U
 #define PERIODIC 3 /* stretches, of a thread that serves nobody */
 
 /* A turn is a return to where the thread waits for work, or talks to its peers. */
@@ -46,8 +47,7 @@ static bool next_stretch(const struct study *study, const struct task *task, siz
         ++*next;
     if (*next >= task->ticks.count)
         return false;
-    const uint64_t first = ticks[*next].time;
-    size_t wait = task_find_wait(task, first);
+    size_t first = *next, wait = task_find_wait(task, ticks[first].time);
     bool has_turned = false;
     for (++*next; *next < task->ticks.count; ++*next) {
         const struct tick *tick = &ticks[*next];
@@ -57,8 +57,15 @@ static bool next_stretch(const struct study *study, const struct task *task, siz
             tick->time - tick[-1].time > LONGEST_PREEMPTION + task->tick_period)
             break;
     }
-    *stretch = (struct period){time_subtract(first, task->tick_period / 2),
-                               ticks[*next - 1].time + task->tick_period / 2};
+    /* Sparse samples at its ends are of work between turns that were not sampled. */
+    size_t last = *next - 1;
+    const uint64_t sparse = 2 * (ticks[last].time - ticks[first].time) / MAX(last - first, 1U) + task->tick_period;
+    for (size_t i = first, edge = MIN(first + EDGE_TICKS, (first + last) / 2); i < edge; i++)
+        first = ticks[i + 1].time - ticks[i].time > sparse ? i + 1 : first;
+    for (size_t i = last, edge = last - MIN(EDGE_TICKS, (last - first) / 2); i > edge; i--)
+        last = ticks[i].time - ticks[i - 1].time > sparse ? i - 1 : last;
+    *stretch = (struct period){time_subtract(ticks[first].time, task->tick_period / 2),
+                               ticks[last].time + task->tick_period / 2};
     return true;
 }
 

@@ -305,6 +305,8 @@ static struct task *task_of_sample(struct gather *gather, const struct sample *s
 
 static bool insert_wait(struct task *task, struct past_wait wait)
 {
+    /* One that outlasts a break in the recording comes once for each side of it. */
+    task->waits.count -= task->waits.count > 0 && task->waits.items[task->waits.count - 1].began == wait.began;
     if (!ARRAY_PUSH(&task->waits, wait))
         return false;
     for (struct past_wait *at = &task->waits.items[task->waits.count - 1];
@@ -349,7 +351,10 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
                              .is_open = wait->is_open,
                              .is_older = wait->is_older};
     struct actor waker = {wait->waker_pid, wait->waker_tid, wait->waker_comm, wait->waker_process};
-    // HOLDER
+    if (wait->holder_tid > 0 && wait->holder_tid != sample->tid) {
+        waker = (struct actor){sample->pid, wait->holder_tid, NULL, sample->process};
+        kept.has_holder = true;
+    }
     struct call_path path;
     struct task *task;
     if ((waker.tid > 0 &&
@@ -361,9 +366,10 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
     task->life.from = MIN(task->life.from, kept.began);
     if (wait->is_from_switches && !keeps_switch_wait(task, &kept))
         return 0;
+    const size_t before = task->waits.count;
     if (!insert_wait(task, kept))
         return error_no_memory(error);
-    gather->past.waits++;
+    gather->past.waits += task->waits.count - before;
     return make_room(gather, sample->time, error);
 }
 

@@ -5,6 +5,9 @@
 /* A calm of about this length ends an episode. */
 #define CALM (400 * MILLISECOND)
 
+/* One such wait that was sampled would make an episode of waits that nobody saw. */
+#define LONG_WAIT (100 * MILLISECOND)
+
 void series_release(struct series *series)
 {
     ARRAY_FREE(&series->delays);
@@ -17,7 +20,8 @@ void series_clear(struct series *series)
 
 void series_add_wait(struct series *series, const struct past_wait *wait, struct period part)
 {
-    const uint64_t lost = (uint64_t)((double)period_length(part) * wait->count);
+    const double count = period_length(part) < LONG_WAIT ? wait->count : 1;
+    const uint64_t lost = (uint64_t)((double)period_length(part) * count);
     if (lost > 0)
         series->failed |=
             !ARRAY_PUSH(&series->delays,
@@ -69,7 +73,8 @@ static struct episode episode_of(const struct delay *first, const struct delay *
     struct episode episode = {
         {first->period.from, end[-1].period.until}, .first = first, .end = end};
     for (const struct delay *delay = first; delay < end; delay++) {
-        const double count = delay->wait ? delay->wait->count : 0;
+        const struct past_wait *wait = delay->wait;
+        const double count = !wait ? 0 : wait->ended - wait->began < LONG_WAIT ? wait->count : 1;
         episode.lost += period_length(delay->period);
         episode.waits += count;
         episode.is_estimate |= count != 1;

@@ -14,6 +14,7 @@
 struct long_spell {
     struct period period;
     uint32_t habit;
+    float count;
 };
 
 struct learning {
@@ -91,7 +92,7 @@ static bool add_spell(struct learning *learning, struct map *map, uint32_t owner
         }
     }
     return bucket_of(length) < FIRST_LONG_BUCKET ||
-           ARRAY_PUSH(&learning->long_spells, (struct long_spell){wait_spell(wait), index});
+           ARRAY_PUSH(&learning->long_spells, (struct long_spell){wait_spell(wait), index, count});
 }
 
 static int compare_spells(const void *left, const void *right)
@@ -113,7 +114,7 @@ static void count_occasions(struct learning *learning)
         for (unsigned bucket = FIRST_LONG_BUCKET; bucket <= own; bucket++) {
             if (spell->period.from < last_ends[bucket])
                 continue;
-            learning->usual->habits.items[spell->habit].occasions[bucket]++;
+            learning->usual->habits.items[spell->habit].occasions[bucket] += (uint32_t)MIN(spell->count + 0.5F, 1000);
             last_ends[bucket] = spell->period.until;
         }
     }
