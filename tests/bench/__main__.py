@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import always_on, answers, compare, explaining, cost, timing, unwinding  # noqa: E402
+from bench import always_on, answers, compare, cost, explaining, timing, unwinding  # noqa: E402
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
