@@ -59,7 +59,8 @@ static bool next_stretch(const struct study *study, const struct task *task, siz
     }
     /* Sparse samples at its ends are of work between turns that were not sampled. */
     size_t last = *next - 1;
-    const uint64_t sparse = 2 * (ticks[last].time - ticks[first].time) / MAX(last - first, 1U) + task->tick_period;
+    const uint64_t sparse =
+        2 * (ticks[last].time - ticks[first].time) / MAX(last - first, 1U) + task->tick_period;
     for (size_t i = first, edge = MIN(first + EDGE_TICKS, (first + last) / 2); i < edge; i++)
         first = ticks[i + 1].time - ticks[i].time > sparse ? i + 1 : first;
     for (size_t i = last, edge = last - MIN(EDGE_TICKS, (last - first) / 2); i > edge; i--)

@@ -9,7 +9,7 @@
 #include "lib/format/process_events.h"
 
 #define PARTS_OF_MEMORY 6 /* of which the records may fill one */
-#define CHECK_EVERY 4096 /* samples */
+#define CHECK_EVERY 4096  /* samples */
 #define SHORT_WAIT (5 * MILLISECOND)
 #define KERNEL_THREADS_PARENT 2
 /* A thread still runs for a while after the record of its exit. */
@@ -171,7 +171,8 @@ static int make_room(struct gather *gather, uint64_t now, struct error *error)
     const uint64_t weight = past_weight(past);
     int result = reader_charge(gather->reader, &gather->charged,
                                2 * weight + call_tree_weight(gather->tree), error);
-    if (result < 0 || weight < reader_memory_limit(gather->reader) / PARTS_OF_MEMORY || now <= past->seen.from)
+    if (result < 0 || weight < reader_memory_limit(gather->reader) / PARTS_OF_MEMORY ||
+        now <= past->seen.from)
         return result;
     const uint64_t eighth = (now - past->seen.from) / 8, end = past->seen.until;
     const struct period turn = {gather->turn_from, MAX(now - eighth, gather->turn_from)};
@@ -306,7 +307,8 @@ static struct task *task_of_sample(struct gather *gather, const struct sample *s
 static bool insert_wait(struct task *task, struct past_wait wait)
 {
     /* One that outlasts a break in the recording comes once for each side of it. */
-    task->waits.count -= task->waits.count > 0 && task->waits.items[task->waits.count - 1].began == wait.began;
+    task->waits.count -=
+        task->waits.count > 0 && task->waits.items[task->waits.count - 1].began == wait.began;
     if (!ARRAY_PUSH(&task->waits, wait))
         return false;
     for (struct past_wait *at = &task->waits.items[task->waits.count - 1];

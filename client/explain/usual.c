@@ -114,7 +114,8 @@ static void count_occasions(struct learning *learning)
         for (unsigned bucket = FIRST_LONG_BUCKET; bucket <= own; bucket++) {
             if (spell->period.from < last_ends[bucket])
                 continue;
-            learning->usual->habits.items[spell->habit].occasions[bucket] += (uint32_t)MIN(spell->count + 0.5F, 1000);
+            learning->usual->habits.items[spell->habit].occasions[bucket] +=
+                (uint32_t)MIN(spell->count + 0.5F, 1000);
             last_ends[bucket] = spell->period.until;
         }
     }

@@ -1,6 +1,7 @@
 /*
  * The noise of a healthy host: 1,000 idle threads, a few of them on timers, and two threads that
- * switch 100,000 times a second. It prints a line when all have started, and runs until it is killed.
+ * switch 100,000 times a second. It prints a line when all have started, and runs until it is
+ * killed.
  */
 #include <pthread.h>
 #include <semaphore.h>
