@@ -191,6 +191,15 @@ struct note_walk {
     const struct segment *segment;
 };
 
+/* Recorders differ in how much they know of one process. */
+static const struct process_info *better_known(const struct process_info *old, const struct process_info *new)
+{
+    const bool is_less = (old->executable && !new->executable) || (old->cgroup && !new->cgroup) ||
+                         (old->cpu_cgroup && !new->cpu_cgroup) ||
+                         (old->script && !new->script && old->executable == new->executable);
+    return is_less ? old : new;
+}
+
 static int take_process(void *context, const struct note *note)
 {
     const struct note_walk *walk = context;
@@ -217,12 +226,13 @@ static int take_process(void *context, const struct note *note)
     struct past_process *process = &past->processes.items[index];
     if (noted->from < process->noted_from)
         return 0;
+    process->life.until = noted->from > process->noted_from || noted->until != TIME_NEVER ? noted->until : process->life.until;
     process->noted_from = noted->from;
-    process->life.until = noted->until;
     process->is_copy = has_begun && thread->began_by != LIFE_RENAME ? is_forked : process->is_copy;
+    const struct process_info *info = segment_process(walk->segment, noted->pid, noted->from);
     process->actor = (struct actor){noted->pid, noted->pid,
-                                    thread ? reader_keep_text(walk->reader, thread->comm) : NULL,
-                                    segment_process(walk->segment, noted->pid, noted->from)};
+                       thread ? reader_keep_text(walk->reader, thread->comm) : process->actor.comm,
+                       process->actor.process ? better_known(process->actor.process, info) : info};
     return 0;
 }
 
@@ -241,14 +251,13 @@ static bool runs_other_program(const struct task *task, const struct process_inf
 {
     const struct process_info *known = task->actor.process;
     return known->executable && process->executable &&
-           (known->executable != process->executable || known->script != process->script);
+           (known->executable != process->executable || (known->script && process->script && known->script != process->script));
 }
 
 static bool name_task(struct gather *gather, struct task *task, const struct actor *actor)
 {
     task->actor.comm = actor->comm ? actor->comm : task->actor.comm;
-    if (actor->process->executable || !task->actor.process->executable)
-        task->actor.process = actor->process;
+    task->actor.process = better_known(task->actor.process, actor->process);
     const struct process_info *process = task->actor.process;
     const char *const key[] = {process->executable ? process->executable : task->actor.comm,
                                process->script};

@@ -106,8 +106,8 @@ def test_a_failing_service_and_pressure_leave_pins(out):
     ("frozen", "stopped", "frozen"),
     ("steady", "cpu-contention", "rotate-logs.service")])
 def test_incidents_in_units_are_explained(out, unit, cause, words):
-    truths = {line.split()[0]: line.split()[1:] for line in text(out, "incidents.truth").splitlines()}
-    since, until, microseconds = truths[unit]
+    since, until, microseconds = re.search(rf"^{unit} (.*)", text(out, "incidents.truth"),
+                                           re.M)[1].split()
     truth = Truth(cause, None, None, int(microseconds) / 1e6 or None, words=words)
     findings = perftape_json("explain", "--top", 3, "--since", f"@{since}", "--until", f"@{until}",
                              out / "incidents.ptape")["findings"]

@@ -1,5 +1,5 @@
-"""Incidents to stage. Each is a generator: it starts its programs and yields, and when it is resumed
-it makes them stall, and yields the truth as the programs or the kernel's own counters tell it.
+"""Incidents to stage. Each is a generator, which starts its programs and yields. When resumed, it
+makes them stall, and yields the truth as the programs or the kernel's own counters tell it.
 """
 import os
 import re
@@ -184,8 +184,8 @@ def crowd_out(stage, *command):
 
 @incident
 def cpu_hogs(stage):
-    steps = crowd_out(stage, "sh", "-c", "for i in 1 2; do sha256sum /dev/zero & p=\"$p $!\"; done; "
-                                         "sleep 1.2; kill $p; echo $p")
+    steps = crowd_out(stage, "sh", "-c", "sha256sum /dev/zero & a=$!; sha256sum /dev/zero & "
+                                         "sleep 1.2; kill $a $!; echo $a $!")
     yield next(steps)
     worker, _, pids, delay = next(steps)
     yield Truth("cpu-contention", {worker.pid}, set(map(int, pids.split())), delay,

@@ -70,7 +70,7 @@ def test_a_chain_is_followed_to_its_end(staged):
 
 def test_like_stalls_are_one_finding(staged):
     findings = perftape_json("explain", staged.recording)["findings"]
-    of_client = [finding for finding in findings if finding["victim"]["pid"] in staged.truth.victims]
+    of_client = [each for each in findings if each["victim"]["pid"] in staged.truth.victims]
     assert [(finding["times"], finding["threads"]) for finding in of_client] == [(2, 1)]
     assert "bustle" not in {finding["victim"]["comm"] for finding in findings}
     assert len(perftape_json("explain", "--top", 1, staged.recording)["findings"]) == 1
@@ -128,7 +128,7 @@ def test_it_ends_with_a_command_that_works(staged):
 
 def test_without_waits_the_schedulers_events_stand_in(kernel, home):
     def without_waits(config):
-        return re.sub(r"^event *= *waits.*", "", config, flags=re.M)
+        return re.sub(r"\[recorder waits\][^[]*", "", config)
 
     with staging(home, without_waits, bustle=False) as stage:
         steps = INCIDENTS["chain_of_three"](stage)
