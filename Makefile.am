@@ -91,6 +91,7 @@ include daemon/context/module.am
 include daemon/counters/module.am
 include daemon/calls/module.am
 include daemon/waits/module.am
+include daemon/process_events/module.am
 include conf/module.am
 include units/module.am
 include docs/module.am

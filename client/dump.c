@@ -133,6 +133,10 @@ static int put_sample(void *context, const struct sample *sample, struct error *
     json_put_unsigned(json, "sequence", sample->sequence);
     json_put_text(json, "cgroup", sample->process->cgroup);
     json_put_text(json, "script", sample->process->script);
+    if (sample->process->cpu_cgroup != sample->process->cgroup)
+        json_put_text(json, "cpu_cgroup", sample->process->cpu_cgroup);
+    if (sample->process->memory_cgroup != sample->process->cgroup)
+        json_put_text(json, "memory_cgroup", sample->process->memory_cgroup);
     if (has_ip(sample))
         put_frame(json, sample->ip, &sample->stack->frames[0]);
     if (description->flags & EVENT_HAS_ADDRESS)

@@ -23,7 +23,7 @@ static const struct {
     {"tid", KEY_TID},           {"cpu", KEY_CPU},
     {"dso", KEY_DSO},           {"symbol", KEY_SYMBOL},
     {"line", KEY_LINE},         {"script", KEY_SCRIPT},
-    {"parent", KEY_PARENT},     {"ppid", KEY_PARENT_PID},
+    {"parent", KEY_PARENT},     {"ppid", KEY_PARENT_PID}, {"command-line", KEY_COMMAND_LINE},
     {"srcline", KEY_LINE},      {"sym", KEY_SYMBOL},
     {"build_id", KEY_BUILD_ID}, {"buildid", KEY_BUILD_ID},
 };
@@ -37,7 +37,7 @@ static int unknown_key(const char *text, size_t length, struct error *error)
 {
     return error_set(error, ERROR_USAGE,
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
-                     "script, parent, ppid, "
+                     "script, parent, ppid, command-line, "
                      "build-id, comm, pid, tid, cpu, dso, symbol, line, recorder, event, arch, "
                      "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);
@@ -151,6 +151,8 @@ static struct key_value plain_value(const struct sample_key *key, const struct s
         return text_value(process->script ? process->script : process->executable, true);
     case KEY_SCRIPT:
         return text_value(process->script, true);
+    case KEY_COMMAND_LINE:
+        return text_value(process->arguments, true);
     case KEY_PARENT:
         return text_value(process->parent, true);
     case KEY_PARENT_PID:

@@ -28,6 +28,7 @@ enum key_kind {
     KEY_SCRIPT,
     KEY_PARENT,
     KEY_PARENT_PID,
+    KEY_COMMAND_LINE,
     KEY_LABEL,
     KEY_FIELD,
     KEY_STATE, /* these two belong to a wait, and not to any sample */

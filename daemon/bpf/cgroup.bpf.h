@@ -11,15 +11,23 @@
 #define CGROUP_MAX_DEPTH 32
 
 enum cgroup_subsys_id {
-    perf_event_cgrp_id
+    perf_event_cgrp_id,
+    cpu_cgrp_id,
+    memory_cgrp_id,
 };
 
 struct kernfs_node {
     __u64 id;
+    const char *name;
+} KERNEL_TYPE;
+
+struct cgroup_root {
+    int hierarchy_id; /* 0 for the unified one */
 } KERNEL_TYPE;
 
 struct cgroup {
     struct kernfs_node *kn;
+    struct cgroup_root *root;
 } KERNEL_TYPE;
 
 struct cgroup_subsys_state {

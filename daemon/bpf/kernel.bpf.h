@@ -20,6 +20,9 @@ struct task_struct {
     int pid; /* the thread's id, in the initial PID namespace */
     int tgid;
     char comm[TASK_NAME_SIZE];
+    struct task_struct *real_parent;
+    struct mm_struct *mm;
+    struct sighand_struct *sighand;
     struct css_set *cgroups;
     struct pid *thread_pid;
     struct signal_struct *signal;

@@ -28,6 +28,8 @@ struct pid {
 } KERNEL_TYPE;
 
 struct signal_struct {
+    unsigned int flags;
+    int group_exit_code;
     struct pid *pids[PIDTYPE_TGID + 1];
 } KERNEL_TYPE;
 

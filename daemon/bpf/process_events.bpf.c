@@ -79,6 +79,11 @@ struct sighand_struct {
     struct k_sigaction action[1];
 } KERNEL_TYPE;
 
+struct mm_struct {
+    unsigned long arg_start;
+    unsigned long arg_end;
+} KERNEL_TYPE;
+
 struct linux_binprm {
     const char *filename;
     const char *interp;
@@ -327,7 +332,6 @@ int BPF_PROG(before_oom_kill, int signal, struct kernel_siginfo *info, struct ta
         !(is_in_scope(task) || is_in_scope(bpf_get_current_task_btf())))
         return 0;
     struct workspace *space = begin_hit(PLACE_OOM_KILL, task);
-    /* Processes that share the victim's memory, or its fate, get a SIGKILL afterwards. */
     if (!space)
         return 0;
     space->victim = (__u64)task;

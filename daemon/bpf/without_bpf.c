@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "daemon/bpf/packer.h"
+#include "daemon/bpf/process_watch.h"
 #include "daemon/bpf/python.h"
 #include "daemon/bpf/support.h"
 #include "daemon/bpf/waits.h"
@@ -9,6 +10,48 @@
 int bpf_support_check(struct error *error)
 {
     return error_set(error, -ENOTSUP, "this perftaped was built without BPF");
+}
+
+int process_watch_new(struct process_watch_scope scope, struct process_watch **watch,
+                      struct error *error)
+{
+    (void)scope, (void)watch;
+    return bpf_support_check(error);
+}
+
+void process_watch_free(struct process_watch *watch)
+{
+    (void)watch;
+}
+
+bool process_watch_has(const struct process_watch *watch, enum hit_kind kind)
+{
+    (void)watch, (void)kind;
+    return false;
+}
+
+void process_watch_set_cgroup(struct process_watch *watch, uint64_t id)
+{
+    (void)watch, (void)id;
+}
+
+int process_watch_set_output(struct process_watch *watch, int cpu, enum hit_kind kind,
+                             int descriptor)
+{
+    (void)watch, (void)cpu, (void)kind, (void)descriptor;
+    return -ENOTSUP;
+}
+
+struct shed_hits process_watch_take_shed(struct process_watch *watch, enum hit_kind kind)
+{
+    (void)watch, (void)kind;
+    return (struct shed_hits){0};
+}
+
+uint64_t process_watch_take_missed(struct process_watch *watch, enum hit_kind kind)
+{
+    (void)watch, (void)kind;
+    return 0;
 }
 
 int python_walker_new(uint64_t clock_tag, struct python_walker **walker, struct error *error)

@@ -120,6 +120,33 @@ static __attribute__((noinline)) void add_cgroup(struct pass *pass,
     pause_if_heavy(pass);
 }
 
+struct telling {
+    struct drain *drain;
+    int32_t cpu;
+};
+
+static void keep_told_record(void *context, const struct process_record *record)
+{
+    const struct telling *telling = context;
+    if (!intake_add_record(&telling->drain->intake, record))
+        loss_of_process_records(telling->drain,
+                                (struct loss_span){telling->cpu, record->time, record->time});
+}
+
+static __attribute__((noinline)) void tell_of_processes(struct drain *drain,
+                                                        const struct cpu_ring *ring,
+                                                        const struct perf_event_header *record)
+{
+    const struct producer *producer = find_producer(ring, record);
+    struct stored_sample sample = {0};
+    struct sample_extras extras;
+    if (producer && producer->tell &&
+        sample_parse(&producer->layout, cursor_over_native(record, record->size), record->misc,
+                     &sample, &extras))
+        producer->tell(producer->translator, producer->cookie, &sample, keep_told_record,
+                       &(struct telling){drain, ring->cpu});
+}
+
 /* Returns its producer if it was stored. It may overwrite a record that is in the scratch space. */
 static inline struct producer *read_sample(struct pass *pass,
                                            const struct perf_event_header *record, uint64_t end,
@@ -141,6 +168,8 @@ static inline struct producer *read_sample(struct pass *pass,
     if (producer->omits_own_work && own_work_may_include(sample->tid) &&
         sample_is_own_work(sample, pass->last_time))
         return NULL;
+    if (!producer->is_plain && producer->tell && end > pass->ring->peeked)
+        tell_of_processes(drain, pass->ring, record);
     if (!producer->is_plain && !complete_sample(pass, producer, sample, &extras))
         return NULL;
 
@@ -360,6 +389,8 @@ void drain_peek(struct drain *drain, struct cpu_ring *ring)
         if (header->type != PERF_RECORD_SAMPLE && sideband_parse(header, &record) &&
             record.is_about_process)
             keep_process_record(drain, ring->cpu, &record);
+        else if (header->type == PERF_RECORD_SAMPLE && ring->has_tellers)
+            tell_of_processes(drain, ring, header);
     }
     ring->peeked = position;
 }

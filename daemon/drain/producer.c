@@ -34,6 +34,7 @@ bool cpu_ring_add_producer(struct cpu_ring *ring, const struct producer *produce
         added->kernel = NULL; /* a lost one is no lost sample */
     }
     ring->has_batched |= producer->is_batched;
+    ring->has_tellers |= producer->tell != NULL;
     return true;
 }
 

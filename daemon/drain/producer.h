@@ -5,6 +5,7 @@
 #include "daemon/drain/ring.h"
 #include "daemon/kernel/kernel_event.h"
 #include "lib/base/map.h"
+#include "lib/perf/process_record.h"
 #include "lib/perf/sample_layout.h"
 
 /* Every sample begins with its header and its event's id. */
@@ -27,6 +28,12 @@ struct group_counts {
 typedef bool sample_translator(void *state, uint64_t cookie, struct stored_sample *sample,
                                struct bytes registers, uint8_t *scratch);
 
+typedef void process_record_sink(void *context, const struct process_record *record);
+
+/* Gives the sink what an untranslated sample says of processes. It runs once, and may run early. */
+typedef void process_teller(void *state, uint64_t cookie, const struct stored_sample *sample,
+                            process_record_sink *sink, void *context);
+
 struct producer {
     struct sample_layout layout;
     bool is_plain; /* its samples are stored as they are parsed; the ring sets this */
@@ -43,6 +50,7 @@ struct producer {
     uint64_t weight;  /* of each sample, unless it has a period of its own */
 
     sample_translator *translate; /* or NULL */
+    process_teller *tell;         /* or NULL; only beside `translate` */
     void *translator;             /* its state */
     uint64_t cookie;
 
@@ -75,6 +83,7 @@ struct cpu_ring {
     struct map producers_by_id;
     struct map turns; /* for cpu_ring_is_repeat */
     bool has_batched;
+    bool has_tellers;
     struct buffer preface; /* the last, until its sample comes */
     int32_t preface_tid;
     int32_t recent_processes[RECENT_PROCESSES]; /* of the scope, that ran on this CPU */

@@ -408,6 +408,7 @@ int event_set_open_for_extension(struct event_set *set, const struct extension_e
         .event = given->event,
         .weight = attributes.sample_period,
         .translate = given->extension->translate,
+        .tell = given->extension->tell,
         .translator = event_set_extension_state(set, given->extension),
         .cookie = given->cookie,
     };

@@ -1,7 +1,7 @@
 /*
  * An extension adds a kind of event to an event set, as counters and call tracing do. It is a table
  * of operations, of which any but `create` and `destroy` may be NULL. All run on the main thread,
- * except `translate`.
+ * except `translate` and `tell`.
  */
 #pragma once
 
@@ -54,6 +54,7 @@ struct extension {
     void (*before_cut)(void *state, enum cut_reason reason);
 
     sample_translator *translate; /* for each event given to event_set_open_for_extension */
+    process_teller *tell;         /* likewise */
 };
 
 /* The extension's state in this recorder, or NULL. */

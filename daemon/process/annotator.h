@@ -18,6 +18,7 @@ struct annotator_options {
     struct symbolizer *symbolizer;
     struct python_finder *python; /* or NULL; it is held */
     uint16_t lane_count;          /* each hands over a batch at every flush, even an empty one */
+    bool wants_arguments;
     bool wants_symbols;
     bool wants_runtimes;
 

@@ -16,8 +16,10 @@
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
 #include "lib/elf/kallsyms.h"
+#include "lib/process/script.h"
 
 #define SWEEP_EVERY MINUTE
+#define ARGUMENTS_SIZE 700 /* as much as an exec's sample has */
 #define MIN_REST SECOND
 #define REST_FOR_EACH_SCAN 50 /* times as long as it took */
 
@@ -27,6 +29,9 @@ struct process_scan {
     struct python_finder *python;
     int32_t scope_pid;
     char *scope_cgroup;
+    bool wants_scripts;
+    bool wants_arguments;
+    bool lacks_old_cgroups;
 
     id_list unread;
     uint64_t
@@ -241,9 +246,8 @@ void process_scan_sweep(struct process_scan *scan)
 }
 
 /* Reads the cgroup of a living process, unless its samples have shown that lately. */
-static void read_cgroup(void *context, struct process *process)
+static void read_cgroup(struct process_table *table, struct process *process)
 {
-    struct process_table *table = ((struct process_scan *)context)->table;
     const uint64_t now = clock_now();
     if (now < process->cgroup_expires || !is_alive(&process->version))
         return;
@@ -265,6 +269,66 @@ static void read_cgroup(void *context, struct process *process)
         process_table_see_cgroup(table, process, path, now);
     }
     process->is_in_old_hierarchy = is_old;
+}
+
+static void read_old_cgroups(struct process_scan *scan, struct process *process)
+{
+    const uint64_t now = clock_now();
+    if (scan->lacks_old_cgroups || now < process->old_cgroups_expire)
+        return;
+    process->old_cgroups_expire =
+        now + MIN(time_subtract(now, process->version.from), CGROUP_MAX_AGE);
+    CLEANUP(free_pointer) char *paths = NULL;
+    const int result = procfs_read_old_cgroups(process->version.id, &paths);
+    scan->lacks_old_cgroups = result == -ENODATA;
+    /* A process that is exiting is shown in the root. */
+    if (result == 0 && strlen(paths) > strlen("/\n/"))
+        process_table_see_old_cgroups(scan->table, process, paths, now);
+}
+
+/* The process may have run another program since the table last heard of it. */
+static bool still_runs(const struct process *process)
+{
+    char executable[PATH_MAX];
+    const ssize_t length =
+        readlink(procfs_path(process->version.id, "exe").text, executable, sizeof executable - 1);
+    executable[MAX(length, 0)] = '\0';
+    return is_path_of(process->executable, executable);
+}
+
+/* This reads the process's memory, so it is only for those in the scope. */
+static void read_script(const struct process_scan *scan, struct process *process)
+{
+    if (!scan->wants_scripts || process->knows_script || !process->executable)
+        return;
+    process->knows_script = true;
+    const bool is_interpreter = script_is_interpreter(process->executable->file.path);
+    if (!is_interpreter && !scan->wants_arguments)
+        return;
+    uint8_t data[ARGUMENTS_SIZE];
+    CLEANUP(close_descriptor)
+    int file = open(procfs_path(process->version.id, "cmdline").text, O_RDONLY | O_CLOEXEC);
+    const ssize_t size = file < 0 ? -1 : read(file, data, sizeof data);
+    if (size <= 0 || !still_runs(process))
+        return;
+    const struct bytes arguments = {data, (size_t)size};
+    if (is_interpreter)
+        process_table_set_detail(scan->table, process, &process->script, script_find(arguments));
+    if (!scan->wants_arguments)
+        return;
+    char text[ARGUMENTS_SIZE + 1];
+    arguments_join(arguments, text, sizeof text);
+    process_table_set_detail(scan->table, process, &process->arguments, text);
+}
+
+static void read_details(void *context, struct process *process)
+{
+    struct process_scan *scan = context;
+    if (!is_alive(&process->version))
+        return;
+    read_cgroup(scan->table, process);
+    read_old_cgroups(scan, process);
+    read_script(scan, process);
 }
 
 /* Only the kernel's caches are asked, so that a file system that hangs cannot hold this up. */
@@ -337,9 +401,9 @@ struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgrou
     struct process_scan *scan = malloc(sizeof *scan);
     if (!scan)
         return NULL;
-    *scan = (struct process_scan){.host = {read_unknown_process, read_unknown_thread, read_cgroup,
+    *scan = (struct process_scan){.host = {read_unknown_process, read_unknown_thread, read_details,
                                            file_version, add_cgroup, cgroup_path,
-                                           kernel_symbols_build_id, see_mapping, scan},
+                                           kernel_symbols_build_id, see_mapping, scan, false},
                                   .python = python,
                                   .scope_pid = scope_pid,
                                   .next_sweep = clock_now() + SWEEP_EVERY};
@@ -366,9 +430,10 @@ const struct process_host *process_scan_host(const struct process_scan *scan)
 }
 
 void process_scan_attach(struct process_scan *scan, struct process_table *table,
-                         const struct stream *stream)
+                         const struct stream *stream, bool wants_arguments)
 {
     scan->table = table;
+    scan->wants_arguments = wants_arguments;
     process_table_apply(
         table, &(struct process_record){.type = PROCESS_MMAP,
                                         .text = KERNEL_PATH,
@@ -376,8 +441,14 @@ void process_scan_attach(struct process_scan *scan, struct process_table *table,
                                                  .identity.build_id = kernel_symbols_build_id(NULL),
                                                  .in_kernel = true}});
     uint64_t parts = 0;
-    ARRAY_FOR_EACH(event, &stream->events)
+    uint32_t flags = 0;
+    ARRAY_FOR_EACH(event, &stream->events) {
         parts |= event->sample_type;
+        flags |= event->flags;
+    }
+    /* Those are the recorders that read processes' memory anyway. */
+    scan->wants_scripts = wants_arguments || flags & (EVENT_IS_OF_PROCESSES | EVENT_IS_UNWOUND);
+    scan->host.describes_ancestors = flags & EVENT_IS_OF_PROCESSES;
     if (parts & PERF_SAMPLE_CGROUP)
         cgroup_table_scan(&scan->cgroups);
 }
@@ -417,7 +488,14 @@ bool process_scan_step(struct process_scan *scan)
 {
     if (scan->unread.count == 0)
         return false;
-    read_pid(scan->table, scan->unread.items[--scan->unread.count], scan->changed_at);
+    const int32_t pid = scan->unread.items[--scan->unread.count];
+    read_pid(scan->table, pid, scan->changed_at);
+    /* Its children take its script for their parent's name, and its cgroups for their own. */
+    struct process *process = process_table_process(scan->table, pid);
+    if (process && is_alive(&process->version) && (scan->scope_pid <= 0 || pid == scan->scope_pid)) {
+        read_script(scan, process);
+        read_old_cgroups(scan, process);
+    }
     if (scan->unread.count == 0) {
         ARRAY_FREE(&scan->unread);
         const uint64_t now = clock_now();

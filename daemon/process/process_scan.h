@@ -22,7 +22,7 @@ const struct process_host *process_scan_host(const struct process_scan *scan);
 
 /* Call it before those below. It reads the kernel's place, and the cgroups if samples have them. */
 void process_scan_attach(struct process_scan *scan, struct process_table *table,
-                         const struct stream *stream);
+                         const struct stream *stream, bool wants_arguments);
 
 /* Lists the scope's processes, for process_scan_step. */
 void process_scan_start(struct process_scan *scan);

@@ -114,7 +114,7 @@ static int open_output(struct process_events *recorded, int cpu, enum hit_kind k
                                           .event = (uint32_t)recorded->stream_events[kind],
                                           .cookie = kind,
                                           .name = "process-events",
-                                          .keeps_to_scope = true,
+                                          .is_scoped = true,
                                           .descriptor = &descriptor};
     int result = event_set_open_for_extension(recorded->events, &event, error);
     if (result == 0 && (result = process_watch_set_output(recorded->watch, cpu, kind, descriptor)) < 0)

@@ -34,10 +34,10 @@ static struct event_statistics *read_events(struct recorder_run *run)
     return events;
 }
 
-/* Its counts are in those of the event that it stands in for. */
-static bool is_stand_in(const struct stream *stream, size_t event)
+/* A stand-in's counts are in those of the event that it stands in for. Context has no samples. */
+static bool has_status(const struct stream *stream, size_t event)
 {
-    return stream->events.items[event].flags & EVENT_IS_STAND_IN;
+    return !(stream->events.items[event].flags & (EVENT_IS_STAND_IN | EVENT_IS_CONTEXT));
 }
 
 static void add_event(struct meter *meter, const char *name, const struct event_statistics *counts)
@@ -61,7 +61,7 @@ void meter_add_run(struct meter *meter, struct recorder_run *stopped)
     const struct stream *stream = recorder_run_stream(stopped);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(stopped);
     for (size_t i = 0; events && i < stream->events.count; i++)
-        if (!is_stand_in(stream, i))
+        if (has_status(stream, i))
             add_event(meter, stream->events.items[i].name, &events[i]);
 }
 
@@ -136,7 +136,7 @@ static json_t *list_events(const struct meter *meter, struct recorder_run *runni
     const struct stream *stream = recorder_run_stream(running);
     CLEANUP(free_pointer) struct event_statistics *events = read_events(running);
     for (size_t i = 0; i < stream->events.count; i++)
-        if (!is_stand_in(stream, i) &&
+        if (has_status(stream, i) &&
             (!events || !append_event(list, meter, stream->events.items[i].name, events[i]) ||
              !add_packing(list, stream, &stream->events.items[i])))
             return NULL;

@@ -12,6 +12,7 @@
 #include "daemon/loop.h"
 #include "daemon/process/annotator.h"
 #include "daemon/python/python_frames.h"
+#include "daemon/process_events/process_events.h"
 #include "daemon/recorder/shedder.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
@@ -41,7 +42,7 @@ struct recorder_run {
 
 static const struct extension *const extensions[] = {&python_extension, &counters_extension,
                                                      &probes_extension, &pt_capture_extension,
-                                                     &waits_extension,  NULL};
+                                                     &waits_extension, &process_events_extension, NULL};
 
 /* Readers must know that a thread may have run on a CPU that was not recorded. */
 static int set_cpus(struct recorder_run *run)
@@ -204,6 +205,7 @@ static int connect_to_store(struct recorder_run *run, const struct recorder_run_
         .python = python_frames_finder(run->events),
         .lane_count = (uint16_t)run->lanes.count,
         .wants_symbols = run->settings->symbols,
+        .wants_arguments = run->settings->command_lines,
         .wants_runtimes = recorder_config_wants_runtimes(run->settings),
         .scope_pid = event_set_scope(run->events)->pid,
         .scope_cgroup = event_set_scope(run->events)->cgroup,

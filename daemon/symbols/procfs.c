@@ -83,6 +83,29 @@ int procfs_read_cgroup(int32_t pid, char **path)
     return is_old;
 }
 
+int procfs_read_old_cgroups(int32_t pid, char **paths)
+{
+    CLEANUP(buffer_free) struct buffer text = {0};
+    const int result = io_read_file(procfs_path(pid, "cgroup").text, MIB, &text);
+    if (result < 0)
+        return result;
+    const char *cpu = "", *memory = "";
+    for (char *rest = (char *)text.data, *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        for (char *names = strsep(&line, ":"), *name; line && (name = strsep(&names, ","));) {
+            cpu = strcmp(name, "cpu") == 0 ? line : cpu;
+            memory = strcmp(name, "memory") == 0 ? line : memory;
+        }
+    }
+    if (!*cpu && !*memory)
+        return -ENODATA;
+    char *both;
+    if (asprintf(&both, "%s%c%s", cpu, OLD_CGROUPS_SEPARATOR, memory) < 0)
+        return -ENOMEM;
+    *paths = both;
+    return 0;
+}
+
 uint64_t procfs_start_time(int32_t pid)
 {
     CLEANUP(buffer_free) struct buffer text = {0};

@@ -29,6 +29,8 @@ int procfs_read_comm(int32_t tid, char comm[COMM_SIZE]);
 /* The path in the unified hierarchy, or else in systemd's, and then it returns 1. The caller frees
  * it. */
 int procfs_read_cgroup(int32_t pid, char **path);
+/* As a record of PROCESS_OLD_CGROUPS has them. -ENODATA if cgroup v1 has neither controller. */
+int procfs_read_old_cgroups(int32_t pid, char **paths);
 
 /* When the process began, as a monotonic time to the clock tick; 0 if that is unknown. */
 uint64_t procfs_start_time(int32_t pid);

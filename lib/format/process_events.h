@@ -1,7 +1,7 @@
 /*
  * The events that `process-events = yes` records. Each has EVENT_IS_OF_PROCESSES, and its samples
  * are timed and have no stacks. Each has a ceiling of its own, and a `shed` gap counts what was
- * over it. A host that cannot record one has an `unsupported` gap for it.
+ * over it. A host that cannot record one leaves it out of the stream.
  */
 #pragma once
 
@@ -14,11 +14,11 @@
 #define PROCESS_EVENT_OOM_KILL "oom-kill"
 
 /*
- * A signal killed, stopped or continued a process. The sample's thread is the sender, unless
- * `sent_by` is "kernel": for a fault, a timer, a terminal or a limit.
+ * A signal killed, stopped or continued a process. The sample's thread is the sender, if
+ * `sent_by` is "process". The kernel sends those of faults, timers, terminals and limits.
  *   victim_pid, victim_tid, victim_comm, signal (its number)
  *   effect: "kill", "stop" or "continue"
- *   sent_by: "process" or "kernel"
+ *   sent_by: "process", "kernel", or "" if the sending was not seen
  * The SIGKILL of an OOM kill is one of these too.
  */
 #define PROCESS_EVENT_SIGNAL "signal"

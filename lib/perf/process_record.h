@@ -33,7 +33,14 @@ enum process_record_type {
     PROCESS_CGROUP,       /* a cgroup was made */
     PROCESS_IN_CGROUP,    /* a sample showed which cgroup a thread was in */
     PROCESS_RECORDS_LOST, /* some before `time` may be missing: read /proc again */
+    /* The daemon's own, from `process-events`. Each has only a text. */
+    PROCESS_SCRIPT,
+    PROCESS_ARGUMENTS,
+    PROCESS_OLD_CGROUPS, /* those of the v1 cpu and memory controllers; either may be empty */
 };
+
+/* It stands between those two, and no cgroup's name can hold it. */
+#define OLD_CGROUPS_SEPARATOR '\n'
 
 struct process_record {
     enum process_record_type type;

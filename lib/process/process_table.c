@@ -4,7 +4,8 @@
 #include "lib/elf/kallsyms.h"
 
 enum {
-    MAX_ANCESTORS = 16
+    MAX_ANCESTORS = 16,
+    MAX_OLD_CGROUPS = 16, /* of a process that keeps moving */
 };
 
 static void destroy_thread(struct version *version)
@@ -21,6 +22,12 @@ static void destroy_process(struct version *version)
     ARRAY_FOR_EACH(stay, &process->stays)
         free(stay->path);
     ARRAY_FREE(&process->stays);
+    ARRAY_FOR_EACH(stay, &process->old_cgroups)
+        free(stay->cpu);
+    ARRAY_FREE(&process->old_cgroups);
+    free(process->script);
+    free(process->arguments);
+    free(process->parent_name);
     free(process);
 }
 
@@ -131,6 +138,81 @@ struct process *process_table_find_process(struct process_table *table, int32_t 
     return process_table_process(table, pid);
 }
 
+static char *copy_of(const char *text)
+{
+    return text && *text ? strdup(text) : NULL;
+}
+
+static void add_old_cgroups(struct process *process, const char *cpu, size_t cpu_length,
+                            const char *memory, uint64_t time)
+{
+    struct old_cgroups *stays = process->old_cgroups.items;
+    if (process->old_cgroups.count == MAX_OLD_CGROUPS) {
+        free(stays->cpu);
+        memmove(stays, stays + 1, --process->old_cgroups.count * sizeof *stays);
+    }
+    char *paths = malloc(cpu_length + strlen(memory) + 2);
+    if (!paths || !ARRAY_PUSH(&process->old_cgroups,
+                              (struct old_cgroups){time, paths, paths + cpu_length + 1})) {
+        free(paths);
+        return;
+    }
+    *(char *)mempcpy(paths, cpu, cpu_length) = '\0';
+    memcpy(paths + cpu_length + 1, memory, strlen(memory) + 1);
+}
+
+static const struct old_cgroups *last_old_cgroups(const struct process *process)
+{
+    const size_t count = process->old_cgroups.count;
+    return count > 0 ? &process->old_cgroups.items[count - 1] : NULL;
+}
+
+/* On cgroup v1, a process is always born where its parent is. */
+static void inherit_old_cgroups(struct process *process, const struct process *from)
+{
+    const struct old_cgroups *last = last_old_cgroups(from);
+    if (last)
+        add_old_cgroups(process, last->cpu, strlen(last->cpu), last->memory, 0);
+}
+
+void process_table_see_old_cgroups(struct process_table *table, struct process *process,
+                                   const char *paths, uint64_t time)
+{
+    const char *separator = strchr(paths, OLD_CGROUPS_SEPARATOR);
+    const size_t length = separator ? (size_t)(separator - paths) : 0;
+    const struct old_cgroups *last = last_old_cgroups(process);
+    if (!separator || (last && strlen(last->cpu) == length && memcmp(last->cpu, paths, length) == 0 &&
+                       strcmp(last->memory, separator + 1) == 0))
+        return;
+    add_old_cgroups(process, paths, length, separator + 1, MAX(time, last ? last->from : 0));
+    table->listener.process_changed(table->listener.context, process, 0);
+}
+
+void process_table_set_detail(struct process_table *table, struct process *process, char **detail,
+                              const char *text)
+{
+    if (strcmp(*detail ? *detail : "", text ? text : "") == 0)
+        return;
+    free(*detail);
+    *detail = copy_of(text);
+    table->listener.process_changed(table->listener.context, process, 0);
+}
+
+static char *name_of(const struct process_table *table, const struct process *process)
+{
+    const struct thread *leader = process_table_thread(table, process->version.id);
+    return copy_of(process->script ? process->script : leader ? leader->comm : NULL);
+}
+
+void process_table_name_parent(struct process_table *table, struct process *process)
+{
+    if (process->parent_name || process->parent <= 0)
+        return;
+    const struct process *parent = process_table_find_process(table, process->parent);
+    if (parent && (process->parent_name = name_of(table, parent)))
+        table->listener.process_changed(table->listener.context, process, 0);
+}
+
 static void apply_fork(struct process_table *table, const struct process_record *record)
 {
     const bool is_witnessed = record->time > 0 && !record->task.is_listed;
@@ -154,6 +236,11 @@ static void apply_fork(struct process_table *table, const struct process_record 
     if (parent && is_witnessed) {
         child->executable = module_hold(parent->executable);
         child->space = address_space_share(parent->space);
+        child->parent_name = name_of(table, parent);
+        child->script = copy_of(parent->script);
+        child->arguments = copy_of(parent->arguments);
+        child->knows_script = parent->knows_script;
+        inherit_old_cgroups(child, parent);
     }
 }
 
@@ -185,7 +272,27 @@ static void apply_comm(struct process_table *table, const struct process_record 
     if (!process)
         return;
     process->began_by_exec = true;
-    process->forked = old ? old->forked : 0;
+    if (!old)
+        return;
+    process->forked = old->forked;
+    process->parent_name = copy_of(old->parent_name);
+    inherit_old_cgroups(process, old);
+}
+
+static void apply_detail(struct process_table *table, const struct process_record *record)
+{
+    struct process *process =
+        (struct process *)version_at(history_newest(&table->processes, record->pid), record->time);
+    if (!process)
+        return;
+    if (record->type == PROCESS_OLD_CGROUPS) {
+        process_table_see_old_cgroups(table, process, record->text, record->time);
+        return;
+    }
+    process->knows_script = true;
+    process_table_set_detail(table, process,
+                             record->type == PROCESS_SCRIPT ? &process->script : &process->arguments,
+                             record->text);
 }
 
 struct covering {
@@ -379,10 +486,11 @@ void process_table_apply(struct process_table *table, const struct process_recor
         apply_comm(table, record);
     else if (record->type == PROCESS_MMAP)
         apply_mmap(table, record);
+    else if (record->type >= PROCESS_SCRIPT)
+        apply_detail(table, record);
 }
 
-/* The parent as it was at the fork, or NULL. */
-static struct process *process_table_parent(const struct process_table *table,
+struct process *process_table_parent(const struct process_table *table,
                                             const struct process *process)
 {
     return (struct process *)version_at(history_newest(&table->processes, process->parent),

@@ -26,6 +26,13 @@ struct cgroup_stay {
     char *path; /* "" if it is not known */
 };
 
+/* Where the cpu and memory controllers of cgroup v1 had a process, from some time on. */
+struct old_cgroups {
+    uint64_t from;
+    char *cpu;
+    const char *memory; /* in the same allocation */
+};
+
 /* A process running one executable. */
 struct process {
     struct version version;
@@ -44,6 +51,14 @@ struct process {
     uint64_t stays_from;             /* when the first of them began */
     uint64_t cgroup_expires;         /* until then, there is no need to ask /proc */
     bool is_in_old_hierarchy;        /* its cgroup is a v1 one, which samples do not give */
+    ARRAY(struct old_cgroups) old_cgroups; /* by time; the first holds from its beginning */
+    uint64_t old_cgroups_expire;
+
+    /* Each may be NULL. A fork inherits the first two. */
+    char *script;
+    char *arguments;
+    char *parent_name;
+    bool knows_script; /* so there is no need to ask /proc */
 };
 
 /* Told of changes that notes already written must follow. */
@@ -58,7 +73,8 @@ struct process_listener {
 struct process_host {
     void (*read_process)(void *context, int32_t pid);
     void (*read_thread)(void *context, int32_t tid);
-    void (*read_cgroup)(void *context, struct process *process);
+    /* Its cgroups and its script. It is called only for processes that have samples. */
+    void (*read_details)(void *context, struct process *process);
     /* An inode can be overwritten. Mappings of it get one number only if its contents were equal.
      */
     uint64_t (*file_version)(void *context, const struct process *process,
@@ -68,6 +84,7 @@ struct process_host {
     struct build_id (*kernel_build_id)(const char *module);
     void (*see_mapping)(void *context, int32_t pid, const struct mapped_code *code);
     void *context;
+    bool describes_ancestors; /* segments also have those of new processes */
 };
 
 struct process_table {
@@ -103,6 +120,17 @@ void process_table_end_thread(struct process_table *table, struct thread *thread
 void process_table_end_process(struct process_table *table, struct process *process, uint64_t time);
 void process_table_see_cgroup(struct process_table *table, struct process *process,
                               const char *path, uint64_t time);
+/* `paths` are as in a record of PROCESS_OLD_CGROUPS. */
+void process_table_see_old_cgroups(struct process_table *table, struct process *process,
+                                   const char *paths, uint64_t time);
+/* Sets the process's `script` or `arguments`, which `detail` points to. NULL or "" is none. */
+void process_table_set_detail(struct process_table *table, struct process *process, char **detail,
+                              const char *text);
+/* Gives it a `parent_name`, if it has none and its parent is known. */
+void process_table_name_parent(struct process_table *table, struct process *process);
+/* The parent as it was at the fork, or NULL. */
+struct process *process_table_parent(const struct process_table *table,
+                                     const struct process *process);
 /* `instance` is as for module_get. Returns a reference to the module, or NULL. */
 struct module *process_table_map(struct process_table *table, struct process *process,
                                  const struct mapped_code *line, uint64_t time, uint64_t instance);

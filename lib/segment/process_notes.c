@@ -17,6 +17,26 @@ static void write_thread(void *context, const struct thread *thread)
                                       thread->began_by, thread->ended_by, thread->comm}});
 }
 
+/* A move under cgroup v1 divides a stay. */
+static void write_stay(struct process_notes *notes, const struct process *process,
+                       struct process_note stay)
+{
+    struct note note = {.type = NOTE_PROCESS, .process = stay};
+    ARRAY_FOR_EACH(old, &process->old_cgroups) {
+        if (note.process.cpu_cgroup && old->from >= stay.until)
+            break;
+        if (note.process.cpu_cgroup && old->from > note.process.from) {
+            note.process.until = old->from;
+            process_notes_write(notes, &note);
+            note.process.from = old->from;
+        }
+        note.process.cpu_cgroup = old->cpu;
+        note.process.memory_cgroup = old->memory;
+    }
+    note.process.until = stay.until;
+    process_notes_write(notes, &note);
+}
+
 /* Each stay in a cgroup is a note. A process without any has one all the same. */
 static void write_process(void *context, const struct process *process, size_t first_stay)
 {
@@ -31,11 +51,16 @@ static void write_process(void *context, const struct process *process, size_t f
         const uint64_t from = i > 0 ? stays[i].first_seen : process->stays_from;
         const uint64_t until = i + 1 < count ? stays[i + 1].first_seen : process->version.until;
         if (i == 0 || from < process->replaced)
-            process_notes_write(notes,
-                                &(struct note){.type = NOTE_PROCESS,
-                                               .process = {process->version.id, process->parent,
-                                                           from, MAX(until, from), executable,
-                                                           .cgroup = count > 0 ? stays[i].path : ""}});
+            write_stay(notes, process,
+                       (struct process_note){.pid = process->version.id,
+                                             .parent = process->parent,
+                                             .from = from,
+                                             .until = MAX(until, from),
+                                             .executable = executable,
+                                             .cgroup = count > 0 ? stays[i].path : "",
+                                             .script = process->script,
+                                             .parent_name = process->parent_name,
+                                             .arguments = process->arguments});
     }
 }
 

@@ -7,6 +7,8 @@
 #include "lib/base/clock.h"
 #include "lib/segment/traced_code.h"
 
+#define MAX_DESCRIBED_ANCESTORS 8
+
 struct search {
     struct naming *naming;
     uint64_t from;
@@ -89,6 +91,23 @@ struct references *references_of_waits(const struct batch *batch)
     return block.threads.count > 0 ? references_new(&block) : NULL;
 }
 
+/* Whoever is behind a storm of short processes may have no samples of its own. */
+static void describe_ancestors(struct naming *naming, const struct process *process)
+{
+    for (int i = 0; i < MAX_DESCRIBED_ANCESTORS && process->forked; i++) {
+        struct process *parent = process_table_parent(naming->table, process);
+        if (!parent || parent->version.noted_in == naming->notes->serial)
+            return;
+        struct version *leader = version_at(
+            history_newest(&naming->table->threads, parent->version.id), process->forked);
+        if (leader)
+            process_notes_add_thread(naming->notes, (struct thread *)leader);
+        process_table_name_parent(naming->table, parent);
+        process_notes_add_process(naming->notes, parent);
+        process = parent;
+    }
+}
+
 static void describe_process(const struct search *search, int32_t pid)
 {
     struct naming *naming = search->naming;
@@ -96,10 +115,13 @@ static void describe_process(const struct search *search, int32_t pid)
     HISTORY_FOR_EACH_DURING(version, &naming->table->processes, pid, search->from, search->until) {
         struct process *process = (struct process *)version;
         if (host)
-            host->read_cgroup(host->context, process);
+            host->read_details(host->context, process);
+        process_table_name_parent(naming->table, process);
         if (process->executable)
             naming_identify(naming, process->executable, process, NULL);
         process_notes_add_process(naming->notes, process);
+        if (host && host->describes_ancestors)
+            describe_ancestors(naming, process);
     }
 }
 

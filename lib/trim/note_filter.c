@@ -4,6 +4,8 @@
 
 #include "lib/base/map.h"
 
+#define MAX_PASSES 12
+
 /* The kinds of things that can be in use. Each is a subkey of the one map. */
 enum use {
     USE_THREAD,
@@ -161,6 +163,13 @@ static bool use_frames(struct note_filter *filter, uint32_t id)
     return true;
 }
 
+static bool use_for_process(struct note_filter *filter, const struct process_note *process)
+{
+    return use(filter, USE_MODULE, process->executable) &&
+           (process->parent <= 0 ||
+            note_filter_use_thread(filter, (struct thread_use){process->parent, process->parent}));
+}
+
 static int use_what_it_names(void *context, const struct note *note)
 {
     struct note_filter *filter = context;
@@ -168,7 +177,7 @@ static int use_what_it_names(void *context, const struct note *note)
         return 0;
     const bool has_memory =
         note->type == NOTE_THREAD    ? use(filter, USE_PROCESS, (uint32_t)note->thread.pid)
-        : note->type == NOTE_PROCESS ? use(filter, USE_MODULE, note->process.executable)
+        : note->type == NOTE_PROCESS ? use_for_process(filter, &note->process)
         : note->type == NOTE_MAPPING ? use(filter, USE_MODULE, note->mapping.module)
         : note->type == NOTE_CONTEXT ? use(filter, USE_SUBJECT, note->reading.subject_id)
         : note->type == NOTE_UNWOUND ? use_frames(filter, note->unwound.leaf)
@@ -200,10 +209,11 @@ int note_filter_visit_kept(struct note_filter *filter, note_visitor *visit, void
     filter->visit = visit;
     filter->context = context;
     int result = filter->waits.count ? note_filter_visit_all(filter, use_open_wait, filter) : 0;
-    /* Threads name processes, and those name modules, which may stand in earlier blocks. */
-    if (result == 0)
+    /* Threads name processes, and those name modules and parents, which may stand earlier. */
+    for (size_t pass = 0, known = SIZE_MAX;
+         result == 0 && pass < MAX_PASSES && filter->used.count != known; pass++) {
+        known = filter->used.count;
         result = note_filter_visit_all(filter, use_what_it_names, filter);
-    if (result == 0)
-        result = note_filter_visit_all(filter, use_what_it_names, filter);
+    }
     return result < 0 ? result : note_filter_visit_all(filter, visit_if_kept, filter);
 }
