@@ -212,7 +212,7 @@ static __always_inline bool append_text(struct process_hit *hit, const char *tex
     if (at > HIT_TEXT_SIZE - HIT_PART_SIZE)
         return false;
     const long size = bpf_probe_read_kernel_str(hit->text + at, HIT_PART_SIZE, text);
-    hit->text_size = at + (size > 0 ? size : 1);
+    hit->text_size = (__u32)(at + (size > 0 ? (__u64)size : 1));
     return true;
 }
 
@@ -458,10 +458,10 @@ static __always_inline void put_arguments(struct process_hit *hit, const struct 
     if (size > HIT_ARGUMENTS_SIZE)
         size = HIT_ARGUMENTS_SIZE;
     if (at > HIT_TEXT_SIZE - HIT_ARGUMENTS_SIZE ||
-        bpf_probe_read_user(hit->text + at, size, (const void *)start) < 0)
+        bpf_probe_read_user(hit->text + at, (__u32)size, (const void *)start) < 0)
         return;
-    hit->starts[HIT_ARGUMENTS] = at;
-    hit->ends[HIT_ARGUMENTS] = hit->text_size = at + size;
+    hit->starts[HIT_ARGUMENTS] = (__u32)at;
+    hit->ends[HIT_ARGUMENTS] = hit->text_size = (__u32)(at + size);
 }
 
 SEC("tp_btf/sched_process_exec")

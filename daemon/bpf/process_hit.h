@@ -51,8 +51,8 @@ struct process_hit {
     __u32 signal;
     __u32 flags; /* enum hit_flag */
     char comm[HIT_NAME_SIZE];
-    __u16 starts[HIT_TEXTS];
-    __u16 ends[HIT_TEXTS];
+    __u32 starts[HIT_TEXTS];
+    __u32 ends[HIT_TEXTS];
     __u32 text_size;
     char text[HIT_TEXT_SIZE]; /* only `text_size` bytes are sent */
 };
