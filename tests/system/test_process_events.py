@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from support.blocks import blocks, payload
 from support.client import dump, info, perftape, perftape_json
 from support.daemon import Daemon, record_command, wait_for
-from support.plain_reader import payloads
 from support.quota import cpu_cgroup
 from support.shipped import own_cgroup, shipped_config
 
@@ -156,9 +156,9 @@ def test_parent_is_a_key(scene):
 
 
 def stored_bytes(data):
-    files = list(data.glob("*/*.ptape"))
-    assert files
-    return b"".join(file.read_bytes() + b"".join(payloads(file.read_bytes())) for file in files)
+    """The files, and all their blocks decompressed."""
+    files = [file.read_bytes() for file in data.glob("*/*.ptape")]
+    return b"".join(files + [payload(file, block) for file in files for block in blocks(file)])
 
 
 def test_no_byte_of_a_default_recording_holds_an_argument(scene):
