@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import always_on, answers, compare, cost, explaining, timing, unwinding  # noqa: E402
+from bench import always_on, answers, compare, context, cost, explaining, timing, unwinding  # noqa: E402
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
@@ -17,6 +17,7 @@ SECTIONS = {
     "quiet": always_on.quiet,
     "busy": always_on.busy,
     "daily": always_on.daily,
+    "context": context.cost,
     "trigger": always_on.trigger,
     "time": timing.time_error,
     "packed-time": timing.packed_time_error,

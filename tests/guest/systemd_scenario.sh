@@ -20,6 +20,7 @@ as() {
 daemon_pid() { systemctl show --value -p MainPID perftape; }
 has_restarted() { [ "$(systemctl show --value -p NRestarts perftape)" = 1 ]; }
 has_pin() { perftape list --json | grep -q "\"name\": *\"$1\""; }
+has_exec() { perftape dump --recorder cpu --since -1min --event exec --comm "$1" --unit "$2" | grep -q exec; }
 has_samples() { perftape dump --recorder cpu --since -10s "$@" | grep -q cpu-clock; }
 
 # Work in the kernel, and in a binary that only its owner can reach.
@@ -108,6 +109,20 @@ await has_pin doomed.service
 perftape list --json >pins
 cp /var/lib/perftape/pinned/*doomed* doomed.ptape
 rm /etc/perftape/conf.d/test.conf
+
+# A quota, and the memory limit of a slice whose service is gone as soon as it is killed.
+since=$(date +%s.%N)
+systemd-run --unit held -p CPUQuota=10% sh -c 'timeout 2 yes >/dev/null; exec sleep 999'
+systemctl start small.slice
+systemctl set-property --runtime small.slice MemoryMax=24M MemorySwapMax=0
+systemd-run --unit eater --slice small.slice --wait dd if=/dev/zero of=/dev/null bs=64M count=1 || true
+await has_exec sleep held
+sleep 1
+perftape fetch --recorder cpu --since "@$since" -o context.ptape
+cp /sys/fs/cgroup/system.slice/held.service/cpu.stat held.stat
+cp /sys/fs/cgroup/system.slice/held.service/cpu.pressure held.pressure
+dmesg >kernel
+systemctl stop held
 
 # Hotplug.
 echo 0 >/sys/devices/system/cpu/cpu1/online

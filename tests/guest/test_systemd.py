@@ -114,6 +114,29 @@ def test_incidents_in_units_are_explained(out, unit, cause, words):
     assert any(shows(finding, truth) and finding["victim"].get("unit") == f"{unit}.service"
                for finding in findings), (truth, [(each.get("duration"), each["summary"])
                                                   for each in findings])
+def context_of(out, *selection):
+    row, = [row for row in perftape_json("stat", out / "context.ptape", *selection)["rows"]
+            if "cgroup" in row]
+    return row
+
+
+def test_a_unit_has_the_kernel_s_throttling_and_pressure(out):
+    truth = {key: int(value) for key, value in map(str.split, text(out, "held.stat").splitlines())}
+    counts = context_of(out, "--unit", "held")["counts"]
+    assert counts["cpu.throttled-periods"] == truth["nr_throttled"] > 10
+    assert counts["cpu.throttled"] == truth["throttled_usec"] * 1000
+    stalled = int(re.search(r"total=(\d+)", text(out, "held.pressure"))[1])
+    assert counts["pressure.cpu"] == pytest.approx(stalled * 1000, rel=0.01)
+
+
+def test_an_oom_kill_has_its_victim_and_whose_limit(out):
+    kill, = dump(out / "context.ptape", "--event", "oom-kill")
+    fields = kill["fields"]
+    assert (f"oom_memcg={fields['limit_cgroup']},task_memcg={fields['victim_cgroup']},"
+            f"task={fields['victim_comm']},pid={fields['victim_pid']},") in text(out, "kernel")
+    assert (fields["limit_cgroup"], fields["limit"]) == ("/small.slice", 24 << 20)
+    row = context_of(out, "--where", "cgroup=/small.slice")
+    assert row["counts"]["memory.limit-events"] > 0 and row["gauges"]["memory.limit"] == 24 << 20
 
 
 def test_probes_work_under_the_unit(out):
