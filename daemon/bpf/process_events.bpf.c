@@ -30,7 +30,8 @@ enum {
 };
 
 #define MAX_ANCESTORS 32
-#define NEAR_LIMIT_SHARE 8 /* a cgroup is at its limit with less than one part in this many free */
+#define NEAR_LIMIT_SHARE 8 /* a cgroup is at its limit with less than one part in this many free   \
+                            */
 
 /* Each signal has a ceiling of its own, so that broken pipes cannot hide a crash. */
 enum {
@@ -168,7 +169,8 @@ static __always_inline bool is_under_ceiling(enum hit_kind kind, __u32 ceiling, 
 {
     const __u64 now = bpf_ktime_get_ns();
     if (ceiling < CEILING_COUNT && allowed_at[ceiling] < now + BURST_SECONDS * SECOND) {
-        allowed_at[ceiling] = (allowed_at[ceiling] > now ? allowed_at[ceiling] : now) + SECOND / rate;
+        allowed_at[ceiling] =
+            (allowed_at[ceiling] > now ? allowed_at[ceiling] : now) + SECOND / rate;
         return true;
     }
     if (shed[kind].first == 0)
@@ -291,13 +293,14 @@ static __always_inline bool has_run_out(const struct cgroup_subsys_state *state)
 static __always_inline __u64 reached_limit(const struct page_counter *counter)
 {
     const __u64 most = BPF_CORE_READ(counter, max);
-    return (__u64)BPF_CORE_READ(counter, usage.counter) >= most - most / NEAR_LIMIT_SHARE ? most : 0;
+    return (__u64)BPF_CORE_READ(counter, usage.counter) >= most - most / NEAR_LIMIT_SHARE ? most
+                                                                                          : 0;
 }
 
 /*
- * The kernel counts a shortage in the cgroup whose limit it is, and then kills a process at or below
- * that. So the limit is that of the nearest cgroup that has a new shortage and is still full. If
- * none has a new shortage, it is the host's.
+ * The kernel counts a shortage in the cgroup whose limit it is, and then kills a process at or
+ * below that. So the limit is that of the nearest cgroup that has a new shortage and is still full.
+ * If none has a new shortage, it is the host's.
  */
 static __always_inline void put_limit(struct process_hit *hit,
                                       const struct cgroup_subsys_state *state)
@@ -322,8 +325,8 @@ static __always_inline void put_limit(struct process_hit *hit,
 }
 
 /*
- * The OOM killer sends its SIGKILL and then marks its victim, without leaving the CPU. It also marks
- * tasks that were dying anyway, and older kernels name the victim only by its id.
+ * The OOM killer sends its SIGKILL and then marks its victim, without leaving the CPU. It also
+ * marks tasks that were dying anyway, and older kernels name the victim only by its id.
  */
 SEC("tp_btf/signal_generate")
 int BPF_PROG(before_oom_kill, int signal, struct kernel_siginfo *info, struct task_struct *task)
@@ -384,8 +387,9 @@ static __always_inline __u64 sender_key(const struct task_struct *victim, int si
     return (__u64)victim->tgid << 32 | (__u32)signal;
 }
 
-static __always_inline void send_signal(void *context, __u32 place, const struct task_struct *victim,
-                                        int signal, const struct sender *sender)
+static __always_inline void send_signal(void *context, __u32 place,
+                                        const struct task_struct *victim, int signal,
+                                        const struct sender *sender)
 {
     if (!is_under_ceiling(HIT_SIGNAL, (__u32)(signal - 1) % SIGNAL_COUNT, SIGNALS_A_SECOND))
         return;
@@ -428,11 +432,12 @@ int BPF_PROG(on_signal_sent, int signal, struct kernel_siginfo *info, struct tas
 }
 
 /*
- * Any other signal may yet be blocked, or taken by sigwait. SIGKILL is also how a process that exits
- * ends its other threads.
+ * Any other signal may yet be blocked, or taken by sigwait. SIGKILL is also how a process that
+ * exits ends its other threads.
  */
 SEC("tp_btf/signal_deliver")
-int BPF_PROG(on_signal_delivered, int signal, struct kernel_siginfo *info, struct k_sigaction *action)
+int BPF_PROG(on_signal_delivered, int signal, struct kernel_siginfo *info,
+             struct k_sigaction *action)
 {
     if (signal == SIGKILL || signal == SIGSTOP || BPF_CORE_READ(action, sa.sa_handler) ||
         !(kills_by_default(signal) || stops_by_default(signal)))

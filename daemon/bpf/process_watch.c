@@ -97,7 +97,8 @@ int process_watch_set_output(struct process_watch *watch, int cpu, enum hit_kind
                              int descriptor)
 {
     const uint32_t key = (uint32_t)cpu * HIT_KINDS + kind;
-    return bpf_map_update_elem(bpf_map__fd(watch->kernel->maps.outputs), &key, &descriptor, BPF_ANY);
+    return bpf_map_update_elem(bpf_map__fd(watch->kernel->maps.outputs), &key, &descriptor,
+                               BPF_ANY);
 }
 
 struct shed_hits process_watch_take_shed(struct process_watch *watch, enum hit_kind kind)

@@ -98,7 +98,7 @@ static void *run(void *context)
     struct builder *builder = annotator->builder;
     own_work_begin_thread("perftaped-notes");
     process_scan_attach(annotator->scan, builder_processes(builder), annotator->options.stream,
- annotator->options.wants_arguments);
+                        annotator->options.wants_arguments);
     uint64_t load_kernel_at = annotator->options.python ? clock_now() + INTERPRETERS_FIRST : 0;
     for (uint64_t deadline = load_kernel_at;;) {
         const bool is_closing = take_work(annotator, deadline);

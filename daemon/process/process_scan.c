@@ -492,7 +492,8 @@ bool process_scan_step(struct process_scan *scan)
     read_pid(scan->table, pid, scan->changed_at);
     /* Its children take its script for their parent's name, and its cgroups for their own. */
     struct process *process = process_table_process(scan->table, pid);
-    if (process && is_alive(&process->version) && (scan->scope_pid <= 0 || pid == scan->scope_pid)) {
+    if (process && is_alive(&process->version) &&
+        (scan->scope_pid <= 0 || pid == scan->scope_pid)) {
         read_script(scan, process);
         read_old_cgroups(scan, process);
     }

@@ -38,7 +38,8 @@ struct exec {
     char arguments[HIT_ARGUMENTS_SIZE + 1];
 };
 
-_Static_assert(sizeof(struct oom_kill) <= TRANSLATION_SIZE && sizeof(struct exec) <= TRANSLATION_SIZE,
+_Static_assert(sizeof(struct oom_kill) <= TRANSLATION_SIZE &&
+                   sizeof(struct exec) <= TRANSLATION_SIZE,
                "a payload is built in the lane's scratch space");
 
 struct field_row {
@@ -54,7 +55,9 @@ struct field_row {
 #define VICTIM_FIELDS(kind)                                                                        \
     {kind, "victim_pid", FIELD_SIGNED, ROLE_BY_KEY, PLACE(victim, pid)},                           \
         {kind, "victim_tid", FIELD_SIGNED, ROLE_OTHER_THREAD, PLACE(victim, tid)},                 \
-        {kind, "victim_comm", FIELD_TEXT, ROLE_BY_KEY, PLACE(victim, comm)}
+    {                                                                                              \
+        kind, "victim_comm", FIELD_TEXT, ROLE_BY_KEY, PLACE(victim, comm)                          \
+    }
 
 static const struct field_row fields[] = {
     VICTIM_FIELDS(HIT_OOM_KILL),
@@ -78,7 +81,8 @@ int hit_describe(enum hit_kind kind, bool has_arguments, struct event_descriptio
                                         [HIT_SIGNAL] = PROCESS_EVENT_SIGNAL,
                                         [HIT_EXEC] = PROCESS_EVENT_EXEC};
     int result = (event->name = strdup(names[kind])) ? 0 : error_no_memory(error);
-    for (const struct field_row *row = fields; row < fields + COUNT_OF(fields) && result == 0; row++) {
+    for (const struct field_row *row = fields; row < fields + COUNT_OF(fields) && result == 0;
+         row++) {
         if (row->kind != kind || (!has_arguments && strcmp(row->name, "arguments") == 0))
             continue;
         const bool is_text = row->type == FIELD_TEXT;

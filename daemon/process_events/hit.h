@@ -1,4 +1,5 @@
-/* Turns the kernel's hits into samples, and into what they say of processes. Any thread may call. */
+/* Turns the kernel's hits into samples, and into what they say of processes. Any thread may call.
+ */
 #pragma once
 
 #include "daemon/bpf/process_hit.h"

@@ -29,7 +29,8 @@ static void destroy(void *state)
 DEFINE_CLEANUP(struct process_events *, destroy)
 
 /* A signal's sample is not always of the thread that was running, so it has no cgroup. */
-static struct perf_event_attr attributes_of(const struct process_events *recorded, enum hit_kind kind)
+static struct perf_event_attr attributes_of(const struct process_events *recorded,
+                                            enum hit_kind kind)
 {
     const bool has_cgroup =
         kind != HIT_SIGNAL && event_set_plan(recorded->events)->features.gives_cgroups;
@@ -49,19 +50,19 @@ static int describe(struct process_events *recorded, enum hit_kind kind, struct 
     struct event_description *event = stream_add_event(stream);
     if (!event)
         return error_no_memory(error);
-    *event = (struct event_description){.flags =
-                                            EVENT_HAS_TID | EVENT_HAS_PID | EVENT_IS_OF_PROCESSES,
-                                        .type = attributes.type,
-                                        .config = attributes.config,
-                                        .sample_type = attributes.sample_type,
-                                        .period = 1,
-                                        .time_resolution = 1};
+    *event =
+        (struct event_description){.flags = EVENT_HAS_TID | EVENT_HAS_PID | EVENT_IS_OF_PROCESSES,
+                                   .type = attributes.type,
+                                   .config = attributes.config,
+                                   .sample_type = attributes.sample_type,
+                                   .period = 1,
+                                   .time_resolution = 1};
     const int result = hit_describe(kind, recorded->has_arguments, event, error);
     for (const struct event_description *other = stream->events.items; result == 0 && other < event;
          other++)
         if (strcmp(other->name, event->name) == 0)
-            return error_set(error, -EINVAL, "process-events needs the name '%s': rename that event",
-                             event->name);
+            return error_set(error, -EINVAL,
+                             "process-events needs the name '%s': rename that event", event->name);
     return result;
 }
 
@@ -117,7 +118,8 @@ static int open_output(struct process_events *recorded, int cpu, enum hit_kind k
                                           .is_scoped = true,
                                           .descriptor = &descriptor};
     int result = event_set_open_for_extension(recorded->events, &event, error);
-    if (result == 0 && (result = process_watch_set_output(recorded->watch, cpu, kind, descriptor)) < 0)
+    if (result == 0 &&
+        (result = process_watch_set_output(recorded->watch, cpu, kind, descriptor)) < 0)
         return error_set_errno(error, result, "cannot connect process-events to CPU %d", cpu);
     return result;
 }
@@ -160,9 +162,9 @@ static void before_cut(void *state, enum cut_reason reason)
         const uint64_t from = shed.first ? shed.first : recorded->counted_at;
         add_gap(recorded, (struct gap_note){GAP_SHED, from, MAX(from, shed.last) + 1, NO_CPU, event,
                                             shed.count, GAP_EXACT});
-        add_gap(recorded, (struct gap_note){GAP_MISSED, recorded->counted_at, now, NO_CPU, event,
-                                            process_watch_take_missed(recorded->watch, kind),
-                                            GAP_AT_MOST});
+        add_gap(recorded,
+                (struct gap_note){GAP_MISSED, recorded->counted_at, now, NO_CPU, event,
+                                  process_watch_take_missed(recorded->watch, kind), GAP_AT_MOST});
     }
     recorded->counted_at = now;
 }

@@ -181,8 +181,9 @@ void process_table_see_old_cgroups(struct process_table *table, struct process *
     const char *separator = strchr(paths, OLD_CGROUPS_SEPARATOR);
     const size_t length = separator ? (size_t)(separator - paths) : 0;
     const struct old_cgroups *last = last_old_cgroups(process);
-    if (!separator || (last && strlen(last->cpu) == length && memcmp(last->cpu, paths, length) == 0 &&
-                       strcmp(last->memory, separator + 1) == 0))
+    if (!separator ||
+        (last && strlen(last->cpu) == length && memcmp(last->cpu, paths, length) == 0 &&
+         strcmp(last->memory, separator + 1) == 0))
         return;
     add_old_cgroups(process, paths, length, separator + 1, MAX(time, last ? last->from : 0));
     table->listener.process_changed(table->listener.context, process, 0);
@@ -290,9 +291,9 @@ static void apply_detail(struct process_table *table, const struct process_recor
         return;
     }
     process->knows_script = true;
-    process_table_set_detail(table, process,
-                             record->type == PROCESS_SCRIPT ? &process->script : &process->arguments,
-                             record->text);
+    process_table_set_detail(
+        table, process, record->type == PROCESS_SCRIPT ? &process->script : &process->arguments,
+        record->text);
 }
 
 struct covering {
@@ -491,7 +492,7 @@ void process_table_apply(struct process_table *table, const struct process_recor
 }
 
 struct process *process_table_parent(const struct process_table *table,
-                                            const struct process *process)
+                                     const struct process *process)
 {
     return (struct process *)version_at(history_newest(&table->processes, process->parent),
                                         process->forked ? process->forked : TIME_NEVER);

@@ -47,10 +47,10 @@ struct process {
     struct address_space *space;
 
     /* Never inherited: a process can be moved, or born elsewhere, without any record. */
-    ARRAY(struct cgroup_stay) stays; /* by time */
-    uint64_t stays_from;             /* when the first of them began */
-    uint64_t cgroup_expires;         /* until then, there is no need to ask /proc */
-    bool is_in_old_hierarchy;        /* its cgroup is a v1 one, which samples do not give */
+    ARRAY(struct cgroup_stay) stays;       /* by time */
+    uint64_t stays_from;                   /* when the first of them began */
+    uint64_t cgroup_expires;               /* until then, there is no need to ask /proc */
+    bool is_in_old_hierarchy;              /* its cgroup is a v1 one, which samples do not give */
     ARRAY(struct old_cgroups) old_cgroups; /* by time; the first holds from its beginning */
     uint64_t old_cgroups_expire;
 

@@ -9,7 +9,8 @@
 /* Whether a program's name, or its path, is that of an interpreter which it knows. */
 bool script_is_interpreter(const char *program);
 
-/* The arguments each end in a NUL, but the last may have been cut. It points into them, or is NULL. */
+/* The arguments each end in a NUL, but the last may have been cut. It points into them, or is NULL.
+ */
 const char *script_find(struct bytes arguments);
 
 /* Writes the arguments with spaces between them, cut to fit. */

@@ -92,7 +92,8 @@ def scene(kernel, module_home):
                             [PYTHON, "-u", "-W", "ignore", home / "job.py", SECRET],
                             ["sh", "-c", ":", SECRET], ["bash", "-s", SECRET],
                             ["perl", "-e", "1", SECRET]):
-                subprocess.run([*own.prefix, *command], check=True, stdin=subprocess.DEVNULL)
+                subprocess.run([*own.prefix, *command], check=True, stdin=subprocess.DEVNULL,
+                               env={"PATH": "/usr/bin:/bin"})
             signals = stage_signals(own)
             with subprocess.Popen([*own.prefix, "sh", "-c", 'ulimit -c 0; exec "$@"', "sh", PYTHON,
                                    "-c", "import ctypes; ctypes.string_at(0)"]) as crash:
