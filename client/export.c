@@ -9,6 +9,8 @@ struct export_options {
     const char *output;
     const char *table;
     const char *weight;
+    bool off_cpu;
+    bool wall;
 };
 
 static int check_options(const struct invocation *invocation, const struct export_format *format,
@@ -17,6 +19,11 @@ static int check_options(const struct invocation *invocation, const struct expor
     const struct export_options *options = invocation->options;
     if (options->table && strcmp(format->name, "clickhouse") != 0)
         return error_set(error, ERROR_USAGE, "--table goes only with --format clickhouse");
+    if (options->off_cpu && options->wall)
+        return error_set(error, ERROR_USAGE, OFF_CPU_OR_WALL);
+    if ((options->off_cpu || options->wall) && !format->takes_waits)
+        return error_set(error, ERROR_USAGE,
+                         "--off-cpu and --wall go with pprof, folded and clickhouse");
     if (options->weight && format->write != export_folded)
         return error_set(error, ERROR_USAGE, "--weight goes only with --format folded");
     if (options->weight && strcmp(options->weight, "samples") != 0 &&
@@ -38,12 +45,16 @@ static int run_export(struct invocation *invocation, struct error *error)
         return error_set(error, ERROR_USAGE, "the %s format is binary: name a file with -o",
                          format->name);
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
+    invocation->reads_waits = options->off_cpu || options->wall;
     if ((result = reader_open(invocation, &reader, error)) < 0)
         return result;
     const struct export_job job = {.reader = reader,
                                    .out = output.file,
-                                   .by_period =
-                                       options->weight && strcmp(options->weight, "period") == 0,
+                                   .off_cpu = options->off_cpu,
+                                   .wall = options->wall,
+                                   .by_period = options->weight
+                                                    ? strcmp(options->weight, "period") == 0
+                                                    : invocation->reads_waits,
                                    .table = options->table};
     if ((result = format->write(&job, error)) < 0)
         return result;
@@ -59,7 +70,11 @@ static const struct command_option options[] = {
     {"weight", 0, OPTION_TEXT, offsetof(struct export_options, weight), "WHAT",
      "for folded: count samples (the default) or period"},
     {"table", 0, OPTION_TEXT, offsetof(struct export_options, table), "TABLE",
-     "for clickhouse: samples (the default), counters or gaps"},
+     "for clickhouse: samples (default), counters, gaps or waits"},
+    {"off-cpu", 0, OPTION_FLAG, offsetof(struct export_options, off_cpu), NULL,
+     "write the time that threads were not running"},
+    {"wall", 0, OPTION_FLAG, offsetof(struct export_options, wall), NULL,
+     "write threads' time on and off the CPU together"},
     {0},
 };
 

@@ -1,10 +1,10 @@
-/* perftape flame: one page with a timeline and a flame graph, which needs nothing else. */
+/* perftape flame: one page with findings, a timeline and a flame graph, which needs nothing else.
+ */
 #include "client/cli/output.h"
 #include "client/cli/text.h"
 #include "client/flame/page_data.h"
 #include "lib/base/cleanup.h"
 
-#define MAX_HOSTS_APART 8 /* more are merged, unless --sort says otherwise */
 #define DATA_MARK "@DATA@"
 
 /* page.html, with its style and scripts in place. */
@@ -13,42 +13,18 @@ static const unsigned char page[] = {
     0};
 
 struct flame_options {
-    struct profile_options profile;
-    struct word_list sort;
+    struct page_options page;
     const char *output;
 };
 
-static int choose_roots(struct profile *profile, const struct word_list *sort, struct error *error)
-{
-    size_t count, hosts = 0;
-    struct origin *const *origins = reader_origins(profile->reader, &count);
-    for (size_t i = 0; i < count; i++)
-        hosts = MAX(hosts, origins[i]->host + 1);
-    struct layout *layout = &profile->layout;
-    const bool off_cpu = profile->options.off_cpu;
-    int result = 0;
-    if (sort->count == 0)
-        result = layout_parse(layout, hosts > 1 && hosts <= MAX_HOSTS_APART ? "host,comm" : "comm",
-                              profile->reader, off_cpu, error);
-    ARRAY_FOR_EACH(keys, sort)
-        if (result == 0)
-            result = layout_parse(layout, *keys, profile->reader, off_cpu, error);
-    if (result == 0 && off_cpu)
-        result = layout_parse(layout, "state,waker", profile->reader, true, error);
-    if (result == 0 && (layout_has(layout, COLUMN_DSO) || layout_has(layout, COLUMN_SYMBOL) ||
-                        layout_has(layout, COLUMN_STACK)))
-        result = error_set(error, ERROR_USAGE, "the graph itself shows dso, symbol and stack");
-    return result < 0 ? error_prefix(error, result, "--sort") : 0;
-}
-
-static int write_page(const struct grid *grid, const struct invocation *invocation, FILE *out,
-                      struct error *error)
+static int write_page(const struct page_content *content, const struct invocation *invocation,
+                      FILE *out, struct error *error)
 {
     if (invocation->json)
-        return page_data_write(grid, invocation->utc, out, error);
+        return page_data_write(content, invocation, out, error);
     const char *text = (const char *)page, *mark = strstr(text, DATA_MARK);
     fwrite(text, 1, (size_t)(mark - text), out);
-    const int result = page_data_write(grid, invocation->utc, out, error);
+    const int result = page_data_write(content, invocation, out, error);
     fputs(mark + strlen(DATA_MARK), out);
     return result;
 }
@@ -59,38 +35,27 @@ static int run(struct invocation *invocation, struct error *error)
     if (!options->output && isatty(STDOUT_FILENO))
         return error_set(error, ERROR_USAGE, "flame writes a page: give it -o FILE.html");
     CLEANUP(output_release) struct output output = {0};
-    CLEANUP(grid_release) struct grid grid = {0};
-    CLEANUP(profile_release)
-    struct profile profile = {.options = options->profile,
-                              .needs_stacks = true,
-                              .observe = grid_observe,
-                              .context = &grid};
-    grid.profile = &profile;
+    CLEANUP(page_content_release) struct page_content content = {0};
     int result;
-    if ((result = profile_open(&profile, invocation, error)) < 0 ||
-        (result = choose_roots(&profile, &options->sort, error)) < 0 ||
+    if ((result = page_content_open(&content, &options->page, invocation, error)) < 0 ||
         (result = output_open(&output, options->output ? options->output : "-", OUTPUT_PRIVATE,
                               error)) < 0 ||
-        (result = reader_find_spans(profile.reader, error)) < 0)
+        (result = page_content_read(&content, invocation, error)) < 0)
         return result;
-    grid_lay_out(&grid, invocation->max_memory);
-    if ((result = profile_read(&profile, error)) < 0)
-        return result;
-    if (grid_finish(&grid) < 0)
-        return error_no_memory(error);
-    reader_print_gaps(profile.reader, stderr);
-    if (grid.cells.count == 0)
+    reader_print_gaps(content.profile.reader, stderr);
+    if (page_content_is_empty(&content))
         text_warn("no sample is selected, so the graph is empty");
-    result = write_page(&grid, invocation, output.file, error);
+    result = write_page(&content, invocation, output.file, error);
     return result < 0 ? result : output_commit(&output, error);
 }
 
 static const struct command_option options[] = {
     {"output", 'o', OPTION_TEXT, offsetof(struct flame_options, output), "FILE",
      "write the page here"},
-    {"sort", 0, OPTION_LIST, offsetof(struct flame_options, sort), "KEYS",
+    {"sort", 0, OPTION_LIST, offsetof(struct flame_options, page.sort), "KEYS",
      "what parts the stacks at the root (comm)"},
-    PROFILE_OPTIONS(struct flame_options),
+    PROFILE_OPTIONS(offsetof(struct flame_options, page.profile)),
+    BASE_OPTIONS(offsetof(struct flame_options, page.base)),
     {0},
 };
 
@@ -98,7 +63,8 @@ const struct command command_flame = {
     .name = "flame",
     .summary = "draw a flame graph with a timeline, as one page",
     .usage = "-o FILE.html [FILE|DIRECTORY]...",
-    .description = "The page works offline. Drag over its timeline to draw only that range.\n"
+    .description = "The page works offline. It has the findings of explain, and CPU, off-CPU and\n"
+                   "wall time. Drag over its timeline to draw only that range.\n"
                    "With --json it writes only the page's data.",
     .flags = COMMAND_READS,
     .max_arguments = ANY_NUMBER,

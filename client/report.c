@@ -2,6 +2,7 @@
 #include "client/report/report.h"
 
 #include "client/report/comparison.h"
+#include "client/report/event_choice.h"
 #include "lib/base/cleanup.h"
 
 #define DEFAULT_TOP 20
@@ -42,7 +43,7 @@ static int observe(void *context, const struct observation *observation, struct 
 {
     struct report *report = &((struct job *)context)->report;
     uint32_t id;
-    if (report->counts && report->rows.side == SIDE_NOW && observation->sample &&
+    if (report->counts && report->rows.side == SIDE_NOW &&
         (rows_identify(&report->rows, observation, &id) < 0 ||
          row_counts_add(report->counts, id, observation->sample) < 0))
         return error_no_memory(error);
@@ -57,15 +58,15 @@ static void see_sample(void *context, const struct sample *sample)
 static int choose_columns(struct profile *profile, const struct report_options *options,
                           struct error *error)
 {
-    const bool off_cpu = options->profile.off_cpu;
+    const bool has_waits = profile_options_read_waits(&options->profile);
     int result = 0;
     ARRAY_FOR_EACH(keys, &options->sort)
         if (result == 0)
-            result = layout_parse(&profile->layout, *keys, profile->reader, off_cpu, error);
+            result = layout_parse(&profile->layout, *keys, profile->reader, has_waits, error);
     if (options->sort.count == 0)
-        result = layout_parse(&profile->layout, off_cpu ? "comm,state,waker,stack" : "symbol",
-                              profile->reader, off_cpu, error);
-    if (result == 0 && options->sort.count == 0 && !off_cpu && options->formulas.count == 0)
+        result = layout_parse(&profile->layout, has_waits ? "comm,state,waker,stack" : "symbol",
+                              profile->reader, has_waits, error);
+    if (result == 0 && options->sort.count == 0 && !has_waits && options->formulas.count == 0)
         result = layout_parse(&profile->layout_without_ip, "comm", profile->reader, false, error);
     profile->needs_stacks =
         options->callers || options->callees || layout_has(&profile->layout, COLUMN_SYMBOL) ||
@@ -83,7 +84,7 @@ static int keep_side(struct job *job, struct report_side *side)
                                  coverage->wall_from,
                                  coverage->wall_until,
                                  coverage->hosts,
-                                 profile->doubts,
+                                 profile->evidence,
                                  NULL,
                                  coverage->has_made_up_times};
     FILE *gaps = side->events ? open_memstream(&side->gaps, &size) : NULL;
@@ -100,6 +101,7 @@ static int read_side(struct job *job, enum side side, struct error *error)
 {
     struct report *report = &job->report;
     report->rows.side = side;
+    report->hides_waits = event_choice_samples(report->profile.reader);
     int result;
     if ((result = profile_read(&report->profile, error)) < 0 ||
         (result = rows_fold(&report->rows, error)) < 0)
@@ -113,15 +115,11 @@ static int read_compared_side(struct job *job, enum side side, struct error *err
     struct reader *reader = job->report.profile.reader;
     job->report.profile.see_sample = see_sample;
     int result =
-        reader_select(reader, side == SIDE_BASE ? &comparison->base : &comparison->now, error);
-    if (result == 0)
-        result = comparison_begin_side(comparison, reader, &job->options->base, error);
+        comparison_begin_side(comparison, reader, &job->options->base, side == SIDE_BASE, error);
     if (result == 0)
         result = read_side(job, side, error);
-    if (result == 0 && job->report.sides[side].has_made_up_times)
-        result = error_set(error, -ENODATA,
-                           "it has no timestamps, so it has no rates to compare; record with "
-                           "'perf record -T'");
+    if (result == 0)
+        result = comparison_check_side(reader, error);
     if (result < 0)
         return side == SIDE_BASE ? error_prefix(error, result, "the base") : result;
     if (side == SIDE_NOW)
@@ -129,7 +127,7 @@ static int read_compared_side(struct job *job, enum side side, struct error *err
     job->report.base_gaps.depth = 1;
     reader_put_gaps(reader, &job->report.base_gaps);
     if (job->report.rows.all.count == 0)
-        return error_set(error, -ENOENT, "the base holds no samples to compare with");
+        return error_set(error, -ENOENT, BASE_IS_EMPTY);
     return 0;
 }
 
@@ -147,26 +145,11 @@ static int check_focus(const struct rows *rows, struct error *error)
     return 0;
 }
 
-/* The reader sees the window of both sides, so that it fetches and checks all that they need. */
-static int open_reader(struct job *job, struct invocation *invocation, struct error *error)
-{
-    struct report *report = &job->report;
-    if (report->is_comparison) {
-        const int result =
-            comparison_plan(&job->comparison, &invocation->selection, &job->options->base, error);
-        if (result < 0)
-            return result;
-        invocation->selection.since = job->comparison.both.since;
-        invocation->selection.until = job->comparison.both.until;
-    }
-    return profile_open(&report->profile, invocation, error);
-}
-
 static int read_report(struct job *job, struct error *error)
 {
     struct report *report = &job->report;
     int result = choose_columns(&report->profile, job->options, error);
-    if (result == 0 && !job->options->profile.off_cpu)
+    if (result == 0 && !report_is_of_waits(report))
         result =
             row_counts_new(report->profile.reader, &job->options->formulas, &report->counts, error);
     if (result == 0 && report->is_comparison)
@@ -179,8 +162,9 @@ static int read_report(struct job *job, struct error *error)
 static int run(struct invocation *invocation, struct error *error)
 {
     const struct report_options *options = invocation->options;
-    if (options->profile.off_cpu && options->formulas.count > 0)
-        return error_set(error, ERROR_USAGE, "-f is for samples, and --off-cpu shows waits");
+    if (profile_options_read_waits(&options->profile) && options->formulas.count > 0)
+        return error_set(error, ERROR_USAGE,
+                         "-f is for samples, and --off-cpu and --wall show waits");
     CLEANUP(release_job) struct job job = {.options = options};
     struct report *report = &job.report;
     const uint64_t top = options->top != TOP_UNSET ? options->top
@@ -195,8 +179,10 @@ static int run(struct invocation *invocation, struct error *error)
         .by_total = options->total,
         .utc = invocation->utc,
         .top = top ? (size_t)MIN(top, SIZE_MAX) : SIZE_MAX};
-    int result;
-    if ((result = open_reader(&job, invocation, error)) < 0 ||
+    int result = report->is_comparison ? comparison_plan(&job.comparison, &invocation->selection,
+                                                         &options->base, error)
+                                       : 0;
+    if (result < 0 || (result = profile_open(&report->profile, invocation, error)) < 0 ||
         (result = read_report(&job, error)) < 0)
         return result;
     report_rank(report);
@@ -212,11 +198,9 @@ static const struct command_option options[] = {
     {"total", 0, OPTION_FLAG, AT(total), NULL, "rank functions with all that they call"},
     {"callers", 0, OPTION_TEXT, AT(callers), "FUNCTION", "show who calls this function"},
     {"callees", 0, OPTION_TEXT, AT(callees), "FUNCTION", "show what this function calls"},
-    PROFILE_OPTIONS(struct report_options),
+    PROFILE_OPTIONS(AT(profile)),
     {"formulas", 'f', OPTION_LIST, AT(formulas), "[FILE:]SET", "add these formulas to each row"},
-    {"base-since", 0, OPTION_TIME, AT(base.since), "TIME", "compare with a window from this time"},
-    {"base-until", 0, OPTION_TIME, AT(base.until), "TIME", "and up to this one"},
-    {"base-where", 0, OPTION_LIST, AT(base.where), "KEY=GLOB", "compare with these samples"},
+    BASE_OPTIONS(AT(base)),
     {0},
 };
 
@@ -227,7 +211,7 @@ const struct command command_report = {
     .description =
         "Keys are host, unit, container, pod, cgroup, exe, build-id, comm, pid, tid, cpu,\n"
         "dso, symbol, stack, arch, kernel, boot, label.NAME and a tracepoint's fields;\n"
-        "with --off-cpu also state and waker.",
+        "with --off-cpu or --wall also state and waker.",
     .flags = COMMAND_READS,
     .max_arguments = ANY_NUMBER,
     .options = options,

@@ -11,6 +11,7 @@
 struct rows {
     FILE *out;
     struct buffer text;
+    bool skips_switches;
 };
 
 /* ClickHouse's strings are bytes, so any name arrives as it is. */
@@ -84,18 +85,30 @@ static int end_row(struct rows *rows, struct error *error)
     return rows->text.size >= FLUSH_SIZE ? flush_rows(rows, error) : 0;
 }
 
-static void put_stack(struct buffer *out, const struct call_stack *stack, bool are_files)
+static void put_stack(struct buffer *out, const struct time_part *part, bool are_files)
 {
+    const struct call_stack *stack = part->sample->stack;
+    const uint32_t hidden = export_hidden_depth(part);
     buffer_put_byte(out, '[');
-    for (uint32_t i = 0; stack && i < stack->depth; i++) {
+    for (uint32_t i = hidden; stack && i < stack->depth; i++) {
         const struct function *function = stack->frames[i].function;
-        put_element(out, are_files ? function->dso : function->name, i == 0);
+        put_element(out, are_files ? function->dso : function->name, i == hidden);
     }
     buffer_printf(out, "]\t");
 }
 
-static int add_sample(void *context, const struct sample *sample, struct error *error)
+static void put_process(struct buffer *out, const struct sample *sample)
 {
+    put_text(out, sample->comm);
+    put_text(out, sample->process->unit);
+    put_text(out, sample->process->container);
+    put_text(out, sample->process->executable);
+    put_text(out, sample->process->build_id);
+}
+
+static int add_sample(void *context, const struct time_part *part, struct error *error)
+{
+    const struct sample *sample = part->sample;
     struct rows *rows = context;
     struct buffer *out = &rows->text;
     begin_row(out, sample->origin, sample->wall);
@@ -107,17 +120,42 @@ static int add_sample(void *context, const struct sample *sample, struct error *
     buffer_printf(out, "%" PRIu64 "\t%" PRId32 "\t%" PRId32 "\t", sample->period, sample->pid,
                   sample->tid);
     buffer_printf(out, "%d\t", sample_is_idle(sample));
-    put_text(out, sample->comm);
-    put_text(out, sample->process->unit);
-    put_text(out, sample->process->container);
-    put_text(out, sample->process->executable);
-    put_text(out, sample->process->build_id);
+    put_process(out, sample);
     const struct call_stack *stack = sample->stack;
     const struct function *leaf = stack && stack->depth ? stack->frames[0].function : NULL;
     put_text(out, leaf ? leaf->name : NULL);
     put_text(out, leaf ? leaf->dso : NULL);
-    put_stack(out, stack, false);
-    put_stack(out, stack, true);
+    put_stack(out, part, false);
+    put_stack(out, part, true);
+    return end_row(rows, error);
+}
+
+/* As the schema says, a row is not clipped to the window. A running part is one sample long. */
+static int add_time(void *context, const struct time_part *part, struct error *error)
+{
+    struct rows *rows = context;
+    struct buffer *out = &rows->text;
+    const struct sample *sample = part->sample;
+    const struct wait *wait = part->wait;
+    if (wait && wait->is_from_switches && rows->skips_switches)
+        return 0;
+    const uint64_t from = !wait ? sample->time : part->is_blocked ? wait->began : wait->woken;
+    const uint64_t end = !wait              ? time_add(from, sample->period)
+                         : part->is_blocked ? wait->woken
+                                            : wait->ran;
+    const uint64_t until = end == TIME_NEVER && wait ? wait->until : end;
+    begin_row(out, sample->origin, segment_wall(sample->segment, from));
+    buffer_printf(out, "%" PRId32 "\t%" PRIu64 "\t%" PRId64 "\t%" PRId64 "\t%.15g\t", sample->cpu,
+                  from, segment_wall(sample->segment, from), segment_wall(sample->segment, until),
+                  wait ? wait->count : 1);
+    put_text(out, part->state);
+    put_text(out, part->waker);
+    buffer_printf(out, "%" PRId32 "\t%" PRId32 "\t%" PRId32 "\t", part->waker_pid, sample->pid,
+                  sample->tid);
+    put_process(out, sample);
+    put_stack(out, part, false);
+    put_stack(out, part, true);
+    buffer_printf(out, "%" PRIu64 "\t", until);
     return end_row(rows, error);
 }
 
@@ -188,24 +226,44 @@ static int add_damage(struct rows *rows, const struct reader *reader, struct err
     return result;
 }
 
+/*
+ * --table waits alone has only those of the event `waits`. Files are loaded in batches, and a batch
+ * with only the scheduler's events would give the same waits again.
+ */
+static int add_waits(struct rows *rows, const struct export_job *job, struct error *error)
+{
+    struct export_job asked = *job;
+    rows->skips_switches = !export_is_of_waits(job);
+    asked.off_cpu = !job->wall;
+    return rows->skips_switches && !waits_are_recorded(job->reader)
+               ? 0
+               : export_read(&asked, add_time, rows, error);
+}
+
+static int add_rows(struct rows *rows, const struct export_job *job, struct error *error)
+{
+    const char *table = job->table ? job->table : export_is_of_waits(job) ? "waits" : "samples";
+    if (!strcmp(table, "waits"))
+        return add_waits(rows, job, error);
+    if (export_is_of_waits(job))
+        return error_set(error, ERROR_USAGE, "--off-cpu and --wall make rows of the table waits");
+    if (!strcmp(table, "samples"))
+        return export_read(job, add_sample, rows, error);
+    if (!strcmp(table, "counters"))
+        return reader_read(job->reader, &(struct consumer){.context = rows, .note = add_reading},
+                           error);
+    if (strcmp(table, "gaps") != 0)
+        return error_set(error, ERROR_USAGE,
+                         "there is no table '%s'; choose samples, counters, gaps or waits", table);
+    const int result =
+        reader_read(job->reader, &(struct consumer){.context = rows, .note = add_gap}, error);
+    return result < 0 ? result : add_damage(rows, job->reader, error);
+}
+
 int export_clickhouse(const struct export_job *job, struct error *error)
 {
     struct rows rows = {.out = job->out};
-    struct consumer consumer = {.context = &rows};
-    if (!job->table || !strcmp(job->table, "samples")) {
-        consumer.flags = READ_STACKS;
-        consumer.sample = add_sample;
-    } else if (!strcmp(job->table, "counters")) {
-        consumer.note = add_reading;
-    } else if (!strcmp(job->table, "gaps")) {
-        consumer.note = add_gap;
-    } else {
-        return error_set(error, ERROR_USAGE,
-                         "there is no table '%s'; choose samples, counters or gaps", job->table);
-    }
-    int result = reader_read(job->reader, &consumer, error);
-    if (result == 0 && consumer.note == add_gap)
-        result = add_damage(&rows, job->reader, error);
+    int result = add_rows(&rows, job, error);
     if (result == 0)
         result = flush_rows(&rows, error);
     buffer_free(&rows.text);

@@ -1,4 +1,4 @@
-/* Folded stacks: "comm;outermost;...;leaf COUNT". */
+/* Folded stacks: "comm;outermost;...;leaf COUNT". A wait ends with its state and its waker. */
 #include <inttypes.h>
 
 #include "client/export/export.h"
@@ -7,9 +7,11 @@
 #include "lib/base/dictionary.h"
 
 struct line {
-    const struct event *event;
+    const struct event *event; /* NULL for the time of threads */
     const char *comm;
     const char *frames; /* each behind its semicolon */
+    const char *state;  /* of a wait; or NULL */
+    const char *waker;
     uint64_t weight;
 };
 
@@ -43,13 +45,15 @@ static void move_name(struct folder *folder)
     buffer_clear(&folder->name);
 }
 
-static uint32_t fold_stack(struct folder *folder, struct call_stack *stack)
+static uint32_t fold_stack(struct folder *folder, const struct time_part *part)
 {
+    struct call_stack *stack = part->sample->stack;
     if (stack && stack->memo)
         return stack->memo - 1;
     buffer_clear(&folder->text);
     buffer_reserve(&folder->text, 1);
-    for (uint32_t i = stack ? stack->depth : 0; i-- > 0;) {
+    const uint32_t hidden = export_hidden_depth(part);
+    for (uint32_t i = stack ? stack->depth : 0; i-- > hidden;) {
         const struct frame *frame = &stack->frames[i];
         for (size_t level = frame_inlined_count(frame) + 1; level-- > 0;) {
             buffer_put_byte(&folder->text, ';');
@@ -65,35 +69,57 @@ static uint32_t fold_stack(struct folder *folder, struct call_stack *stack)
     return number;
 }
 
-static int add_sample(void *context, const struct sample *sample, struct error *error)
+static int add_part(void *context, const struct time_part *part, struct error *error)
 {
     struct folder *folder = context;
-    const uint32_t stack = fold_stack(folder, sample->stack);
-    const uint64_t key[] = {sample->event->index, (uintptr_t)sample->comm, stack};
+    const struct sample *sample = part->sample;
+    struct line line = {.event = part->state ? NULL : sample->event,
+                        .comm = sample->comm ? sample->comm : "[unknown]",
+                        .state = part->wait ? part->state : NULL,
+                        .waker = part->waker};
+    const uint32_t stack = fold_stack(folder, part);
+    const uintptr_t key[] = {(uintptr_t)line.event, (uintptr_t)line.comm, stack,
+                             (uintptr_t)line.state, (uintptr_t)line.waker};
     const uint32_t number = dictionary_add(&folder->keys, key, sizeof key);
     if (stack == MAP_MISSING || number == MAP_MISSING)
         return error_no_memory(error);
-    const struct line line = {sample->event, sample->comm ? sample->comm : "[unknown]",
-                              (const char *)dictionary_at(&folder->stacks, stack)->data, 0};
+    line.frames = (const char *)dictionary_at(&folder->stacks, stack)->data;
     if (number == folder->lines.count && !ARRAY_PUSH(&folder->lines, line))
         return error_no_memory(error);
-    folder->lines.items[number].weight += folder->by_period ? sample->period : 1;
+    folder->lines.items[number].weight += folder->by_period ? part->weight : 1;
     return 0;
 }
 
 static int compare_lines(const void *left, const void *right)
 {
     const struct line *one = left, *other = right;
-    const int order = one->event != other->event ? strcmp(one->event->label, other->event->label)
-                                                 : strcmp(one->comm, other->comm);
-    return order ? order : strcmp(one->frames, other->frames);
+    if (one->event != other->event)
+        return strcmp(one->event->label, other->event->label);
+    const char *const texts[][2] = {{one->comm, other->comm},
+                                    {one->frames, other->frames},
+                                    {one->state, other->state},
+                                    {one->waker, other->waker}};
+    int order = 0;
+    for (size_t i = 0; order == 0 && i < COUNT_OF(texts); i++)
+        order = strcmp(texts[i][0] ? texts[i][0] : "", texts[i][1] ? texts[i][1] : "");
+    return order;
+}
+
+static void put_ending(struct folder *folder, const struct line *line)
+{
+    if (line->state)
+        buffer_printf(&folder->text, ";[%s]", line->state);
+    if (!line->waker)
+        return;
+    buffer_printf(&folder->text, strcmp(line->waker, STILL_WAITING) == 0 ? ";" : ";woken by ");
+    escape_text(&folder->name, line->waker, ESCAPE_TERMINAL);
+    move_name(folder);
 }
 
 int export_folded(const struct export_job *job, struct error *error)
 {
     CLEANUP(folder_release) struct folder folder = {.by_period = job->by_period};
-    const struct consumer consumer = {READ_STACKS, &folder, .sample = add_sample};
-    const int result = reader_read(job->reader, &consumer, error);
+    const int result = export_read(job, add_part, &folder, error);
     if (result < 0 || folder.lines.count == 0)
         return result;
     ARRAY_SORT(&folder.lines, compare_lines);
@@ -110,7 +136,9 @@ int export_folded(const struct export_job *job, struct error *error)
         }
         escape_text(&folder.name, line->comm, ESCAPE_TERMINAL);
         move_name(&folder);
-        buffer_printf(&folder.text, "%s %" PRIu64 "\n", line->frames, line->weight);
+        buffer_printf(&folder.text, "%s", line->frames);
+        put_ending(&folder, line);
+        buffer_printf(&folder.text, " %" PRIu64 "\n", line->weight);
         if (folder.text.failed)
             return error_no_memory(error);
         fwrite(folder.text.data, 1, folder.text.size, job->out);

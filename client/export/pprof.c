@@ -16,14 +16,17 @@ enum label {
     LABEL_COMM,
     LABEL_PID,
     LABEL_UNIT,
+    LABEL_STATE,
+    LABEL_WAKER,
     LABEL_COUNT
 };
 
-static const char *const label_keys[LABEL_COUNT] = {"host", "comm", "pid", "unit"};
+static const char *const label_keys[LABEL_COUNT] = {"host", "comm",  "pid",
+                                                    "unit", "state", "waker"};
 
 /* Plain numbers, so that its bytes are a key. */
 struct row_key {
-    uint32_t event;
+    uint32_t event; /* 0 for the time of threads */
     uint32_t stack;
     uint32_t labels[LABEL_COUNT];
 };
@@ -126,15 +129,16 @@ static uint64_t location_of(struct profile *profile, const struct frame *frame)
     return id_of(profile, &profile->locations, location, count * sizeof *location);
 }
 
-static uint32_t stack_of(struct profile *profile, struct call_stack *stack)
+static uint32_t stack_of(struct profile *profile, const struct time_part *part)
 {
     static const struct function unknown;
+    struct call_stack *stack = part->sample->stack;
     if (stack && stack->memo)
         return stack->memo;
     /* pprof leaves a sample without any location out of its reports. */
     const bool has_frames = stack && stack->depth > 0;
     buffer_clear(&profile->frames);
-    for (uint32_t i = 0; i < (has_frames ? stack->depth : 1); i++) {
+    for (uint32_t i = export_hidden_depth(part); i < (has_frames ? stack->depth : 1); i++) {
         const uint64_t location = location_of(
             profile, has_frames ? &stack->frames[i] : &(struct frame){.function = &unknown});
         buffer_put(&profile->frames, &location, sizeof location);
@@ -147,14 +151,17 @@ static uint32_t stack_of(struct profile *profile, struct call_stack *stack)
     return id;
 }
 
-static int add_sample(void *context, const struct sample *sample, struct error *error)
+static int add_part(void *context, const struct time_part *part, struct error *error)
 {
     struct profile *profile = context;
-    struct row_key key = {sample->event->index,
-                          stack_of(profile, sample->stack),
+    const struct sample *sample = part->sample;
+    struct row_key key = {part->state ? 0 : sample->event->index,
+                          stack_of(profile, part),
                           {[LABEL_HOST] = string_of(profile, sample->origin->host_name),
                            [LABEL_COMM] = string_of(profile, sample->comm),
-                           [LABEL_UNIT] = string_of(profile, sample->process->unit)}};
+                           [LABEL_UNIT] = string_of(profile, sample->process->unit),
+                           [LABEL_STATE] = string_of(profile, part->state),
+                           [LABEL_WAKER] = string_of(profile, part->waker)}};
     if (sample->pid != NO_PID)
         buffer_printf(&profile->scratch, "%" PRId32, sample->pid);
     key.labels[LABEL_PID] = take_scratch(profile);
@@ -163,7 +170,7 @@ static int add_sample(void *context, const struct sample *sample, struct error *
         (id > profile->sums.count && !ARRAY_PUSH(&profile->sums, (struct row_sums){0})))
         return error_no_memory(error);
     profile->sums.items[id - 1].samples++;
-    profile->sums.items[id - 1].period += sample->period;
+    profile->sums.items[id - 1].period += part->weight;
     return 0;
 }
 
@@ -259,19 +266,26 @@ static uint32_t write_type(struct profile *profile, struct sink *sink, const cha
 }
 
 /* Each event has two values, its samples and their periods. Returns how many values there are. */
-static size_t write_types(struct profile *profile, struct sink *sink, const struct reader *reader,
+static size_t write_types(struct profile *profile, struct sink *sink, const struct export_job *job,
                           size_t *columns, Pprof__Profile *rest)
 {
+    if (export_is_of_waits(job)) {
+        const char *name = job->wall ? "wall" : "off-cpu";
+        write_type(profile, sink, name, "_samples", "count");
+        rest->default_sample_type = write_type(profile, sink, name, "", "nanoseconds");
+        return 2;
+    }
     size_t count, width = 0;
-    struct event *const *events = reader_events(reader, &count);
+    struct event *const *events = reader_events(job->reader, &count);
     for (size_t i = 0; i < count; i++) {
         const struct event *event = events[i];
         if (event->samples == 0)
             continue;
         write_type(profile, sink, event->label, "_samples", "count");
+        const bool is_time =
+            event_is_clock(event->description) || event_is_waits(event->description);
         const uint32_t name =
-            write_type(profile, sink, event->label, "",
-                       event_is_clock(event->description) ? "nanoseconds" : "count");
+            write_type(profile, sink, event->label, "", is_time ? "nanoseconds" : "count");
         if (width == 0)
             rest->default_sample_type = name;
         columns[event->index] = width;
@@ -319,8 +333,7 @@ int export_pprof(const struct export_job *job, struct error *error)
     };
     CLEANUP(profile_release) struct profile profile = {0};
     string_of(&profile, ""); /* The table must begin with it. */
-    const struct consumer consumer = {READ_STACKS, &profile, .sample = add_sample};
-    const int result = reader_read(job->reader, &consumer, error);
+    const int result = export_read(job, add_part, &profile, error);
     if (result < 0)
         return result;
 
@@ -334,8 +347,7 @@ int export_pprof(const struct export_job *job, struct error *error)
                      Z_DEFAULT_STRATEGY) != Z_OK)
         return error_no_memory(error);
     Pprof__Profile rest = PPROF__PROFILE__INIT;
-    write_rows(&profile, &sink, columns, values,
-               write_types(&profile, &sink, job->reader, columns, &rest));
+    write_rows(&profile, &sink, columns, values, write_types(&profile, &sink, job, columns, &rest));
     write_code(&profile, &sink);
     const struct coverage *coverage = reader_coverage(job->reader);
     if (coverage->gaps.count > 0)

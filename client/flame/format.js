@@ -1,6 +1,10 @@
-// Numbers and times as people read them, and elements whose content is only ever text.
+// Numbers and times as people read them.
 
 const DAY = 864e5;
+/** @type {Record<Unit, string>} */
+const RATE_UNITS = {cpu: "cores", wait: "threads", wall: "threads", count: "a second"};
+const SMALL_NUMBERS = new Intl.NumberFormat("en-US", {maximumSignificantDigits: 3});
+const WHOLE_NUMBERS = new Intl.NumberFormat("en-US", {maximumFractionDigits: 0});
 
 /**
  * @param {number} nanoseconds
@@ -18,9 +22,7 @@ function formatDuration(nanoseconds) {
  * @returns {string}
  */
 function formatNumber(value) {
-  const digits =
-    Math.abs(value) < 1000 ? {maximumSignificantDigits: 3} : {maximumFractionDigits: 0};
-  return value.toLocaleString("en-US", digits);
+  return (Math.abs(value) < 1000 ? SMALL_NUMBERS : WHOLE_NUMBERS).format(value);
 }
 
 /**
@@ -33,13 +35,33 @@ function formatShare(part, whole) {
 }
 
 /**
+ * @param {number} count
+ * @param {string} noun
+ * @returns {string}
+ */
+function formatCount(count, noun) {
+  return `${WHOLE_NUMBERS.format(count)} ${noun}${Math.round(count) === 1 ? "" : "s"}`;
+}
+
+/**
  * @param {number} weight
  * @param {Unit} unit
  * @returns {string}
  */
 function formatWeight(weight, unit) {
-  if (unit === "count") return `${weight.toLocaleString("en-US")} event${weight === 1 ? "" : "s"}`;
-  return `${formatDuration(weight)} ${unit === "cpu" ? "of CPU time" : "off CPU"}`;
+  if (unit === "count") return formatCount(weight, "event");
+  const what = {cpu: "of CPU time", wait: "off CPU", wall: "of wall time"};
+  return `${formatDuration(weight)} ${what[unit]}`;
+}
+
+/**
+ * @param {number} weight
+ * @param {number} milliseconds
+ * @param {Unit} unit
+ * @returns {number} in that unit's RATE_UNITS
+ */
+function rateOf(weight, milliseconds, unit) {
+  return weight * (unit === "count" ? 1e3 : 1e-6) / milliseconds;
 }
 
 /**
@@ -49,8 +71,7 @@ function formatWeight(weight, unit) {
  * @returns {string}
  */
 function formatRate(weight, milliseconds, unit) {
-  if (unit === "count") return `${formatNumber(weight * 1e3 / milliseconds)} a second`;
-  return `${formatNumber(weight / 1e6 / milliseconds)} ${unit === "cpu" ? "cores" : "threads"}`;
+  return `${formatNumber(rateOf(weight, milliseconds, unit))} ${RATE_UNITS[unit]}`;
 }
 
 /**
@@ -58,12 +79,16 @@ function formatRate(weight, milliseconds, unit) {
  * @param {Unit} unit
  * @returns {string}
  */
-function formatTally({weight, samples, longest, longestAtMost}, unit) {
-  const noun = `${unit === "wait" ? "wait" : "sample"}${samples === 1 ? "" : "s"}`;
-  const text = `${formatWeight(weight, unit)}, ${samples.toLocaleString("en-US")} ${noun}`;
-  if (unit !== "wait" || !samples) return text;
-  const bound = longestAtMost > longest ? "at most " : "";
-  return `${text}, longest ${bound}${formatDuration(longestAtMost)}`;
+function formatTally({weight, waited, samples, waits, unrecordedWaits, longest, longestAtMost},
+                     unit) {
+  const sampled = `${formatWeight(weight - waited, unit === "wall" ? "cpu" : unit)}, ` +
+                  formatCount(samples, "sample");
+  const waiting = `${formatWeight(waited, "wait")}, ${unrecordedWaits ? "about " : ""}` +
+                  formatCount(waits + unrecordedWaits, "wait") +
+                  (waits ? `, longest ${longestAtMost > longest ? "at most " : ""}` +
+                           formatDuration(longestAtMost) : "");
+  if (samples && waits) return `${formatWeight(weight, unit)}: ${sampled}; ${waiting}`;
+  return waits || unit === "wait" ? waiting : sampled;
 }
 
 /**
@@ -135,39 +160,4 @@ class Clock {
                   this.origin + Number(second.replace(",", ".")) * 1e3;
     return date ? after : after + Math.round((near - after) / DAY) * DAY;
   }
-}
-
-/**
- * @param {string} id
- * @returns {HTMLElement}
- */
-function byId(id) {
-  return /** @type {HTMLElement} */ (document.getElementById(id));
-}
-
-/**
- * @param {string} tag
- * @param {string} text
- * @param {string} className
- * @returns {HTMLElement}
- */
-function textElement(tag, text, className = "") {
-  return Object.assign(document.createElement(tag), {textContent: text, className});
-}
-
-/**
- * @param {{clientX: number, clientY: number}} pointer
- * @param {string[]} lines none to hide it
- * @returns {void}
- */
-function showTooltip(pointer, lines) {
-  const tooltip = byId("tooltip");
-  tooltip.replaceChildren(...lines.map(line => textElement("div", line)));
-  tooltip.hidden = lines.length === 0;
-  tooltip.style.left = "0"; // near the right edge it would be measured as narrower
-  const {width, height} = tooltip.getBoundingClientRect();
-  const below = pointer.clientY + 18;
-  tooltip.style.left = `${Math.max(4, Math.min(pointer.clientX + 12, innerWidth - width - 20))}px`;
-  const top = below + height < innerHeight ? below : pointer.clientY - height - 10;
-  tooltip.style.top = `${Math.max(4, Math.min(top, innerHeight - height - 4))}px`;
 }

@@ -1,4 +1,4 @@
-// Which gaps bear on an event, and what they come to.
+// Which gaps bear on some events, and what they come to.
 
 /**
  * @typedef {object} Gap
@@ -17,22 +17,23 @@ const CAUSES_WITHOUT_LOSS = ["overlap", "stacks-cut", "process-records-lost"];
 
 /**
  * @param {Gap} gap
- * @param {EventData | undefined} event
+ * @param {EventData[]} events with none, every gap counts
  * @returns {boolean}
  */
-function isOfRecorder(gap, event) {
-  return !event || gap.recorder === undefined || gap.recorder === event.recorder;
+function isOfRecorders(gap, events) {
+  return !events.length || gap.recorder === undefined ||
+         events.some(({recorder}) => recorder === gap.recorder);
 }
 
 /**
  * @param {Gap} gap
- * @param {EventData | undefined} event
+ * @param {EventData[]} events
  * @returns {boolean}
  */
-function isOfEvent(gap, event) {
-  // Waits are made from several events.
-  return isOfRecorder(gap, event) &&
-         (!event || !gap.event || event.unit === "wait" || gap.event === event.name);
+function isOfEvents(gap, events) {
+  if (!gap.event || !events.length) return isOfRecorders(gap, events);
+  return events.some(({recorder, source = gap.event}) =>
+    recorder === gap.recorder && source === gap.event);
 }
 
 /**
@@ -42,20 +43,20 @@ function isOfEvent(gap, event) {
 function formatLoss(gaps) {
   const lost = gaps.reduce((sum, gap) => sum + (gap.lost ?? 0), 0);
   if (!lost) return "";
-  return `, ${gaps.some(gap => gap.isAtMost) ? "at most " : ""}${lost.toLocaleString("en-US")} ` +
+  return `, ${gaps.some(gap => gap.isAtMost) ? "at most " : ""}${WHOLE_NUMBERS.format(lost)} ` +
          (gaps[0].cause === "stacks-cut" ? "cut short" : "lost") +
          (gaps.some(gap => gap.lost === undefined) ? " and an unknown number" : "");
 }
 
 /**
  * @param {Gap[]} gaps
- * @param {EventData | undefined} event
- * @returns {string[]} a line for each cause that bears on the event, with all its recorder lost
+ * @param {EventData[]} events
+ * @returns {string[]} a line for each cause that bears on them, with all that their recorders lost
  */
-function describeGaps(gaps, event) {
-  const own = gaps.filter(gap => isOfEvent(gap, event));
+function describeGaps(gaps, events) {
+  const own = gaps.filter(gap => isOfEvents(gap, events));
   return [...new Set(own.map(gap => gap.cause))].map(cause => {
-    const alike = gaps.filter(gap => gap.cause === cause && isOfRecorder(gap, event));
+    const alike = gaps.filter(gap => gap.cause === cause && isOfRecorders(gap, events));
     const hosts = [...new Set(alike.map(gap => gap.host))];
     const place = hosts.length > 1 ? ` on ${hosts.length} hosts` : hosts[0] && ` on ${hosts[0]}`;
     const loss = formatLoss(alike), ownLoss = formatLoss(own.filter(gap => gap.cause === cause));

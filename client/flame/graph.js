@@ -3,8 +3,10 @@
 const ROW_HEIGHT = 22;
 const NARROWEST_FRAME = 1.5;
 const NARROWEST_LABEL = 38;
-const CHARACTER_WIDTH = 6.6;
 const CALLERS_SHOWN = 4; // above a zoomed frame, before they fold
+const KIND_NAMES = {program: "program", python: "Python", java: "Java", library: "library",
+                    kernel: "kernel", unnamed: "unnamed", blocked: "blocked", runnable: "runnable"};
+const CHANGE_NAMES = [["more", "more than the base"], ["less", "less"], ["same", "within noise"]];
 
 /**
  * @param {string} name
@@ -22,17 +24,18 @@ class Frame {
   /**
    * @param {Label} label
    * @param {Frame | null} parent
-   * @param {boolean} isInverted
+   * @param {{labels: Label[], isInverted: boolean}} graph
    */
-  constructor(label, parent, isInverted) {
+  constructor(label, parent, graph) {
     this.label = label;
     this.parent = parent;
-    this.isInverted = isInverted;
+    this.graph = graph;
     /** @type {number} */
     this.depth = parent ? parent.depth + 1 : 0;
     /** @type {Stack[]} */
     this.stacks = [];
-    this.tally = new Tally();
+    /** A comparison adds up both sides, so that what is new and what is gone both show. */
+    this.width = 0;
   }
 
   /**
@@ -41,19 +44,26 @@ class Frame {
    */
   add(stack) {
     this.stacks.push(stack);
-    this.tally.add(stack.tally);
+    this.width += stack.tally.weight + stack.tally.base;
+  }
+
+  /** @returns {Tally} */
+  tally() {
+    return tallyOf(this.stacks);
   }
 
   /** @returns {Frame[]} the widest first */
   children() {
-    const /** @type {Map<Label, Frame>} */ children = new Map();
+    const {depth, graph} = this, /** @type {Map<number, Frame>} */ children = new Map();
+    let /** @type {Frame | undefined} */ child;
     for (const stack of this.stacks) {
-      const label = stack.path.at(this.isInverted ? -1 - this.depth : this.depth);
-      if (!label) continue;
-      if (!children.has(label)) children.set(label, new Frame(label, this, this.isInverted));
-      children.get(label)?.add(stack);
+      if (depth >= stack.path.length) continue;
+      const id = stack.path[graph.isInverted ? stack.path.length - 1 - depth : depth];
+      if (child?.label.id !== id) child = children.get(id);
+      if (!child) children.set(id, child = new Frame(graph.labels[id], this, graph));
+      child.add(stack);
     }
-    return [...children.values()].sort((a, b) => b.tally.weight - a.tally.weight);
+    return [...children.values()].sort((a, b) => b.width - a.width);
   }
 
   /**
@@ -61,6 +71,7 @@ class Frame {
    * @returns {Frame} as far along those labels as there are samples
    */
   descend([id, ...rest]) {
+    if (id === undefined) return this;
     return this.children().find(child => child.label.id === id)?.descend(rest) ?? this;
   }
 
@@ -78,6 +89,8 @@ class Graph {
     this.boxes = new Map();
     /** @type {(frame: Frame) => string[]} */
     this.describe = () => [];
+    /** @type {Comparison | null} */
+    this.comparison = null;
     const /** @type {(event: Event) => Frame | undefined} */ frameAt = ({target}) =>
       this.boxes.get(/** @type {HTMLElement} */ (target));
     const /** @type {(frame: Frame) => void} */ zoom = frame =>
@@ -143,6 +156,7 @@ class Graph {
     const box = textElement("div", text, `frame ${kind}${isMatch ? " match" : ""}`);
     box.style.cssText = `left:${left}px;top:${row * ROW_HEIGHT}px;width:${width}px;` +
                         `--shade:${shadeOf(name)}`;
+    if (frame.parent) this.comparison?.paint(box, frame.tally());
     box.tabIndex = -1;
     box.setAttribute("role", "button");
     box.setAttribute("aria-label", name);
@@ -151,17 +165,29 @@ class Graph {
   }
 
   /**
+   * It has only the colours that are in use.
+   * @returns {void}
+   */
+  drawLegend() {
+    const kinds = new Set([...this.boxes.values()].map(({label}) => label.kind));
+    const keys = this.comparison ? CHANGE_NAMES
+                                 : Object.entries(KIND_NAMES).filter(([kind]) => kinds.has(kind));
+    byId("kinds").replaceChildren(
+      ...keys.map(([kind, name]) => textElement("span", name, `key ${kind}`)));
+  }
+
+  /**
    * @param {Frame} zoomed the frame that takes the whole width
    * @param {boolean} mayFold
    * @returns {void}
    */
   draw(zoomed, mayFold = true) {
-    const width = this.element.clientWidth, scale = width / zoomed.tally.weight;
+    const width = this.element.clientWidth, scale = width / zoomed.width;
     const hadFocus = this.element.contains(document.activeElement);
     this.boxes.clear();
-    this.element.replaceChildren(zoomed.tally.weight ? "" : "No samples here.");
+    this.element.replaceChildren(zoomed.width ? "" : "No samples here.");
     this.element.style.height = "";
-    if (!zoomed.tally.weight) return;
+    if (!zoomed.width) return;
 
     const callers = zoomed.lineage().slice(0, -1);
     const isFolded = mayFold && callers.length > CALLERS_SHOWN;
@@ -177,17 +203,18 @@ class Graph {
 
     const pending = [{frame: zoomed, row: rows, left: 0}];
     for (const {frame, row, left} of pending) {
-      const box = this.addBox(frame, row, left, frame.tally.weight * scale);
+      const box = this.addBox(frame, row, left, frame.width * scale);
       if (frame === zoomed) box.tabIndex = 0;
       rows = row + 1;
       let next = left;
       for (const child of frame.children()) {
-        if (child.tally.weight * scale < NARROWEST_FRAME) break;
+        if (child.width * scale < NARROWEST_FRAME) break;
         pending.push({frame: child, row: row + 1, left: next});
-        next += child.tally.weight * scale;
+        next += child.width * scale;
       }
     }
     this.element.style.height = `${rows * ROW_HEIGHT}px`;
+    this.drawLegend();
     if (hadFocus) /** @type {HTMLElement} */ (this.element.querySelector("[tabindex='0']")).focus();
   }
 }

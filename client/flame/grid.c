@@ -1,14 +1,11 @@
 #include "client/flame/grid.h"
 
-#include "client/read/budget.h"
-#include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 
 #define FINEST_SLICE 1000 /* nanoseconds */
 #define FEWEST_SLICES 30
-#define MAX_SAMPLE_CELLS 2000000 /* five minutes of 64 CPUs at 99 Hz */
-#define MAX_WAIT_CELLS 500000    /* these take more room in the page */
-#define MAX_NODES 100000
+#define LEAST_CELLS_TO_MERGE 4096
+#define TIME_OF_A_SAMPLE (10 * MILLISECOND) /* by which a wait is worth as much as CPU time */
 
 void grid_release(struct grid *grid)
 {
@@ -23,26 +20,16 @@ static uint32_t next_factor(uint64_t width)
     return width == 1 ? 2 : 5;
 }
 
-void grid_lay_out(struct grid *grid, uint64_t max_memory)
+struct grid grid_make(const struct layout *layout, struct grid_window window, size_t most_cells)
 {
-    grid->most_cells = grid->profile->options.off_cpu ? MAX_WAIT_CELLS : MAX_SAMPLE_CELLS;
-    /* Between merges the array can take four times that room, and the reader needs its half. */
-    if (max_memory > 0)
-        grid->most_cells = (size_t)MIN(grid->most_cells, max_memory / 8 / sizeof(struct grid_cell));
-    const struct coverage *coverage = reader_coverage(grid->profile->reader);
-    const uint64_t length = (uint64_t)coverage->wall_until - (uint64_t)coverage->wall_from;
-    grid->from = (uint64_t)coverage->wall_from % SECOND;
-    grid->start = (int64_t)((uint64_t)coverage->wall_from - grid->from);
-    grid->until = grid->from + MIN(length, INT64_MAX);
-    grid->slice_width = FINEST_SLICE;
-    while (grid->until / grid->slice_width > INT32_MAX)
-        grid->slice_width *= next_factor(grid->slice_width);
+    struct grid grid = {layout, window, FINEST_SLICE, .most_cells = most_cells};
+    while (window.until / grid.slice_width > INT32_MAX)
+        grid.slice_width *= next_factor(grid.slice_width);
+    return grid;
 }
 
 int grid_compare_stacks(const struct grid_cell *first, const struct grid_cell *second)
 {
-    if (first->event != second->event)
-        return COMPARE(first->event, second->event);
     if (first->tuple != second->tuple)
         return COMPARE(first->tuple, second->tuple);
     return first->node != second->node ? COMPARE(first->node, second->node)
@@ -71,10 +58,16 @@ static void merge_cells(struct grid *grid)
         struct grid_cell *last = &grid->cells.items[kept - 1];
         last->weight += cell->weight;
         last->samples += cell->samples;
+        last->waits += cell->waits;
         last->lead += cell->lead;
         last->longest = MAX(last->longest, cell->longest);
     }
     grid->cells.count = grid->merged_count = kept;
+}
+
+static uint64_t lead_of(double waits, uint64_t time)
+{
+    return (uint64_t)MIN(waits * (double)time + 0.5, 0x1p63);
 }
 
 /* Merges cells, and widens the slices for as long as there are too many. */
@@ -83,10 +76,10 @@ static void compact(struct grid *grid)
     merge_cells(grid);
     while (grid->cells.count > grid->most_cells) {
         const uint32_t factor = next_factor(grid->slice_width);
-        if ((grid->until - grid->from) / grid->slice_width / factor < FEWEST_SLICES)
+        if ((grid->window.until - grid->window.from) / grid->slice_width / factor < FEWEST_SLICES)
             return;
         ARRAY_FOR_EACH(cell, &grid->cells) {
-            cell->lead += cell->samples * (cell->slice % factor) * grid->slice_width;
+            cell->lead += lead_of(cell->waits, cell->slice % factor * grid->slice_width);
             cell->slice /= factor;
             cell->last_slice /= factor;
         }
@@ -95,63 +88,68 @@ static void compact(struct grid *grid)
     }
 }
 
-int grid_observe(void *context, const struct observation *observation, struct error *error)
+int grid_add(struct grid *grid, struct profile *profile, const struct observation *observation)
 {
-    struct grid *grid = context;
-    const uint64_t after = (uint64_t)MAX(observation->wall, grid->start) - (uint64_t)grid->start;
-    const uint64_t time = MIN(MAX(after, grid->from), grid->until);
-    const uint64_t length = observation->sample ? 0 : MIN(observation->weight, grid->until - time);
-    const struct grid_cell cell = {.event = observation->event->index,
-                                   .tuple = observation->tuple,
-                                   .node = observation->path.node,
+    const struct grid_window *window = &grid->window;
+    const struct time_part *part = observation->part;
+    const uint64_t after =
+        (uint64_t)MAX(observation->wall, window->start) - (uint64_t)window->start;
+    const uint64_t time = MIN(MAX(after, window->from), window->until);
+    const uint64_t length = part ? MIN(part->length, window->until - time) : 0;
+    const double waits = part && part->wait ? part->wait->count : 0;
+    const struct grid_cell cell = {.tuple = observation->tuple,
+                                   .node = observation->path.node & INT32_MAX,
                                    .slice = (uint32_t)(time / grid->slice_width),
                                    .last_slice =
                                        (uint32_t)((time + MAX(length, 1) - 1) / grid->slice_width),
                                    .weight = observation->weight,
                                    .samples = 1,
-                                   .lead = time % grid->slice_width,
-                                   .longest = observation->weight};
+                                   .waits = waits,
+                                   .lead = lead_of(waits, time % grid->slice_width),
+                                   .longest = part ? part->length : 0};
+    const uint64_t weight_before = ARRAY_WEIGHT(&grid->cells);
     if (!ARRAY_PUSH(&grid->cells, cell))
-        return error_no_memory(error);
-    if (grid->cells.count > MAX(2 * grid->merged_count, grid->most_cells / 16))
+        return -ENOMEM;
+    profile->observer_weight += ARRAY_WEIGHT(&grid->cells) - weight_before;
+    if (grid->cells.count >= MAX(2 * grid->merged_count, LEAST_CELLS_TO_MERGE))
         compact(grid);
-    grid->profile->observer_weight = ARRAY_WEIGHT(&grid->cells);
     return 0;
 }
 
-static size_t count_at_least(const uint64_t *samples, size_t count, uint64_t least)
+void grid_count_nodes(const struct grid *grid, bool is_precious, uint64_t *counts)
+{
+    ARRAY_FOR_EACH(cell, &grid->cells)
+        counts[cell->node] += is_precious ? UINT32_MAX
+                              : cell->waits > 0
+                                  ? MAX(cell->samples, cell->weight / TIME_OF_A_SAMPLE)
+                                  : cell->samples;
+}
+
+static size_t count_at_least(const uint64_t *counts, size_t size, uint64_t least)
 {
     size_t found = 0;
-    for (size_t i = 0; i < count; i++)
-        found += samples[i] >= least;
+    for (size_t i = 0; i < size; i++)
+        found += counts[i] >= least;
     return found;
 }
 
-static int prune(struct grid *grid)
+uint64_t grid_find_least_count(const struct call_tree *tree, uint64_t *counts, size_t most_nodes)
 {
-    const struct call_node *nodes = grid->profile->tree.nodes.items;
-    const size_t count = grid->profile->tree.nodes.count;
-    CLEANUP(free_pointer) uint64_t *samples = calloc(count, sizeof *samples);
-    if (!samples)
-        return -ENOMEM;
-    ARRAY_FOR_EACH(cell, &grid->cells)
-        samples[cell->node] += cell->samples;
-    for (size_t node = count - 1; node != CALL_TREE_ROOT; node--)
-        samples[nodes[node].caller] += samples[node];
-    for (grid->least_samples = 1; count_at_least(samples, count, grid->least_samples) > MAX_NODES;)
-        grid->least_samples *= 2;
-    ARRAY_FOR_EACH(cell, &grid->cells)
-        while (cell->node != CALL_TREE_ROOT && samples[cell->node] < grid->least_samples) {
-            cell->node = nodes[cell->node].caller;
-            cell->is_pruned = true;
-        }
-    return 0;
+    for (size_t node = tree->nodes.count; node-- > CALL_TREE_ROOT + 1;)
+        counts[tree->nodes.items[node].caller] += counts[node];
+    uint64_t least = 1;
+    while (least <= INT64_MAX && count_at_least(counts, tree->nodes.count, least) > most_nodes)
+        least *= 2;
+    return least;
 }
 
-int grid_finish(struct grid *grid)
+void grid_finish(struct grid *grid, const struct call_tree *tree, const uint64_t *counts,
+                 uint64_t least)
 {
-    if (grid->profile->tree.nodes.count > MAX_NODES && prune(grid) < 0)
-        return -ENOMEM;
+    ARRAY_FOR_EACH(cell, &grid->cells)
+        while (cell->node != CALL_TREE_ROOT && counts[cell->node] < least) {
+            cell->node = tree->nodes.items[cell->node].caller & INT32_MAX;
+            cell->is_pruned = true;
+        }
     compact(grid);
-    return 0;
 }

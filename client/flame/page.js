@@ -1,15 +1,10 @@
-// Joins the controls, the timeline, the graph and the table. Each change makes a new view.
+// Joins the controls, the findings, the timeline, the graph and the table. Each change makes a new
+// view.
 
 /** Changes of one kind that come faster than this, in milliseconds, are one step for Back. */
 const SAME_STEP = 1000;
 
-/**
- * @param {string} id
- * @returns {HTMLInputElement}
- */
-function inputById(id) {
-  return /** @type {HTMLInputElement} */ (byId(id));
-}
+const MOST_SERIES_BUTTONS = 4; // the others are in a menu, until they are chosen
 
 class Page {
   /** @param {PageData} data */
@@ -17,27 +12,31 @@ class Page {
     /** The page as it was before anything was drawn, to save copies of. */
     this.blank = /** @type {HTMLElement} */ (document.documentElement.cloneNode(true));
     this.data = data;
-    data.events.forEach(unpack);
+    this.profiles = new Profiles(data);
     this.clock = new Clock(data.origin);
     this.view = this.addressedView();
-    /** @type {Profile | null} */
-    this.profile = null;
+    this.profile = new Profile([], [], []);
     /** @type {"self" | "total"} */
     this.order = "self";
     this.lastStep = {kind: "", time: 0};
     this.matchNumber = 0;
     this.searchError = "";
-    this.timeline = new Timeline(data, this.clock, (range, isFinal) => {
-      if (isFinal) return this.change({range});
-      this.view.range = range;
-      this.drawRange();
-    }, window => this.change({window, range: null}, "move"));
+    this.timeline = new Timeline(data, this.clock, {
+      select: (range, isFinal) => {
+        if (isFinal) return this.change({range});
+        this.view.range = range;
+        this.drawRange();
+      },
+      move: window => this.change({window, range: null}, "move"),
+      chooseFinding: number => this.chooseFinding(number),
+    });
+    this.lanes = new Lanes(this.timeline, this.profiles);
     this.graph = new Graph(zoom => this.change({zoom}));
   }
 
   /** @returns {View} */
   addressedView() {
-    return parseView(location.hash.slice(1) || (this.blank.dataset.view ?? ""), this.data);
+    return parseView(location.hash.slice(1) || (this.blank.dataset.view ?? ""), this.profiles);
   }
 
   /**
@@ -46,7 +45,7 @@ class Page {
    * @returns {void}
    */
   change(changes, kind = "") {
-    Object.assign(this.view, changes);
+    this.view = settleFinding({...this.view, ...changes}, this.profiles);
     const time = performance.now(), address = `#${formatView(this.view)}`;
     if (kind && kind === this.lastStep.kind && time - this.lastStep.time < SAME_STEP)
       history.replaceState(null, "", address);
@@ -66,10 +65,16 @@ class Page {
       : `${clock.dateAndTime(data.from, 0)} ${clock.zone}, ` +
         `for ${formatDuration((data.until - data.from) * 1e6)}`;
     if (data.filters.length) byId("subtitle").append(` · only ${data.filters.join(" ")}`);
-    byId("event").append(...data.events.map(({name}) => new Option(name, name)));
-    byId("event").hidden = data.events.length === 0;
+    if (data.base)
+      byId("subtitle").append(
+        ` · compared with ${data.base.filters.join(" ")}${data.base.filters.length ? " at " : ""}` +
+        `${clock.dateAndTime(data.base.from, 0)}, ` +
+        `for ${formatDuration((data.base.until - data.base.from) * 1e6)}`);
+    byId("compare").hidden = !data.base;
+    listFindings(data, clock, number => this.chooseFinding(number));
+    this.addViewControls();
+    this.addSeriesControls();
     this.listen();
-    this.addSeriesButtons();
     this.draw();
   }
 
@@ -78,7 +83,8 @@ class Page {
     const {timeline} = this;
     /** @type {Record<string, () => void>} */
     const buttons = {
-      "reset": () => this.change({...parseView("", this.data), event: this.view.event}),
+      "reset": () => this.reset(),
+      "compare": () => this.change({isPlain: !this.view.isPlain}),
       "save": () => this.save(),
       "regex": () => this.change({isRegex: !this.view.isRegex}),
       "invert": () => this.change({isInverted: !this.view.isInverted, zoom: []}),
@@ -91,8 +97,6 @@ class Page {
       "by-total": () => this.sortTable("total"),
     };
     for (const [id, press] of Object.entries(buttons)) byId(id).addEventListener("click", press);
-    byId("event").addEventListener(
-      "change", () => this.change({event: inputById("event").value, zoom: []}));
     for (const id of ["since", "until"])
       byId(id).addEventListener("change", () => this.takeTypedTime(id));
     byId("search").addEventListener("input", () => this.search(inputById("search").value));
@@ -120,19 +124,70 @@ class Page {
     });
   }
 
+  /**
+   * CPU, off-CPU and wall time have buttons, if the page has more than one of them.
+   * @returns {void}
+   */
+  addViewControls() {
+    const timeViews = this.profiles.timeViews(), buttons = timeViews.length > 1 ? timeViews : [];
+    for (const event of buttons) {
+      const title = event === WALL ? "Wall" : event === OFF_CPU ? "Off CPU" : "CPU";
+      const button = byId("views").appendChild(textElement("button", title));
+      button.dataset.event = event;
+      // These views have the same frames, so the zoom carries over.
+      button.addEventListener("click", () => this.change({event}));
+    }
+    const others = [...this.profiles.views.keys()].filter(name => !buttons.includes(name));
+    byId("event").append(...others.map(name => new Option(name, name)));
+    byId("event").hidden = others.length === 0;
+    byId("event").addEventListener(
+      "change", () => this.change({event: inputById("event").value, zoom: []}));
+  }
+
   /** @returns {void} */
-  addSeriesButtons() {
-    for (const series of this.timeline.series) {
-      const button = byId("series").appendChild(textElement("button", series.name, "key"));
+  addSeriesControls() {
+    const menu = inputById("more-series"), all = this.timeline.series;
+    const buttons = all.map((series, index) => {
+      const button = byId("series").insertBefore(textElement("button", series.name, "key"), menu);
       button.title = series.description ?? "";
       button.style.setProperty("--fill", series.colour);
       button.ariaPressed = String(series.isShown);
+      button.hidden = index >= MOST_SERIES_BUTTONS;
+      if (button.hidden) menu.append(new Option(series.name, String(index)));
       button.addEventListener("click", () => {
         series.isShown = !series.isShown;
         button.ariaPressed = String(series.isShown);
         this.draw();
       });
-    }
+      return button;
+    });
+    menu.hidden = all.length <= MOST_SERIES_BUTTONS;
+    menu.addEventListener("change", () => {
+      const index = Number(menu.value);
+      buttons[index].hidden = false;
+      if (!all[index].isShown) buttons[index].click();
+      menu.value = "";
+    });
+  }
+
+  /** @returns {void} */
+  reset() {
+    const first = parseView("", this.profiles);
+    this.change({...first, event: this.view.finding ? first.event : this.view.event});
+  }
+
+  /**
+   * Choosing it again lets it go.
+   * @param {number} number
+   * @returns {void}
+   */
+  chooseFinding(number) {
+    const finding = this.data.findings?.[number - 1];
+    if (!finding || number === this.view.finding) return this.reset();
+    const window = intervalOf(...finding.extent), {from, until} = finding;
+    const event = this.profiles.timeViews().at(-1) ?? this.view.event;
+    const range = until > from ? intersect(intervalOf(from, until), window) : null;
+    this.change({finding: number, event, window, range, zoom: []});
   }
 
   /**
@@ -159,12 +214,13 @@ class Page {
    * @returns {void}
    */
   takeTypedTime(id) {
-    const {data, view} = this, all = allSlices(data), {first, end} = view.range ?? view.window;
-    const time = this.clock.parse(inputById(id).value, (data.from + data.until) / 2);
-    const slice = Math.round(time * 1e6) / data.sliceWidth;
+    const {data, view} = this, {first, end} = view.range ?? view.window;
+    const all = intervalOf(data.from, data.until);
+    const typed = this.clock.parse(inputById(id).value, (data.from + data.until) / 2);
+    const time = Math.round(typed * 1e6) / 1e3;
     const window = intersect(
-      id === "since" ? {first: Math.floor(slice), end: slice < end ? end : all.end}
-                     : {first: slice > first ? first : all.first, end: Math.ceil(slice)}, all);
+      id === "since" ? {first: Math.floor(time), end: time < end ? end : all.end}
+                     : {first: time > first ? first : all.first, end: Math.ceil(time)}, all);
     if (window) return this.change({window, range: null});
     byId("range").textContent =
       `Type a time from ${this.clock.time(data.from, 3)} to ${this.clock.time(data.until, 3)}`;
@@ -201,41 +257,64 @@ class Page {
 
   /** @returns {void} */
   draw() {
-    const {data, view} = this;
-    const event = data.events.find(({name}) => name === view.event);
-    if (event && event !== this.profile?.event) this.profile = new Profile(data, event);
-    inputById("event").value = view.event;
-    inputById("search").value = view.search;
-    byId("regex").ariaPressed = String(view.isRegex);
-    byId("invert").ariaPressed = String(view.isInverted);
-    this.profile?.search(this.matcher());
-    this.timeline.draw(this.profile, view.window);
+    const {data, profiles, view} = this, finding = data.findings?.[view.finding - 1];
+    this.profile = finding ? profiles.ofFinding(view.event, finding)
+                           : profiles.ofView(view.event, !view.isPlain);
+    // Above a finding's lanes, the timeline shows what all the CPUs were doing.
+    const overTime = profiles.ofView(finding ? profiles.timeViews()[0] : view.event, false);
+    const matches = this.matcher();
+    for (const label of profiles.labels)
+      label.isMatch = label.kind !== "rare" && matches(label.name);
+    this.profile.markMatches(profiles.labels);
+    if (finding) overTime.markMatches(profiles.labels);
+    this.drawControls();
+    this.timeline.draw(overTime, view.window, view.finding);
+    this.lanes.draw(finding);
     this.drawRange();
   }
 
   /** @returns {void} */
+  drawControls() {
+    const {view} = this;
+    for (const button of byId("views").querySelectorAll("button"))
+      button.ariaPressed = String(button.dataset.event === view.event);
+    inputById("event").value = view.event;
+    inputById("event").value ||= "";
+    inputById("search").value = view.search;
+    byId("regex").ariaPressed = String(view.isRegex);
+    byId("invert").ariaPressed = String(view.isInverted);
+    byId("compare").ariaPressed = String(this.profile.bases.length > 0);
+    markChosenFinding(view.finding);
+  }
+
+  /** @returns {void} */
   drawRange() {
-    const {data, profile, view} = this, range = view.range ?? view.window;
-    const name = data.filters.join(" ") || "all";
-    const root =
-      new Frame({id: -1, name, detail: "", kind: "root", isMatch: false}, null, view.isInverted);
-    for (const stack of profile?.weigh(range) ?? []) root.add(stack);
+    const {data, profile, timeline, view} = this, range = profile.widen(view.range ?? view.window);
+    const name = view.finding ? `threads of finding ${view.finding}`
+                              : data.filters.join(" ") || "all";
+    const root = new Frame({id: -1, name, detail: "", kind: "root", isMatch: false}, null,
+                           {labels: this.profiles.labels, isInverted: view.isInverted});
+    for (const stack of profile.weigh(range)) root.add(stack);
     const zoomed = root.descend(view.zoom);
-    this.timeline.drawSelection(view.range);
+    timeline.drawSelection(view.range && range);
+    this.lanes.drawRange(range);
     this.drawTimes(range);
-    byId("notes").replaceChildren(...this.notes(range).map(note => textElement("p", note)));
-    if (profile) this.drawFigures(profile, zoomed, root);
+    const notes = writeNotes(data, profile, timeline.touching(data.gaps, range), root);
+    byId("notes").replaceChildren(...notes.map(note => textElement("p", note)));
+    this.graph.comparison =
+      profile.bases.length ? new Comparison(profile, range, root.tally()) : null;
+    if (profile.events.length) this.drawFigures(zoomed, root, this.graph.comparison);
     this.graph.draw(zoomed);
   }
 
   /**
-   * @param {Slices} range
+   * @param {Interval} range
    * @returns {void}
    */
-  drawTimes({first, end}) {
-    const {data, clock, timeline} = this;
-    const from = Math.max(timeline.timeOf(first), Math.floor(data.from * 1e3) / 1e3);
-    const until = Math.min(timeline.timeOf(end), Math.ceil(data.until * 1e3) / 1e3);
+  drawTimes(range) {
+    const {data, clock} = this;
+    const from = Math.max(range.first, Math.floor(data.from * 1e3)) / 1e3;
+    const until = Math.min(range.end, Math.ceil(data.until * 1e3)) / 1e3;
     const /** @type {(time: number) => string} */ format = time =>
       data.until - data.from < DAY ? clock.time(time, 6) : clock.dateAndTime(time, 6);
     for (const [id, time] of Object.entries({since: from, until}))
@@ -247,59 +326,49 @@ class Page {
 
   /**
    * Shares are of the zoomed frame.
-   * @param {Profile} profile
    * @param {Frame} zoomed
    * @param {Frame} root
+   * @param {Comparison | null} comparison
    * @returns {void}
    */
-  drawFigures(profile, zoomed, root) {
-    const {unit} = profile.event, whole = zoomed.tally.weight;
-    const /** @type {(test: (stack: Stack) => boolean) => string} */ share = test =>
-      formatShare(tallyOf(zoomed.stacks.filter(test)).weight, whole);
-    byId("total").textContent = formatTally(zoomed.tally, unit);
-    const least = share(stack => stack.isMatch);
-    const most = share(stack => stack.isMatch || stack.isPruned);
+  drawFigures(zoomed, root, comparison) {
+    const {unit} = this.profile, whole = zoomed.tally(), all = root.tally();
+    byId("total").textContent = comparison?.describe(whole) ?? formatTally(whole, unit);
     byId("matched").className = this.searchError && "error";
-    byId("matched").textContent = this.searchError || (this.view.search &&
-      (least === most ? `${least} matches` : `at least ${least} matches, at most ${most}`));
+    byId("matched").textContent =
+      this.searchError || (this.view.search && this.describeMatches(zoomed, comparison));
     for (const order of ["self", "total"])
       byId(`by-${order}`).ariaPressed = String(order === this.order);
-    drawTable(profile, zoomed, this.order, search => this.change({search, isRegex: false}));
+    drawTable(this.profiles.labels, zoomed, comparison, this.order,
+              search => this.change({search, isRegex: false}));
 
     const isPruned = root.stacks.some(stack => stack.isPruned);
-    this.graph.describe = ({label, tally, depth}) => {
+    this.graph.describe = frame => {
+      const {label, depth} = frame, tally = frame.tally();
       const bound = isPruned && this.view.isInverted && depth ? "at least " : "";
-      const shares = [`${formatShare(tally.weight, root.tally.weight)} of the range`];
+      const shares = [`${formatShare(tally.weight, all.weight)} of the range`];
       if (zoomed.depth && depth >= zoomed.depth)
-        shares.unshift(`${formatShare(tally.weight, whole)} of this view`);
-      return [label.name, label.detail, bound + formatTally(tally, unit), bound + shares.join(", ")]
-        .filter(Boolean);
+        shares.unshift(`${formatShare(tally.weight, whole.weight)} of this view`);
+      return [label.name, label.detail, comparison?.describe(tally) ?? "",
+              bound + formatTally(tally, unit), bound + shares.join(", ")].filter(Boolean);
     };
   }
 
   /**
-   * @param {Slices} range
-   * @returns {string[]} what the picture lacks
+   * @param {Frame} zoomed
+   * @param {Comparison | null} comparison
+   * @returns {string}
    */
-  notes(range) {
-    const {leastSamples, sliceWidth} = this.data;
-    const gaps = this.timeline.gapsIn(range), notes = describeGaps(gaps, this.profile?.event);
-    if (!notes.length) notes.push("No gaps.");
-    if (!this.profile) return notes;
-    const {samples, withStacks, truncated, remedy, borrowed} = this.profile.event;
-    if (truncated >= withStacks / 100 && truncated)
-      notes.push(`${formatShare(truncated, withStacks)} of the whole page's stacks are ` +
-                 `truncated. ${remedy}`);
-    if (borrowed)
-      notes.push(`${formatShare(borrowed, samples)} of the whole page's stacks are borrowed ` +
-                 "from the reference.");
-    if (leastSamples > 1)
-      notes.push(`Frames with fewer than ${leastSamples} samples are drawn as [rare frames], ` +
-                 "so the shares of functions are lower bounds.");
-    if (sliceWidth >= 1e5)
-      notes.push(`Times are kept in steps of ${formatDuration(sliceWidth)}. ` +
-                 "The page of a shorter window has finer ones.");
-    return notes;
+  describeMatches({stacks, width}, comparison) {
+    const matches = tallyOf(stacks.filter(stack => stack.isMatch));
+    const hidden = tallyOf(stacks.filter(stack => stack.isPruned && !stack.isMatch));
+    if (comparison)
+      return !(matches.weight + matches.base) ? "No matches"
+        : `Matches${hidden.weight + hidden.base ? " outside [rare frames]" : ""}: ` +
+          comparison.describe(matches);
+    const least = formatShare(matches.weight, width);
+    const most = formatShare(matches.weight + hidden.weight, width);
+    return least === most ? `${least} matches` : `at least ${least} matches, at most ${most}`;
   }
 }
 

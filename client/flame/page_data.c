@@ -1,6 +1,8 @@
 #include "client/flame/page_data.h"
 
 #include "client/cli/text.h"
+#include "client/flame/stack_table.h"
+#include "client/report/event_choice.h"
 #include "client/stat/plot.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
@@ -8,45 +10,25 @@
 
 #define MAX_GAPS 20000 /* later ones are drawn as one */
 
-/* Tuples, nodes and functions are numbered anew, so that only those in use are written. */
-struct numbering {
-    struct map numbers;
-    ARRAY(uint32_t) originals;
-};
+/* The names of views, as profile.js has them. */
+#define OFF_CPU "off-cpu"
+#define WALL "wall"
 
 struct page {
-    const struct grid *grid;
-    const struct profile *profile;
+    const struct page_content *content;
+    const struct reader *reader;
     struct json_writer json;
+    struct packer packer;
+    struct stack_table table;
     struct buffer label;
-    struct numbering groups;
-    struct numbering nodes;
-    struct map function_numbers;
-    ARRAY(const struct function *) functions;
     bool failed;
 };
 
 static void release_page(struct page *page)
 {
     json_writer_finish(&page->json);
+    stack_table_release(&page->table);
     buffer_free(&page->label);
-    map_free(&page->groups.numbers);
-    map_free(&page->nodes.numbers);
-    map_free(&page->function_numbers);
-    ARRAY_FREE(&page->groups.originals);
-    ARRAY_FREE(&page->nodes.originals);
-    ARRAY_FREE(&page->functions);
-}
-
-static uint32_t renumber(struct page *page, struct numbering *numbering, uint32_t original)
-{
-    uint32_t number = map_get(&numbering->numbers, original, 0);
-    if (number == MAP_MISSING) {
-        number = (uint32_t)numbering->originals.count;
-        page->failed |= !ARRAY_PUSH(&numbering->originals, original) ||
-                        !map_put(&numbering->numbers, original, 0, number);
-    }
-    return number;
 }
 
 /* Control characters would be invisible in a page, or would turn its text around. */
@@ -60,16 +42,31 @@ static void put_label(struct page *page, const char *key, const char *text)
 
 static void put_time(struct page *page, const char *key, uint64_t time, int64_t wall_offset)
 {
-    const double after =
-        (double)time + (double)(int64_t)((uint64_t)wall_offset - (uint64_t)page->grid->start);
+    const double after = (double)time + (double)(int64_t)((uint64_t)wall_offset -
+                                                          (uint64_t)page->content->window.start);
     json_put_real(&page->json, key, after / (double)MILLISECOND);
 }
 
+static void put_wall(struct page *page, const char *key, int64_t wall)
+{
+    put_time(page, key, 0, wall);
+}
+
+/* The text is escaped already. */
+static void put_lines(struct page *page, const char *key, const char *text)
+{
+    json_begin_array(&page->json, key);
+    for (const char *end; text && (end = strchr(text, '\n')); text = end + 1)
+        json_put_bytes(&page->json, NULL,
+                       (struct bytes){(const uint8_t *)text, (size_t)(end - text)});
+    json_end_array(&page->json);
+}
+
 /* The greatest common divisor of the weights: for most events, their period. */
-static uint64_t find_weight_step(const struct grid_cell *cell, const struct grid_cell *end)
+static uint64_t find_weight_step(const struct grid *grid)
 {
     uint64_t step = 0;
-    for (; cell < end; cell++)
+    ARRAY_FOR_EACH(cell, &grid->cells)
         for (uint64_t other = cell->weight; other != 0;) {
             const uint64_t rest = step % other;
             step = other;
@@ -78,160 +75,219 @@ static uint64_t find_weight_step(const struct grid_cell *cell, const struct grid
     return MAX(step, 1);
 }
 
-static void put_stacks(struct page *page, const struct grid_cell *cell, const struct grid_cell *end,
-                       uint64_t step)
+static bool begins_stack(const struct grid *grid, const struct grid_cell *cell)
 {
-    struct json_writer *json = &page->json;
-    json_put_unsigned(json, "weightStep", step);
-    json_begin_array(json, "stacks");
-    while (cell < end) {
-        const struct grid_cell *first = cell;
-        const int64_t node = renumber(page, &page->nodes, cell->node);
-        json_begin_array(json, NULL);
-        json_put_unsigned(json, NULL, renumber(page, &page->groups, cell->tuple));
-        json_put_signed(json, NULL, cell->is_pruned ? -1 - node : node);
-        for (; cell < end && grid_compare_stacks(first, cell) == 0; cell++) {
-            json_put_unsigned(json, NULL, cell->slice - (cell == first ? 0 : cell[-1].slice));
-            json_put_unsigned(json, NULL, cell->weight / step);
-        }
-        json_end_array(json);
-    }
-    json_end_array(json);
+    return cell == grid->cells.items || grid_compare_stacks(&cell[-1], cell) != 0;
 }
 
-static void put_counts(struct page *page, const struct grid_cell *first,
-                       const struct grid_cell *end, uint64_t step)
+static void put_stacks(struct page *page, const struct grid *grid)
 {
-    struct json_writer *json = &page->json;
-    bool weights_tell = true;
-    for (const struct grid_cell *cell = first; cell < end; cell++)
-        weights_tell &= cell->samples == cell->weight / step;
-    json_begin_array(json, "counts");
-    for (const struct grid_cell *cell = first; cell < end && !weights_tell; cell++)
-        json_put_unsigned(json, NULL, cell->samples);
-    json_end_array(json);
-    json_begin_array(json, "waits");
-    for (const struct grid_cell *cell = first; cell < end && page->profile->options.off_cpu;
-         cell++) {
-        json_put_unsigned(json, NULL, cell->last_slice - cell->slice);
-        json_put_unsigned(json, NULL, cell->lead);
-        json_put_unsigned(json, NULL, cell->longest);
+    struct packer *packer = &page->packer;
+    packer_begin(packer, "stacks");
+    for (size_t first = 0, end; first < grid->cells.count; first = end) {
+        const struct grid_cell *cell = &grid->cells.items[first];
+        for (end = first + 1;
+             end < grid->cells.count && !begins_stack(grid, &grid->cells.items[end]);)
+            end++;
+        packer_put(packer, stack_table_group(&page->table, grid->layout, cell->tuple));
+        packer_put(packer,
+                   2 * (uint64_t)stack_table_node(&page->table, cell->node) + cell->is_pruned);
+        packer_put(packer, end - first);
     }
-    json_end_array(json);
+    packer_end(packer);
+    packer_begin(packer, "slices");
+    ARRAY_FOR_EACH(cell, &grid->cells)
+        packer_put(packer, cell->slice - (begins_stack(grid, cell) ? 0 : cell[-1].slice));
+    packer_end(packer);
 }
 
-static void put_spans(struct page *page, const struct event *event)
+static void put_weights(struct page *page, const struct grid *grid)
 {
+    struct packer *packer = &page->packer;
+    const uint64_t step = find_weight_step(grid);
+    bool needs_weights = false, needs_counts = false;
+    ARRAY_FOR_EACH(cell, &grid->cells) {
+        needs_weights |= cell->weight != step;
+        needs_counts |= cell->samples != cell->weight / step;
+    }
+    json_put_unsigned(&page->json, "weightStep", step);
+    packer_begin(packer, "weights");
+    for (size_t i = 0; needs_weights && i < grid->cells.count; i++)
+        packer_put(packer, grid->cells.items[i].weight / step);
+    packer_end(packer);
+    packer_begin(packer, "counts");
+    for (size_t i = 0; needs_counts && i < grid->cells.count; i++)
+        packer_put(packer, grid->cells.items[i].samples);
+    packer_end(packer);
+}
+
+static void put_grid(struct page *page, const char *key, const struct grid *grid, const char *unit)
+{
+    struct packer *packer = &page->packer;
+    json_begin_object(&page->json, key);
+    json_put_text(&page->json, "unit", unit);
+    json_put_unsigned(&page->json, "sliceWidth", grid->slice_width);
+    put_stacks(page, grid);
+    put_weights(page, grid);
+    packer_begin(packer, "waits");
+    for (size_t i = 0; strcmp(unit, "wait") == 0 && i < grid->cells.count; i++) {
+        const struct grid_cell *cell = &grid->cells.items[i];
+        const double unrecorded = MAX(cell->waits - (double)cell->samples, 0);
+        packer_put(packer, cell->last_slice - cell->slice);
+        packer_put(packer, cell->lead);
+        packer_put(packer, cell->longest == cell->weight ? 0 : cell->longest);
+        packer_put(packer, (uint64_t)MIN(1000 * unrecorded + 0.5, 0x1p63));
+    }
+    packer_end(packer);
+    json_end_object(&page->json);
+}
+
+/* Of a comparison's samples, only the time that `report` spreads their cost over. */
+static void put_spans(struct page *page, const struct event *event, bool is_waits)
+{
+    const struct comparison *comparison = &page->content->comparison;
+    const bool is_narrowed = !is_waits && comparison_present(comparison, page->reader, event) > 0;
     json_begin_array(&page->json, "spans");
-    ARRAY_FOR_EACH(span, &reader_coverage(page->profile->reader)->spans) {
-        const struct stream *stream = span->origin->stream;
+    ARRAY_FOR_EACH(whole, &reader_coverage(page->reader)->spans) {
+        const struct span span = is_narrowed ? comparison_narrow(comparison, *whole) : *whole;
+        const struct stream *stream = span.origin->stream;
         for (size_t i = 0; i < stream->events.count; i++) {
-            if (span->origin->events[i] != event ||
+            if (span.origin->events[i] != event ||
                 stream->events.items[i].flags & EVENT_IS_STAND_IN)
                 continue;
             json_begin_array(&page->json, NULL);
-            put_time(page, NULL, span->from, span->wall_offset);
-            put_time(page, NULL, span->until, span->wall_offset);
+            put_time(page, NULL, span.from, span.wall_offset);
+            put_time(page, NULL, span.until, span.wall_offset);
             json_end_array(&page->json);
         }
     }
     json_end_array(&page->json);
 }
 
+static void put_event(struct page *page, const struct page_event *shown)
+{
+    const struct page_content *content = page->content;
+    struct json_writer *json = &page->json;
+    const struct event *event = shown->event;
+    const bool is_waits = shown == &content->waits;
+    const char *unit = is_waits ? "wait" : event_is_clock(event->description) ? "cpu" : "count";
+    json_begin_object(json, NULL);
+    put_label(page, "name", is_waits ? OFF_CPU : event->label);
+    put_label(page, "recorder", event->recorder);
+    if (!is_waits || !content->evidence.has_switches)
+        put_label(page, "source", event->label);
+    json_put_unsigned(json, "samples", shown->totals.samples);
+    json_put_unsigned(json, "withStacks", shown->totals.stacks);
+    json_put_unsigned(json, "truncated", shown->totals.truncated);
+    json_put_text(json, "remedy", advice_on_stacks(shown->totals.cuts));
+    json_put_unsigned(json, "borrowed", shown->totals.borrowed);
+    CLEANUP(buffer_free) struct buffer doubts = {0};
+    if (is_waits)
+        thread_time_describe_doubts(&content->evidence, &doubts);
+    page->failed |= doubts.failed;
+    put_lines(page, "doubts", doubts.failed ? NULL : (const char *)doubts.data);
+    put_spans(page, event, is_waits);
+    put_grid(page, "grid", &shown->grid, unit);
+    if (shown->base_recorded > 0) {
+        put_grid(page, "base", &shown->base, unit);
+        json_put_real(json, "baseRecorded", (double)shown->base_recorded / (double)MILLISECOND);
+    }
+    json_end_object(json);
+}
+
 static void put_events(struct page *page)
 {
-    const struct profile *profile = page->profile;
+    const struct page_content *content = page->content;
+    const struct profile_options *options = &content->options->profile;
+    const bool has_clock =
+        content->clock &&
+        page_content_shows(content, &content->events.items[content->clock->index]);
+    put_label(page, "opensOn", options->wall ? WALL : has_clock ? content->clock->label : "");
+    if (has_clock)
+        put_label(page, "clock", content->clock->label);
+    json_begin_array(&page->json, "events");
+    ARRAY_FOR_EACH(event, &content->events)
+        if (page_content_shows(content, event))
+            put_event(page, event);
+    if (page_content_shows(content, &content->waits))
+        put_event(page, &content->waits);
+    json_end_array(&page->json);
+}
+
+static void put_stretch(struct page *page, const struct page_finding *shown,
+                        const struct stretch *stretch)
+{
     struct json_writer *json = &page->json;
-    size_t count;
-    struct event *const *events = reader_events(profile->reader, &count);
-    const struct grid_cell *cell = page->grid->cells.items;
-    json_begin_array(json, "events");
-    for (uint32_t i = 0; i < count; i++) {
-        const struct event_totals *totals = &profile->totals[i];
-        if (totals->samples == 0)
-            continue;
+    json_begin_array(json, NULL);
+    put_wall(page, NULL, stretch->from);
+    put_wall(page, NULL, stretch->until);
+    for (enum lane_state state = LANE_RUNNING; state < LANE_STATES; state++)
+        json_put_real(json, NULL, (double)stretch->times[state] / (double)MILLISECOND);
+    char description[256] = "";
+    const bool was_woken = stretch->waker && strcmp(stretch->waker, STILL_WAITING) != 0;
+    if (stretch->state)
+        snprintf(description, sizeof description, "%s%s%s", stretch->state,
+                 was_woken ? " until woken by " : "", was_woken ? stretch->waker : "");
+    put_label(page, NULL, description);
+    int64_t waker = -1;
+    for (size_t i = 0; i < shown->lane_count; i++)
+        waker = shown->lanes[i].tid == stretch->waker_tid ? (int64_t)i : waker;
+    json_put_signed(json, NULL, waker);
+    json_end_array(json);
+}
+
+static void put_finding(struct page *page, const struct page_finding *shown)
+{
+    struct json_writer *json = &page->json;
+    const struct finding *finding = shown->finding;
+    json_begin_object(json, NULL);
+    json_put_text(json, "cause", cause_name(finding->cause));
+    put_label(page, "summary", finding->summary);
+    put_label(page, "host", finding->origin->host_name);
+    put_wall(page, "from", finding->wall_from);
+    put_wall(page, "until", finding->wall_until);
+    json_put_unsigned(json, "duration", finding->duration);
+    json_put_bool(json, "isOpen", finding->is_open || finding->is_older);
+    json_put_bool(json, "isEstimate", finding->is_estimate);
+    json_begin_array(json, "extent");
+    put_wall(page, NULL, shown->from);
+    put_wall(page, NULL, shown->until);
+    json_end_array(json);
+    json_begin_array(json, "lanes");
+    for (const struct thread_lane *lane = shown->lanes; lane < shown->lanes + shown->lane_count;
+         lane++) {
         json_begin_object(json, NULL);
-        put_label(page, "name", profile->options.off_cpu ? "off CPU" : events[i]->label);
-        json_put_text(json, "unit",
-                      profile->options.off_cpu              ? "wait"
-                      : profile_is_time(profile, events[i]) ? "cpu"
-                                                            : "count");
-        json_put_unsigned(json, "samples", totals->samples);
-        json_put_unsigned(json, "withStacks", totals->stacks);
-        json_put_unsigned(json, "truncated", totals->truncated);
-        json_put_text(json, "remedy", advice_on_stacks(totals->cuts));
-        json_put_unsigned(json, "borrowed", totals->borrowed);
-        put_label(page, "recorder", events[i]->recorder);
-        put_spans(page, events[i]);
-        const struct grid_cell *first = cell;
-        while (cell < page->grid->cells.items + page->grid->cells.count && cell->event == i)
-            cell++;
-        const uint64_t step = find_weight_step(first, cell);
-        put_stacks(page, first, cell, step);
-        put_counts(page, first, cell, step);
+        json_put_text(json, "role", lane->role);
+        json_put_unsigned(json, "label",
+                          stack_table_key_label(&page->table, THREAD_KEY, lane->name));
+        json_begin_array(json, "stretches");
+        ARRAY_FOR_EACH(stretch, &lane->stretches)
+            put_stretch(page, shown, stretch);
+        json_end_array(json);
         json_end_object(json);
     }
     json_end_array(json);
+    json_begin_array(json, "grids");
+    put_grid(page, NULL, &shown->running, "cpu");
+    put_grid(page, NULL, &shown->waits, "wait");
+    json_end_array(json);
+    json_end_object(json);
 }
 
-static void put_groups(struct page *page)
+static void put_findings(struct page *page)
 {
-    const struct layout *layout = &page->profile->layout;
+    const struct page_findings *findings = &page->content->findings;
     struct json_writer *json = &page->json;
-    json_begin_array(json, "keys");
-    for (size_t i = 0; i < layout->count; i++)
-        put_label(page, NULL, layout->columns[i].key.name);
+    json_put_unsigned(json, "moreFindings", findings->all.ranked.count - findings->count);
+    json_begin_array(json, "unknowns");
+    ARRAY_FOR_EACH(sentence, &findings->all.unknowns)
+        put_label(page, NULL, *sentence);
     json_end_array(json);
-    json_begin_array(json, "groups");
-    ARRAY_FOR_EACH(tuple, &page->groups.originals) {
-        struct key_value values[LAYOUT_MAX_COLUMNS];
-        char digits[KEY_NUMBER_SIZE];
-        tuples_read(&page->profile->tuples, layout, *tuple, values);
-        json_begin_array(json, NULL);
-        for (size_t i = 0; i < layout->count; i++)
-            put_label(page, NULL, key_value_text(&values[i], digits));
-        json_end_array(json);
-    }
-    json_end_array(json);
-}
-
-static uint32_t number_function(struct page *page, const struct function *function)
-{
-    uint32_t number = map_get(&page->function_numbers, function->index, 0);
-    if (number == MAP_MISSING) {
-        number = (uint32_t)page->functions.count;
-        page->failed |= !ARRAY_PUSH(&page->functions, function) ||
-                        !map_put(&page->function_numbers, function->index, 0, number);
-    }
-    return number;
-}
-
-static void put_nodes(struct page *page)
-{
-    struct json_writer *json = &page->json;
-    json_begin_array(json, "nodes");
-    for (size_t i = 0; i < page->nodes.originals.count && !page->failed; i++) {
-        const bool is_root = i == 0;
-        const struct call_node *node =
-            is_root ? NULL : &page->profile->tree.nodes.items[page->nodes.originals.items[i]];
-        json_put_unsigned(json, NULL, is_root ? 0 : renumber(page, &page->nodes, node->caller));
-        json_put_unsigned(json, NULL, is_root ? 0 : number_function(page, node->function));
-    }
-    json_end_array(json);
-    json_begin_array(json, "functions");
-    ARRAY_FOR_EACH(item, &page->functions) {
-        const struct function *function = *item;
-        struct function_label label;
-        json_begin_array(json, NULL);
-        put_label(page, NULL, function_label(function, &label));
-        put_label(page, NULL, function->dso ? function->dso : "");
-        json_put_text(json, NULL,
-                      !function->name                                 ? "unnamed"
-                      : function->in_kernel                           ? "kernel"
-                      : function->dso && strstr(function->dso, ".so") ? "library"
-                                                                      : "program");
-        json_end_array(json);
-    }
+    if (!findings->were_sought)
+        return;
+    json_begin_array(json, "findings");
+    for (size_t i = 0; i < findings->count; i++)
+        put_finding(page, &findings->shown[i]);
     json_end_array(json);
 }
 
@@ -281,9 +337,8 @@ static void put_triggers(struct page *page, const struct coverage *coverage)
     json_end_array(json);
 }
 
-static void put_filters(struct page *page)
+static void put_filters(struct page *page, const struct selection *selection)
 {
-    const struct selection *selection = reader_selection(page->profile->reader);
     const struct {
         const char *option;
         const struct word_list *values;
@@ -299,36 +354,57 @@ static void put_filters(struct page *page)
     json_end_array(&page->json);
 }
 
+static void put_base(struct page *page)
+{
+    const struct page_base *base = &page->content->base;
+    json_begin_object(&page->json, "base");
+    put_wall(page, "from", base->wall_from);
+    put_wall(page, "until", base->wall_until);
+    put_filters(page, &page->content->comparison.base);
+    put_lines(page, "gaps", base->gaps);
+    json_end_object(&page->json);
+}
+
 static void put_window(struct page *page, const struct coverage *coverage, bool utc)
 {
     struct json_writer *json = &page->json;
+    const struct grid_window *window = &page->content->window;
     json_put_unsigned(json, "hosts", coverage->hosts);
     put_label(page, "host", coverage->hosts ? coverage->spans.items[0].origin->host_name : "");
-    json_put_text(json, "origin", text_time(page->grid->start, 6, utc).text);
-    json_put_real(json, "from", (double)page->grid->from / (double)MILLISECOND);
-    json_put_real(json, "until", (double)page->grid->until / (double)MILLISECOND);
+    json_put_text(json, "origin", text_time(window->start, 6, utc).text);
+    json_put_real(json, "from", (double)window->from / (double)MILLISECOND);
+    json_put_real(json, "until", (double)window->until / (double)MILLISECOND);
     json_put_bool(json, "isTimed", !coverage->has_made_up_times);
-    json_put_unsigned(json, "sliceWidth", page->grid->slice_width);
-    json_put_unsigned(json, "leastSamples", page->grid->least_samples);
+    json_put_unsigned(json, "leastSamples", page->content->least_samples);
 }
 
-int page_data_write(const struct grid *grid, bool utc, FILE *out, struct error *error)
+int page_data_write(const struct page_content *content, const struct invocation *invocation,
+                    FILE *out, struct error *error)
 {
+    struct reader *reader = content->profile.reader;
     CLEANUP(release_page)
-    struct page page = {.grid = grid, .profile = grid->profile, .json.out = out};
-    const struct coverage *coverage = reader_coverage(grid->profile->reader);
-    renumber(&page, &page.nodes, CALL_TREE_ROOT);
+    struct page page = {
+        .content = content,
+        .reader = reader,
+        .json.out = out,
+        .packer = {.json = &page.json, .writes_arrays = invocation->json},
+        .table = {.profile = &content->profile, .joins_by_name = content->is_comparison}};
+    const struct coverage *coverage = reader_coverage(reader);
+    stack_table_begin(&page.table);
     json_begin_object(&page.json, NULL);
-    put_window(&page, coverage, utc);
-    put_filters(&page);
+    put_window(&page, coverage, invocation->utc);
+    put_filters(&page, reader_selection(reader));
+    if (content->is_comparison)
+        put_base(&page);
     put_gaps(&page, coverage);
     put_triggers(&page, coverage);
     put_events(&page);
-    put_groups(&page);
-    put_nodes(&page);
-    const int result = plot_put_series(grid->profile->reader, grid->start, &page.json, error);
+    put_findings(&page);
+    stack_table_put(&page.table, &page.packer);
+    event_choice_all(reader);
+    const int result = plot_put_series(reader, content->window.start, &page.json, error);
     json_end_object(&page.json);
-    if (result == 0 && (json_writer_finish(&page.json) < 0 || page.failed))
+    if (result == 0 && (json_writer_finish(&page.json) < 0 || page.failed || page.table.failed))
         return error_no_memory(error);
     return result;
 }

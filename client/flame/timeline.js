@@ -1,4 +1,5 @@
-// The timeline: weight over time, with gaps, triggers and counters, and the range that is dragged.
+// The timeline: weight over time, with findings, gaps, triggers and counters, and the range that is
+// dragged.
 
 const PLOT_TOP = 18;
 const PLOT_BOTTOM = 112;
@@ -7,77 +8,74 @@ const SERIES_SHOWN_AT_FIRST = 2;
 const TICK_STEPS = [1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5,
                     1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 15e3, 3e4, 6e4, 12e4,
                     3e5, 6e5, 9e5, 18e5, 36e5, 72e5, 216e5, 432e5];
-const LABEL_HEIGHT = 13;
+const LABEL_HEIGHT = 16;
 const LONGEST_LABEL = 28;
 const MOST_LABEL_ROWS = 6;
 
 /**
- * @param {Element} parent
- * @param {string} tag
- * @param {Record<string, string | number>} attributes
- * @param {string} text
- * @returns {Element}
+ * @typedef {object} TimelineActions
+ * @property {(range: Interval | null, isFinal: boolean) => void} select
+ * @property {(window: Interval) => void} move
+ * @property {(number: number) => void} chooseFinding
  */
-function addShape(parent, tag, attributes, text = "") {
-  const shape = document.createElementNS(byId("timeline").namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) shape.setAttribute(name, String(value));
-  shape.textContent = text;
-  return parent.appendChild(shape);
-}
 
 class Timeline {
   /**
    * @param {PageData} data
    * @param {Clock} clock
-   * @param {(range: Slices | null, isFinal: boolean) => void} onSelect
-   * @param {(window: Slices) => void} onMove
+   * @param {TimelineActions} actions
    */
-  constructor(data, clock, onSelect, onMove) {
+  constructor(data, clock, actions) {
     this.data = data;
     this.clock = clock;
+    this.actions = actions;
     this.svg = byId("timeline");
     this.width = 0;
-    this.window = allSlices(data);
-    this.onMove = onMove;
-    /** @type {EventData | undefined} */
-    this.event = undefined;
-    this.series = (data.series ?? []).map((series, index) => ({
+    this.window = intervalOf(data.from, data.until);
+    /** @type {EventData[]} */
+    this.events = [];
+    this.series = data.series.map((series, index) => ({
       ...series,
       colour: SERIES_COLOURS[index % SERIES_COLOURS.length],
       isShown: index < SERIES_SHOWN_AT_FIRST,
     }));
-    /** @type {(slice: number) => string} */
+    /** @type {(time: number) => string} */
     this.describeBar = () => "";
     /** @type {{left: number, right: number, row: number}[]} */
     this.labelled = [];
-    this.listen(onSelect);
+    this.listen(this.svg, x => this.describe(x));
   }
 
   /**
-   * @param {(range: Slices | null, isFinal: boolean) => void} onSelect
+   * Lets an element of the timeline's width be dragged over, zoomed and pointed at.
+   * @param {HTMLElement} element
+   * @param {(x: number, y: number) => string[]} describe
    * @returns {void}
    */
-  listen(onSelect) {
+  listen(element, describe) {
     let /** @type {number | null} */ pressedAt = null;
+    const {select} = this.actions;
     const /** @type {(pointer: MouseEvent) => number} */ place = pointer =>
-      Math.min(Math.max(pointer.clientX - this.svg.getBoundingClientRect().left, 0), this.width);
-    const /** @type {(from: number, to: number) => Slices | null} */ between = (from, to) =>
-      Math.abs(to - from) < 3 ? null : {first: Math.floor(this.sliceAt(Math.min(from, to))),
-                                        end: Math.ceil(this.sliceAt(Math.max(from, to)))};
-    this.svg.addEventListener("pointerdown", pointer => {
+      Math.min(Math.max(pointer.clientX - element.getBoundingClientRect().left, 0), this.width);
+    const /** @type {(from: number, to: number) => Interval | null} */ between = (from, to) =>
+      Math.abs(to - from) < 3 ? null : {first: Math.floor(this.timeAt(Math.min(from, to))),
+                                        end: Math.ceil(this.timeAt(Math.max(from, to)))};
+    element.addEventListener("pointerdown", pointer => {
+      if (/** @type {Element} */ (pointer.target).closest(".finding")) return;
       pressedAt = place(pointer);
-      this.svg.setPointerCapture(pointer.pointerId);
+      element.setPointerCapture(pointer.pointerId);
     });
-    this.svg.addEventListener("pointermove", pointer => {
-      if (pressedAt !== null) onSelect(between(pressedAt, place(pointer)), false);
-      showTooltip(pointer, pressedAt === null ? this.describe(place(pointer)) : []);
+    element.addEventListener("pointermove", pointer => {
+      if (pressedAt !== null) select(between(pressedAt, place(pointer)), false);
+      const y = pointer.clientY - element.getBoundingClientRect().top;
+      showTooltip(pointer, pressedAt === null ? describe(place(pointer), y) : []);
     });
-    this.svg.addEventListener("pointerup", pointer => {
-      if (pressedAt !== null) onSelect(between(pressedAt, place(pointer)), true);
+    element.addEventListener("pointerup", pointer => {
+      if (pressedAt !== null) select(between(pressedAt, place(pointer)), true);
       pressedAt = null;
     });
-    this.svg.addEventListener("pointerleave", pointer => showTooltip(pointer, []));
-    this.svg.addEventListener("wheel", wheel => {
+    element.addEventListener("pointerleave", pointer => showTooltip(pointer, []));
+    element.addEventListener("wheel", wheel => {
       const isZoom = wheel.ctrlKey || wheel.metaKey;
       if (!isZoom && !wheel.shiftKey && Math.abs(wheel.deltaX) <= Math.abs(wheel.deltaY)) return;
       wheel.preventDefault();
@@ -92,9 +90,9 @@ class Timeline {
    * @returns {void}
    */
   move(first, length) {
-    const all = allSlices(this.data);
+    const all = intervalOf(this.data.from, this.data.until);
     first = Math.max(Math.min(Math.round(first), all.end - length), all.first);
-    this.onMove({first, end: Math.min(first + length, all.end)});
+    this.actions.move({first, end: Math.min(first + length, all.end)});
   }
 
   /**
@@ -119,44 +117,37 @@ class Timeline {
 
   /**
    * @param {number} x
-   * @returns {number} with a fraction
+   * @returns {number} in microseconds, with a fraction
    */
-  sliceAt(x) {
+  timeAt(x) {
     return this.window.first + x / this.width * (this.window.end - this.window.first);
   }
 
   /**
-   * @param {number} slice
-   * @returns {number}
-   */
-  timeOf(slice) {
-    return slice * this.data.sliceWidth / 1e6;
-  }
-
-  /**
-   * @param {number} time
+   * @param {number} time in milliseconds
    * @returns {number} held within the plot
    */
   x(time) {
-    const from = this.timeOf(this.window.first), until = this.timeOf(this.window.end);
-    return Math.min(Math.max((time - from) / (until - from), 0), 1) * this.width;
+    const {first, end} = this.window;
+    return Math.min(Math.max((time * 1e3 - first) / (end - first), 0), 1) * this.width;
   }
 
   /**
-   * @param {Slices} slices
-   * @returns {Gap[]} those that touch them, of any event
+   * @template {{from: number, until: number}} T
+   * @param {T[]} things
+   * @param {Interval} interval
+   * @returns {T[]} those that touch it
    */
-  gapsIn({first, end}) {
-    return this.data.gaps.filter(
-      gap => gap.from < this.timeOf(end) && gap.until >= this.timeOf(first));
+  touching(things, {first, end}) {
+    return things.filter(({from, until}) => from < end / 1e3 && until >= first / 1e3);
   }
 
   /** @returns {PageData["triggers"]} those in the window */
   triggers() {
     const {first, end} = this.window;
     return this.data.triggers.filter(({time}) => {
-      const held = Math.min(Math.max(time, this.data.from), this.data.until);
-      return this.timeOf(first) <= held && held <= this.timeOf(end);
+      const held = Math.min(Math.max(time, this.data.from), this.data.until) * 1e3;
+      return first <= held && held <= end;
     });
   }
 
@@ -165,36 +156,40 @@ class Timeline {
    * @returns {string[]} all that is there
    */
   describe(x) {
-    const time = this.timeOf(this.sliceAt(x));
-    const decimals = this.timeOf(this.window.end - this.window.first) < 1e3 ? 6 : 3;
+    const {data, window} = this, time = this.timeAt(x) / 1e3;
+    const decimals = window.end - window.first < 1e6 ? 6 : 3;
     const lines = [`${this.clock.time(time, decimals)} ${this.clock.zone}`,
-                   this.describeBar(Math.min(this.sliceAt(x), this.window.end - 1))];
+                   this.describeBar(Math.min(this.timeAt(x), window.end - 1))];
     for (const {name, points, isShown} of this.series) {
       const value = points.find(([from, until]) => from <= time && time < until)?.[2];
       if (isShown && typeof value === "number") lines.push(`${name}: ${formatNumber(value)}`);
     }
-    const near = this.gapsIn({first: this.sliceAt(x - 3), end: this.sliceAt(x + 3)});
-    lines.push(...describeGaps(near, this.event));
+    const near = {first: this.timeAt(x - 3), end: this.timeAt(x + 3)};
+    lines.push(...describeGaps(this.touching(data.gaps, near), this.events));
     for (const {name, note} of this.triggers().filter(mark => Math.abs(this.x(mark.time) - x) < 8))
       lines.push(`Trigger ${name}${note ? `: ${note}` : ""}`);
-    return lines;
+    for (const finding of this.touching(data.findings ?? [], near))
+      lines.push(`Finding ${(data.findings?.indexOf(finding) ?? 0) + 1}: ${finding.summary}`);
+    return lines.filter(Boolean);
   }
 
   /**
-   * @param {Profile | null} profile
-   * @param {Slices} window
+   * @param {Profile} profile
+   * @param {Interval} window
+   * @param {number} chosen the number of a finding, or 0
    * @returns {void}
    */
-  draw(profile, window) {
+  draw(profile, window, chosen) {
     this.window = window;
-    this.event = profile?.event;
+    this.events = profile.events;
     this.width = this.svg.getBoundingClientRect().width;
     this.svg.replaceChildren();
     this.labelled = [];
     this.drawAxis();
-    if (profile) this.drawWeights(profile);
+    if (profile.events.length) this.drawWeights(profile);
     for (const series of this.series) if (series.isShown) this.drawSeries(series, series.colour);
     addShape(this.svg, "g", {id: "selection"});
+    this.drawFindings(chosen);
     this.drawTriggers();
     this.drawGaps();
     const moreRows = Math.max(0, ...this.labelled.map(label => label.row));
@@ -203,7 +198,7 @@ class Timeline {
 
   /** @returns {void} */
   drawAxis() {
-    const from = this.timeOf(this.window.first), until = this.timeOf(this.window.end);
+    const from = this.window.first / 1e3, until = this.window.end / 1e3;
     const least = (until - from) * 110 / this.width;
     const step = TICK_STEPS.find(size => size >= least) ?? Math.ceil(least / DAY) * DAY;
     const offset = step < 1e3 ? 0 : this.clock.origin % step;
@@ -219,37 +214,43 @@ class Timeline {
   }
 
   /**
-   * A bar takes in enough slices to be more than noise, until samples are few enough to tell apart.
+   * A bar takes in enough steps to be more than noise, until samples are few enough to tell apart.
    * @param {Profile} profile
    * @returns {void}
    */
   drawWeights(profile) {
-    const {first, end} = this.window, {unit} = profile.event, {isTimed} = this.data;
-    const stacks = profile.weigh(this.window), {samples} = tallyOf(stacks);
-    const isSparse = unit !== "wait" && samples < this.width / 5;
-    const most = unit === "wait" || isSparse ? this.width / 4
-                                             : Math.max(30, Math.min(this.width / 5, samples / 16));
-    const span = Math.ceil((end - first) / most);
-    const /** @type {(bar: number) => Slices} */ slicesOf = bar =>
-      ({first: first + bar * span, end: Math.min(first + (bar + 1) * span, end)});
-    const weights = profile.overTime(stacks, this.window, span);
-    const recorded = weights.map((_, bar) =>
-      profile.recorded(this.timeOf(slicesOf(bar).first), this.timeOf(slicesOf(bar).end)));
+    const range = profile.widen(this.window), {first, end} = range, {unit, step} = profile;
+    const {samples} = tallyOf(profile.weigh(range)), hasWaits = unit === "wait" || unit === "wall";
+    const isSparse = !hasWaits && samples < this.width / 5;
+    const most = hasWaits || isSparse ? this.width / 4
+                                      : Math.max(30, Math.min(this.width / 5, samples / 16));
+    const width = Math.ceil((end - first) / most / step) * step;
+    const /** @type {(bar: number) => Interval} */ extent = bar =>
+      ({first: first + bar * width, end: Math.min(first + (bar + 1) * width, end)});
+    const weights = profile.overTime(range, width, () => true);
+    const recorded = weights.map((_, bar) => profile.recorded(extent(bar)));
     // A rate over a sliver of recorded time would be noise, and would set the scale.
-    const hasRate = Array.from(recorded, time => isTimed && !isSparse &&
-                                                 time >= this.timeOf(span) / 2);
-    const times = recorded.map(time => isSparse ? 1 : Math.max(time, this.timeOf(span) / 2));
+    const hasRate = Array.from(recorded, time => this.data.isTimed && !isSparse &&
+                                                 time >= width / 2e3);
+    const times = recorded.map(time => isSparse ? 1 : Math.max(time, width / 2e3));
     const heights = weights.map((weight, bar) => weight / times[bar]);
     const peak = Math.max(...heights) || 1;
-    this.drawBars(heights, span, peak, "bars");
-    const matching = profile.overTime(stacks.filter(stack => stack.isMatch), this.window, span);
-    this.drawBars(matching.map((weight, bar) => weight / times[bar]), span, peak, "bars matching");
+
+    /** @type {[string, (stack: Stack) => boolean][]} each is drawn over those before it */
+    const parts = [["runnable", stack => hasWaits && stack.state !== "blocked"],
+                   ["running", stack => hasWaits && stack.state === "running"],
+                   ["matching", stack => stack.isMatch]];
+    this.drawBars(heights.map(height => height / peak), extent, hasWaits ? "blocked" : "running");
+    for (const [kind, isWanted] of parts)
+      this.drawBars(profile.overTime(range, width, isWanted)
+        .map((weight, bar) => weight / times[bar] / peak), extent, kind);
+    byId("peak").className = `key ${hasWaits ? "blocked" : "running"}`;
     byId("peak").textContent =
       hasRate[heights.indexOf(peak)] ? `peak ${formatRate(peak, 1, unit)}` : "";
-    this.describeBar = slice => {
-      const bar = Math.floor((slice - first) / span);
-      const hasLoss = this.gapsIn(slicesOf(bar)).some(
-        gap => isOfEvent(gap, this.event) && !CAUSES_WITHOUT_LOSS.includes(gap.cause));
+    this.describeBar = time => {
+      const bar = Math.floor((time - first) / width);
+      const hasLoss = this.touching(this.data.gaps, extent(bar)).some(
+        gap => isOfEvents(gap, this.events) && !CAUSES_WITHOUT_LOSS.includes(gap.cause));
       if (!weights[bar]) return hasLoss || !recorded[bar] ? "Not recorded" : "No samples";
       return (hasLoss ? "at least " : "") +
              (hasRate[bar] ? formatRate(heights[bar], 1, unit) : formatWeight(weights[bar], unit));
@@ -257,19 +258,18 @@ class Timeline {
   }
 
   /**
-   * @param {Float64Array} heights
-   * @param {number} span how many slices make a bar
-   * @param {number} peak
+   * @param {Float64Array} heights from 0 to 1
+   * @param {(bar: number) => Interval} extent
    * @param {string} kind
    * @returns {void}
    */
-  drawBars(heights, span, peak, kind) {
-    const width = this.width * span / (this.window.end - this.window.first);
-    const scale = (PLOT_BOTTOM - PLOT_TOP) / peak;
-    const outlines = Array.from(heights, (height, bar) => !height ? "" :
-      `M${bar * width} ${PLOT_BOTTOM}v${-height * scale}` +
-      `H${Math.min((bar + 1) * width - 1, this.width)}V${PLOT_BOTTOM}z`);
-    addShape(this.svg, "path", {class: kind, d: outlines.join("")});
+  drawBars(heights, extent, kind) {
+    const outlines = Array.from(heights, (height, bar) => {
+      const left = this.x(extent(bar).first / 1e3), right = this.x(extent(bar).end / 1e3);
+      return !height ? "" : `M${left} ${PLOT_BOTTOM}v${height * (PLOT_TOP - PLOT_BOTTOM)}` +
+                            `H${Math.max(right - 1, left)}V${PLOT_BOTTOM}z`;
+    });
+    addShape(this.svg, "path", {class: `bars ${kind}`, d: outlines.join("")});
   }
 
   /**
@@ -298,18 +298,40 @@ class Timeline {
    * @param {Element} parent
    * @param {number} x
    * @param {string} text
-   * @returns {void}
+   * @param {number} leastWidth to keep clear
+   * @param {number} shift downward
+   * @returns {number} the row
    */
-  addLabel(parent, x, text) {
+  addLabel(parent, x, text, leastWidth = 0, shift = 0) {
     if (text.length > LONGEST_LABEL) text = `${text.slice(0, LONGEST_LABEL - 1)}…`;
     const width = CHARACTER_WIDTH * text.length + 8;
-    const left = Math.max(Math.min(x, this.width - width), 0), right = left + width;
+    const left = Math.max(Math.min(x, this.width - width), 0);
+    const right = Math.max(left + width, x + leastWidth);
     const taken = this.labelled.filter(other => left < other.right && other.left < right);
     let row = 0;
     while (taken.some(other => other.row === row)) row++;
-    if (row >= MOST_LABEL_ROWS) return;
+    if (row >= MOST_LABEL_ROWS) return 0;
     this.labelled.push({left, right, row});
-    addShape(parent, "text", {x: left, y: 11 - row * LABEL_HEIGHT}, text);
+    addShape(parent, "text", {x: left, y: 11 + shift - row * LABEL_HEIGHT}, text);
+    return row;
+  }
+
+  /**
+   * @param {number} chosen
+   * @returns {void}
+   */
+  drawFindings(chosen) {
+    const findings = this.data.findings ?? [];
+    for (const finding of this.touching(findings, this.window)) {
+      const number = findings.indexOf(finding) + 1;
+      const group = addShape(this.svg, "g", {class: "finding"});
+      group.classList.toggle("chosen", number === chosen);
+      const width = Math.max(this.x(finding.until) - this.x(finding.from), 4);
+      const x = Math.min(this.x(finding.from), this.width - width);
+      const row = this.addLabel(group, x, `${number} ${finding.cause}`, width, -2);
+      addShape(group, "rect", {x, width, y: PLOT_TOP - 6 - row * LABEL_HEIGHT, height: 3, rx: 1.5});
+      group.addEventListener("click", () => this.actions.chooseFinding(number));
+    }
   }
 
   /** @returns {void} */
@@ -317,7 +339,8 @@ class Timeline {
     // In one translucent group, so that gaps which overlap are no darker.
     const shading = addShape(this.svg, "g", {class: "gaps"});
     const /** @type {Map<string, number>} */ labelledUntil = new Map();
-    for (const gap of this.gapsIn(this.window).filter(gap => isOfEvent(gap, this.event))) {
+    const gaps = this.touching(this.data.gaps, this.window);
+    for (const gap of gaps.filter(gap => isOfEvents(gap, this.events))) {
       const group = addShape(this.svg, "g", {class: "gap"});
       const width = Math.max(this.x(gap.until) - this.x(gap.from), 2);
       const x = Math.min(this.x(gap.from), this.width - width);
@@ -340,15 +363,14 @@ class Timeline {
   }
 
   /**
-   * @param {Slices | null} range
+   * @param {Interval | null} range
    * @returns {void}
    */
   drawSelection(range) {
     const group = byId("selection");
     group.replaceChildren();
     if (!range) return;
-    const left = this.x(this.timeOf(range.first));
-    const right = this.x(this.timeOf(range.end));
+    const left = this.x(range.first / 1e3), right = this.x(range.end / 1e3);
     const box = {y: PLOT_TOP - 1, height: PLOT_BOTTOM - PLOT_TOP + 1};
     addShape(group, "rect", {class: "shade", x: 0, width: left, ...box});
     addShape(group, "rect", {class: "shade", x: right, width: this.width - right, ...box});

@@ -2,59 +2,61 @@
 
 /**
  * @typedef {object} View
- * @property {string} event
- * @property {Slices} window what the timeline shows
- * @property {Slices | null} range the part of it that is selected
+ * @property {string} event its name, or OFF_CPU or WALL
+ * @property {number} finding the one that is chosen, from 1; or 0
+ * @property {Interval} window what the timeline shows
+ * @property {Interval | null} range the part of it that is selected
  * @property {number[]} zoom the ids of the labels from the root to the widest frame
  * @property {string} search
  * @property {boolean} isRegex
  * @property {boolean} isInverted
+ * @property {boolean} isPlain not compared with the base
  */
 
 /**
- * @param {PageData} data
- * @returns {Slices}
+ * The page has a finding's threads only for some time around it, and only their time.
+ * @param {View} view
+ * @param {Profiles} profiles
+ * @returns {View} without its finding, if it has left those
  */
-function allSlices({from, until, sliceWidth}) {
-  return {first: Math.floor(Math.round(from * 1e6) / sliceWidth),
-          end: Math.floor(Math.round(until * 1e6) / sliceWidth) + 1};
-}
-
-/**
- * @param {Slices} wanted
- * @param {Slices} limits
- * @returns {Slices | null} what they share
- */
-function intersect(wanted, limits) {
-  const first = Math.max(wanted.first, limits.first), end = Math.min(wanted.end, limits.end);
-  return first < end ? {first, end} : null;
+function settleFinding(view, profiles) {
+  const extent = profiles.data.findings?.[view.finding - 1]?.extent;
+  const {first, end} = intervalOf(...extent ?? [NaN, NaN]);
+  const holds = first <= view.window.first && view.window.end <= end &&
+                profiles.timeViews().includes(view.event);
+  return holds || !view.finding ? view : {...view, finding: 0, zoom: []};
 }
 
 /**
  * @param {string} address what follows the "#"; whatever makes no sense in it is left out
- * @param {PageData} data
+ * @param {Profiles} profiles
  * @returns {View}
  */
-function parseView(address, data) {
-  const fields = new URLSearchParams(address), all = allSlices(data);
+function parseView(address, profiles) {
+  const {data, views} = profiles, fields = new URLSearchParams(address);
   const /** @type {(name: string) => number[]} */ numbers = name =>
     (fields.get(name)?.match(/\d+/g) ?? []).map(Number);
-  const /** @type {(name: string, limits: Slices) => Slices | null} */ slices = (name, limits) =>
-    intersect({first: numbers(name)[0], end: numbers(name)[1]}, limits);
-  const event = data.events.find(({name}) => name === fields.get("event")) ?? data.events[0];
-  const window = slices("window", all) ?? all;
-  return {event: event?.name ?? "", window, range: slices("range", window), zoom: numbers("zoom"),
-          search: fields.get("search") ?? "", isRegex: fields.has("regex"),
-          isInverted: fields.has("inverted")};
+  const /** @type {(name: string, limits: Interval) => Interval | null} */ within =
+    (name, limits) => intersect({first: numbers(name)[0], end: numbers(name)[1]}, limits);
+  const all = intervalOf(data.from, data.until), window = within("window", all) ?? all;
+  const event = [fields.get("event") ?? "", data.opensOn, ...views.keys()].find(
+    name => views.has(name));
+  return settleFinding({
+    event: event ?? "", finding: numbers("finding")[0] ?? 0, window, range: within("range", window),
+    zoom: numbers("zoom"), search: fields.get("search") ?? "", isRegex: fields.has("regex"),
+    isInverted: fields.has("inverted"), isPlain: fields.has("plain"),
+  }, profiles);
 }
 
 /**
  * @param {View} view
  * @returns {string}
  */
-function formatView({event, window, range, zoom, search, isRegex, isInverted}) {
-  const fields = {event, window: `${window.first}-${window.end}`,
+function formatView({event, finding, window, range, zoom, search, isRegex, isInverted, isPlain}) {
+  const fields = {event, finding: finding ? String(finding) : "",
+                  window: `${window.first}-${window.end}`,
                   range: range ? `${range.first}-${range.end}` : "", zoom: zoom.join("."), search,
-                  regex: isRegex ? "1" : "", inverted: isInverted ? "1" : ""};
+                  regex: isRegex ? "1" : "", inverted: isInverted ? "1" : "",
+                  plain: isPlain ? "1" : ""};
   return String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
 }

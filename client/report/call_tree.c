@@ -85,6 +85,14 @@ static bool is_scheduler(const struct function *function)
     return strcmp(function->name, "schedule") == 0;
 }
 
+uint32_t call_stack_scheduler_depth(const struct call_stack *stack)
+{
+    uint32_t depth = 0;
+    while (depth + 1 < stack->depth && is_scheduler(stack->frames[depth].function))
+        depth++;
+    return depth;
+}
+
 static int descend(struct call_tree *tree, const struct frame *frame, size_t level, uint32_t *node)
 {
     const struct function *function = frame_function(frame, level);
@@ -117,10 +125,7 @@ int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_
         return 0;
     }
 
-    uint32_t innermost = 0;
-    while (tree->hides_scheduler && innermost + 1 < stack->depth &&
-           is_scheduler(stack->frames[innermost].function))
-        innermost++;
+    const uint32_t innermost = tree->hides_scheduler ? call_stack_scheduler_depth(stack) : 0;
     for (uint32_t i = stack->depth; i-- > innermost;)
         for (size_t level = frame_inlined_count(&stack->frames[i]) + 1; level-- > 0;)
             if (descend(tree, &stack->frames[i], level, &path->node) < 0)

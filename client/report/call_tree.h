@@ -34,6 +34,9 @@ struct call_path {
 /* `stack` may be NULL. It uses the stack's memo. */
 int call_tree_add(struct call_tree *tree, struct call_stack *stack, struct call_path *path);
 
+/* How many of its innermost frames are those that every switch has. One frame always stays. */
+uint32_t call_stack_scheduler_depth(const struct call_stack *stack);
+
 /* The name, or "[libc.so.6]" for the unnamed code of a file. */
 struct function_label {
     char unnamed[80];

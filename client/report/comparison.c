@@ -26,6 +26,11 @@ static bool has_key_of(const struct word_list *conditions, const char *condition
     return false;
 }
 
+bool base_has_key(const struct base_options *base, const char *key)
+{
+    return has_key_of(&base->where, key);
+}
+
 static int add_negation(struct comparison *comparison, const char *condition)
 {
     const char *equals = strchr(condition, '=');
@@ -71,8 +76,8 @@ static struct time_option outer(struct time_option left, struct time_option righ
     return COMPARE(left.wall, right.wall) == direction ? left : right;
 }
 
-static int plan_windows(struct comparison *comparison, const struct base_options *base,
-                        struct error *error)
+static int plan_windows(struct comparison *comparison, struct selection *both,
+                        const struct base_options *base, struct error *error)
 {
     struct selection *now = &comparison->now, *before = &comparison->base;
     before->since = base->since;
@@ -86,21 +91,20 @@ static int plan_windows(struct comparison *comparison, const struct base_options
         now->since = moved(before->until, 1);
     else if (!now->since.is_set && !now->until.is_set)
         return error_set(error, ERROR_USAGE, "--base-since needs --base-until, or --since");
-    comparison->both.since = outer(now->since, before->since, -1);
-    comparison->both.until = outer(now->until, before->until, 1);
+    both->since = outer(now->since, before->since, -1);
+    both->until = outer(now->until, before->until, 1);
     return 0;
 }
 
-int comparison_plan(struct comparison *comparison, const struct selection *given,
+int comparison_plan(struct comparison *comparison, struct selection *given,
                     const struct base_options *base, struct error *error)
 {
-    comparison->now = comparison->base = comparison->both = *given;
+    comparison->now = comparison->base = *given;
     comparison->now.where = comparison->base.where = (struct word_list){0};
-    comparison->both.where = (struct word_list){0};
     const bool shares_window = !base->since.is_set && !base->until.is_set;
     const int result =
         plan_conditions(comparison, &given->where, &base->where, shares_window, error);
-    return result < 0 || shares_window ? result : plan_windows(comparison, base, error);
+    return result < 0 || shares_window ? result : plan_windows(comparison, given, base, error);
 }
 
 void comparison_release(struct comparison *comparison)
@@ -111,14 +115,17 @@ void comparison_release(struct comparison *comparison)
     dictionary_free(&comparison->negations);
 }
 
-int comparison_begin_side(struct comparison *comparison, const struct reader *reader,
-                          const struct base_options *base, struct error *error)
+int comparison_begin_side(struct comparison *comparison, struct reader *reader,
+                          const struct base_options *base, bool is_base, struct error *error)
 {
+    int result = reader_select(reader, is_base ? &comparison->base : &comparison->now, error);
+    if (result < 0)
+        return result;
     size_t count;
     struct event *const *events = reader_events(reader, &count);
     ARRAY_FOR_EACH(condition, &base->where) {
         struct sample_key key;
-        const int result =
+        result =
             sample_key_parse(*condition, key_length(*condition), events, count, true, &key, error);
         if (result < 0)
             return result;
@@ -130,6 +137,15 @@ int comparison_begin_side(struct comparison *comparison, const struct reader *re
         if (!ARRAY_PUSH(&comparison->presences, (struct presence){TIME_NEVER, 0}))
             return error_no_memory(error);
     return 0;
+}
+
+int comparison_check_side(const struct reader *reader, struct error *error)
+{
+    if (!reader_coverage(reader)->has_made_up_times)
+        return 0;
+    return error_set(error, -ENODATA,
+                     "it has no timestamps, so it has no rates to compare; record with "
+                     "'perf record -T'");
 }
 
 void comparison_see_sample(struct comparison *comparison, const struct sample *sample)
@@ -147,16 +163,30 @@ static bool records(const struct origin *origin, const struct event *event)
     return false;
 }
 
-uint64_t comparison_recorded(const struct comparison *comparison, const struct reader *reader,
-                             const struct event *event)
+struct span comparison_narrow(const struct comparison *comparison, struct span span)
 {
-    uint64_t recorded = 0;
+    const struct presence *presence = &comparison->presences.items[span.origin->boot];
+    span.from = MIN(MAX(span.from, presence->first), span.until);
+    span.until = MAX(MIN(span.until, presence->last), span.from);
+    return span;
+}
+
+uint64_t comparison_present(const struct comparison *comparison, const struct reader *reader,
+                            const struct event *event)
+{
+    uint64_t present = 0;
     ARRAY_FOR_EACH(span, &reader_coverage(reader)->spans) {
         if (!comparison->follows_presence || !records(span->origin, event))
             continue;
-        const struct presence *presence = &comparison->presences.items[span->origin->boot];
-        recorded +=
-            time_subtract(MIN(span->until, presence->last), MAX(span->from, presence->first));
+        const struct span part = comparison_narrow(comparison, *span);
+        present += part.until - part.from;
     }
-    return recorded ? recorded : event->recorded;
+    return present;
+}
+
+uint64_t comparison_recorded(const struct comparison *comparison, const struct reader *reader,
+                             const struct event *event)
+{
+    const uint64_t present = comparison_present(comparison, reader, event);
+    return present ? present : event->recorded;
 }

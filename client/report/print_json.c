@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "client/report/report.h"
 #include "lib/base/clock.h"
 
@@ -17,6 +19,7 @@ static void put_function(struct json_writer *json, const struct function *functi
 {
     json_put_text(json, "symbol", function && with_name ? function_title(function) : NULL);
     json_put_text(json, "dso", function ? function->dso : NULL);
+    json_put_text(json, "runtime", function && with_name ? function->runtime : NULL);
 }
 
 static void put_stack(struct json_writer *json, const struct call_tree *tree, uint32_t node)
@@ -68,8 +71,17 @@ static void put_weights(struct json_writer *json, const struct report *report,
         json_put_unsigned(json, "self", weights->self);
     json_put_unsigned(json, "total", weights->total);
     json_put_real(json, "rate", report_row_rate(report, row, side));
-    if (report->profile.options.off_cpu)
-        json_put_unsigned(json, "longest", weights->longest);
+    if (!report_is_of_waits(report))
+        return;
+    json_put_unsigned(json, "longest", weights->longest.length);
+    json_put_real(json, "waits", round(weights->waits.estimate));
+    if (weights->waits.recorded == 0)
+        return;
+    json_put_wall(json, "longest_from", weights->longest.wall);
+    if (weights->longest.waker_pid > 0) {
+        json_put_signed(json, "waker_pid", weights->longest.waker_pid);
+        json_put_bool(json, "other_wakers", weights->longest.has_other_wakers);
+    }
 }
 
 static void put_row(struct json_writer *json, const struct report *report, const struct row *row)
@@ -118,6 +130,10 @@ static void put_totals(struct json_writer *json, const struct report *report,
     json_put_unsigned(json, "stacks", found->totals.stacks);
     json_put_unsigned(json, "truncated_stacks", found->totals.truncated);
     json_put_unsigned(json, "borrowed_stacks", found->totals.borrowed);
+    if (report_is_of_waits(report)) {
+        json_put_unsigned(json, "off_cpu", found->totals.waited);
+        json_put_real(json, "waits", round(found->totals.waits.estimate));
+    }
 }
 
 static void put_event(struct json_writer *json, const struct report *report,
@@ -157,9 +173,9 @@ static void put_side(struct json_writer *json, const struct report *report, enum
         json_put_wall(json, "until", side->until);
     }
     json_put_unsigned(json, "hosts", side->hosts);
-    if (report->profile.options.off_cpu) {
-        json_put_unsigned(json, "unended_waits", side->doubts.counts.unended_pauses);
-        json_put_unsigned(json, "waits_across_gaps", side->doubts.counts.pauses_at_gaps);
+    if (report_is_of_waits(report)) {
+        json_put_unsigned(json, "unended_waits", side->evidence.counts.unended_pauses);
+        json_put_unsigned(json, "waits_across_gaps", side->evidence.counts.pauses_at_gaps);
     }
 }
 

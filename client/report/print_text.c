@@ -18,6 +18,16 @@ static void print_window(const struct report *report, enum side which)
     fputs(side->gaps, stdout);
 }
 
+static void print_thread_time(const struct report *report, const struct event_totals *totals)
+{
+    printf("%s", quantity_duration(totals->weight).text);
+    if (report->profile.options.wall)
+        printf(", of which %s running and %s",
+               quantity_duration(totals->weight - totals->waited).text,
+               quantity_duration(totals->waited).text);
+    printf(" in %s waits", wait_count_text(totals->waits).text);
+}
+
 static void print_totals(const struct report *report, const struct event *event, enum side side)
 {
     const struct event_side *found = &report->sides[side].events[event->index];
@@ -25,13 +35,20 @@ static void print_totals(const struct report *report, const struct event *event,
     const double rate = report_rate(report, event, side, totals->weight);
     const bool has_rate = !report->sides[side].has_made_up_times;
     const char *each = report->sides[side].hosts > 1 ? " a host" : "";
-    text_print(stdout, "%s%s: ", report->profile.options.off_cpu ? "Off CPU" : event->label,
+    const struct profile_options *options = &report->profile.options;
+    text_print(stdout, "%s%s: ",
+               options->wall      ? "Wall time"
+               : options->off_cpu ? "Off CPU"
+                                  : event->label,
                !report->is_comparison ? ""
                : side == SIDE_BASE    ? ", base"
                                       : ", now");
-    if (report->profile.options.off_cpu)
-        printf("%s in %s waits, %.2f threads%s", quantity_duration(totals->weight).text,
-               quantity_count(totals->samples).text, rate, each);
+    if (report_is_of_waits(report))
+        print_thread_time(report, totals);
+    if (report_is_of_waits(report))
+        printf(", %.2f threads%s", rate, each);
+    else if (event_is_waits(event->description))
+        printf("%s", quantity_duration(totals->weight).text);
     else if (!has_rate && event_is_clock(event->description))
         printf("%.3f CPU-seconds", (double)totals->weight / (double)SECOND);
     else if (!has_rate)
@@ -43,7 +60,7 @@ static void print_totals(const struct report *report, const struct event *event,
         printf("%s events, %.1f a second%s", quantity_count(totals->weight).text, rate, each);
     if (has_rate)
         printf(" over %s recorded", quantity_duration(found->recorded).text);
-    if (!report->profile.options.off_cpu)
+    if (!report_is_of_waits(report))
         printf("; %s samples", quantity_count(totals->samples).text);
     if (totals->idle)
         printf(", and %s idle", quantity_count(totals->idle).text);
@@ -85,30 +102,19 @@ static void print_flaws(const struct report *report, const struct event *event)
                quantity_count(totals->ambiguous).text);
 }
 
-static void print_doubts(const struct report *report, const struct event *event)
+static int print_doubts(const struct report *report, const struct event *event)
 {
-    const struct wait_doubts *doubts = &report->sides[SIDE_NOW].doubts;
-    if (!(event->description->flags & EVENT_HAS_STACK))
-        puts("  The switches have no stacks: the example latency.conf records them.");
-    const struct thread_evidence *evidence = &doubts->evidence;
-    if (evidence->untimed_switch)
-        text_print(stdout, "  Times are estimates: %s needs time=1.\n", evidence->untimed_switch);
-    if (evidence->untimed_wakeup)
-        text_print(stdout,
-                   "  After a wakeup, only the time that is certain counts as runnable, and the "
-                   "rest as blocked: %s needs time=1.\n",
-                   evidence->untimed_wakeup);
-    if (!evidence->has_wakeups)
-        puts("  No wakers, and waits for a CPU count as blocked: record sched:sched_waking too.");
-    if (evidence->limit != LIMIT_NONE)
-        printf("  %s\n", switch_limit_advice(evidence->limit));
-    if (doubts->counts.unended_pauses)
-        printf("  Left out: %s waits whose end was not recorded%s.\n",
-               quantity_count(doubts->counts.unended_pauses).text,
-               evidence->limit == LIMIT_NONE ? ", because the kernel did not report a switch" : "");
-    if (doubts->counts.pauses_at_gaps)
-        printf("  %s waits count only until a gap began.\n",
-               quantity_count(doubts->counts.pauses_at_gaps).text);
+    const struct report_side *side = &report->sides[SIDE_NOW];
+    if (wait_count_is_estimate(side->events[event->index].totals.waits))
+        puts("  Short waits are sampled: the figures of a row with ~ are estimates.");
+    CLEANUP(buffer_free) struct buffer lines = {0};
+    thread_time_describe_doubts(&side->evidence, &lines);
+    if (lines.failed)
+        return -ENOMEM;
+    for (const char *line = (const char *)lines.data, *end; line && (end = strchr(line, '\n'));
+         line = end + 1)
+        printf("  %.*s\n", (int)(end - line), line);
+    return 0;
 }
 
 static int print_sections(const struct report *report, const struct event *event)
@@ -139,16 +145,16 @@ static int print_event(const struct report *report, const struct event *event)
     if (report_rows(report, event, SECTION_TOP).count > 0) {
         if (report->is_comparison)
             printf("%s cost, in %s:\n", report->by_total ? "Total" : "Own",
-                   report->profile.options.off_cpu      ? "waiting threads"
+                   report->profile.options.wall ? "threads"
+                   : report->profile.options.off_cpu || event_is_waits(event->description)
+                       ? "waiting threads"
                    : event_is_clock(event->description) ? "cores"
                                                         : "events a second");
         putchar('\n');
         result = print_sections(report, event);
         print_flaws(report, event);
     }
-    if (report->profile.options.off_cpu)
-        print_doubts(report, event);
-    return result;
+    return result == 0 && report_is_of_waits(report) ? print_doubts(report, event) : result;
 }
 
 int report_print_text(const struct report *report)
@@ -170,8 +176,9 @@ int report_print_text(const struct report *report)
         has_samples |=
             events[i]->is_selected && !(events[i]->description->flags & EVENT_IS_COUNTER);
     if (shown == 0 && count > 0)
-        puts(has_samples
-                 ? "\nNone of these events has the fields that --sort names."
+        puts(has_samples ? "\nNone of these events has the fields that --sort names."
+             : report->hides_waits
+                 ? "\nThese are waits: add --off-cpu."
                  : "\nThese events are counters, and have no samples: see 'perftape stat'.");
     return result;
 }

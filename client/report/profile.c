@@ -1,7 +1,5 @@
 #include "client/report/profile.h"
 
-#include "client/report/off_cpu.h"
-
 void profile_release(struct profile *profile)
 {
     call_tree_release(&profile->tree);
@@ -12,7 +10,9 @@ void profile_release(struct profile *profile)
 
 int profile_open(struct profile *profile, struct invocation *invocation, struct error *error)
 {
-    invocation->reads_waits = profile->options.off_cpu;
+    if (profile->options.off_cpu && profile->options.wall)
+        return error_set(error, ERROR_USAGE, OFF_CPU_OR_WALL);
+    invocation->reads_waits = profile_options_read_waits(&profile->options);
     return reader_open(invocation, &profile->reader, error);
 }
 
@@ -26,7 +26,8 @@ const struct layout *profile_layout(const struct profile *profile, const struct 
 
 bool profile_is_time(const struct profile *profile, const struct event *event)
 {
-    return profile->options.off_cpu || event_is_clock(event->description);
+    return profile_options_read_waits(&profile->options) || event_is_clock(event->description) ||
+           event_is_waits(event->description);
 }
 
 int profile_charge(struct profile *profile, struct error *error)
@@ -37,25 +38,45 @@ int profile_charge(struct profile *profile, struct error *error)
                          error);
 }
 
-static enum cut_cause find_cut_cause(const struct profile *profile,
-                                     const struct observation *observation)
+/* Gives the observation its stack and keys. */
+static int place(struct profile *profile, const struct layout *layout,
+                 struct observation *observation)
 {
-    size_t count;
     const struct sample *sample = observation->sample;
-    return advice_find_cut_cause(sample ? sample->origin : *reader_origins(profile->reader, &count),
-                                 sample ? sample->description : observation->event->description,
-                                 observation->path.depth);
+    const struct time_part *part = observation->part;
+    struct tuples *tuples = &profile->tuples;
+    observation->has_callers = sample->stack && (sample->description->flags & EVENT_HAS_STACK ||
+                                                 sample->is_stack_borrowed);
+    profile->tree.hides_scheduler = part ? part->wait != NULL : event_is_waits(sample->description);
+    if (call_tree_add(&profile->tree, sample->stack, &observation->path) < 0 ||
+        tuples_of_sample(tuples, layout, profile->reader, sample, &observation->tuple) < 0 ||
+        (part && layout_has(layout, COLUMN_STATE) &&
+         tuples_extend(tuples, &observation->tuple, lasting_text(part->state)) < 0) ||
+        (part && layout_has(layout, COLUMN_WAKER) &&
+         tuples_extend(tuples, &observation->tuple, lasting_text(part->waker)) < 0))
+        return -ENOMEM;
+    /* An unwinder knows whether it reached the end. */
+    if (sample->stack && sample->description->flags & EVENT_IS_UNWOUND)
+        observation->path.is_truncated = sample->stack->is_cut;
+    return 0;
 }
 
-int profile_add(struct profile *profile, const struct observation *observation, struct error *error)
+static int add(struct profile *profile, const struct layout *layout,
+               struct observation *observation, struct error *error)
 {
+    const struct sample *sample = observation->sample;
     struct event_totals *totals = &profile->totals[observation->event->index];
+    if (place(profile, layout, observation) < 0)
+        return error_no_memory(error);
     totals->samples++;
     totals->weight += observation->weight;
     totals->stacks += observation->has_callers;
+    totals->borrowed += sample->is_stack_borrowed;
+    totals->ambiguous += sample->is_ambiguous;
     if (observation->has_callers && observation->path.is_truncated) {
         totals->truncated++;
-        totals->cuts[find_cut_cause(profile, observation)]++;
+        totals->cuts[advice_find_cut_cause(sample->origin, sample->description,
+                                           observation->path.depth)]++;
     }
     const int result = profile->observe(profile->context, observation, error);
     return result < 0 || totals->samples % 64 != 0 ? result : profile_charge(profile, error);
@@ -71,23 +92,26 @@ static int add_sample(void *context, const struct sample *sample, struct error *
         totals->idle++;
         return 0;
     }
-    totals->borrowed += sample->is_stack_borrowed;
-    totals->ambiguous += sample->is_ambiguous;
     struct observation observation = {
-        .event = sample->event,
-        .sample = sample,
-        .has_callers = sample->stack &&
-                       (sample->description->flags & EVENT_HAS_STACK || sample->is_stack_borrowed),
-        .weight = sample->period,
-        .wall = sample->wall};
-    if (call_tree_add(&profile->tree, sample->stack, &observation.path) < 0 ||
-        tuples_of_sample(&profile->tuples, profile_layout(profile, sample->event), profile->reader,
-                         sample, &observation.tuple) < 0)
-        return error_no_memory(error);
-    /* An unwinder knows whether it reached the end. */
-    if (sample->stack && sample->description->flags & EVENT_IS_UNWOUND)
-        observation.path.is_truncated = sample->stack->is_cut;
-    return profile_add(profile, &observation, error);
+        .event = sample->event, .sample = sample, .weight = sample->period, .wall = sample->wall};
+    return add(profile, profile_layout(profile, sample->event), &observation, error);
+}
+
+static int add_part(void *context, const struct time_part *part, struct error *error)
+{
+    struct profile *profile = context;
+    struct observation observation = {.event = profile->evidence.event,
+                                      .sample = part->sample,
+                                      .part = part,
+                                      .weight = part->weight,
+                                      .wall = part->wall};
+    if (part->wait) {
+        struct event_totals *totals = &profile->totals[observation.event->index];
+        totals->waited += part->weight;
+        totals->waits.recorded++;
+        totals->waits.estimate += part->wait->count;
+    }
+    return add(profile, &profile->layout, &observation, error);
 }
 
 int profile_read(struct profile *profile, struct error *error)
@@ -100,8 +124,11 @@ int profile_read(struct profile *profile, struct error *error)
     unsigned flags = profile->needs_stacks ? READ_STACKS : 0;
     if (flags && profile->options.ref_stacks)
         flags |= READ_BORROWED_STACKS;
-    if (profile->options.off_cpu)
-        return off_cpu_read(profile, flags, error);
+    if (profile_options_read_waits(&profile->options)) {
+        const struct thread_time_request request = {profile->options.wall, profile->options.idle,
+                                                    flags, add_part, profile};
+        return thread_time_read(profile->reader, &request, &profile->evidence, error);
+    }
     const struct consumer consumer = {.flags = flags, .context = profile, .sample = add_sample};
     return reader_read(profile->reader, &consumer, error);
 }

@@ -105,8 +105,8 @@ static bool lacks_all_fields(const struct layout *layout, const struct event *ev
 
 bool report_shows(const struct report *report, const struct event *event)
 {
-    if (report->profile.options.off_cpu)
-        return event == report->profile.switches;
+    if (report_is_of_waits(report))
+        return event == report->profile.evidence.event;
     return event->is_selected && !(event->description->flags & EVENT_IS_COUNTER) &&
            !lacks_all_fields(&report->profile.layout, event);
 }

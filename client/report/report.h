@@ -15,7 +15,7 @@ struct report_side {
     int64_t since;
     int64_t until;
     size_t hosts;
-    struct wait_doubts doubts;
+    struct wait_evidence evidence;
     char *gaps; /* as text */
     bool has_made_up_times;
 };
@@ -33,10 +33,16 @@ struct report {
     struct report_side sides[SIDES];
     struct json_writer base_gaps;
     bool is_comparison;
+    bool hides_waits; /* they were recorded, and not asked for */
     bool by_total;
     bool utc;
     size_t top; /* how many rows to show of each table */
 };
+
+static inline bool report_is_of_waits(const struct report *report)
+{
+    return profile_options_read_waits(&report->profile.options);
+}
 
 /* Call it once, after the last fold. */
 void report_rank(struct report *report);

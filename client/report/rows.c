@@ -67,6 +67,22 @@ int rows_identify(struct rows *rows, const struct observation *observation, uint
                     id);
 }
 
+static void add_own(struct row_weights *sum, const struct row_weights *weights)
+{
+    if (weights->waits.recorded > 0) {
+        const bool has_other_wakers =
+            sum->longest.has_other_wakers || weights->longest.has_other_wakers ||
+            (sum->waits.recorded > 0 && sum->longest.waker_pid != weights->longest.waker_pid);
+        if (weights->longest.length >= sum->longest.length)
+            sum->longest = weights->longest;
+        sum->longest.has_other_wakers = has_other_wakers;
+        sum->waits.recorded += weights->waits.recorded;
+        sum->waits.estimate += weights->waits.estimate;
+    }
+    sum->self += weights->self;
+    sum->samples += weights->samples;
+}
+
 static int add_to_row(struct rows *rows, const struct cell *cell, struct row like, bool is_own)
 {
     const uint32_t table = cell->event->index * SECTIONS + like.section;
@@ -83,11 +99,8 @@ static int add_to_row(struct rows *rows, const struct cell *cell, struct row lik
         return 0;
     row->last_cell = rows->cells_folded;
     weights->total += cell->weights.self;
-    if (is_own) {
-        weights->self += cell->weights.self;
-        weights->samples += cell->weights.samples;
-        weights->longest = MAX(weights->longest, cell->weights.longest);
-    }
+    if (is_own)
+        add_own(weights, &cell->weights);
     return 0;
 }
 
@@ -202,8 +215,8 @@ int rows_fold(struct rows *rows, struct error *error)
     }
     rows->cells.count = 0;
     map_clear(&rows->cell_by_node);
-    /* Waits in progress, and rows of whole stacks, still refer to their nodes. */
-    if (!profile->options.off_cpu && !layout_has(&profile->layout, COLUMN_STACK))
+    /* Rows of whole stacks still refer to their nodes. */
+    if (!layout_has(&profile->layout, COLUMN_STACK))
         call_tree_clear(&profile->tree);
     rows->nodes_kept = profile->tree.nodes.count;
     return 0;
@@ -222,10 +235,13 @@ int rows_add(struct rows *rows, const struct observation *observation, struct er
             return error_no_memory(error);
         weigh(rows);
     }
-    struct row_weights *weights = &rows->cells.items[index].weights;
-    weights->self += observation->weight;
-    weights->samples++;
-    weights->longest = MAX(weights->longest, observation->weight);
+    struct row_weights weights = {.self = observation->weight, .samples = 1};
+    const struct time_part *part = observation->part;
+    if (part && part->wait) {
+        weights.waits = (struct wait_count){1, part->wait->count};
+        weights.longest = (struct longest_wait){part->length, part->wall, part->waker_pid, false};
+    }
+    add_own(&rows->cells.items[index].weights, &weights);
     const bool is_full = rows->cells.count >= FOLD_AT ||
                          rows->profile->tree.nodes.count >= rows->nodes_kept + FOLD_AT;
     return is_full ? rows_fold(rows, error) : 0;

@@ -16,11 +16,20 @@ enum section {
     SECTIONS,
 };
 
+/* Of the waits that were recorded, as far as they are in the window. */
+struct longest_wait {
+    uint64_t length;
+    int64_t wall;
+    int32_t waker_pid;     /* or NO_PID */
+    bool has_other_wakers; /* other processes ended some of the rest */
+};
+
 struct row_weights {
     uint64_t self;
     uint64_t total;
     uint64_t samples; /* that make up `self`; in the other sections, `total` */
-    uint64_t longest;
+    struct wait_count waits;
+    struct longest_wait longest;
 };
 
 struct row {

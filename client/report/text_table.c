@@ -1,6 +1,7 @@
 #include "client/report/text_table.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 
 #include "client/read/names.h"
@@ -39,7 +40,8 @@ static void add_weight_headings(struct printer *printer)
     }
     add_headings(printer, printer->has_totals ? "SELF|TOTAL" : "SHARE", 'r');
     add_headings(printer,
-                 report->profile.options.off_cpu               ? "TIME|WAITS|LONGEST"
+                 report_is_of_waits(report)                    ? "TIME|WAITS|LONGEST|BEGAN"
+                 : event_is_waits(printer->event->description) ? "TIME"
                  : event_is_clock(printer->event->description) ? "CPU-SECONDS|CORES"
                                                                : "EVENTS",
                  'r');
@@ -88,6 +90,31 @@ static void add_change(struct printer *printer, const struct row *row)
     add_rate(table, now, "");
 }
 
+struct quantity wait_count_text(struct wait_count count)
+{
+    struct quantity text;
+    snprintf(text.text, sizeof text.text, "%s%.30s", wait_count_is_estimate(count) ? "~" : "",
+             quantity_count((uint64_t)MIN(count.estimate + 0.5, 0x1p63)).text);
+    return text;
+}
+
+/* Within a day, the time of day is enough. */
+static void add_waits(struct printer *printer, const struct row_weights *weights)
+{
+    const struct report_side *side = &printer->report->sides[SIDE_NOW];
+    if (weights->waits.recorded == 0) {
+        table_headings(&printer->table, "-|-|-");
+        return;
+    }
+    const struct time_text began = text_time(weights->longest.wall, 3, printer->report->utc);
+    const char *time = strchr(began.text, ' '), *zone = strrchr(began.text, ' ');
+    const char *first =
+        time && (uint64_t)side->until - (uint64_t)side->since < DAY ? time + 1 : began.text;
+    table_cell(&printer->table, "%s", wait_count_text(weights->waits).text);
+    table_cell(&printer->table, "%s", quantity_duration(weights->longest.length).text);
+    table_cell(&printer->table, "%.*s", zone ? (int)(zone - first) : -1, first);
+}
+
 static void add_weights(struct printer *printer, const struct row *row)
 {
     const struct report *report = printer->report;
@@ -98,10 +125,10 @@ static void add_weights(struct printer *printer, const struct row *row)
     table_cell(table, "%.1f%%", percent_of(weights->self, whole));
     if (printer->has_totals)
         table_cell(table, "%.1f%%", percent_of(weights->total, whole));
-    if (report->profile.options.off_cpu) {
+    if (report_is_of_waits(report) || event_is_waits(row->event->description)) {
         table_cell(table, "%s", quantity_duration(weight).text);
-        table_cell(table, "%s", quantity_count(weights->samples).text);
-        table_cell(table, "%s", quantity_duration(weights->longest).text);
+        if (report_is_of_waits(report))
+            add_waits(printer, weights);
     } else if (event_is_clock(row->event->description)) {
         table_cell(table, "%.3f", (double)weight / (double)SECOND);
         add_rate(table, report_row_rate(report, row, SIDE_NOW), "");
@@ -169,6 +196,7 @@ static void add_keys(struct printer *printer, const struct row *row)
     const struct layout *layout = printer->layout;
     struct key_value values[LAYOUT_MAX_COLUMNS];
     tuples_read(&profile->tuples, layout, row->tuple, values);
+    const struct longest_wait *longest = &row->sides[SIDE_NOW].longest;
     for (size_t i = 0; i < layout->count; i++) {
         const enum column_kind kind = layout->columns[i].kind;
         char digits[KEY_NUMBER_SIZE];
@@ -178,6 +206,9 @@ static void add_keys(struct printer *printer, const struct row *row)
             add_symbol(printer, row->function);
         else if (kind == COLUMN_STACK)
             add_stack(&printer->table, &profile->tree, row->node);
+        else if (kind == COLUMN_WAKER && values[i].text && longest->waker_pid > 0)
+            table_cell(&printer->table, "%s[%" PRId32 "%s]", values[i].text, longest->waker_pid,
+                       longest->has_other_wakers ? ",..." : "");
         else if (kind != COLUMN_DSO)
             table_cell(&printer->table, "%s",
                        values[i].type == VALUE_NONE ? "-" : key_value_text(&values[i], digits));

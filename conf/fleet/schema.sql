@@ -90,3 +90,39 @@ ORDER BY (recorder, host, boot, stream, cause, event, cpu, wall_from, wall_until
 
 CREATE TABLE IF NOT EXISTS perftape.gaps AS perftape.gaps_local
 ENGINE = Distributed({cluster}, perftape, gaps_local, cityHash64(host));
+
+-- The blocked or the runnable part of a wait. It is not clipped, and began is its start by the
+-- host's monotonic clock, so of the copies that different files hold the longest replaces the rest.
+-- Short waits are sampled: each row stands for stands_for like it.
+CREATE TABLE IF NOT EXISTS perftape.waits_local (
+    time DateTime,
+    host String,
+    boot String,
+    recorder String,
+    stream UInt64,
+    label_keys Array(String),
+    label_values Array(String),
+    cpu Int32,
+    began UInt64,
+    wall_from Int64,
+    wall_until Int64,
+    stands_for Float64,
+    state String,
+    waker String,
+    waker_pid Int32,
+    pid Int32,
+    tid Int32,
+    comm String,
+    unit String,
+    container String,
+    executable String,
+    build_id String,
+    stack Array(String),
+    stack_dsos Array(String),
+    version UInt64
+) ENGINE = ReplacingMergeTree(version)
+PARTITION BY toYYYYMMDD(time)
+ORDER BY (recorder, host, boot, tid, began, state);
+
+CREATE TABLE IF NOT EXISTS perftape.waits AS perftape.waits_local
+ENGINE = Distributed({cluster}, perftape, waits_local, cityHash64(host));

@@ -8,7 +8,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import always_on, answers, compare, context, cost, explaining, timing, unwinding  # noqa: E402
+from bench import (always_on, answers, compare, context, cost, explaining, page,  # noqa: E402
+                   timing, unwinding)
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
@@ -26,6 +27,7 @@ SECTIONS = {
     "reading": answers.reading,
     "fleet": answers.fleet,
     "explain": explaining.hour,
+    "page": page.page,
 }
 
 

@@ -33,6 +33,8 @@ static const struct {
     {&command_export, {"--format=pprof", "-o", "/dev/null"}},
     {&command_export, {"--format=trace-json", "-o", "/dev/null"}},
     {&command_export, {"--format=clickhouse", "-o", "/dev/null"}},
+    {&command_export, {"--format=clickhouse", "--wall", "-o/dev/null"}},
+    {&command_report, {"--wall"}},
 };
 
 static void make_valid(struct cursor in, struct buffer *out)

@@ -1,5 +1,6 @@
 """Shared by the tests of reading, reports and flame graphs."""
 import json
+from datetime import datetime
 
 from support.client import perftape_json
 from support.daemon import record_command
@@ -33,3 +34,14 @@ def by(key, rows):
 def at(wall):
     """Nanoseconds since 1970, as --since takes them."""
     return f"@{wall // 10**9}.{wall % 10**9:09}"
+
+
+def flame_total(event):
+    """The weight of an event of `flame --json`."""
+    grid = event["grid"]
+    return grid["weightStep"] * (sum(grid["weights"]) or len(grid["slices"]))
+
+
+def wall_of(text):
+    """The nanoseconds since 1970 of a time in JSON."""
+    return int(datetime.fromisoformat(text[:19] + "Z").timestamp()) * 10**9 + int(text[20:29])

@@ -12,8 +12,10 @@ import pytest
 from support.client import dump, info, perftape, perftape_json
 from support.counted import stat_rows
 from support.daemon import record_command
+from support.late_answer import record_requests
 from support.paths import BUILD, SOURCE
 from support.programs import program
+from support.reports import at
 from support.servers import free_ports, require, serving
 
 pytestmark = pytest.mark.server
@@ -178,6 +180,33 @@ def test_gaps_are_loaded_once(ports, home):
         tool(port, "load", data)
     lost = {row[1]: int(row[3]) for row in shipped(ports[0], "gaps", "recorder=small")}
     assert lost["ring-full"] == info(data)["events"][0]["lost"] > 10000
+
+
+def test_waits_and_wall_time_are_those_of_report(ports, home):
+    data, truth = record_requests(home)
+    middle = at(truth["late"][1] - 10**8)
+    # First a part that ends inside the longest wait, whose row the whole one must replace.
+    early = perftape("export", "--format", "clickhouse", "--wall", "--until", middle, data).stdout
+    subprocess.run(["clickhouse-client", "--host=127.0.0.1", f"--port={ports[0]}",
+                    "--insert_distributed_sync=1", "--query",
+                    "INSERT INTO perftape.waits FORMAT TabSeparated"],
+                   input=early.encode(), check=True)
+    for port in ports:
+        tool(port, "load", data)
+    since, until = at(truth["late"][0] - 3 * 10**8), at(truth["late"][1] + 10**8)
+    for name, column in (("wall", 2), ("off-cpu", 6)):
+        rows = cells(tool(ports[1], "query", name, "comm=client", "limit=10000", f"since={since}",
+                          f"until={until}").stdout)
+        seconds = Counter()
+        for row in rows:
+            seconds[row[column]] += float(row[0])
+        event, = perftape_json("report", f"--{name}", "--comm", "client", "--sort", "state",
+                               "--since", since, "--until", until, data)["events"]
+        assert seconds == pytest.approx({row["state"]: row["self"] / 1e9 for row in event["rows"]},
+                                        abs=1e-4)
+    longest = max(rows, key=lambda row: float(row[2]))
+    assert float(longest[2]) == pytest.approx(event["rows"][0]["longest"] / 1e9, abs=1e-6)
+    assert longest[7] == "server" and " < ask < " in longest[8]
 
 
 def test_mistakes_are_named(recordings, ports, tmp_path):

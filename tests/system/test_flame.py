@@ -2,7 +2,6 @@
 import json
 import random
 import re
-import shutil
 import subprocess
 import time
 from datetime import datetime, timezone
@@ -10,11 +9,15 @@ from datetime import datetime, timezone
 import pytest
 from pytest import approx
 
+from support.chromium import chromium as start_chromium
 from support.client import perftape, perftape_json
+from support.daemon import record_command
 from support.firefox import firefox
+from support.late_answer import record_requests
+from support.made_host import MadeHost
 from support.perf_data import CALLCHAIN, KERNEL, LOST, SAMPLE, USUAL, PerfData
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at, by, report
+from support.reports import FIRST_IN_LINE, at, by, report, wall_of
 from support.servers import require
 
 webdriver = pytest.importorskip("selenium.webdriver")
@@ -66,7 +69,7 @@ class Page:
         self.press(*keys)
 
     def choose_event(self, name):
-        self.one(f"#event [value='{name}']").click()
+        self.one(f"#event [value='{name}'], #views [data-event='{name}']").click()
 
     def search(self, text):
         self.type("#search", text)
@@ -95,6 +98,19 @@ class Page:
             "({cells}) => [cells[2].firstChild.title.split('\\n')[0],"
             "              [cells[0].textContent, cells[1].textContent]]))")
 
+    def texts(self, selector):
+        return self.browser.execute_script(
+            "return [...document.querySelectorAll(arguments[0])].map(each => each.textContent)",
+            selector)
+
+    def overflow_at_375_pixels(self):
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {
+            "width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False})
+        self.browser.refresh()
+        overflow = self.browser.execute_script("return document.body.scrollWidth - innerWidth")
+        self.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+        return overflow
+
     def frames(self, name):
         return self.browser.execute_script(
             "return [...document.querySelectorAll('.frame')]"
@@ -121,13 +137,7 @@ def downloads(tmp_path_factory):
 @pytest.fixture(scope="module")
 def chromium(downloads):
     require("chromium", "chromedriver")
-    options = webdriver.ChromeOptions()
-    for argument in ("--headless=new", "--no-sandbox", "--disable-gpu", "--window-size=1300,900",
-                     "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(argument)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
-    with webdriver.Chrome(service=service, options=options) as browser:
+    with start_chromium() as browser:
         browser.execute_cdp_cmd("Browser.setDownloadBehavior",
                                 {"behavior": "allow", "downloadPath": str(downloads)})
         yield browser
@@ -193,9 +203,14 @@ def share_of(name, event):
 def assert_equals_report(page, event):
     assert re.findall(r"\d[\d,]*", page.text("#total")) == [f"{event['total']:,}",
                                                             f"{event['samples']:,}"]
+    assert_table_equals(page, event)
+
+
+def assert_table_equals(page, event):
     rows, table = by("symbol", event["rows"]), page.table()
-    assert table
-    for name, shares in table.items():
+    named = {name: shares for name, shares in table.items() if name in rows or name[0] != "["}
+    assert named
+    for name, shares in named.items():
         assert [float(share[:-1]) for share in shares] == approx(
             [100 * rows[name][key] / event["total"] for key in ("self", "total")], abs=0.0501)
 
@@ -289,14 +304,10 @@ def test_deep_graphs_long_names_and_small_windows(five_minutes, page):
     page.one("#invert").click()
     own = by("symbol", event["rows"])[NAMES[1]]["self"]
     assert f"{percent(own, event['total'])} of the range" in page.point_at(page.frames(NAMES[1])[0])
-    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", {
-        "width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False})
-    page.browser.refresh()
-    overflow = page.browser.execute_script("return document.body.scrollWidth - innerWidth")
-    page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert overflow <= 0
+    assert page.overflow_at_375_pixels() <= 0
 
 
+@in_both_browsers
 def test_a_pruned_page_gives_bounds(page, tmp_path):
     chance = random.Random(2)
     stacks = [[0, *chance.choices(range(6, 10), k=30), 1 + index % 2] for index in range(6000)]
@@ -319,6 +330,220 @@ def test_coarser_steps_are_named_and_still_exact(page, tmp_path):
     start = first_second(recording)
     window = page.choose_times(start + 20_200 * 10**6, start + 20_400 * 10**6)
     assert_equals_report(page, report(recording, "--event", "page-faults", *window))
+
+
+@pytest.fixture(scope="module")
+def busy_host(tmp_path_factory):
+    """After 20 s `[odd]` takes over from `operator new`, and each wait is twice as long."""
+    chance, host = random.Random(4), MadeHost(NAMES, {7: "server", 8: "worker", 9: "worker"})
+    chains = [host.chain(stack) for stack in ([0, 1], [0, 1, 2], [0, 3], [0, 4], [0, 6], [0, 7])]
+    for tick in range(4000):
+        now, is_later = 10**9 + tick * 10**7, tick >= 2000
+        chain, = chance.choices(chains[:4], [5, 2, 3 * (not is_later), 3 * is_later])
+        host.sample(now, 0, 7, chain, 10**7)
+        if tick % 5 == 4:
+            host.wait(now + 1, 1, 8 + tick % 2, chance.choice(chains[4:]),
+                      int(10**chance.uniform(5, 7.6)) * (1 + is_later), chance.randrange(10**5),
+                      chance.choice([7, None]), threshold=10**7)
+    return host.write(tmp_path_factory.mktemp("host") / "host.ptape")
+
+
+def durations_in(text):
+    units = {"ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9, "min": 60e9}
+    return [float(number) * units[unit]
+            for number, unit in re.findall(r"([\d.]+) (ns|µs|ms|s|min)\b", text)]
+
+
+def as_shown(durations):
+    """With three digits."""
+    return approx(durations, rel=0.0051)
+
+
+def assert_waits_equal_report(page, *arguments):
+    """The arguments are those of report, with --off-cpu or --wall."""
+    event, text = report(*arguments, "--sort", "symbol"), page.text("#total")
+    running = event["total"] - event["off_cpu"]
+    longest = max(row["longest"] for row in event["rows"])
+    *shown, shown_longest = durations_in(text)
+    assert shown == as_shown([event["total"], running] * bool(running) + [event["off_cpu"]])
+    assert shown_longest == as_shown(longest) or "at most" in text and shown_longest > longest
+    waits = re.search(r"([\d,]+) waits?", text)[1].replace(",", "")
+    assert int(waits) == approx(event["waits"], abs=1)
+    assert_table_equals(page, event)
+
+
+@pytest.mark.parametrize("page, memory", [("chromium", "6M"), ("firefox_esr", "512M")],
+                         indirect=["page"])
+def test_cpu_off_cpu_and_wall_time_are_views_of_one_page(busy_host, page, tmp_path, memory):
+    perftape("flame", "--utc", "--max-memory", memory, busy_host, "-o", tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    assert page.texts("#views button") == ["CPU", "Off CPU", "Wall"]
+    assert page.text("#total") == "40 s of CPU time, 4,000 samples"
+    page.choose_event("off-cpu")
+    assert_waits_equal_report(page, busy_host, "--off-cpu")
+    assert "about" in page.text("#total") and "Short waits are sampled" in page.text("#notes")
+    assert ("Times are kept in steps" in page.text("#notes")) == (memory == "6M")
+    start = first_second(busy_host)
+    window = page.choose_times(start + 15 * 10**9, start + 25 * 10**9)
+    assert_waits_equal_report(page, busy_host, "--off-cpu", *window)
+    page.choose_event("wall")
+    assert_waits_equal_report(page, busy_host, "--wall", *window)
+    assert page.frames("woken by server") or page.search("woken by server") != "0.0% matches"
+
+
+def rates_in(text):
+    return list(map(float, re.findall(r"-?\d+\.\d+(?![\d%])", text.replace("−", "-"))))
+
+
+def assert_changes_equal_report(page, *arguments):
+    event = report(*arguments, "--sort", "symbol")
+    change, _, base, now = rates_in(page.text("#total"))
+    assert (change, base, now) == approx(
+        (event["rate"] - event["base"]["rate"], event["base"]["rate"], event["rate"]), abs=0.00051)
+    own, total = (by("symbol", rows) for rows in (
+        event["rows"], report(*arguments, "--sort", "symbol", "--total")["rows"]))
+    assert len(page.table()) == len(own)
+    for name, cells in page.table().items():
+        assert rates_in(" ".join(cells)) == approx([own[name]["change"], total[name]["change"]],
+                                                   abs=0.00051)
+    return own
+
+
+@in_both_browsers
+def test_a_base_makes_a_differential_graph(busy_host, page, tmp_path):
+    start = first_second(busy_host)
+    base = (busy_host, "--base-until", at(start + 15 * 10**9))
+    compared = (*base, "--since", at(start + 22 * 10**9))
+    perftape("flame", "--utc", *compared, "-o", tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    rows = assert_changes_equal_report(page, *compared)
+    for name, kind in (("[odd]", "more"), ("operator new", "less"), (NAMES[1], "same")):
+        assert name in page.texts(f".frame.{kind}")
+    tooltip = page.point_at(page.frames("[odd]")[0])
+    assert "(new)" in tooltip and rates_in(tooltip)[:2] == approx(
+        [rows["[odd]"]["change"], rows["[odd]"]["noise"]], abs=0.00051)
+    assert "(gone)" in page.search("operator new")
+    page.press(Keys.ESCAPE)
+    window = page.choose_times(start + 30 * 10**9, start + 35 * 10**9)
+    assert_changes_equal_report(page, *base, *window)
+    page.choose_event("wall")
+    assert_changes_equal_report(page, *base, *window, "--wall")
+    page.one("#compare").click()
+    assert_waits_equal_report(page, busy_host, "--wall", *window)
+
+    others = (busy_host, "--wall", "--base-where", "comm=server")
+    perftape("flame", *others, "-o", tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    assert_changes_equal_report(page, *others)
+    assert "compared with --where comm=server" in page.text("#subtitle")
+
+
+@pytest.fixture(scope="module")
+def late_answer(kernel, module_home):
+    return record_requests(module_home)
+
+
+def lane_times(page):
+    """For each lane, the nanoseconds of each state."""
+    return [{part.split()[0]: durations_in(part)[0] for part in text.split(", ")}
+            for text in page.texts("#lanes .times")]
+
+
+def choose_the_late_answer(page, path, truth, *selection):
+    perftape("flame", "--utc", *selection, "-o", path)
+    page.open(path)
+    findings = perftape_json("explain", *selection)["findings"]
+    assert page.texts("#findings .summary") == [finding["summary"] for finding in findings]
+    assert page.texts("#findings .cause") == [finding["cause"] for finding in findings]
+    assert page.texts("#findings .time") == [finding["wall_from"][11:23] for finding in findings]
+    assert durations_in(" ".join(page.texts("#findings .duration"))) == as_shown(
+        [finding["duration"] for finding in findings])
+    assert len(page.all("#timeline .finding")) == len(findings)
+    index, finding = next((index, finding) for index, finding in enumerate(findings)
+                          if finding["victim"]["tid"] == truth["client"])
+    page.all("#findings button")[index].click()
+    return finding
+
+
+@in_both_browsers
+def test_a_finding_shows_its_threads(late_answer, page, tmp_path):
+    directory, truth = late_answer
+    selection = (directory, "--pid", truth["client"])
+    finding = choose_the_late_answer(page, tmp_path / "page.html", truth, *selection)
+    assert page.texts("#lanes .name") == [f"{name} {truth[name]}" for name in ("client", "server")]
+    assert page.texts("#lanes .role") == ["victim", "culprit"] and page.all("#lanes .wakeup")
+    since, until = wall_of(finding["wall_from"]), wall_of(finding["wall_until"])
+    assert durations_in(page.text("#range")) == as_shown([until - since])
+    assert_waits_equal_report(page, directory, "--wall", "--since", at(since // 1000 * 1000),
+                              "--until", at(until // 1000 * 1000 + 1000),
+                              "--pid", f"{truth['client']},{truth['server']}")
+    assert page.frames("ask") and page.frames("compact") and page.frames("back_off")
+    client, server = lane_times(page)
+    assert client["blocked"] + client.get("runnable", 0) == approx(finding["duration"], rel=0.01)
+    assert server["blocked"] == approx(350e6, rel=0.1)
+    assert server["running"] + server.get("unknown", 0) == approx(250e6, rel=0.2)
+    assert f"woken by server {truth['server']}" in page.point_at(page.one("#lanes .unknown"))
+
+    seen = page.text("#total"), lane_times(page)
+    page.browser.refresh()
+    assert (page.text("#total"), lane_times(page)) == seen
+    page.choose_event("cpu-clock")
+    assert page.frames("compact") and not page.frames("back_off")
+    page.one("#zoom-out").click()
+    assert not lane_times(page) and page.text(".frame.root") == f"--pid {truth['client']}"
+    page.one("#timeline .finding text").click()
+    assert lane_times(page)
+
+    # Without the switches, only its samples show that the server ran.
+    choose_the_late_answer(page, tmp_path / "b.html", truth, *selection, "--recorder=cpu,waits")
+    server = lane_times(page)[1]
+    assert "running" not in server and server["unknown"] == approx(250e6, rel=0.2)
+    assert page.all("#lanes .samples")[1].rect["width"] > page.one("#lanes").rect["width"] / 10
+
+
+def test_python_has_a_colour_of_its_own(kernel, home, page):
+    (home / "job.py").write_text("import time\ndef spin():\n    while time.process_time() < 0.5:\n"
+                                 "        sum(range(9999))\nspin()\n")
+    directory, _ = record_command(
+        home, "[recorder r]\nscope = command\nreference = cpu-clock/freq=499,call-graph=auto/\n",
+        "/usr/bin/python3", home / "job.py")
+    if not any(row.get("runtime") for row in report(directory)["rows"]):
+        pytest.skip("Python's frames cannot be read here")
+    perftape("flame", directory, "-o", home / "page.html")
+    page.open(home / "page.html")
+    assert "spin" in page.texts(".frame.python") and "Python" in page.texts("#kinds .python")
+
+
+LOWEST_CONTRAST = """
+const channels = colour => colour.match(/[\\d.]+/g).map(Number);
+const light = colour => channels(colour).slice(0, 3).reduce((sum, value, index) =>
+  sum + [0.2126, 0.7152, 0.0722][index] * ((value / 255 + 0.055) / 1.055) ** 2.4, 0.05);
+const behind = element => channels(getComputedStyle(element).backgroundColor)[3] === 0
+  ? behind(element.parentElement) : getComputedStyle(element).backgroundColor;
+return [...document.querySelectorAll("body :not(script, option, .state)")]
+  .filter(each => each.checkVisibility() && each.firstChild?.nodeValue?.trim())
+  .map(each => {
+    const style = getComputedStyle(each);
+    const ink = each instanceof SVGElement ? style.fill : style.color;
+    const ratio = light(ink) / light(behind(each));
+    return [Math.max(ratio, 1 / ratio), each.outerHTML];
+  }).sort((a, b) => a[0] - b[0])[0];
+"""
+
+
+def test_a_finding_by_keyboard_in_the_dark_and_on_a_phone(late_answer, page, tmp_path):
+    directory, truth = late_answer
+    perftape("flame", directory, "--pid", truth["client"], "-o", tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    page.type("#search", Keys.TAB * 5, Keys.ENTER)
+    assert page.all("#lanes .lane")
+    page.search("compact")
+    for scheme in ("dark", "light"):
+        page.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {
+            "features": [{"name": "prefers-color-scheme", "value": scheme}]})
+        contrast, element = page.browser.execute_script(LOWEST_CONTRAST)
+        assert contrast >= 4.5, (scheme, element)
+    assert page.overflow_at_375_pixels() <= 0
 
 
 def run_shares(name):

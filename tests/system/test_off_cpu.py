@@ -12,7 +12,7 @@ from support.client import perftape, perftape_json
 from support.daemon import record_command, wait_for
 from support.paths import BUILD, SOURCE
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at, by, clock_config, report
+from support.reports import FIRST_IN_LINE, at, by, clock_config, flame_total, report
 from support.shipped import own_cgroup
 
 LATENCY = (SOURCE / "conf/examples/latency.conf").read_text()
@@ -60,7 +60,7 @@ def test_the_shipped_configuration_names_a_mutex_and_an_fsync(kernel, home):
     row, = report(*waits, *inside)["rows"]
     assert row["self"] == 300 * 10**6 and through("post_entry", [row])
     event, = perftape_json("flame", *waits, *inside)["events"]
-    assert event["weightStep"] * sum(sum(stack[3::2]) for stack in event["stacks"]) == 300 * 10**6
+    assert flame_total(event) == 300 * 10**6
 
     # Debian's libc has no frame pointers, which hides the function that called it.
     assert_stalls_are_named(report(*waits)["rows"], truth, "post_entry", "commit")

@@ -9,7 +9,7 @@ from support.blocks import as_host
 from support.client import dump, perftape, perftape_json
 from support.daemon import record_command
 from support.programs import FRAME_POINTERS, program
-from support.reports import at, by, clock_config, record_shares, report
+from support.reports import at, by, clock_config, flame_total, record_shares, report
 
 FUNCTIONS = ("largest", "middle", "smallest")
 
@@ -189,11 +189,6 @@ def test_truncated_stacks_and_unnamed_frames_get_their_share_and_remedy(shares, 
     assert "call-graph=dwarf" in text and "most in shares" in text and "--symbols DIR" in text
 
 
-def flame_total(page):
-    event = page["events"][0]
-    return event["weightStep"] * sum(sum(stack[3::2]) for stack in event["stacks"])
-
-
 @pytest.mark.parametrize("hosts", [1, pytest.param(150, marks=pytest.mark.long)])
 def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     directory, _ = record_command(home, clock_config(20011), program("maze"))
@@ -210,7 +205,7 @@ def test_more_stacks_than_memory_or_a_page_should_hold(kernel, home, hosts):
     assert event["total"] == expected.total() and rows["turn_left"]["self"] == expected["turn_left"]
     assert 0.6 * event["total"] < rows["turn_right"]["total"] <= rows["main"]["total"]
     page = perftape_json("flame", home / "fleet", "--sort", "host")
-    assert flame_total(page) == event["total"] and len(page["nodes"]) <= 2 * 100000
+    assert flame_total(page["events"][0]) == event["total"] and len(page["nodes"]) <= 2 * 100000
     if event["samples"] > 4000 * hosts:
         assert page["leastSamples"] > 1
-        assert sum(len(stack[3::2]) for stack in page["events"][0]["stacks"]) <= 2 * 10**6
+        assert len(page["events"][0]["grid"]["slices"]) <= 2 * 10**6
