@@ -6,6 +6,7 @@
 
 #include "client/cli/command.h"
 #include "client/read/segment_state.h"
+#include "lib/runtime/frame_address.h"
 
 #define FIELD_PREFIX "field."
 
@@ -36,6 +37,7 @@ static const struct {
     {"parent", KEY_PARENT},
     {"ppid", KEY_PARENT_PID},
     {"command-line", KEY_COMMAND_LINE},
+    {"runtime", KEY_RUNTIME},
     {"srcline", KEY_LINE},
     {"sym", KEY_SYMBOL},
     {"build_id", KEY_BUILD_ID},
@@ -52,7 +54,8 @@ static int unknown_key(const char *text, size_t length, struct error *error)
     return error_set(error, ERROR_USAGE,
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
                      "script, parent, ppid, command-line, "
-                     "build-id, comm, pid, tid, cpu, dso, symbol, line, recorder, event, arch, "
+                     "build-id, comm, pid, tid, cpu, dso, symbol, line, runtime, recorder, "
+"event, arch, "
                      "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);
 }
@@ -194,14 +197,22 @@ int sample_leaf(const struct sample *sample, struct frame *leaf)
     if (sample->stack || !(sample->description->flags & (EVENT_HAS_IP | EVENT_HAS_STACK)) ||
         (!sample->in_kernel && sample->pid == NO_PID))
         return 0;
-    return segment_resolve(sample->segment, sample->in_kernel ? KERNEL_PID : sample->pid,
-                           sample->ip, sample->time, leaf);
+    if (sample->in_kernel)
+        return segment_resolve(sample->segment, KERNEL_PID, sample->ip, sample->time, leaf);
+    /* A runtime may have put one of its functions in the instruction's place. */
+    const uint64_t unwound =
+        sample->description->flags & EVENT_IS_UNWOUND
+            ? segment_unwound_leaf(sample->segment, sample->cpu, sample->sequence)
+            : 0;
+    return segment_resolve(sample->segment, sample->pid,
+                           is_runtime_address(unwound) ? unwound : sample->ip, sample->time, leaf);
 }
 
 int sample_key_value(const struct sample_key *key, const struct sample *sample,
                      struct key_value *value)
 {
-    if (key->kind != KEY_DSO && key->kind != KEY_SYMBOL && key->kind != KEY_LINE) {
+    if (key->kind != KEY_DSO && key->kind != KEY_SYMBOL && key->kind != KEY_LINE &&
+        key->kind != KEY_RUNTIME) {
         *value = plain_value(key, sample);
         return 0;
     }
@@ -210,6 +221,8 @@ int sample_key_value(const struct sample_key *key, const struct sample *sample,
         return -ENOMEM;
     if (!leaf.function)
         *value = (struct key_value){0};
+    else if (key->kind == KEY_RUNTIME)
+        *value = lasting_text(leaf.function->runtime);
     else if (key->kind == KEY_LINE)
         *value = lasting_text(leaf.lines ? leaf.lines->items[0].place : NULL);
     else

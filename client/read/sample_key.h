@@ -29,6 +29,7 @@ enum key_kind {
     KEY_PARENT,
     KEY_PARENT_PID,
     KEY_COMMAND_LINE,
+    KEY_RUNTIME,
     KEY_LABEL,
     KEY_FIELD,
     KEY_STATE, /* these two belong to a wait, and not to any sample */

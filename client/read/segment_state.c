@@ -413,6 +413,15 @@ int segment_name_frame(struct segment_state *state, struct code_address code, ui
     return result < 0 ? result : find_lines(state, module, offset, frame);
 }
 
+uint64_t segment_unwound_leaf(const struct segment *segment, int32_t cpu, uint64_t sequence)
+{
+    const struct segment_state *state = segment->state;
+    const uint32_t found = map_get(&state->unwound, sequence, (uint32_t)cpu);
+    const uint32_t index =
+        found == MAP_MISSING ? MAP_MISSING : map_get(&state->frame_by_id, found / 2, 0);
+    return index == MAP_MISSING ? 0 : state->frames.items[index].address;
+}
+
 int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address, uint64_t time,
                     struct frame *frame)
 {

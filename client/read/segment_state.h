@@ -17,6 +17,8 @@ const struct module_note *segment_module(const struct segment *segment, uint32_t
 /* Names an address of a process, or of KERNEL_PID. Fails only without memory. */
 int segment_resolve(const struct segment *segment, int32_t pid, uint64_t address, uint64_t time,
                     struct frame *frame);
+/* The address of the innermost user frame that was unwound for that sample, or 0. */
+uint64_t segment_unwound_leaf(const struct segment *segment, int32_t cpu, uint64_t sequence);
 
 /* Its notes of open waits, as written. */
 const struct wait_note *segment_waits(const struct segment *segment, size_t *count);

@@ -6,16 +6,18 @@
 #include "daemon/drain/batch_pool.h"
 #include "daemon/log.h"
 #include "daemon/own_work.h"
+#include "daemon/process/haste.h"
 #include "daemon/process/mapping_watch.h"
 #include "daemon/process/process_scan.h"
 #include "daemon/python/finder.h"
 #include "daemon/store/writer.h"
+#include "daemon/symbols/procfs.h"
 #include "daemon/symbols/symbolizer.h"
 #include "lib/base/clock.h"
 #include "lib/segment/builder.h"
 
 /* The kernel's symbols keep the symbolizer busy for longer than a short script runs. */
-#define INTERPRETERS_FIRST (30 * MILLISECOND)
+#define INTERPRETERS_FIRST (100 * MILLISECOND)
 
 struct annotator {
     struct annotator_options options;
@@ -27,10 +29,14 @@ struct annotator {
     atomic_bool awaits_names; /* otherwise names go out with the next batch, which saves a wakeup */
     atomic_bool wants_scan;
     atomic_bool is_closing;
+    atomic_bool may_need_haste; /* the next flush tells, since the process may be out of scope */
 
     /* The rest is the thread's. */
     struct process_scan *scan;
     struct builder *builder;
+    uint64_t hasty_birth; /* of the youngest process that needs haste, or 0 */
+    uint64_t next_flush;
+    uint64_t names_held_until;
 };
 
 static void write_blocks(void *context, struct buffer *blocks, struct segment_part part)
@@ -68,12 +74,65 @@ static void request_records(void *context, uint16_t lane)
     annotator->options.request_records(annotator->options.context, lane);
 }
 
+static bool reads_processes(const struct annotator *annotator)
+{
+    ARRAY_FOR_EACH(event, &annotator->options.stream->events)
+        if (event->flags & EVENT_IS_UNWOUND)
+            return annotator->options.wants_runtimes;
+    return false;
+}
+
+static void hear_of_haste(void *context)
+{
+    struct annotator *annotator = context;
+    if (reads_processes(annotator) && !atomic_exchange(&annotator->may_need_haste, true))
+        queue_wake(annotator->batches);
+}
+
+static void hasten(struct annotator *annotator, uint64_t born)
+{
+    const uint64_t now = clock_now();
+    born = MAX(born, time_subtract(now, HASTE_MIDDLE_AGE));
+    annotator->hasty_birth = MAX(annotator->hasty_birth, MAX(born, 1U));
+    annotator->next_flush =
+        MIN(annotator->next_flush, haste_next_flush(annotator->hasty_birth, now));
+}
+
+/* The first flush after a hold has run out asks for names, and the one after begins another. */
+static void hold_names(struct annotator *annotator, uint64_t now)
+{
+    if (annotator->names_held_until == 0)
+        annotator->names_held_until = now + HASTE_HOLDS_NAMES_FOR;
+    else if (now >= annotator->names_held_until)
+        annotator->names_held_until = 0;
+    builder_hold_names(annotator->builder, annotator->names_held_until);
+}
+
+/* Returns when to call it again. */
+static uint64_t flush_in_haste(struct annotator *annotator, uint64_t now)
+{
+    const int32_t pid = process_scan_take_hasty(annotator->scan);
+    if (pid != 0 && reads_processes(annotator))
+        hasten(annotator, procfs_start_time(pid));
+    if (atomic_exchange(&annotator->may_need_haste, false)) {
+        annotator->next_flush = MIN(annotator->next_flush, now + HASTE_LEAST_INTERVAL);
+        hold_names(annotator, now);
+    }
+    if (now >= annotator->next_flush && !annotator->is_closing) {
+        hold_names(annotator, now);
+        for (uint16_t lane = 0; lane < annotator->options.lane_count; lane++)
+            request_records(annotator, lane);
+        annotator->next_flush = haste_next_flush(annotator->hasty_birth, now);
+    }
+    return annotator->is_closing ? TIME_NEVER : annotator->next_flush;
+}
+
 /* Waits for work until the deadline, and takes it. Returns whether the annotator is closing. */
 static bool take_work(struct annotator *annotator, uint64_t deadline)
 {
     annotator->awaits_names = deadline != TIME_NEVER;
     if (annotator->awaits_names ? !queue_wait(annotator->answers, 0) : !annotator->is_closing)
-        queue_wait(annotator->batches, deadline);
+        queue_wait(annotator->batches, MIN(deadline, flush_in_haste(annotator, clock_now())));
     const bool is_closing = annotator->is_closing;
     for (struct queue_item *item = queue_pop_all(annotator->batches), *next; item; item = next) {
         next = item->next;
@@ -82,6 +141,8 @@ static bool take_work(struct annotator *annotator, uint64_t deadline)
     }
     for (struct queue_item *item = queue_pop_all(annotator->answers), *next; item; item = next) {
         next = item->next;
+        if (((struct symbol_job *)item)->wants_haste)
+            hasten(annotator, 0);
         builder_add_answer(annotator->builder, (struct symbol_job *)item);
         symbol_job_free((struct symbol_job *)item);
     }
@@ -99,7 +160,7 @@ static void *run(void *context)
     own_work_begin_thread("perftaped-notes");
     process_scan_attach(annotator->scan, builder_processes(builder), annotator->options.stream,
                         annotator->options.wants_arguments);
-    uint64_t load_kernel_at = annotator->options.python ? clock_now() + INTERPRETERS_FIRST : 0;
+    uint64_t load_kernel_at = annotator->options.wants_runtimes ? clock_now() + INTERPRETERS_FIRST : 0;
     for (uint64_t deadline = load_kernel_at;;) {
         const bool is_closing = take_work(annotator, deadline);
         deadline = 0;
@@ -148,6 +209,7 @@ int annotator_new(const struct annotator_options *options, struct annotator **re
     if (!annotator)
         return error_no_memory(error);
     annotator->options = *options;
+    annotator->next_flush = TIME_NEVER;
     python_finder_hold(options->python);
     if (options->scope_cgroup)
         annotator->scope_cgroup = strdup(options->scope_cgroup);
@@ -189,6 +251,7 @@ void annotator_scan(struct annotator *annotator)
     if (options->wants_symbols && !annotator->watch && samples_user_code(options->stream))
         annotator->watch =
             mapping_watch_start(symbolizer_kept_files(options->symbolizer), options->python,
+                                (struct haste_listener){hear_of_haste, annotator},
                                 options->scope_pid, annotator->scope_cgroup);
     annotator->wants_scan = true;
     queue_wake(annotator->batches);

@@ -11,6 +11,7 @@
 #include "daemon/python/finder.h"
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
+#include "lib/base/lock.h"
 
 #define RING_PAGES 4
 #define REST (10 * MILLISECOND) /* between two wakeups, however many processes start */
@@ -19,6 +20,8 @@
 struct mapping_watch {
     struct kept_files *kept;
     struct python_finder *python;
+    pthread_mutex_t lock; /* of the listener */
+    struct haste_listener listener;
     pthread_t thread;
     int32_t pid;
     char *cgroup;
@@ -37,6 +40,11 @@ static void read_record(struct mapping_watch *watch, const struct perf_event_hea
                              &record) <= 0 ||
         record.mmap.identity.inode == 0 || record.mmap.is_shared || record.pid <= 0)
         return;
+    if (runtime_file_needs_haste(record.text)) {
+        LOCK_SCOPE(&watch->lock);
+        if (watch->listener.hear)
+            watch->listener.hear(watch->listener.context);
+    }
     python_finder_see(watch->python, record.pid,
                       &(struct mapped_code){record.mmap.start, record.mmap.size, record.mmap.offset,
                                             record.mmap.identity, .path = record.text});
@@ -113,6 +121,7 @@ static void destroy(struct mapping_watch *watch)
     ARRAY_FREE(&watch->polled);
     kept_files_drop(watch->kept);
     python_finder_drop(watch->python);
+    pthread_mutex_destroy(&watch->lock);
     free(watch->cgroup);
     free(watch);
 }
@@ -139,13 +148,16 @@ static void watch_cpu(struct mapping_watch *watch, int cpu)
 }
 
 struct mapping_watch *mapping_watch_start(struct kept_files *kept, struct python_finder *python,
-                                          int32_t pid, const char *cgroup)
+                                          struct haste_listener listener, int32_t pid,
+                                          const char *cgroup)
 {
     CLEANUP(destroy_pointer) struct mapping_watch *watch = calloc(1, sizeof *watch);
     if (!watch)
         return NULL;
     watch->kept = kept_files_hold(kept);
     watch->python = python_finder_hold(python);
+    pthread_mutex_init(&watch->lock, NULL);
+    watch->listener = listener;
     watch->pid = pid;
     CLEANUP(close_descriptor) int stop = eventfd(0, EFD_CLOEXEC);
     if (stop < 0 || (cgroup && !(watch->cgroup = strdup(cgroup))) ||
@@ -164,6 +176,9 @@ void mapping_watch_stop(struct mapping_watch *watch)
 {
     if (!watch)
         return;
+    pthread_mutex_lock(&watch->lock);
+    watch->listener.hear = NULL;
+    pthread_mutex_unlock(&watch->lock);
     eventfd_write(watch->polled.items[0].fd, 1);
     /* A thread that hangs on a user's file system is left to end with the daemon. */
     const struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + WAIT_FOR_THREAD);

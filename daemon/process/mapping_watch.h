@@ -11,12 +11,19 @@
 struct mapping_watch;
 struct python_finder;
 
+/* Called on the watch's thread when a file is mapped that needs haste, until the watch stops. */
+struct haste_listener {
+    void (*hear)(void *context);
+    void *context;
+};
+
 /*
  * Watches the process and what it starts, or with 0 every process. It also keeps the executables
  * of those that are running: that process, those of the cgroup's directory, or with neither, all.
  * The finder, which may be NULL, hears of each mapping. NULL if it cannot.
  */
 struct mapping_watch *mapping_watch_start(struct kept_files *kept, struct python_finder *python,
-                                          int32_t pid, const char *cgroup);
+                                          struct haste_listener listener, int32_t pid,
+                                          const char *cgroup);
 /* Takes NULL. */
 void mapping_watch_stop(struct mapping_watch *watch);

@@ -27,6 +27,7 @@ struct process_scan {
     struct process_host host;
     struct process_table *table;
     struct python_finder *python;
+    int32_t hasty_process;
     int32_t scope_pid;
     char *scope_cgroup;
     bool wants_scripts;
@@ -392,7 +393,17 @@ static const char *cgroup_path(void *context, uint64_t id)
 
 static void see_mapping(void *context, int32_t pid, const struct mapped_code *code)
 {
-    python_finder_see(((struct process_scan *)context)->python, pid, code);
+    struct process_scan *scan = context;
+    python_finder_see(scan->python, pid, code);
+    if (runtime_file_needs_haste(code->path))
+        scan->hasty_process = pid;
+}
+
+int32_t process_scan_take_hasty(struct process_scan *scan)
+{
+    const int32_t pid = scan->hasty_process;
+    scan->hasty_process = 0;
+    return pid;
 }
 
 struct process_scan *process_scan_new(int32_t scope_pid, const char *scope_cgroup,

@@ -31,5 +31,9 @@ bool process_scan_make_up(struct process_scan *scan, uint64_t lost_at);
 /* Reads one listed process. False if none was left. */
 bool process_scan_step(struct process_scan *scan);
 
+/* The last process that the table has seen map a file that needs haste, since the last call; or 0.
+ */
+int32_t process_scan_take_hasty(struct process_scan *scan);
+
 /* When that is due, ends the threads and processes that are gone though no record said so. */
 void process_scan_sweep(struct process_scan *scan);

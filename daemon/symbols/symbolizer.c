@@ -141,10 +141,32 @@ struct kept_files *symbolizer_kept_files(const struct symbolizer *symbolizer)
     return symbolizer->child.kept;
 }
 
+/* Its processes must still be alive when it is answered, whereas files are kept. */
+static bool is_urgent(const struct symbol_job *job)
+{
+    ARRAY_FOR_EACH(use, &job->runtimes)
+        if (runtime_at(use->runtime)->reads_memory)
+            return true;
+    return false;
+}
+
+static void push_urgent(struct queue *jobs, struct symbol_job *job)
+{
+    for (struct queue_item *item = queue_pop_all(jobs), *next; item || job; item = next) {
+        next = item ? item->next : NULL;
+        if (job && !(item && is_urgent((struct symbol_job *)item)))
+            queue_push(jobs, &TAKE_POINTER(job)->item, 1);
+        if (item)
+            queue_push(jobs, item, 1);
+    }
+}
+
 void symbolizer_submit(struct symbolizer *symbolizer, struct symbol_job *job)
 {
     LOCK_SCOPE(&symbolizer->lock);
-    if (queue_has_room(symbolizer->jobs)) {
+    if (queue_has_room(symbolizer->jobs) && is_urgent(job)) {
+        push_urgent(symbolizer->jobs, job);
+    } else if (queue_has_room(symbolizer->jobs)) {
         queue_push(symbolizer->jobs, &job->item, 1);
     } else {
         job->result = -EBUSY;

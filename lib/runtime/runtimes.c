@@ -1,11 +1,12 @@
 #include "lib/runtime/runtimes.h"
 
 #include "lib/elf/source_chain.h"
+#include "lib/runtime/hotspot.h"
 #include "lib/runtime/python.h"
 
 static const struct runtime *const runtimes[] = {
     &python_runtime,
-    NULL,
+    &hotspot_runtime,
 };
 
 const struct runtime *runtime_at(unsigned index)
@@ -22,6 +23,12 @@ bool runtime_of_file(const char *path, unsigned *index)
         }
     }
     return false;
+}
+
+bool runtime_file_needs_haste(const char *path)
+{
+    unsigned index;
+    return runtime_of_file(path, &index) && runtime_at(index)->reads_memory;
 }
 
 bool runtime_frame_is_valid(struct bytes description)

@@ -7,6 +7,8 @@
 const struct runtime *runtime_at(unsigned index);
 /* False if the path is that of no runtime's file. */
 bool runtime_of_file(const char *path, unsigned *index);
+/* Whether a process with this file must be alive when its samples are unwound. */
+bool runtime_file_needs_haste(const char *path);
 
 /* A runtime's file that a process has mapped. */
 struct runtime_use {

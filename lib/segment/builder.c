@@ -382,7 +382,12 @@ struct process_table *builder_processes(struct builder *builder)
 void builder_load_kernel(struct builder *builder)
 {
     naming_load_kernel(&builder->naming, builder->options.stream);
-    naming_ask(&builder->naming, true);
+    naming_ask(&builder->naming, false);
+}
+
+void builder_hold_names(struct builder *builder, uint64_t until)
+{
+    builder->naming.held_until = until;
 }
 
 bool builder_is_idle(const struct builder *builder)

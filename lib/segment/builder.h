@@ -42,6 +42,9 @@ void builder_free(struct builder *builder);
 struct process_table *builder_processes(struct builder *builder);
 /* Has the kernel's symbols loaded now, so that the first segment need not wait for them. */
 void builder_load_kernel(struct builder *builder);
+/* Until then it asks for names only when a segment ends, so that unwinding does not wait for them.
+ */
+void builder_hold_names(struct builder *builder, uint64_t until);
 
 /* Copies what it needs, and takes the batch's stack dumps. */
 void builder_add_batch(struct builder *builder, struct batch *batch);

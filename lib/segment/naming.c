@@ -195,6 +195,8 @@ static void ask(struct naming *naming, struct module *module)
 void naming_ask(struct naming *naming, bool in_a_hurry)
 {
     const uint64_t now = clock_now();
+    if (!in_a_hurry && now < naming->held_until)
+        return;
     size_t kept = 0;
     ARRAY_FOR_EACH(module, &naming->listed) {
         if ((*module)->is_asking || (!in_a_hurry && now < (*module)->next_ask))

@@ -25,6 +25,7 @@ struct naming {
     size_t unanswered;             /* jobs of this segment */
     size_t code_copied;            /* bytes, into this segment */
     bool has_cut_code;
+    uint64_t held_until; /* nothing is asked before, unless in a hurry */
     struct runtime_frames runtime_frames;
 };
 

@@ -1,0 +1,176 @@
+package example;
+
+import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import java.util.function.LongUnaryOperator;
+
+/** Workload SECONDS ACT...: performs each act for that long, on a thread of the act's name. */
+public class Workload {
+    static final Object MONITOR = new Object();
+    static volatile long sink;
+    static long duration;
+
+    static long burn(long x, long rounds) {
+        for (long i = 0; i < rounds; i++) {
+            x = x * 6364136223846793005L + (x >>> 29);
+        }
+        return x;
+    }
+
+    static long sixty(long x) {
+        return burn(x, 6000) + 6;
+    }
+
+    static long thirty(long x) {
+        return burn(x, 3000) + 3;
+    }
+
+    static long ten(long x) {
+        return burn(x, 1000) + 1;
+    }
+
+    static void shares() {
+        sink = ten(thirty(sixty(sink)));
+    }
+
+    /** Most of its time goes into entering and leaving frames. */
+    static int fibonacci(int n) {
+        return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
+    }
+
+    static native long throughC(long x);
+
+    static long calledBack(long x) {
+        return burn(x, 20000);
+    }
+
+    static void jni() {
+        sink = throughC(sink);
+    }
+
+    /** Allocation, copying, exceptions and calls through interfaces all go through stubs. */
+    static void stubs() {
+        List<String> words = new ArrayList<>();
+        for (int i = 0; i < 200; i++) {
+            words.add(Long.toString(burn(sink + i, 2), 36));
+        }
+        words.sort(Comparator.comparing(String::length).thenComparing(Comparator.naturalOrder()));
+        sink += Arrays.copyOf(new long[20000], 30000).length + Math.pow(sink & 255, 1.5);
+        try {
+            sink += Integer.parseInt(words.get(0));
+        } catch (NumberFormatException expected) {
+            sink++;
+        }
+    }
+
+    /** Each copy of it has another number in its name, and a loader of its own. */
+    public static class Made00000 implements LongUnaryOperator {
+        public long applyAsLong(long x) {
+            for (long i = 0; i < 500; i++) {
+                x = x * 6364136223846793005L + (x >>> 29);
+            }
+            return x;
+        }
+    }
+
+    static class Maker extends ClassLoader {
+        LongUnaryOperator make(int number) throws Exception {
+            try (InputStream in = Workload.class.getResourceAsStream("Workload$Made00000.class")) {
+                byte[] bytes = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1)
+                        .replace("Made00000", "Made" + (10000 + number % 90000))
+                        .getBytes(StandardCharsets.ISO_8859_1);
+                return (LongUnaryOperator) defineClass(null, bytes, 0, bytes.length)
+                        .getConstructor().newInstance();
+            }
+        }
+    }
+
+    static int made;
+
+    /** Prints when each class ran. A collection unloads it, so the next can take its addresses. */
+    static void generated() throws Exception {
+        LongUnaryOperator operator = new Maker().make(++made);
+        long from = System.nanoTime();
+        while (System.nanoTime() - from < Long.getLong("life", 30) * 1000000) {
+            for (int i = 0; i < 20; i++) {
+                sink = operator.applyAsLong(sink);
+            }
+        }
+        System.out.println(operator.getClass().getName() + " " + from + " " + System.nanoTime());
+        operator = null;
+        System.gc();
+    }
+
+    static void holdMonitor() {
+        synchronized (MONITOR) {
+            new Thread(Workload::wantMonitor, "victim").start();
+            for (long end = System.nanoTime() + duration; System.nanoTime() < end;) {
+                sink = burn(sink, 20000);
+            }
+        }
+    }
+
+    static void wantMonitor() {
+        synchronized (MONITOR) {
+            sink++;
+        }
+    }
+
+    /** After enough calls to be compiled, it reads its input to the end, deep in calls. */
+    static int nested(int depth, boolean waits) throws Exception {
+        if (depth > 0) {
+            return step(depth, waits) + 1;
+        }
+        if (waits) {
+            System.out.println("waiting");
+            while (System.in.read() >= 0) {
+                sink++;
+            }
+        }
+        return 0;
+    }
+
+    static int step(int depth, boolean waits) throws Exception {
+        return nested(depth - 1, waits) * 3;
+    }
+
+    static void perform(String act) throws Exception {
+        for (long end = System.nanoTime() + duration; System.nanoTime() < end;) {
+            switch (act) {
+                case "shares": shares(); break;
+                case "calls": sink = fibonacci(18); break;
+                case "jni": jni(); break;
+                case "stubs": stubs(); break;
+                case "generated": generated(); break;
+                case "monitor": holdMonitor(); break;
+                case "nested": sink = nested(5, false); break;
+                default: Thread.sleep(10);
+            }
+        }
+        if (act.equals("nested")) {
+            nested(5, true);
+        }
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        duration = (long) (Double.parseDouble(arguments[0]) * 1e9);
+        for (String act : Arrays.copyOfRange(arguments, 1, arguments.length)) {
+            if (act.equals("jni")) {
+                System.load(System.getProperty("library"));
+            }
+            Thread thread = new Thread(() -> {
+                try {
+                    perform(act);
+                } catch (Exception failure) {
+                    throw new IllegalStateException(failure);
+                }
+            }, act);
+            thread.start();
+            thread.join();
+        }
+    }
+}
