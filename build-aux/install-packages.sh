@@ -16,7 +16,8 @@ packages_of() {
     test)
         echo check g++ linux-perf libtraceevent-dev strace mandoc bash-completion
         echo python3-dev python3-pytest python3-lz4 python3-xxhash
-        echo debuginfod dwz golang-go lld default-jdk-headless
+        echo debuginfod dwz golang-go lld
+        echo default-jdk-headless nodejs
         ;;
     guest)
         echo qemu-system-x86 qemu-system-arm qemu-system-misc qemu-user-static

@@ -55,7 +55,7 @@ static int unknown_key(const char *text, size_t length, struct error *error)
                      "there is no key '%.*s'; use host, unit, container, pod, cgroup, exe, "
                      "script, parent, ppid, command-line, "
                      "build-id, comm, pid, tid, cpu, dso, symbol, line, runtime, recorder, "
-"event, arch, "
+                     "event, arch, "
                      "kernel, boot, label.NAME, or a field that 'perftape info' lists",
                      (int)length, text);
 }

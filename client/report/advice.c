@@ -56,7 +56,8 @@ const char *advice_on_names(const struct reader *reader, enum unnamed_cause caus
         [UNNAMED_UNMAPPED] = "These are usually the ends of broken stacks.",
         [UNNAMED_KERNEL] = "Record with symbols = on, and with CAP_SYSLOG.",
         [UNNAMED_BPF] = "Record with symbols = on, and load the BPF program after that begins.",
-        [UNNAMED_JIT] = "Record with symbols = on, and have the JIT write /tmp/perf-PID.map.",
+        [UNNAMED_JIT] =
+            "Record with symbols = on, and have any JIT but Java's write /tmp/perf-PID.map.",
         [UNNAMED_VDSO] = "It is the kernel's code for reading clocks.",
         [UNNAMED_FILE] = "Give its debug file with --symbols DIR.",
         [UNNAMED_FILE_WITHOUT_ID] =

@@ -179,12 +179,28 @@ static void put_side(struct json_writer *json, const struct report *report, enum
     }
 }
 
+static void put_remarks(struct json_writer *json, const struct remarks *remarks)
+{
+    if (remarks->count == 0)
+        return;
+    json_begin_array(json, "remarks");
+    for (size_t i = 0; i < remarks->count; i++) {
+        json_begin_object(json, NULL);
+        json_put_unsigned(json, "pid", (uint32_t)remarks->items[i].pid);
+        json_put_text(json, "comm", remarks->items[i].comm);
+        json_put_text(json, "text", remarks->items[i].text);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
 int report_print_json(const struct report *report)
 {
     struct json_writer json = {.out = stdout};
     json_begin_object(&json, NULL);
     put_side(&json, report, SIDE_NOW);
     reader_put_gaps(report->profile.reader, &json);
+    put_remarks(&json, &report->profile.remarks);
     if (report->is_comparison) {
         json_begin_object(&json, "base");
         put_side(&json, report, SIDE_BASE);

@@ -171,6 +171,14 @@ int report_print_text(const struct report *report)
             shown++;
         }
     }
+    const struct remarks *remarks = &report->profile.remarks;
+    for (const struct remark *each = remarks->items; each < remarks->items + remarks->count;
+         each++) {
+        if (each == remarks->items)
+            putchar('\n');
+        text_print(stdout, "%s %d: %s\n", each->comm ? each->comm : "Process", each->pid,
+                   each->text);
+    }
     bool has_samples = false;
     for (size_t i = 0; i < count; i++)
         has_samples |=

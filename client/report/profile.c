@@ -70,6 +70,8 @@ static int add(struct profile *profile, const struct layout *layout,
         return error_no_memory(error);
     totals->samples++;
     totals->weight += observation->weight;
+    if (observation->sample)
+        remarks_see(&profile->remarks, observation->sample);
     totals->stacks += observation->has_callers;
     totals->borrowed += sample->is_stack_borrowed;
     totals->ambiguous += sample->is_ambiguous;

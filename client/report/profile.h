@@ -6,6 +6,7 @@
 
 #include "client/report/call_tree.h"
 #include "client/report/layout.h"
+#include "client/report/remarks.h"
 #include "client/report/thread_time.h"
 
 struct profile_options {
@@ -79,6 +80,7 @@ struct profile {
     struct reader *reader;
     struct call_tree tree;
     struct tuples tuples;
+    struct remarks remarks;
     struct event_totals *totals;   /* by event, of the last read */
     struct wait_evidence evidence; /* of the last read of waits */
     uint64_t observer_weight;      /* the observer keeps it up to date, for --max-memory */

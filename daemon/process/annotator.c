@@ -160,7 +160,8 @@ static void *run(void *context)
     own_work_begin_thread("perftaped-notes");
     process_scan_attach(annotator->scan, builder_processes(builder), annotator->options.stream,
                         annotator->options.wants_arguments);
-    uint64_t load_kernel_at = annotator->options.wants_runtimes ? clock_now() + INTERPRETERS_FIRST : 0;
+    uint64_t load_kernel_at =
+        annotator->options.wants_runtimes ? clock_now() + INTERPRETERS_FIRST : 0;
     for (uint64_t deadline = load_kernel_at;;) {
         const bool is_closing = take_work(annotator, deadline);
         deadline = 0;

@@ -132,9 +132,9 @@ static bool confirm_job(void *state)
         return holds;
 
     /* Once it is known, more unloading while the job is done again changes nothing. */
-    holds &= vm->unloaded == vm->now;
+    holds &= vm->unloaded >= vm->now;
     hotspot_note_unloading(vm);
-    vm->unloaded = vm->now;
+    vm->unloaded = clock_now();
     code_blobs_doubt_new(&frames->blobs, vm);
     java_methods_doubt_new(&frames->methods, vm);
     return holds;

@@ -336,7 +336,7 @@ bool code_blobs_judge(struct code_blobs *blobs, const struct hotspot_vm *vm,
         blob->confirmed = vm->now;
         if (blob->is_overlapped ||
             !hearing_confirms(hearing, blob->first_heard, blob->witness_count)) {
-            note_freed(blobs, blob, vm->now);
+            note_freed(blobs, blob, clock_now());
             blob->used = 0;
             all_hold = false;
         }
@@ -351,7 +351,7 @@ void code_blobs_doubt_new(struct code_blobs *blobs, const struct hotspot_vm *vm)
 {
     ARRAY_FOR_EACH(blob, &blobs->list)
         if ((*blob)->first_seen == vm->now)
-            (*blob)->sure_from = (*blob)->likely_from = vm->now;
+            (*blob)->sure_from = (*blob)->likely_from = vm->unloaded;
 }
 
 void code_blobs_prune(struct code_blobs *blobs, uint64_t before)

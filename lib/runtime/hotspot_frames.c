@@ -357,13 +357,15 @@ static uint64_t remember(const struct step *step, uint64_t key, uint32_t subkey,
  * still be compiled into the place of one that was unloaded; but not so that a return address
  * happens to be one of its own.
  */
-static bool is_sure(const struct step *step, const struct code_blob *blob,
+static bool is_sure(const struct step *step, struct code_blob *blob,
                     const struct java_method *method, bool is_described)
 {
     const struct hotspot_vm *vm = step->vm;
     const bool is_lasting = method->life != CLASS_FLEETING;
-    if (is_lasting && is_described)
+    if (is_lasting && is_described) {
+        blob->likely_from = MIN(blob->likely_from, step->time);
         return step->time >= blob->replaced;
+    }
     if (vm->is_unreadable && blob->confirmed < vm->now &&
         ((!is_lasting && vm->unloaded != 0) ||
          blob->confirmed + TRUST_UNCONFIRMED_FOR < step->time))
@@ -372,7 +374,7 @@ static bool is_sure(const struct step *step, const struct code_blob *blob,
 }
 
 /* The blob's method and those inlined at the place, which may be NULL. 0 if they are in doubt. */
-static uint64_t name_compiled(const struct step *step, const struct code_blob *blob,
+static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
                               const struct described_place *place, bool is_described)
 {
     struct java_methods *methods = &step->frames->methods;
@@ -408,7 +410,7 @@ static uint64_t name_compiled(const struct step *step, const struct code_blob *b
 static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame)
 {
     const struct frame_state *state = step->state;
-    const struct code_blob *blob = code_blob_at(&step->frames->blobs, step->vm, state->pc);
+    struct code_blob *blob = code_blob_at(&step->frames->blobs, step->vm, state->pc);
     if (!blob)
         return UNWIND_STUCK;
     uint32_t offset = (uint32_t)(state->pc - blob->start);

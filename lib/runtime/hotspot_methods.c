@@ -298,7 +298,7 @@ void java_methods_doubt_new(struct java_methods *methods, const struct hotspot_v
 {
     ARRAY_FOR_EACH(method, &methods->list)
         if ((*method)->first_seen == vm->now)
-            (*method)->sure_from = vm->now;
+            (*method)->sure_from = vm->unloaded;
 }
 
 void java_methods_prune(struct java_methods *methods, uint64_t before)

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <xxhash.h>
 
+#include "lib/base/clock.h"
+
 #define UNLOADED_COUNTER "java.cls.unloadedClasses"
 
 enum {
@@ -119,7 +121,7 @@ void hotspot_note_unloading(struct hotspot_vm *vm)
     uint32_t count = 0;
     runtime_read(vm->process, vm->unloading.address, &count, sizeof count);
     vm->unloading = witness_of(vm->unloading.address, &count, sizeof count);
-    vm->calm_since = count > 0 ? vm->now : 0;
+    vm->calm_since = count > 0 ? clock_now() : 0; /* after the read, however long the job took */
 }
 
 bool hotspot_find_code(struct hotspot_vm *vm)

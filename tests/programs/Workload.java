@@ -1,6 +1,6 @@
 package example;
 
-import java.io.InputStream;
+import java.io.DataInputStream;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -79,8 +79,11 @@ public class Workload {
 
     static class Maker extends ClassLoader {
         LongUnaryOperator make(int number) throws Exception {
-            try (InputStream in = Workload.class.getResourceAsStream("Workload$Made00000.class")) {
-                byte[] bytes = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1)
+            try (DataInputStream in = new DataInputStream(
+                    Workload.class.getResourceAsStream("Workload$Made00000.class"))) {
+                byte[] bytes = new byte[in.available()];
+                in.readFully(bytes);
+                bytes = new String(bytes, StandardCharsets.ISO_8859_1)
                         .replace("Made00000", "Made" + (10000 + number % 90000))
                         .getBytes(StandardCharsets.ISO_8859_1);
                 return (LongUnaryOperator) defineClass(null, bytes, 0, bytes.length)
@@ -91,11 +94,14 @@ public class Workload {
 
     static int made;
 
-    /** Prints when each class ran. A collection unloads it, so the next can take its addresses. */
+    /**
+     * Prints when each class ran. A collection unloads it, so the next can take its addresses. Most
+     * are gone before their samples are unwound, and every fourth lasts.
+     */
     static void generated() throws Exception {
         LongUnaryOperator operator = new Maker().make(++made);
         long from = System.nanoTime();
-        while (System.nanoTime() - from < Long.getLong("life", 30) * 1000000) {
+        while (System.nanoTime() - from < (made % 4 == 0 ? duration * 4 / 5 : duration / 20)) {
             for (int i = 0; i < 20; i++) {
                 sink = operator.applyAsLong(sink);
             }
@@ -120,16 +126,14 @@ public class Workload {
         }
     }
 
-    /** After enough calls to be compiled, it reads its input to the end, deep in calls. */
+    /** After enough calls to be compiled, it waits for a byte of input, deep in calls. */
     static int nested(int depth, boolean waits) throws Exception {
         if (depth > 0) {
             return step(depth, waits) + 1;
         }
         if (waits) {
             System.out.println("waiting");
-            while (System.in.read() >= 0) {
-                sink++;
-            }
+            sink = System.in.read();
         }
         return 0;
     }
@@ -148,6 +152,7 @@ public class Workload {
                 case "generated": generated(); break;
                 case "monitor": holdMonitor(); break;
                 case "nested": sink = nested(5, false); break;
+                case "stay": System.out.println("staying"); sink = System.in.read(); return;
                 default: Thread.sleep(10);
             }
         }
