@@ -5,6 +5,7 @@
 #include "client/read/fields.h"
 #include "client/read/names.h"
 #include "client/read/reader.h"
+#include "client/threads/waits.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/clock.h"
 #include "lib/base/escape.h"
@@ -15,6 +16,7 @@ struct dump_options {
     bool ref_stacks;
     bool no_stacks;
     bool readings;
+    bool waits;
 };
 
 struct dump {
@@ -22,6 +24,7 @@ struct dump {
     bool utc;
     bool shows_host;
     bool is_json;
+    const struct wait *wait; /* whose sample is being printed; or NULL */
     struct json_writer json;
     struct buffer line;
 };
@@ -109,6 +112,19 @@ static void put_id(struct json_writer *json, const char *key, int32_t id)
         json_put_signed(json, key, id);
 }
 
+static void put_wait(struct json_writer *json, const struct wait *wait)
+{
+    json_begin_object(json, "wait");
+    json_put_unsigned(json, "began", wait->began);
+    json_put_wall(json, "wall_began", segment_wall(wait->sample->segment, wait->began));
+    json_put_unsigned(json, "from", wait->from);
+    json_put_unsigned(json, "until", wait->until);
+    json_put_unsigned(json, "blocked", wait->blocked);
+    json_put_unsigned(json, "runnable", wait->runnable);
+    json_put_bool(json, "open", wait->is_open);
+    json_end_object(json);
+}
+
 static int put_sample(void *context, const struct sample *sample, struct error *error)
 {
     struct dump *dump = context;
@@ -145,6 +161,8 @@ static int put_sample(void *context, const struct sample *sample, struct error *
         put_stack(json, sample);
     if (description->fields.count > 0)
         fields_put_json(json, sample);
+    if (dump->wait)
+        put_wait(json, dump->wait);
     if (description->counted > 0) {
         json_begin_object(json, "counts");
         for (uint32_t i = 0; i < description->counted; i++)
@@ -252,6 +270,8 @@ static int print_sample(void *context, const struct sample *sample, struct error
         add_text(line, " ", counted_name(sample, i));
         buffer_printf(line, "=%" PRIu64, sample->counts[i]);
     }
+    if (dump->wait && dump->wait->is_open)
+        buffer_printf(line, " (still waiting)");
     if (shows_stack(dump, sample)) {
         buffer_printf(line, "%s", sample->is_stack_borrowed ? " (borrowed stack)" : "");
         for (uint32_t i = 0; i < sample->stack->depth; i++) {
@@ -333,6 +353,22 @@ static int print_reading(void *context, const struct segment *segment, const str
     return ferror(stdout) ? READ_STOP : 0;
 }
 
+static int print_wait(void *context, const struct wait *wait, struct error *error)
+{
+    struct dump *dump = context;
+    dump->wait = wait;
+    return dump->is_json ? put_sample(dump, wait->sample, error)
+                         : print_sample(dump, wait->sample, error);
+}
+
+static int print_waits(struct reader *reader, struct dump *dump, struct error *error)
+{
+    CLEANUP(waits_free_pointer) struct waits *waits = NULL;
+    const int result = waits_new(reader, READ_STACKS | READ_ORDERED_BY_BOOT,
+                                 (struct wait_visitor){dump, print_wait}, &waits, error);
+    return result < 0 ? result : waits_read(waits, error);
+}
+
 /* Whoever names only counters wants their readings. */
 static bool names_only_counters(const struct reader *reader)
 {
@@ -364,7 +400,9 @@ static int run(struct invocation *invocation, struct error *error)
         .flags = READ_ORDERED, .context = &dump, .note = print_reading};
     dump.is_json = invocation->json;
     const bool wants_readings = dump.options->readings || names_only_counters(reader);
-    result = reader_read(reader, wants_readings ? &of_readings : &consumer, error);
+    result = dump.options->waits
+                 ? print_waits(reader, &dump, error)
+                 : reader_read(reader, wants_readings ? &of_readings : &consumer, error);
     json_writer_finish(&dump.json);
     buffer_free(&dump.line);
     if (result == 0)
@@ -379,6 +417,8 @@ static const struct command_option options[] = {
      "leave stacks out"},
     {"readings", 0, OPTION_FLAG, offsetof(struct dump_options, readings), NULL,
      "print the readings of counters, and no samples"},
+    {"waits", 0, OPTION_FLAG, offsetof(struct dump_options, waits), NULL,
+     "print each wait that overlaps the window, open ones too"},
     {0},
 };
 

@@ -2,7 +2,8 @@
  * Threads that wait in known ways. Each prints a line of JSON with what it measured itself.
  *
  *   waiter kinds FILE            one wait of each kind; FILE is for direct writes
- *   waiter deadlock              two threads deadlock, a third sleeps; ends with standard input
+ *   waiter serve                 for a guest: answers one connection to 10.9.0.2:7, late
+ *   waiter deadlock              two threads deadlock; ends with standard input
  *   waiter exchange PAUSE MS     two threads wake each other for MS, with PAUSE microseconds
  * between waiter rounds COUNT          the same without pauses, so many times waiter crowd MS two
  * threads spin on one CPU waiter pool THREADS STALLS   threads sleep 100 ms over and over, while
@@ -183,6 +184,19 @@ static void wait_in_every_way(const char *file)
     be_stopped();
 }
 
+static void serve(void)
+{
+    const struct sockaddr_in address = {AF_INET, htons(7), {inet_addr("10.9.0.2")}, {0}};
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    name_thread("server");
+    check(bind(listener, (const void *)&address, sizeof address) == 0 && listen(listener, 1) == 0,
+          "listen");
+    report("listening", now());
+    const int client = accept(listener, NULL, NULL);
+    usleep(500000);
+    check(write(client, "x\n", 2) == 2, "write");
+}
+
 /* deadlock */
 
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
@@ -339,6 +353,8 @@ int main(int count, char **words)
     const long first = count > 2 ? atol(words[2]) : 0, second = count > 3 ? atol(words[3]) : 0;
     if (strcmp(mode, "kinds") == 0 && count > 2)
         wait_in_every_way(words[2]);
+    else if (strcmp(mode, "serve") == 0)
+        serve();
     else if (strcmp(mode, "deadlock") == 0)
         deadlock();
     else if (strcmp(mode, "exchange") == 0)
