@@ -6,6 +6,7 @@
 #include "lib/base/cleanup.h"
 #include "lib/base/quantity.h"
 #include "lib/format/packing.h"
+#include "lib/sched/waits.h"
 
 #define MAX_HOSTS_SHOWN 20
 
@@ -171,6 +172,18 @@ static void put_span(struct json_writer *json, const struct span *span)
     json_end_object(json);
 }
 
+/* Why the last stream that was meant to have `waits` lacks it; or NULL. */
+static const char *why_waits_are_missing(const struct info *info)
+{
+    size_t count;
+    struct origin *const *origins = reader_origins(info->reader, &count);
+    const char *reason = NULL;
+    while (!reason && count-- > 0)
+        if (origins[count]->is_selected)
+            reason = stream_attribute(origins[count]->stream, WAITS_MISSING_ATTRIBUTE);
+    return reason;
+}
+
 static int print_json(const struct info *info)
 {
     const struct coverage *coverage = info->coverage;
@@ -204,6 +217,7 @@ static int print_json(const struct info *info)
     ARRAY_FOR_EACH(host, &info->hosts)
         put_host(&json, NULL, (*host)->stream);
     json_end_array(&json);
+    json_put_text(&json, "waits_missing", why_waits_are_missing(info));
     json_end_object(&json);
     return json_writer_finish(&json);
 }
@@ -318,6 +332,8 @@ static int print_text(const struct info *info)
     for (size_t i = 0; i < info->event_count; i++)
         if (info->events[i]->is_selected)
             print_packing(info, info->events[i]);
+    if (why_waits_are_missing(info))
+        text_print(stdout, "Not recorded: waits, because %s\n", why_waits_are_missing(info));
     ARRAY_FOR_EACH(mark, &info->coverage->marks)
         text_print(stdout, "Trigger: %s at %s on %s, id %s%s%s\n", mark->note.name,
                    text_time(mark_wall(mark, mark->note.time), 3, info->utc).text,

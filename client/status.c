@@ -90,6 +90,9 @@ static void print_trouble(const struct answer *answer, const json_t *recorder)
     if (varlink_get_number(recorder, "shed_seconds") > 0)
         answer_print(answer, "  shed       for %s in all, to keep to max-rate",
                      duration_of(recorder, "shed_seconds").text);
+    if (json_object_get(recorder, "waits_missing"))
+        answer_print(answer, "  no waits   because %s",
+                     varlink_get_text(recorder, "waits_missing"));
     if (json_object_get(recorder, "write_error"))
         answer_print(answer, "  ERROR      %s", varlink_get_text(recorder, "write_error"));
 }

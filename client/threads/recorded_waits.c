@@ -368,7 +368,13 @@ static int tell_open(const struct recorded_waits *recorded, const struct held_wa
                               .previous_pid = NO_PID,
                               .previous_tid = NO_PID,
                               .holder_tid = note->holder_tid};
-    return tell(recorded, wait, *held->kept.sample, note->seen, error);
+    const struct source *source = &recorded->sources.items[held->kept.sample->origin->index];
+    union field_value values[EVENT_MAX_VALUES];
+    struct bytes state;
+    struct sample sample = *held->kept.sample;
+    fill_values(&source->fields, held, source->event, values, &state);
+    sample.values = values;
+    return tell(recorded, wait, sample, note->seen, error);
 }
 
 int recorded_waits_flush(struct recorded_waits *recorded, uint32_t kept_boot, struct error *error)

@@ -189,8 +189,9 @@ bool event_set_is_behind(const struct event_set *set)
 
 static bool takes_samples(const struct event_set *set)
 {
-    return set->settings->events.count > 0 || set->settings->calls.count > 0 ||
-           set->settings->process_events;
+    return set->stream->events.count > 0 &&
+           (set->settings->events.count > 0 || set->settings->calls.count > 0 ||
+            set->settings->process_events);
 }
 
 static int connect_ring(struct event_set *set, struct recorded_cpu *cpu, struct error *error)

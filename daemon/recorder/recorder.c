@@ -11,6 +11,7 @@
 #include "lib/base/quantity.h"
 #include "lib/protocol/instant.h"
 #include "lib/protocol/varlink.h"
+#include "lib/sched/waits.h"
 
 /* While the writer's queue is full, each holds its rings, its batches and three threads. */
 #define MAX_UNSTORED_RUNS 16
@@ -316,7 +317,10 @@ static bool put_store(json_t *status, const struct store_status *store, uint64_t
 static bool put_run(json_t *status, const struct recorder *recorder)
 {
     const struct tally *tally = counters_tally(recorder_run_events(recorder->running));
+    const char *missing =
+        stream_attribute(recorder_run_stream(recorder->running), WAITS_MISSING_ATTRIBUTE);
     return put_seconds(status, "drain_age_seconds", drain_age(recorder)) &&
+           (!missing || json_object_set_new(status, "waits_missing", varlink_text(missing)) == 0) &&
            (recorder->stops_at == TIME_NEVER ||
             put_seconds(status, "stops_in_seconds",
                         time_subtract(recorder->stops_at, clock_now()))) &&

@@ -10,6 +10,7 @@
 #include "lib/sched/waits.h"
 
 #define SCAN_EVERY (10 * SECOND)
+#define WAIT_FOR_SCAN (3 * SECOND)
 #define WAIT_FOR_THREAD SECOND
 /* How long the scanner waits for a lane that is behind, in all and at a time. */
 #define MAX_PAUSE (500 * MILLISECOND)
@@ -27,6 +28,7 @@ struct wait_scanner {
     struct event_set *events; /* NULL once it is to end */
     uint32_t segment;         /* counts the cuts that have been scanned for, from 1 */
     uint32_t wanted_segment;
+    uint64_t scanned_at; /* when the last finished scan began */
     bool has_ended;
     bool is_abandoned; /* so the thread frees the scanner */
 };
@@ -64,7 +66,8 @@ struct wait_scanner *wait_scanner_new(struct waits_programs *programs, struct ev
                                      .changed = PTHREAD_COND_INITIALIZER,
                                      .events = events,
                                      .segment = 1,
-                                     .wanted_segment = 1};
+                                     .wanted_segment = 1,
+                                     .scanned_at = clock_now()};
     ARRAY_FOR_EACH(cpu, cpus) {
         if (!ARRAY_PUSH(&scanner->cpus, *cpu)) {
             destroy(scanner);
@@ -186,9 +189,11 @@ static void scan_threads(struct wait_scanner *scanner, uint32_t segment, bool is
     buffer_free(&scan.kernel_stack);
 
     LOCK_SCOPE(&scanner->lock);
-    if (scanner->events && !(in && feof(in)))
-        event_set_add_gap(scanner->events, GAP_THREADS_MISSED, began, clock_now(), NO_CPU,
-                          (int32_t)scanner->event);
+    if (in && feof(in))
+        scanner->scanned_at = began;
+    else if (scanner->events)
+        event_set_add_gap(scanner->events, GAP_THREADS_MISSED, scanner->scanned_at, clock_now(),
+                          NO_CPU, (int32_t)scanner->event);
 }
 
 static void *run(void *context)
@@ -233,11 +238,11 @@ int wait_scanner_start(struct wait_scanner *scanner)
     return result;
 }
 
-bool wait_scanner_cut(struct wait_scanner *scanner)
+void wait_scanner_cut(struct wait_scanner *scanner)
 {
     if (!scanner->is_running)
-        return true;
-    const uint64_t deadline = clock_now() + WAIT_FOR_THREAD;
+        return;
+    const uint64_t deadline = clock_now() + WAIT_FOR_SCAN;
     LOCK_SCOPE(&scanner->lock);
     /* A thread that has not finished the last one would keep every cut waiting. */
     const bool is_stuck = scanner->wanted_segment != scanner->segment;
@@ -246,7 +251,9 @@ bool wait_scanner_cut(struct wait_scanner *scanner)
     while (!is_stuck && scanner->segment != scanner->wanted_segment &&
            wait_for_change(scanner, deadline))
         continue;
-    return scanner->segment == scanner->wanted_segment;
+    if (scanner->segment != scanner->wanted_segment)
+        event_set_add_gap(scanner->events, GAP_THREADS_MISSED, scanner->scanned_at, clock_now(),
+                          NO_CPU, (int32_t)scanner->event);
 }
 
 void wait_scanner_free(struct wait_scanner *scanner)

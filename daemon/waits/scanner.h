@@ -24,5 +24,5 @@ void wait_scanner_free(struct wait_scanner *scanner);
 /* Once the lanes have started. It may be called again. */
 int wait_scanner_start(struct wait_scanner *scanner);
 
-/* Makes the last scan of a segment. False if that took too long, so some waits are not in it. */
-bool wait_scanner_cut(struct wait_scanner *scanner);
+/* Makes the last scan of a segment. If that takes too long, the segment gets a gap instead. */
+void wait_scanner_cut(struct wait_scanner *scanner);

@@ -67,7 +67,7 @@ struct waits_event {
     struct kernel_range scheduler;
     struct map attached_cpus;
     struct waits_losses losses; /* that gaps have told of */
-    uint64_t losses_checked_at;
+    uint64_t losses_checked_at; /* 0 until it is enabled */
 };
 
 static void destroy(void *state)
@@ -170,8 +170,7 @@ static int create(const struct extension_context *context, void **state, struct 
     *waits = (struct waits_event){.events = context->events,
                                   .name = spec->name,
                                   .event = (uint32_t)context->stream->events.count,
-                                  .attributes = attributes_for(spec, &needs),
-                                  .losses_checked_at = clock_now()};
+                                  .attributes = attributes_for(spec, &needs)};
     waits->attributes.sample_type |= PERF_SAMPLE_RAW;
 
     struct error refusal;
@@ -227,7 +226,12 @@ static int attach(void *state, const struct event_target *target, struct error *
 static int enable(void *state, int cpu)
 {
     (void)cpu;
-    const struct waits_event *waits = state;
+    struct waits_event *waits = state;
+    /* What the programs could not output before recording began is no loss. */
+    if (waits->losses_checked_at == 0) {
+        waits->losses.missed = waits_programs_losses(waits->programs).missed;
+        waits->losses_checked_at = clock_now();
+    }
     return wait_scanner_start(waits->scanner);
 }
 
@@ -261,10 +265,9 @@ static void before_cut(void *state, enum cut_reason reason)
 {
     (void)reason;
     struct waits_event *waits = state;
-    const uint64_t began = waits->losses_checked_at;
-    if (!wait_scanner_cut(waits->scanner))
-        event_set_add_gap(waits->events, GAP_THREADS_MISSED, began, clock_now(), NO_CPU,
-                          (int32_t)waits->event);
+    if (waits->losses_checked_at == 0)
+        return;
+    wait_scanner_cut(waits->scanner);
     note_losses(waits);
 }
 

@@ -299,12 +299,24 @@ static void crowd(uint64_t duration)
 
 /* pool and idle */
 
-static NOINLINE void *sleep_over_and_over(void *unused)
+/* The sleepers keep to these times, so that they cannot overload a busy host for long. */
+static uint64_t pool_begins;
+static uint64_t pool_ends;
+
+static void sleep_until(uint64_t time)
+{
+    const struct timespec until = {(time_t)(time / (1000 * MILLISECOND)),
+                                   (long)(time % (1000 * MILLISECOND))};
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+}
+
+static NOINLINE void *sleep_over_and_over(void *delay)
 {
     name_thread("sleeper");
-    while (usleep(100000) == 0)
-        continue;
-    return unused;
+    sleep_until(pool_begins + (uintptr_t)delay);
+    while (now() < pool_ends)
+        usleep(100000);
+    return NULL;
 }
 
 static NOINLINE void *stall(void *unused)
@@ -320,16 +332,16 @@ static NOINLINE void *stall(void *unused)
 
 static void pool(long threads, long stalls)
 {
-    /* Spread out, so that they do not all wake at once. */
-    for (long i = 0; i < threads; i++) {
-        start(sleep_over_and_over, NULL);
-        if (i % 10 == 0)
-            usleep(100);
-    }
+    pool_begins = now() + (uint64_t)threads * MILLISECOND / 4;
+    pool_ends = pool_begins + (uint64_t)(stalls * 320 + 500) * MILLISECOND;
+    for (long i = 0; i < threads; i++)
+        start(sleep_over_and_over, (void *)(100 * MILLISECOND * (uint64_t)i / (uint64_t)threads));
+    sleep_until(pool_begins + 500 * MILLISECOND);
     const uint64_t from = now();
     for (long i = 0; i < stalls; i++)
         pthread_join(start(stall, NULL), NULL);
-    report("pool", from);
+    sleep_until(pool_ends + 200 * MILLISECOND);
+    printf("{\"name\":\"pool\",\"from\":%" PRIu64 ",\"until\":%" PRIu64 "}\n", from, pool_ends);
 }
 
 static NOINLINE void *stay_idle(void *unused)
