@@ -9,7 +9,7 @@ import pytest
 from support.client import dump, info, perftape, perftape_json
 from support.daemon import perftaped, record_command
 from support.programs import program
-from support.reports import at
+from support.reports import FIRST_IN_LINE, at
 from support.shipped import own_cgroup
 from support.waits import (MILLISECOND, assert_a_disk_is_known, assert_a_stop_is_known,
                            assert_deadlock, assert_timers_are_known, assert_wakers_are_known,
@@ -110,10 +110,14 @@ def allowance(found, account):
     return 3 * max(sampled, default=0) + (account["until"] - account["from"]) // 50
 
 
-@pytest.mark.parametrize("workload", [("exchange", 20000, 1500), ("exchange", 0, 1000),
-                                      ("crowd", 1000)], ids=["100/s", "200000/s", "preempted"])
+@pytest.mark.parametrize("workload", [("exchange", 20000, 1500), ("exchange", 0, 700),
+                                      ("crowd", 1000)], ids=["100/s", "flat out", "preempted"])
 def test_sums_agree_with_schedstat_and_a_full_trace(home, workload):
-    directory, lines = record(home, recorder("command") + SWITCHES, *workload)
+    first = FIRST_IN_LINE if workload[1] == 0 else ()
+    directory, done = record_command(home, recorder("command") + SWITCHES, *first,
+                                     *waiter(*workload))
+    lines = truths(done.stdout)
+    assert not first or sum(account["switches"] for account in lines) > 50000
     found = waits(directory / "waits")
     assert len(found) < 1000
     trace = perftape_json("sched", directory / "sched", "--pid", found[0]["pid"])
