@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench import (always_on, answers, compare, context, cost, explaining, page,  # noqa: E402
-                   timing, unwinding)
+                   timing, unwinding, waits)
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
@@ -18,6 +18,8 @@ SECTIONS = {
     "quiet": always_on.quiet,
     "busy": always_on.busy,
     "daily": always_on.daily,
+    "waits": waits.cost,
+    "waits-size": waits.size,
     "context": context.cost,
     "trigger": always_on.trigger,
     "time": timing.time_error,

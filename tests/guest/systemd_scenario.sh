@@ -28,6 +28,7 @@ work_and_fetch() {
     since=$(date +%s.%N)
     timeout 1 dd if=/dev/zero of=/dev/null bs=64k || true
     echo 33 | as stranger /home/stranger/call_flows serve
+    systemd-run --quiet --wait --pipe --unit "waiter-$1" /waiter kinds / >"$1.truth"
     perftape fetch --since "@$since" -o "$1.ptape"
     cp "/proc/$(daemon_pid)/status" "$1.process"
     systemd-analyze security perftape >"$1.security"
@@ -58,7 +59,8 @@ attempt() {
     done
 }
 
-# A stock installation.
+# A stock installation, beside a deadlock that is already there.
+sleep infinity | setpriv --reuid 2002 /waiter deadlock >deadlock.truth &
 dpkg -i /perftape.deb
 dpkg -L perftape >files
 systemctl is-active perftape

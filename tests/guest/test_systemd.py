@@ -13,6 +13,7 @@ from support.guest_systemd import run_systemd_guest
 from support.incidents import Truth, shows
 from support.paths import SOURCE
 from support.programs import program
+from support.waits import assert_deadlock, assert_timers_are_known, truths, waits
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized,
               pytest.mark.skipif(os.uname().machine != "x86_64", reason="the guest is x86-64")]
@@ -27,7 +28,8 @@ def out(tmp_path_factory):
     package = run(SOURCE / "build-aux/build-package.sh", scratch,
                   env={**os.environ, "DEB_BUILD_OPTIONS": "noopt noautodbgsym"}).strip()
     script = Path(__file__).with_name("systemd_scenario.sh").read_text()
-    files = {"/perftape.deb": Path(package), "/call_flows": program("call_flows", OPTIMIZED)}
+    files = {"/perftape.deb": Path(package), "/call_flows": program("call_flows", OPTIMIZED),
+             "/waiter": program("waiter")}
     files["/incidents.sh"] = Path(__file__).with_name("incidents.sh")
     return run_systemd_guest(script, scratch / "guest", files=files).files
 
@@ -62,6 +64,16 @@ def test_it_packs_the_schedulers_events(out, name):
     events = info(out / f"{name}.ptape")["events"]
     assert {event["name"] for event in events if event["packed"]} == \
         {"sched:sched_switch", "sched:sched_waking", "sched:sched_wakeup_new"}
+
+
+@pytest.mark.parametrize("name", ["stock", "lesser"])
+def test_waits_are_recorded_under_the_unit(out, name):
+    found, lines = waits(out / f"{name}.ptape"), truths(text(out, f"{name}.truth"))
+    assert_timers_are_known(found, lines)
+    assert {wait["cgroup"] for wait in found if wait["tid"] == lines[1]["tid"]} == \
+        {f"/system.slice/waiter-{name}.service"}
+    assert all(wait["is_older"]
+               for wait in assert_deadlock(found, truths(text(out, "deadlock.truth"))))
 
 
 def test_the_package_holds_its_parts_and_purges_them(out):
