@@ -1,5 +1,5 @@
 /*
- * Walks the Python frames of the current thread. They are on the heap, so a copy of the stack lacks
+ * Walks the Python frames of a thread. They are on the heap, so a copy of the stack lacks
  * them, and by the time that the daemon looks they have changed. The names are copied too, each
  * time, since code can be freed and its address used again at any moment. Line tables are larger,
  * so a CPU sends each once in a few seconds. Nothing is decoded here: lib/runtime/python.c does
@@ -16,17 +16,20 @@
 #include "daemon/bpf/pid_namespace.bpf.h"
 #include "lib/runtime/python_record.h"
 
-#define PYTHON_RECORD_SIZE 31744     /* a CPU's value in a map has less than 32 KiB */
-#define PYTHON_ROOM_FOR_TABLES 16384 /* the rest is kept for names */
-#define PYTHON_SENT_SLOTS 2048       /* a power of two, as the next */
+#define PYTHON_RECORD_SIZE 29696 /* a CPU's value in a map has less than 32 KiB */
+#define PYTHON_SENT_SLOTS 2048   /* a power of two, as the next */
 #define PYTHON_HINT_SLOTS 4096
 #define PYTHON_RESEND_BITS 32 /* a table is sent again after 2^N nanoseconds */
 #define PYTHON_MAX_THREADS 2048
 #define PYTHON_NEWEST_THREADS 16
 #define PYTHON_SEARCH_EVERY 1000000000ULL
 #define PYTHON_MAX_PTHREAD_SIZE 4096
+#define PYTHON_PAGE_SIZE 4096 /* the smallest: if one byte of it can be read, all can */
+#define PYTHON_BLOCK_SIZE 96
+#define PYTHON_WINDOW_SIZE 1024
 #define PYTHON_GIL_SIZE 208
 #define PYTHON_GIL_HOLDER 8
+#define PYTHON_OWNED_BY_THREAD 0
 #define PYTHON_OWNED_BY_C 3 /* from this owner up, a frame only marks a call of the evaluator */
 
 /* Where the last thread's state was found. It is only a hint, and is checked before it is used. */
@@ -49,6 +52,11 @@ struct python_object_head {
     __u64 length;
     __u64 hash; /* of a string */
     __u32 state;
+};
+
+/* As much as is copied without a call: a short string, or the head of a frame. */
+struct python_block {
+    __u64 words[PYTHON_BLOCK_SIZE / 8];
 };
 
 #define PYTHON_TEXT_WIDTH(state) ((state) >> 2 & 7)
@@ -74,9 +82,14 @@ struct python_scratch {
     __u64 epoch;
     __u64 failures; /* to write a record, whose tables then count as not sent */
     __u64 size;
+    __u64 room; /* for the record; tables get half of it */
     bool trusts_sent;
     bool file_is_lasting;
     __u64 object[32];
+    __u64 text[(48 + PYTHON_BLOCK_SIZE) / 8];
+    __u64 window_start; /* the frames that were read together */
+    __u64 window_end;
+    __u64 window[(PYTHON_WINDOW_SIZE + PYTHON_BLOCK_SIZE) / 8];
     union {
         struct python_record record;
         __u8 bytes[PYTHON_RECORD_SIZE];
@@ -91,6 +104,7 @@ struct python_walk {
     const struct python_interpreter *python;
     struct python_scratch *scratch;
     struct python_sent *sent;
+    struct task_struct *other; /* the thread, unless it is the current one */
 };
 
 struct {
@@ -183,22 +197,26 @@ struct task_struct___python {
     struct thread_struct___python thread;
 } KERNEL_TYPE;
 
-static __always_inline bool python_read(void *copy, __u64 size, __u64 address)
+static __always_inline bool python_read(const struct python_walk *walk, void *copy, __u64 size,
+                                        __u64 address)
 {
+    if (walk->other)
+        return bpf_copy_from_user_task(copy, (__u32)size, (const void *)address, walk->other, 0) ==
+               0;
     return bpf_probe_read_user(copy, (__u32)size, (const void *)address) == 0;
 }
 
 /* 0 if it cannot be read. */
-static __always_inline __u64 python_word(__u64 address)
+static __always_inline __u64 python_word(const struct python_walk *walk, __u64 address)
 {
     __u64 word;
-    python_read(&word, sizeof word, address);
+    python_read(walk, &word, sizeof word, address);
     return word;
 }
 
-static __always_inline bool python_load(struct python_scratch *scratch, __u64 address, __u64 size)
+static __always_inline bool python_load(const struct python_walk *walk, __u64 address, __u64 size)
 {
-    return python_read(scratch->object, size & 0xff, address);
+    return python_read(walk, walk->scratch->object, size & 0xff, address);
 }
 
 /* What lies at that offset of the object that was loaded last, in the low bits. */
@@ -214,12 +232,12 @@ static __always_inline __u64 python_mix(__u64 hash, __u64 value)
 }
 
 /* A program that embeds Python may have got its own copy of a type, which has the same name. */
-static __always_inline bool python_is_type(__u64 type, __u64 wanted)
+static __always_inline bool python_is_type(const struct python_walk *walk, __u64 type, __u64 wanted)
 {
     if (type == wanted)
         return true;
-    const __u64 name = python_word(type + PYTHON_TYPE_NAME);
-    return name != 0 && name == python_word(wanted + PYTHON_TYPE_NAME);
+    const __u64 name = python_word(walk, type + PYTHON_TYPE_NAME);
+    return name != 0 && name == python_word(walk, wanted + PYTHON_TYPE_NAME);
 }
 
 /* A pthread_t points to the thread's register of local storage or, on arm64, a little below. */
@@ -233,13 +251,13 @@ static __always_inline bool python_try_thread(const struct python_walk *walk, __
 {
     const struct python_layout *layout = &walk->python->layout;
     struct python_scratch *scratch = walk->scratch;
-    if (!python_load(scratch, thread, layout->thread_id + 8ULL) ||
+    if (!python_load(walk, thread, layout->thread_id + 8ULL) ||
         !python_is_same_thread(scratch->thread_pointer, python_member(scratch, layout->thread_id)))
         return false;
     scratch->frame = python_member(scratch, layout->thread_frame);
     if (layout->minor == 11 || layout->minor == 12) {
         scratch->cframe = scratch->frame;
-        scratch->frame = python_word(scratch->cframe + layout->cframe_frame);
+        scratch->frame = python_word(walk, scratch->cframe + layout->cframe_frame);
     }
     return true;
 }
@@ -255,8 +273,8 @@ static long python_search_step(__u32 index, const struct python_walk *walk)
     if (!scratch->thread) {
         if (!scratch->interpreter)
             return 1;
-        scratch->thread = python_word(scratch->interpreter + layout->interpreter_threads);
-        scratch->interpreter = python_word(scratch->interpreter + layout->interpreter_next);
+        scratch->thread = python_word(walk, scratch->interpreter + layout->interpreter_threads);
+        scratch->interpreter = python_word(walk, scratch->interpreter + layout->interpreter_next);
         return 0;
     }
     if (python_try_thread(walk, scratch->thread))
@@ -269,9 +287,9 @@ static long python_search_step(__u32 index, const struct python_walk *walk)
 static __always_inline bool python_is_listed(const struct python_walk *walk, __u64 thread)
 {
     const struct python_thread_links *links = (const void *)walk->scratch->object;
-    return python_word(links->previous
-                           ? links->previous + offsetof(struct python_thread_links, next)
-                           : links->interpreter + walk->python->layout.interpreter_threads) ==
+    return python_word(walk, links->previous
+                                 ? links->previous + offsetof(struct python_thread_links, next)
+                                 : links->interpreter + walk->python->layout.interpreter_threads) ==
            thread;
 }
 
@@ -303,32 +321,47 @@ static __always_inline void python_find_thread(struct python_walk *walk,
     if (searches_all)
         hint->searched_at = now;
     scratch->interpreter =
-        python_word(walk->python->runtime + walk->python->layout.runtime_interpreters);
+        python_word(walk, walk->python->runtime + walk->python->layout.runtime_interpreters);
     bpf_loop(searches_all ? PYTHON_MAX_THREADS : PYTHON_NEWEST_THREADS, python_search_step, walk,
              0);
     hint->tid = tid;
     hint->thread = scratch->found;
 }
 
-/* Appends a string's characters. Returns their width, or 0 if it appended none. */
+/*
+ * Appends a string's characters. Returns their width, or 0 if it appended none. A read costs the
+ * same whatever its size, so the first takes enough for most strings. Only their own bytes count.
+ */
 static __noinline __u32 python_put_text(const struct python_walk *walk, __u64 text)
 {
     const struct python_layout *layout = &walk->python->layout;
     struct python_scratch *scratch = walk->scratch;
-    struct python_object_head head;
-    if (!python_read(&head, sizeof head, text) ||
-        !python_is_type(head.type, walk->python->text_type) ||
-        !(head.state & PYTHON_TEXT_IS_COMPACT) || head.length > PYTHON_MAX_TEXT)
+    const struct python_object_head *head = (const void *)scratch->text;
+    __u64 taken = PYTHON_PAGE_SIZE - text % PYTHON_PAGE_SIZE;
+    if (taken < sizeof *head)
+        taken = sizeof *head;
+    barrier_var(taken);
+    if (taken > sizeof scratch->text)
+        taken = sizeof scratch->text;
+    if (!python_read(walk, scratch->text, taken, text) ||
+        !python_is_type(walk, head->type, walk->python->text_type) ||
+        !(head->state & PYTHON_TEXT_IS_COMPACT) || head->length > PYTHON_MAX_TEXT)
         return 0;
-    const __u32 width = PYTHON_TEXT_WIDTH(head.state);
-    text += head.state & PYTHON_TEXT_IS_ASCII ? layout->ascii_text : layout->other_text;
-    __u64 size = head.length * width, at = scratch->size;
+    const __u32 width = PYTHON_TEXT_WIDTH(head->state);
+    __u64 start = head->state & PYTHON_TEXT_IS_ASCII ? layout->ascii_text : layout->other_text;
+    __u64 size = head->length * width, at = scratch->size;
     barrier_var(size);
-    if (size > PYTHON_MAX_TEXT || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TEXT ||
-        !python_read(scratch->bytes + at, size, text))
+    barrier_var(start);
+    if (size > PYTHON_MAX_TEXT || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TEXT)
+        return 0;
+    if (start <= sizeof scratch->text - PYTHON_BLOCK_SIZE && size <= PYTHON_BLOCK_SIZE &&
+        start + size <= taken)
+        *(struct python_block *)(scratch->bytes + at) =
+            *(const struct python_block *)((const char *)scratch->text + start);
+    else if (!python_read(walk, scratch->bytes + at, size, text + start))
         return 0;
     scratch->size = at + size;
-    scratch->name_hash = head.hash + size;
+    scratch->name_hash = head->hash + size;
     return width;
 }
 
@@ -353,18 +386,17 @@ static __noinline __u32 python_put_table(const struct python_walk *walk, __u64 t
     if (*sent == key + scratch->epoch && scratch->file_is_lasting && scratch->trusts_sent)
         return 0;
     struct python_object_head head;
-    if (!python_read(&head, offsetof(struct python_object_head, hash), table) ||
-        !python_is_type(head.type, walk->python->bytes_type))
+    if (!python_read(walk, &head, offsetof(struct python_object_head, hash), table) ||
+        !python_is_type(walk, head.type, walk->python->bytes_type))
         return 0;
     __u64 size = head.length < PYTHON_MAX_TABLE ? head.length : PYTHON_MAX_TABLE;
     __u64 at = scratch->size;
     barrier_var(size);
-    if (size > PYTHON_MAX_TABLE || at > PYTHON_ROOM_FOR_TABLES)
+    if (size > PYTHON_MAX_TABLE || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TABLE)
         return 0;
-    __u64 end = at + size;
-    barrier_var(end);
-    if (end > PYTHON_ROOM_FOR_TABLES ||
-        !python_read(scratch->bytes + at, size, table + PYTHON_BYTES_DATA))
+    const __u64 end = at + size;
+    if (end > scratch->room / 2 ||
+        !python_read(walk, scratch->bytes + at, size, table + PYTHON_BYTES_DATA))
         return 0;
     scratch->size = end;
     *sent = key + scratch->epoch;
@@ -376,7 +408,8 @@ static __always_inline struct python_entry *python_new_entry(struct python_scrat
 {
     __u64 at = scratch->size;
     barrier_var(at);
-    if (at > PYTHON_RECORD_SIZE - sizeof(struct python_entry) - 2UL * PYTHON_MAX_TEXT)
+    if (at > PYTHON_RECORD_SIZE - sizeof(struct python_entry) ||
+        at + sizeof(struct python_entry) + 2UL * PYTHON_MAX_TEXT > scratch->room)
         return NULL;
     struct python_entry *entry = (void *)(scratch->bytes + at);
     *entry = (struct python_entry){0};
@@ -399,8 +432,8 @@ static __always_inline bool python_load_code(const struct python_walk *walk, __u
     const struct python_layout *layout = &walk->python->layout;
     const struct python_object_head *head = (const void *)walk->scratch->object;
     /* Until 3.11 a frame outlives its code by a moment. Freed, the count is 0 or a pointer. */
-    return python_load(walk->scratch, code, layout->code_table + 8ULL) &&
-           python_is_type(head->type, walk->python->code_type) &&
+    return python_load(walk, code, layout->code_table + 8ULL) &&
+           python_is_type(walk, head->type, walk->python->code_type) &&
            (layout->minor > 11 || (head->references - 1) >> 32 == 0);
 }
 
@@ -465,8 +498,38 @@ static __always_inline void python_look_outwards(const struct python_walk *walk)
 {
     struct python_scratch *scratch = walk->scratch;
     const __u64 frame = walk->python->layout.cframe_frame;
-    scratch->outer_cframe = python_word(scratch->cframe + frame + 8);
-    scratch->outer_frame = scratch->outer_cframe ? python_word(scratch->outer_cframe + frame) : 0;
+    scratch->outer_cframe = python_word(walk, scratch->cframe + frame + 8);
+    scratch->outer_frame =
+        scratch->outer_cframe ? python_word(walk, scratch->outer_cframe + frame) : 0;
+}
+
+/* Loads a frame, from the window if that has it. */
+static __always_inline bool python_load_frame(const struct python_walk *walk, __u64 frame)
+{
+    struct python_scratch *scratch = walk->scratch;
+    const __u64 size = walk->python->layout.frame_size;
+    if (frame < scratch->window_start || frame + size > scratch->window_end)
+        return python_load(walk, frame, size);
+    const __u64 first = (frame - scratch->window_start) / 8 % (PYTHON_WINDOW_SIZE / 8);
+    *(struct python_block *)scratch->object = *(const struct python_block *)&scratch->window[first];
+    return true;
+}
+
+/* From 3.11 a thread's own frames lie one after the other, so one read takes several callers. */
+static __always_inline void python_read_callers(const struct python_walk *walk, __u64 frame)
+{
+    struct python_scratch *scratch = walk->scratch;
+    const __u64 caller = scratch->frame, page = frame - frame % PYTHON_PAGE_SIZE;
+    if (caller >= frame || caller < page ||
+        (caller >= scratch->window_start && caller < scratch->window_end))
+        return;
+    const __u64 end = caller + walk->python->layout.frame_size;
+    __u64 size = end - page;
+    barrier_var(size);
+    if (size > PYTHON_WINDOW_SIZE)
+        size = PYTHON_WINDOW_SIZE;
+    scratch->window_start = end - size;
+    scratch->window_end = python_read(walk, scratch->window, size, end - size) ? end : 0;
 }
 
 static long python_walk_step(__u32 index, const struct python_walk *walk)
@@ -474,11 +537,13 @@ static long python_walk_step(__u32 index, const struct python_walk *walk)
     const struct python_layout *layout = &walk->python->layout;
     struct python_scratch *scratch = walk->scratch;
     const __u64 frame = scratch->frame;
-    if (!python_load(scratch, frame, layout->frame_size))
+    if (!python_load_frame(walk, frame))
         return 1;
     scratch->frame = python_member(scratch, layout->frame_previous);
-    const bool is_boundary = layout->minor >= 12 &&
-                             (__u8)python_member(scratch, layout->frame_owner) >= PYTHON_OWNED_BY_C;
+    const __u8 owner = (__u8)python_member(scratch, layout->frame_owner);
+    const bool is_boundary = layout->minor >= 12 && owner >= PYTHON_OWNED_BY_C;
+    if (layout->minor >= 11 && owner == PYTHON_OWNED_BY_THREAD)
+        python_read_callers(walk, frame);
     if (is_boundary ? !python_put_boundary(scratch, frame) : !python_put_frame(walk))
         return 1;
     if (layout->minor == 11 && scratch->frame == scratch->outer_frame) {
@@ -491,66 +556,106 @@ static long python_walk_step(__u32 index, const struct python_walk *walk)
     return scratch->frame == 0;
 }
 
-/* False unless the task is of a Python process that the daemon has found. */
+/*
+ * False unless the task is of a Python process that the daemon has found. A walk without a scratch
+ * of its own gets the CPU's.
+ */
 static __always_inline bool python_begin(struct python_walk *walk,
                                          const struct task_struct___python *task)
 {
     const struct mm_struct___python *memory = task->mm;
-    if (!memory)
+    if (!python_is_on || !memory)
         return false;
     const struct python_family family = {memory->start_code, memory->end_code, memory->start_stack};
     const __u32 first = 0;
     walk->python = bpf_map_lookup_elem(&python_families, &family);
     if (!walk->python)
         return false;
-    walk->scratch = bpf_map_lookup_elem(&python_scratch, &first);
-    walk->sent = bpf_map_lookup_elem(&python_sent, &first);
+    if (!walk->scratch) {
+        walk->scratch = bpf_map_lookup_elem(&python_scratch, &first);
+        walk->sent = bpf_map_lookup_elem(&python_sent, &first);
+    }
     if (!walk->scratch || !walk->sent)
         return false;
     walk->scratch->family = family.start_stack;
     return true;
 }
 
-static __always_inline const struct pt_regs___python *python_user_registers(void)
+static __always_inline const struct pt_regs___python *
+python_user_registers(struct task_struct *task)
 {
-    return (const void *)bpf_task_pt_regs(bpf_get_current_task_btf());
+    return (const void *)bpf_task_pt_regs(task);
+}
+
+/* Makes the record of a thread's frames in the scratch. Returns its size, or 0 if there are none.
+ */
+static __always_inline __u64 python_make_record(struct python_walk *walk, struct task_struct *task)
+{
+    struct python_scratch *scratch = walk->scratch;
+    python_find_thread(walk, (const void *)task);
+    if (!scratch->frame)
+        return 0;
+
+    const struct pt_regs___python *registers = python_user_registers(task);
+    scratch->record = (struct python_record){.sp = BPF_CORE_READ(registers, sp),
+                                             .evaluator = walk->python->evaluator,
+                                             .minor = walk->python->layout.minor};
+    scratch->size = sizeof scratch->record;
+    scratch->last_code = scratch->last_file = scratch->window_end = 0;
+    scratch->epoch = (bpf_ktime_get_ns() >> PYTHON_RESEND_BITS) + scratch->failures;
+    if (walk->python->layout.minor == 11)
+        python_look_outwards(walk);
+    bpf_loop(PYTHON_MAX_FRAMES, python_walk_step, walk, 0);
+
+    __u64 size = scratch->size;
+    scratch->record.size = (__u32)size;
+    barrier_var(size);
+    return size <= PYTHON_RECORD_SIZE ? size : 0;
 }
 
 /*
- * Writes the current thread's frames to the recorder's ring, if it has any. Unless `is_sure` that a
- * sample will follow, the record may be dropped, and so must not be relied on by later ones.
+ * Writes the current thread's frames to the recorder's ring, and returns their size. Unless it
+ * `is_sure` that a sample will follow, the record may be dropped, so later ones do not rely on it.
  */
-static __always_inline void python_output(void *context, bool is_sure)
+static __always_inline __u64 python_output(void *context, bool is_sure)
 {
-    struct python_walk walk;
-    const struct task_struct___python *task = (const void *)bpf_get_current_task_btf();
-    if (!python_is_on || !python_begin(&walk, task))
-        return;
+    struct python_walk walk = {0};
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!python_begin(&walk, (const void *)task))
+        return 0;
     struct python_scratch *scratch = walk.scratch;
-    python_find_thread(&walk, task);
-    if (!scratch->frame)
-        return;
-
-    const struct pt_regs___python *registers = python_user_registers();
-    scratch->record = (struct python_record){.sp = BPF_CORE_READ(registers, sp),
-                                             .evaluator = walk.python->evaluator,
-                                             .minor = walk.python->layout.minor};
-    scratch->size = sizeof scratch->record;
-    scratch->last_code = scratch->last_file = 0;
     scratch->trusts_sent = is_sure;
-    scratch->epoch = (bpf_ktime_get_ns() >> PYTHON_RESEND_BITS) + scratch->failures;
-    if (walk.python->layout.minor == 11)
-        python_look_outwards(&walk);
-    bpf_loop(PYTHON_MAX_FRAMES, python_walk_step, &walk, 0);
-
-    __u64 size = scratch->size;
-    barrier_var(size);
-    scratch->record.size = (__u32)size;
-    if (size > PYTHON_RECORD_SIZE ||
-        bpf_perf_event_output(context, &python_outputs, BPF_F_CURRENT_CPU, scratch->bytes, size) <
-            0 ||
-        !is_sure)
+    scratch->room = PYTHON_RECORD_SIZE;
+    const __u64 size = python_make_record(&walk, task);
+    if (size > 0 && (bpf_perf_event_output(context, &python_outputs, BPF_F_CURRENT_CPU,
+                                           scratch->bytes, size) < 0 ||
+                     !is_sure))
         scratch->failures++;
+    return size;
+}
+
+/* For a program that may sleep, and so cannot use a CPU's scratch. One thread runs it at a time. */
+struct python_scan {
+    struct python_scratch scratch; /* the record is in its `bytes` */
+    struct python_sent sent;
+};
+
+/* Makes the record of a thread that is off its CPU, in at most `room` bytes. Returns its size. */
+static __always_inline __u64 python_scan_thread(struct python_scan *scan, struct task_struct *task,
+                                                __u64 room)
+{
+    struct python_walk walk = {.scratch = &scan->scratch, .sent = &scan->sent, .other = task};
+    if (!python_begin(&walk, (const void *)task))
+        return 0;
+    scan->scratch.trusts_sent = true;
+    scan->scratch.room = room;
+    return python_make_record(&walk, task);
+}
+
+/* Call it if the last record did not reach the daemon. */
+static __always_inline void python_scan_forget(struct python_scan *scan)
+{
+    scan->scratch.failures++;
 }
 
 struct python_sibling_search {
@@ -580,9 +685,10 @@ static long python_sibling_step(__u32 index, const struct python_sibling_search 
  */
 static __always_inline __s32 python_gil_holder(__u32 pid_namespace)
 {
-    struct python_walk walk;
-    const struct task_struct___python *task = (const void *)bpf_get_current_task_btf();
-    if (!python_is_on || !python_begin(&walk, task))
+    struct python_walk walk = {0};
+    struct task_struct *current = bpf_get_current_task_btf();
+    const struct task_struct___python *task = (const void *)current;
+    if (!python_begin(&walk, task))
         return 0;
     const struct python_layout *layout = &walk.python->layout;
     struct python_scratch *scratch = walk.scratch;
@@ -590,15 +696,17 @@ static __always_inline __s32 python_gil_holder(__u32 pid_namespace)
     if (layout->interpreter_gil) {
         python_find_thread(&walk, task);
         const __u64 interpreter = python_word(
-            scratch->found ? scratch->found + offsetof(struct python_thread_links, interpreter)
-                           : walk.python->runtime + layout->runtime_interpreters);
-        gil = python_word(interpreter + layout->interpreter_gil);
+            &walk, scratch->found
+                       ? scratch->found + offsetof(struct python_thread_links, interpreter)
+                       : walk.python->runtime + layout->runtime_interpreters);
+        gil = python_word(&walk, interpreter + layout->interpreter_gil);
     }
-    const struct pt_regs___python *registers = python_user_registers();
+    const struct pt_regs___python *registers = python_user_registers(current);
     if (!gil || BPF_CORE_READ(registers, FIRST_ARGUMENT) - gil >= PYTHON_GIL_SIZE)
         return 0;
 
-    scratch->thread_pointer = python_word(python_word(gil + PYTHON_GIL_HOLDER) + layout->thread_id);
+    scratch->thread_pointer =
+        python_word(&walk, python_word(&walk, gil + PYTHON_GIL_HOLDER) + layout->thread_id);
     if (python_is_same_thread(task->THREAD_POINTER, scratch->thread_pointer))
         return 0;
     scratch->interpreter = scratch->thread =

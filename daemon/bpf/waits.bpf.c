@@ -8,6 +8,7 @@
  */
 #include "daemon/bpf/cgroup.bpf.h"
 #include "daemon/bpf/pid_namespace.bpf.h"
+#include "daemon/bpf/python.bpf.h"
 #include "daemon/bpf/waits_sampling.bpf.h"
 #include "daemon/bpf/waits_wakers.bpf.h"
 
@@ -232,6 +233,9 @@ static __always_inline int output_wait(void *context)
     if (task->pid != cpu->pending_for)
         return 0;
     cpu->pending_for = 0;
+    if (cpu->pending.state == WAIT_SLEEPING)
+        cpu->pending.holder_tid = python_gil_holder(pid_namespace);
+    cpu->burst_bytes += python_output(context, true);
     const __u32 output = bpf_get_smp_processor_id() * WAIT_COPIES + choose_copy(cpu, task);
     /* The kernel counts what a full ring refuses. A CPU without events is not being recorded. */
     if (bpf_perf_event_output(context, &outputs, output, &cpu->pending, sizeof cpu->pending) ==
@@ -281,6 +285,7 @@ struct {
     struct open_wait_stacks stacks;
     __u8 stack[OPEN_WAIT_MAX_STACK];
 } scanned;
+static struct python_scan scanned_python;
 
 /* For a thread from before the daemon started, or one that there was no memory for. */
 static __always_inline void follow_older(struct task_struct *task)
@@ -302,8 +307,8 @@ static long find_stack_end(struct task_struct *task, const struct vm_area_struct
     return 0;
 }
 
-/* Returns the bytes of `scanned` that it has filled. */
-static __always_inline __u64 copy_stacks(struct task_struct *task)
+/* Returns the bytes of `scanned` that it has filled, which leave room for Python's frames. */
+static __always_inline __u64 copy_stacks(struct task_struct *task, __u64 python_size)
 {
     struct open_wait_stacks *stacks = &scanned.stacks;
     const long bytes =
@@ -311,6 +316,7 @@ static __always_inline __u64 copy_stacks(struct task_struct *task)
     stacks->frame_count = bytes > 0 ? (__u32)bytes / sizeof(__u64) : 0;
     stacks->register_count = stacks->stack_size = 0;
     stacks->lock_owner = 0;
+    stacks->python_size = (__u32)python_size;
     __u64 size = whole_copy_size ? task_stack_depth(task) : 0, end = 0;
     if (size == 0)
         return sizeof scanned.wait + sizeof *stacks;
@@ -323,6 +329,8 @@ static __always_inline __u64 copy_stacks(struct task_struct *task)
         size = end - pointer;
     if (size > whole_copy_size)
         size = whole_copy_size;
+    if (size > OPEN_WAIT_MAX_STACK - python_size)
+        size = OPEN_WAIT_MAX_STACK - python_size;
     barrier_var(size);
     if (size > OPEN_WAIT_MAX_STACK)
         size = OPEN_WAIT_MAX_STACK;
@@ -384,9 +392,14 @@ int scan(struct bpf_iter__task *context)
     if (!is_noted)
         thread->noted_in = 0;
     __sync_lock_test_and_set(&thread->noted, left);
-    const __u64 size = has_stacks ? copy_stacks(task) : sizeof scanned.wait;
+    const __u64 python_size =
+        has_stacks ? python_scan_thread(&scanned_python, task, OPEN_WAIT_MAX_STACK / 2) : 0;
+    const __u64 size = has_stacks ? copy_stacks(task, python_size) : sizeof scanned.wait;
     if (*(volatile __u64 *)&thread->left == left && ids.tid > 0 &&
-        bpf_seq_write(context->meta->seq, &scanned, (__u32)size) == 0)
+        bpf_seq_write(context->meta->seq, &scanned, (__u32)size) == 0 &&
+        bpf_seq_write(context->meta->seq, scanned_python.scratch.bytes, (__u32)python_size) == 0)
         thread->noted_in = scan_segment;
+    else
+        python_scan_forget(&scanned_python);
     return 0;
 }

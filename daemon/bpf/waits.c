@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "daemon/bpf/python.h"
 #include "daemon/bpf/support.h"
 #include "daemon/bpf/waits.skel.h"
 #include "lib/base/array.h"
@@ -65,6 +66,7 @@ static int load_with(const struct waits_settings *settings, const struct btf *ke
     skeleton->rodata->wants_stacks = settings->wants_stacks;
     skeleton->rodata->whole_copy_size = settings->stack_size;
     skeleton->rodata->burst_room = (uint32_t)MIN(settings->ring_size / 4 * 3, UINT32_MAX);
+    skeleton->rodata->python_is_on = python_walker_share(settings->python, skeleton->obj);
     choose_programs(skeleton, kernel, hook);
     int failure;
     if ((failure = bpf_map__set_max_entries(skeleton->maps.outputs, (uint32_t)cpus * WAIT_COPIES)) <

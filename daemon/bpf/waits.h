@@ -7,6 +7,7 @@
 #include "daemon/bpf/waits_records.h"
 #include "lib/base/error.h"
 
+struct python_walker;
 struct waits_programs;
 
 struct waits_settings {
@@ -17,7 +18,8 @@ struct waits_settings {
     uint64_t ring_size;
     int32_t scope_pid; /* of a pid or command scope; or 0 */
     bool scope_is_command;
-    bool scope_is_cgroup; /* so nothing is recorded until waits_programs_set_cgroup */
+    bool scope_is_cgroup;               /* so nothing is recorded until waits_programs_set_cgroup */
+    const struct python_walker *python; /* or NULL */
 };
 
 /* Starts to follow the scope's threads. The error reads well after "because". */

@@ -57,7 +57,7 @@ struct open_wait {
     __u8 unused;
 };
 
-/* `stack_size` bytes of the user stack follow it. */
+/* `stack_size` bytes of the user stack follow it, and then `python_size` of Python's frames. */
 struct open_wait_stacks {
     __u64 frames[OPEN_WAIT_MAX_FRAMES];       /* the kernel's, leaf first */
     __u64 registers[OPEN_WAIT_MAX_REGISTERS]; /* in the order of a sample's */
@@ -66,5 +66,5 @@ struct open_wait_stacks {
     __u32 stack_size;
     __s32 lock_owner; /* of the mutex that it seems to wait for, as its process numbers threads */
     __u32 is_32_bit;
-    __u32 unused;
+    __u32 python_size;
 };

@@ -21,7 +21,7 @@ static bool is_unwound_clock(const struct planned_event *planned)
 static bool has_unwound_waits(const struct recorder_config *settings)
 {
     ARRAY_FOR_EACH(spec, &settings->events)
-        if (false && spec->stack_size > 0)
+        if (event_spec_is_waits(spec) && spec->stack_size > 0)
             return true;
     return false;
 }

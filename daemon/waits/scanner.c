@@ -113,6 +113,11 @@ static int32_t find_holder(const struct open_wait *wait, int32_t owner)
     return holder;
 }
 
+static size_t copied_size(const struct open_wait_stacks *stacks)
+{
+    return (size_t)stacks->stack_size + stacks->python_size;
+}
+
 static bool read_wait(FILE *in, struct scan *scan)
 {
     const struct open_wait_stacks *stacks = &scan->stacks;
@@ -122,8 +127,8 @@ static bool read_wait(FILE *in, struct scan *scan)
            (fread(&scan->stacks, sizeof scan->stacks, 1, in) == 1 &&
             stacks->frame_count <= OPEN_WAIT_MAX_FRAMES &&
             stacks->register_count <= OPEN_WAIT_MAX_REGISTERS &&
-            stacks->stack_size <= sizeof scan->stack &&
-            fread(scan->stack, 1, stacks->stack_size, in) == stacks->stack_size);
+            copied_size(stacks) <= sizeof scan->stack &&
+            fread(scan->stack, 1, copied_size(stacks), in) == copied_size(stacks));
 }
 
 /* False if the scanner is to end. */
@@ -170,7 +175,8 @@ static bool note_wait(struct scan *scan)
         .abi = stacks->is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64,
         .copy = {.registers = {(const uint8_t *)stacks->registers,
                                stacks->register_count * sizeof *stacks->registers},
-                 .stack = {scan->stack, stacks->stack_size}}};
+                 .stack = {scan->stack, stacks->stack_size},
+                 .taken = {scan->stack + stacks->stack_size, stacks->python_size}}};
     return hand_over(scan, &note, &dump);
 }
 

@@ -6,6 +6,7 @@
 #include "daemon/events/attributes.h"
 #include "daemon/events/event_set.h"
 #include "daemon/log.h"
+#include "daemon/python/python_frames.h"
 #include "daemon/symbols/kernel_symbols.h"
 #include "daemon/waits/scanner.h"
 #include "lib/sched/waits.h"
@@ -128,7 +129,7 @@ static int load(struct waits_event *waits, const struct event_spec *spec,
                 const struct extension_context *context, struct error *error)
 {
     const enum scope_kind scope = context->settings->scope.kind;
-    const struct waits_settings settings = {
+    struct waits_settings settings = {
         .min_wait = spec->min_wait,
         .budget = spec->wait_budget
                       ? spec->wait_budget
@@ -139,8 +140,16 @@ static int load(struct waits_event *waits, const struct event_spec *spec,
         .scope_pid = event_set_scope(context->events)->pid,
         .scope_is_command = scope == SCOPE_COMMAND,
         .scope_is_cgroup = scope == SCOPE_CGROUP || scope == SCOPE_UNIT,
+        .python = spec->stack_size > 0 ? python_frames_walker(context->events) : NULL,
     };
-    return waits_programs_load(&settings, &waits->programs, error);
+    int result = waits_programs_load(&settings, &waits->programs, error);
+    /* The walker is most of what the kernel has to verify, and must not cost the waits. */
+    if (result < 0 && result != -ENOMEM && TAKE_POINTER(settings.python) &&
+        (result = waits_programs_load(&settings, &waits->programs, error)) == 0)
+        log_warning("recorder %s leaves out Python's functions in waits, because the kernel "
+                    "refused the program that reads them",
+                    context->settings->name);
+    return result;
 }
 
 /* Someone who makes it the reference, as the first -e does, wants no recording without it. */

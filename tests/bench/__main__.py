@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench import (always_on, answers, compare, context, cost, explaining, page,  # noqa: E402
-                   timing, unwinding, waits)
+                   python, timing, unwinding, waits)
 
 SECTIONS = {
     **{name: compare.section(name) for name in compare.CASES},
@@ -26,6 +26,8 @@ SECTIONS = {
     "packed-time": timing.packed_time_error,
     "unwound": unwinding.cost,
     "crowd": unwinding.crowd,
+    "python": python.cost,
+    "python-churn": python.churn,
     "reading": answers.reading,
     "fleet": answers.fleet,
     "explain": explaining.hour,

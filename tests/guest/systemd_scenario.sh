@@ -146,6 +146,9 @@ systemctl is-active perftape >activation || true
 perftape status
 systemctl is-active perftape >>activation
 work_and_fetch lesser
+since=$(date +%s.%N)
+as stranger /python/work
+perftape fetch --since "@$since" -o python.ptape
 
 kill -STOP "$(daemon_pid)"
 cp /proc/uptime watchdog.uptime

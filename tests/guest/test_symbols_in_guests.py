@@ -8,6 +8,7 @@ from support.guest import run_guest
 from support.guest_build import cross_program
 from support.programs import FRAME_POINTERS, go_program
 from support.puppet import FAULTS, places
+from support.python import guest_files, require_guests_work
 from support.unwinding import (MAIN, NO_FRAME_POINTERS, NO_TABLES, require_stacks, stacks,
                                stacks_of_work)
 
@@ -30,8 +31,11 @@ def test_unwinding_on_arm64(tmp_path):
     files["/busy"] = go_program("busy", architecture="arm64")
     record = "perftaped -e cpu-clock/period=4000000,call-graph=auto/"
     script = [f"chmod +x {' '.join(files)}", f"{record} -d go -- /busy 3000",
+              f"{record} -e waits/call-graph=auto/ -d python -- /python/work",
               *(f"{record} -d {way} -- /{build}/detours 800 {way}" for build, way, _ in cases)]
-    done = run_guest("arm64", "\n".join(script), tmp_path, files=files, ours=["perftaped"])
+    done = run_guest("arm64", "\n".join(script), tmp_path, ours=["perftaped"],
+                     files={**files, **guest_files("arm64")})
+    require_guests_work(done.files / "python")
     for _, way, callers in cases:
         require_stacks(stacks_of_work(done.files / way), callers)
     # Only from Go 1.21 do its frame pointers lead back from the runtime's stack.

@@ -13,6 +13,7 @@ from support.guest_systemd import run_systemd_guest
 from support.incidents import Truth, shows
 from support.paths import SOURCE
 from support.programs import program
+from support.python import guest_files, require_guests_work
 from support.waits import assert_deadlock, assert_timers_are_known, truths, waits
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized,
@@ -31,6 +32,7 @@ def out(tmp_path_factory):
     files = {"/perftape.deb": Path(package), "/call_flows": program("call_flows", OPTIMIZED),
              "/waiter": program("waiter")}
     files["/incidents.sh"] = Path(__file__).with_name("incidents.sh")
+    files.update(guest_files("x86_64"))
     return run_systemd_guest(script, scratch / "guest", files=files).files
 
 
@@ -126,6 +128,8 @@ def test_incidents_in_units_are_explained(out, unit, cause, words):
     assert any(shows(finding, truth) and finding["victim"].get("unit") == f"{unit}.service"
                for finding in findings), (truth, [(each.get("duration"), each["summary"])
                                                   for each in findings])
+
+
 def context_of(out, *selection):
     row, = [row for row in perftape_json("stat", out / "context.ptape", *selection)["rows"]
             if "cgroup" in row]
@@ -170,6 +174,10 @@ def test_paranoid_2_needs_no_cap_sys_admin(out):
     assert not capabilities(out, "lesser.process") & CAP_SYS_ADMIN
     assert {"do_syscall_64", "vfs_read", "fib"} <= functions(out / "lesser.ptape")
     assert dump(out / "lesser.ptape", "--event", "sched:sched_switch")
+
+
+def test_another_users_python_has_its_functions(out):
+    require_guests_work(out / "python.ptape")
 
 
 def test_the_watchdog_restarts_a_stopped_daemon(out):
