@@ -1,8 +1,10 @@
 #!/bin/sh
 # Runs the unit tests and then pytest against one build, and ends with the count of both.
 #
-#   run-tests.sh BUILD [PYTEST-ARGUMENT...]
+#   run-tests.sh [--no-unit] BUILD [PYTEST-ARGUMENT...]
 set -eu
+wants_unit=yes
+[ "$1" != --no-unit ] || { wants_unit=no && shift; }
 source=$(cd "$(dirname "$0")/.." && pwd)
 PERFTAPE_BUILD=$(cd "$1" && pwd)
 export PERFTAPE_BUILD
@@ -10,9 +12,12 @@ shift
 results=$(mktemp -d)
 trap 'rm -rf "$results"' EXIT
 
-make -s -C "$PERFTAPE_BUILD" -j"$(nproc)" unit-tests
 status=0
-(cd "$PERFTAPE_BUILD" && CK_TAP_LOG_FILE_NAME=$results/unit.tap ./unit-tests) || status=1
+touch "$results/unit.tap"
+if [ $wants_unit = yes ]; then
+    make -s -C "$PERFTAPE_BUILD" -j"$(nproc)" unit-tests
+    (cd "$PERFTAPE_BUILD" && CK_TAP_LOG_FILE_NAME=$results/unit.tap ./unit-tests) || status=1
+fi
 (cd "$source" && /usr/bin/python3 -B -m pytest -q --junitxml="$results/system.xml" "$@") || status=1
 
 unit_count() { grep -c "^$1 " "$results/unit.tap" || true; }

@@ -260,7 +260,7 @@ static bool has_match(const struct condition *condition, const char *text)
 static void remember_value(struct condition *condition, const struct sample *sample,
                            const char *text)
 {
-    if (condition->kind == PATTERN_UNIT)
+    if (sample && condition->kind == PATTERN_UNIT)
         text = sample->process->unit ? sample->process->unit : "";
     else if (condition->key.kind == KEY_DSO || condition->key.kind == KEY_EXE)
         text = names_short_path(text);

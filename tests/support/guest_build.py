@@ -19,10 +19,12 @@ def configure(arch, directory):
     if not (SOURCE / "configure").exists():
         run(SOURCE / "autogen.sh")
     libraries = f"{root}/usr/lib/{triplet}"
+    # Optimising doubles the time to build, which only the guests with much to do repay.
+    optimization = "-O1" if arch == "arm64" else "-O0"
     directory.mkdir(exist_ok=True)
     run("../../configure", "--quiet", f"--host={triplet}", "--without-libipt", daemon,
         f"CC={'ccache ' if shutil.which('ccache') else ''}{triplet}-gcc --sysroot={root}",
-        "CFLAGS=-O1 -pipe", "CPPFLAGS=",
+        f"CFLAGS={optimization} -pipe", "CPPFLAGS=",
         f"LDFLAGS=-L{libraries} -Wl,-rpath-link,{libraries}:{root}/lib/{triplet}",
         "PKG_CONFIG=pkg-config", f"PKG_CONFIG_SYSROOT_DIR={root}",
         f"PKG_CONFIG_LIBDIR={libraries}/pkgconfig", cwd=directory)
