@@ -26,7 +26,9 @@ enum cause activity_cause(const struct study *study, const struct task *task,
         return CAUSE_MEMORY;
     if (site->kind == SITE_DISK || wait->woken_by == WOKEN_BY_DISK)
         return CAUSE_DISK;
-    if (activity_lock(study, wait) >= LOCK_NAMED)
+    if (site->kind == SITE_CONNECT)
+ return CAUSE_NETWORK;
+ if (activity_lock(study, wait) >= LOCK_NAMED)
         return CAUSE_BLOCKED;
     if (site->is_sleep)
         return CAUSE_SLEEP;
@@ -38,7 +40,7 @@ enum cause activity_cause(const struct study *study, const struct task *task,
     }
     switch (woken_by) {
     case WOKEN_BY_TIMER:
-        return site->kind == SITE_CONNECT ? CAUSE_NETWORK : CAUSE_SLEEP;
+        return CAUSE_SLEEP;
     case WOKEN_BY_NETWORK:
         return CAUSE_NETWORK;
     case WOKEN_BY_DISK:
@@ -110,7 +112,7 @@ struct activity activity_main(struct study *study, const struct task *task, stru
     const struct site_total site = find_main_site(study, task, period, but_locks);
     const uint64_t length = period_length(period);
     const uint64_t blocked = (uint64_t)MIN(site.time, (double)length);
-    const uint64_t runnable = task_runnable_time(task, period);
+    const uint64_t runnable = but_locks ? 0 : task_runnable_time(task, period);
     const uint64_t running = MIN(task_cpu_time(task, period), length);
     const uint64_t wanting = MIN(running + runnable, length);
     if (period_share(period, MAX(blocked, wanting)) < (but_locks ? 0.001 : LEAST_KNOWN))

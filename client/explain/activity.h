@@ -21,7 +21,7 @@ struct activity {
         *wait; /* that ends its longest spell there; NULL unless it was blocked */
 };
 
-/* With `but_locks`, waits for locks do not count. */
+/* With `but_locks`, waits for locks and for a CPU do not count. */
 struct activity activity_main(struct study *study, const struct task *task, struct period period,
                               bool but_locks);
 

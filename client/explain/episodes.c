@@ -1,10 +1,12 @@
 #include "client/explain/episodes.h"
 
+#include <math.h>
+
 #include "client/explain/chain.h"
 #include "client/explain/kin.h"
 #include "client/explain/rivals.h"
 #include "client/explain/series.h"
-#include "lib/base/cleanup.h"
+#include "lib/base/bisect.h"
 #include "lib/base/quantity.h"
 
 #define SLOW_DISK (50 * MILLISECOND) /* whatever is usual */
@@ -540,46 +542,63 @@ static struct contrast find_contrast(const struct inquiry *inquiry, const struct
 struct candidate {
     struct stall stall;
     struct period period;
-    double fit; /* how well its bounds divide the stall from the calm */
+    double fit;      /* how well its bounds divide the stall from the calm */
+    double best_sum; /* of the fits of some that do not overlap, among those up to this one */
+    size_t earlier;  /* how many end before it begins */
+    bool is_chosen;  /* for that sum */
 };
 
 static int compare_candidates(const void *left, const void *right)
 {
-    return COMPARE(((const struct candidate *)right)->fit, ((const struct candidate *)left)->fit);
+    return COMPARE(((const struct candidate *)left)->period.until,
+                   ((const struct candidate *)right)->period.until);
 }
 
-/* One stall is found at several shares. The candidate whose bounds fit it best is reported. */
+/* One stall is found at several shares, and two can run together. This picks the best division. */
+static void report_best(struct study *study, struct candidate *candidates, size_t count)
+{
+    for (struct candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+        const size_t before = (size_t)(candidate - candidates);
+        candidate->earlier = BISECT(i, before, candidates[i].period.until <= candidate->period.from);
+        const double without = before ? candidate[-1].best_sum : 0;
+        const double with = candidate->fit +
+                            (candidate->earlier ? candidates[candidate->earlier - 1].best_sum : 0);
+        candidate->is_chosen = with > without;
+        candidate->best_sum = MAX(with, without);
+    }
+    while (count > 0) {
+        const struct candidate *last = &candidates[count - 1];
+        if (last->is_chosen)
+            study_report(study, &last->stall);
+        count = last->is_chosen ? last->earlier : count - 1;
+    }
+}
+
 static void find_kind(struct inquiry *inquiry, const struct kind *kind)
 {
     struct study *study = inquiry->study;
     if (fill_series(inquiry, kind) < study->shortest)
         return;
+    const struct period near = {time_subtract(study->window.from, 10 * SECOND),
+                                time_add(study->window.until, 10 * SECOND)};
     ARRAY(struct candidate) candidates = {0};
     for (size_t i = 0; i < COUNT_OF(shares); i++) {
         struct episode episode;
         for (size_t next = 0; series_next_episode(&inquiry->series, shares[i], &next, &episode);) {
-            if (episode.lost < study->shortest || !period_overlap(episode.period, study->window))
+            if (episode.lost < study->shortest || !period_overlap(episode.period, near))
                 continue;
             const struct contrast contrast = find_contrast(inquiry, &episode);
-            const double step = contrast.share - contrast.calm_share;
+            /* A higher power would cut a stall down to its peaks, and a lower would join two. */
+            const double step = MAX(contrast.share - contrast.calm_share, 0.1);
             struct candidate candidate = {.period = episode.period,
-                                          .fit =
-                                              (double)period_length(episode.period) * step * step};
+                                          .fit = (double)period_length(episode.period) * step * sqrt(step)};
             if (kind->judge(inquiry, &episode, &contrast, &candidate.stall))
                 study->failed |= !ARRAY_PUSH(&candidates, candidate);
         }
     }
     ARRAY_SORT(&candidates, compare_candidates);
-    size_t kept = 0;
-    ARRAY_FOR_EACH(candidate, &candidates) {
-        size_t i = 0;
-        while (i < kept && !period_overlap(candidates.items[i].period, candidate->period))
-            i++;
-        if (i < kept)
-            continue;
-        study_report(study, &candidate->stall);
-        candidates.items[kept++].period = candidate->period;
-    }
+    if (candidates.count > 0)
+        report_best(study, candidates.items, candidates.count);
     ARRAY_FREE(&candidates);
 }
 

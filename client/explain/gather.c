@@ -361,6 +361,9 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
                              .woken_by = (uint8_t)wait->woken_by,
                              .is_open = wait->is_open,
                              .is_older = wait->is_older};
+    /* A local packet that no thread was sending had been delayed, or was sent again. */
+    if (wait->woken_by == WOKEN_BY_THREAD && wait->waker_tid <= 0 && !wait->waker_comm && !wait->is_from_switches)
+        kept.woken_by = WOKEN_BY_NETWORK;
     struct actor waker = {wait->waker_pid, wait->waker_tid, wait->waker_comm, wait->waker_process};
     if (wait->holder_tid > 0 && wait->holder_tid != sample->tid) {
         waker = (struct actor){sample->pid, wait->holder_tid, NULL, sample->process};

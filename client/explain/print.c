@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "client/cli/text.h"
+#include "client/explain/site.h"
 #include "lib/base/cleanup.h"
 #include "lib/base/quantity.h"
 
@@ -38,10 +39,10 @@ static int print_stack(const struct findings *findings, const char *whose, struc
     buffer_printf(&text, "%s:", whose);
     for (; node != CALL_TREE_ROOT && shown < SHOWN_FRAMES; node = nodes[node].caller) {
         const struct function *function = nodes[node].function;
-        if (!function->name || function->runtime != place.function->runtime)
+        if (function->runtime != place.function->runtime || !(shown ? site_is_own_code(function) : function->name != NULL))
             continue;
         buffer_printf(&text, "%s %s", shown++ ? " <" : "", function->name);
-        if (strcmp(function->name, "main") == 0)
+        if (strcmp(function->name, "main") == 0 && !function->runtime)
             break;
     }
     if (text.failed)

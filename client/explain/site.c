@@ -29,9 +29,10 @@ static const char *const kernel_functions[SITE_OTHER] = {
     [SITE_LISTEN] = "|inet_csk_accept|unix_accept|do_accept|__sys_accept4|sigsuspend"
                     "|do_sigtimedwait|signalfd_read|__do_sys_pause|__x64_sys_pause|n_tty_read"
                     "|inotify_read|fifo_open|devkmsg_read|timerfd_read",
-    [SITE_CONNECT] = "|inet_stream_connect|__inet_stream_connect|unix_stream_connect",
+    [SITE_CONNECT] = "|inet_stream_connect|__inet_stream_connect",
     [SITE_FULL] = "|pipe_write|anon_pipe_write|fifo_pipe_write|sk_stream_wait_memory|tcp_sendmsg"
-                  "|unix_stream_sendmsg|unix_dgram_sendmsg|udp_sendmsg|n_tty_write",
+                  "|unix_stream_sendmsg|unix_dgram_sendmsg|udp_sendmsg|n_tty_write"
+"|unix_stream_connect",
     [SITE_PIPE] = "|pipe_read|anon_pipe_read|fifo_pipe_read|eventfd_read|do_msgrcv"
                   "|do_mq_timedreceive",
     [SITE_SOCKET] = "|sock_recvmsg|sock_read_iter|tcp_recvmsg|unix_stream_read|udp_recvmsg"

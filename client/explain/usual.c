@@ -33,7 +33,8 @@ static bool continues(struct sites *sites, const struct past_wait *last,
                       const struct past_wait *wait)
 {
     const struct site *site = site_of_wait(sites, wait->stack);
-    if (last->woken_by != WOKEN_BY_TIMER || site->is_sleep ||
+    /* A sleep is over when its timer ends it, and goes on if anything else does. */
+    if ((last->woken_by == WOKEN_BY_TIMER) == site->is_sleep ||
         site_key(site) != site_key(site_of_wait(sites, last->stack)))
         return false;
     /* Between two that were sampled lie others that were not. */
