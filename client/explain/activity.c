@@ -27,8 +27,8 @@ enum cause activity_cause(const struct study *study, const struct task *task,
     if (site->kind == SITE_DISK || wait->woken_by == WOKEN_BY_DISK)
         return CAUSE_DISK;
     if (site->kind == SITE_CONNECT)
- return CAUSE_NETWORK;
- if (activity_lock(study, wait) >= LOCK_NAMED)
+        return CAUSE_NETWORK;
+    if (activity_lock(study, wait) >= LOCK_NAMED)
         return CAUSE_BLOCKED;
     if (site->is_sleep)
         return CAUSE_SLEEP;

@@ -7,6 +7,8 @@
 #define NOVEL 0.25 /* the most that code can usually take, and still be unusual */
 /* A stretch without a turn is no accident if the thread would usually have made this many. */
 #define MISSED_TURNS 10
+#define FEW_TICKS 10
+#define MANY_TICKS 30
 #define EDGE_TICKS 3U
 #define PERIODIC 3 /* stretches, of a thread that serves nobody */
 
@@ -228,8 +230,12 @@ void busy_find(struct study *study, const struct task *task)
                 continue;
         }
         const struct function *function = activity_hottest(study, task, stretch).function;
-        const bool is_novel = function && share_around(study, task, stretch, function) < NOVEL;
-        if (is_novel || (misses_turns(study, task, stretch) && has_calm_side(study, task, stretch)))
+        const double usual_share = function ? share_around(study, task, stretch, function) : 1;
+        /* A few samples can fall together by chance, as a thread catches up with its work. */
+        const uint64_t ticks = task_cpu_time(task, stretch) / task->tick_period;
+        if ((ticks >= FEW_TICKS && usual_share < NOVEL / 4) ||
+            (ticks >= MANY_TICKS && (usual_share < NOVEL || (misses_turns(study, task, stretch) &&
+                                                             has_calm_side(study, task, stretch)))))
             report(study, task, stretch, WEIGHT_UNUSUAL);
     }
 }

@@ -57,6 +57,10 @@ struct chain chain_follow(struct study *study, const struct task *task,
         const struct task *next = study_task(study, visited[steps] = step.task);
         const bool is_lock = activity_lock(study, wait) >= LOCK_NAMED;
         if (steps > 1) {
+            if (!chain.parent && study_site(study, wait)->kind == SITE_CHILD) {
+                chain.parent = task;
+                chain.parents_wait = wait;
+            }
             chain.passes_lock |= is_lock;
             chain.passes_client |=
                 !is_lock && kin_of(study->past, task, study_site(study, wait), next) == KIN_CLIENT;

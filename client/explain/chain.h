@@ -11,12 +11,14 @@ struct chain {
     uint32_t count;
     const struct task *first; /* NULL if nobody is known to have been waited for */
     const struct task *root;
-    struct activity activity; /* the root's */
-    struct period period;     /* the part of the victim's wait that led to the root */
-    bool passes_lock;         /* a link waited for a lock */
-    bool passes_client;       /* a link waited for work from its client */
-    bool is_cycle;            /* the root waits for the victim or an earlier link, and for ever */
-    bool is_root_new;         /* it was not there for most of the wait */
+    struct activity activity;  /* the root's */
+    struct period period;      /* the part of the victim's wait that led to the root */
+    const struct task *parent; /* the first link that waited for a child, if any, and that wait */
+    const struct past_wait *parents_wait;
+    bool passes_lock;   /* a link waited for a lock */
+    bool passes_client; /* a link waited for work from its client */
+    bool is_cycle;      /* the root waits for the victim or an earlier link, and for ever */
+    bool is_root_new;   /* it was not there for most of the wait */
 };
 
 /* Follows what the task waited for in the period, where `wait` is one of its waits. */

@@ -12,6 +12,7 @@
 #define SLOW_DISK (50 * MILLISECOND) /* whatever is usual */
 #define SLOWER 8                     /* times than is usual */
 #define SHORTEST_SIDE (300 * MILLISECOND)
+#define PART_OF_SLICE (250 * MICROSECOND)
 #define MAX_WAKERS 32
 
 /* Episodes are sought at each of these shares, so that one is found above any steady level. */
@@ -104,10 +105,11 @@ static struct period side_before(const struct inquiry *inquiry, const struct epi
 
 /* ---- Waiting for a CPU ---- */
 
-static bool takes_any(const struct inquiry *inquiry, const struct past_wait *wait)
+/* A server and its client that share a CPU wait for it all the time, but never for a time slice. */
+static bool takes_runnable(const struct inquiry *inquiry, const struct past_wait *wait)
 {
     (void)inquiry;
-    return wait->state != WAIT_IDLE;
+    return wait->ended - wait->woken >= PART_OF_SLICE;
 }
 
 static bool judge_throttling(struct inquiry *inquiry, const struct episode *episode,
@@ -171,9 +173,11 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
         return false;
 
     /* What it would have lost anyway does not count towards its rank. */
-    const double added = contrast->sides ? excess(contrast) / contrast->share : 0.6;
+    const double added = contrast->sides ? MIN(1.3 * excess(contrast), 1) : 0.6;
     *stall = begin_stall(inquiry, episode, CAUSE_CPU_CONTENTION,
-                         (has_rival ? WEIGHT_CERTAIN : WEIGHT_PLAUSIBLE) * MAX(added, 0.5));
+                         (has_rival ? WEIGHT_CERTAIN : WEIGHT_PLAUSIBLE) * MAX(added, 0.3));
+    stall->finding.duration =
+        MAX(episode->lost, task_runnable_time(inquiry->task, episode->period));
     if (has_rival)
         rival_blame(study, &rival, episode->period, &stall->finding);
     else
@@ -468,11 +472,12 @@ static bool judge_backoff(struct inquiry *inquiry, const struct episode *episode
     *stall = begin_stall(inquiry, episode, CAUSE_SLEEP, 0.8 * WEIGHT_UNUSUAL);
     stall->finding.culprit = inquiry->task->actor;
     stall->finding.culprit_place = stall->finding.place;
-    return true;
+    /* A language's own threads poll so whenever the program is at work. */
+    return !stall->finding.place.function || !site_is_of_language(stall->finding.place.function);
 }
 
 static const struct kind kinds[] = {
-    {takes_any, judge_runnable, .is_runnable = true},
+    {takes_runnable, judge_runnable, .is_runnable = true},
     {takes_memory, judge_memory, .has_faults = true},
     {takes_slow_disk, .judge = judge_slow_disk},
     {takes_disk, .judge = judge_disk},
@@ -559,10 +564,11 @@ static void report_best(struct study *study, struct candidate *candidates, size_
 {
     for (struct candidate *candidate = candidates; candidate < candidates + count; candidate++) {
         const size_t before = (size_t)(candidate - candidates);
-        candidate->earlier = BISECT(i, before, candidates[i].period.until <= candidate->period.from);
+        candidate->earlier =
+            BISECT(i, before, candidates[i].period.until <= candidate->period.from);
         const double without = before ? candidate[-1].best_sum : 0;
-        const double with = candidate->fit +
-                            (candidate->earlier ? candidates[candidate->earlier - 1].best_sum : 0);
+        const double with =
+            candidate->fit + (candidate->earlier ? candidates[candidate->earlier - 1].best_sum : 0);
         candidate->is_chosen = with > without;
         candidate->best_sum = MAX(with, without);
     }
@@ -591,7 +597,8 @@ static void find_kind(struct inquiry *inquiry, const struct kind *kind)
             /* A higher power would cut a stall down to its peaks, and a lower would join two. */
             const double step = MAX(contrast.share - contrast.calm_share, 0.1);
             struct candidate candidate = {.period = episode.period,
-                                          .fit = (double)period_length(episode.period) * step * sqrt(step)};
+                                          .fit = (double)period_length(episode.period) * step *
+                                                 sqrt(step)};
             if (kind->judge(inquiry, &episode, &contrast, &candidate.stall))
                 study->failed |= !ARRAY_PUSH(&candidates, candidate);
         }

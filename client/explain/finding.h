@@ -83,6 +83,7 @@ struct finding {
     uint64_t duration; /* what the victim lost between those times */
     uint64_t waits;    /* about how many it is made of; 0 if it is one */
     bool is_open;      /* it had not ended */
+    bool is_fatal;     /* it lasted until the victim was killed */
     bool is_older;     /* it began at some time before `wall_from` */
     bool is_estimate;  /* the duration is a sum of samples */
     struct actor victim;

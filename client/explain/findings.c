@@ -109,7 +109,8 @@ static int study_past(void *context, struct past *past, struct period turn, stru
         return 0;
     note_window(search, past, window);
     CLEANUP(usual_release) struct usual usual = {0};
-    if (!sites_update(&search->sites) || !usual_learn(&usual, past, &search->sites))
+    if (!sites_update(&search->sites) || !kills_mark_waits(past, &search->sites) ||
+        !usual_learn(&usual, past, &search->sites))
         return error_no_memory(error);
     struct study study = {past,
                           &search->sites,

@@ -192,7 +192,8 @@ struct note_walk {
 };
 
 /* Recorders differ in how much they know of one process. */
-static const struct process_info *better_known(const struct process_info *old, const struct process_info *new)
+static const struct process_info *better_known(const struct process_info *old,
+                                               const struct process_info *new)
 {
     const bool is_less = (old->executable && !new->executable) || (old->cgroup && !new->cgroup) ||
                          (old->cpu_cgroup && !new->cpu_cgroup) ||
@@ -226,11 +227,14 @@ static int take_process(void *context, const struct note *note)
     struct past_process *process = &past->processes.items[index];
     if (noted->from < process->noted_from)
         return 0;
-    process->life.until = noted->from > process->noted_from || noted->until != TIME_NEVER ? noted->until : process->life.until;
+    process->life.until = noted->from > process->noted_from || noted->until != TIME_NEVER
+                              ? noted->until
+                              : process->life.until;
     process->noted_from = noted->from;
     process->is_copy = has_begun && thread->began_by != LIFE_RENAME ? is_forked : process->is_copy;
     const struct process_info *info = segment_process(walk->segment, noted->pid, noted->from);
-    process->actor = (struct actor){noted->pid, noted->pid,
+    process->actor =
+        (struct actor){noted->pid, noted->pid,
                        thread ? reader_keep_text(walk->reader, thread->comm) : process->actor.comm,
                        process->actor.process ? better_known(process->actor.process, info) : info};
     return 0;
@@ -251,7 +255,8 @@ static bool runs_other_program(const struct task *task, const struct process_inf
 {
     const struct process_info *known = task->actor.process;
     return known->executable && process->executable &&
-           (known->executable != process->executable || (known->script && process->script && known->script != process->script));
+           (known->executable != process->executable ||
+            (known->script && process->script && known->script != process->script));
 }
 
 static bool name_task(struct gather *gather, struct task *task, const struct actor *actor)
@@ -362,7 +367,8 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
                              .is_open = wait->is_open,
                              .is_older = wait->is_older};
     /* A local packet that no thread was sending had been delayed, or was sent again. */
-    if (wait->woken_by == WOKEN_BY_THREAD && wait->waker_tid <= 0 && !wait->waker_comm && !wait->is_from_switches)
+    if (wait->woken_by == WOKEN_BY_THREAD && wait->waker_tid <= 0 && !wait->waker_comm &&
+        !wait->is_from_switches)
         kept.woken_by = WOKEN_BY_NETWORK;
     struct actor waker = {wait->waker_pid, wait->waker_tid, wait->waker_comm, wait->waker_process};
     if (wait->holder_tid > 0 && wait->holder_tid != sample->tid) {
@@ -416,7 +422,6 @@ static const char *text_of(const struct sample *sample, const char *name)
     return field && field_is_bytes(field) ? field_text(field, sample->values) : "";
 }
 
-/* The others are how programs are told to end. */
 static bool is_crash(int number)
 {
     return number == SIGSEGV || number == SIGABRT || number == SIGBUS || number == SIGILL ||
@@ -432,8 +437,8 @@ static int take_signal(struct gather *gather, const struct sample *sample, struc
         signal.effect = SIGNAL_OOM_KILLED;
     else if (is_signal && strcmp(text_of(sample, "effect"), "stop") == 0)
         signal.effect = SIGNAL_STOPPED;
-    else if (is_signal && strcmp(text_of(sample, "effect"), "kill") == 0 && is_crash(signal.number))
-        signal.effect = SIGNAL_CRASHED;
+    else if (is_signal && strcmp(text_of(sample, "effect"), "kill") == 0)
+        signal.effect = is_crash(signal.number) ? SIGNAL_CRASHED : SIGNAL_ENDED;
     else
         return 0;
     signal.is_limit_of_host = strcmp(text_of(sample, "limit_of"), "host") == 0;

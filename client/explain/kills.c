@@ -1,6 +1,9 @@
 #include "client/explain/kills.h"
 
+#include "lib/base/cleanup.h"
 #include "lib/base/quantity.h"
+
+#define DYING (100 * MILLISECOND) /* from a thread's last wait to the record of its exit */
 
 /* They rank as stalls of this many seconds do. */
 #define WEIGHT_OF_OOM_KILL 30
@@ -10,7 +13,7 @@ void kills_find(struct study *study)
 {
     ARRAY_FOR_EACH(signal, &study->past->signals) {
         const struct task *victim = study_task(study, signal->victim);
-        if (signal->effect == SIGNAL_STOPPED || !victim->is_selected)
+        if (signal->effect < SIGNAL_CRASHED || !victim->is_selected)
             continue;
         const bool is_oom = signal->effect == SIGNAL_OOM_KILLED;
         struct stall stall = study_begin_stall(study, victim, is_oom ? CAUSE_OOM_KILL : CAUSE_CRASH,
@@ -28,4 +31,54 @@ void kills_find(struct study *study)
                            signal->is_limit_of_host ? "the host's " : "");
         study_report(study, &stall);
     }
+}
+
+/* The wait that its thread did not outlive; or NULL. */
+static struct past_wait *last_wait(struct task *task)
+{
+    struct past_wait *longest = NULL;
+    for (size_t i = task->waits.count; i-- > 0 && i + WAITS_OF_EXIT >= task->waits.count;) {
+        struct past_wait *wait = &task->waits.items[i];
+        if (time_add(wait->ended, DYING) >= task->life.until && wait->woken_by == WOKEN_BY_THREAD &&
+            (!longest || wait->woken - wait->began > longest->woken - longest->began))
+            longest = wait;
+    }
+    return longest;
+}
+
+bool kills_mark_waits(struct past *past, struct sites *sites)
+{
+    CLEANUP(map_free) struct map kills = {0}, at_locks = {0};
+    ARRAY_FOR_EACH(signal, &past->signals)
+        if (signal->effect != SIGNAL_STOPPED &&
+            !map_put(&kills, (uint32_t)past->tasks.items[signal->victim].actor.pid, 0,
+                     (uint32_t)(signal - past->signals.items)))
+            return false;
+    /* Giving up a mutex wakes one thread. What wakes several as they die is their process's exit.
+     */
+    ARRAY_FOR_EACH(task, &past->tasks) {
+        const struct past_wait *wait = last_wait(task);
+        if (!wait || site_of_wait(sites, wait->stack)->lock < LOCK_NAMED)
+            continue;
+        const uint32_t pid = (uint32_t)task->actor.pid;
+        if (!map_put(&at_locks, wait->waker, pid,
+                     map_get(&at_locks, wait->waker, pid) != MAP_MISSING))
+            return false;
+    }
+    ARRAY_FOR_EACH(task, &past->tasks) {
+        struct past_wait *wait = last_wait(task);
+        if (!wait)
+            continue;
+        const struct site *site = site_of_wait(sites, wait->stack);
+        const uint32_t kill = map_get(&kills, (uint32_t)task->actor.pid, 0);
+        const uint64_t killed = kill == MAP_MISSING ? TIME_NEVER : past->signals.items[kill].time;
+        const bool is_exit = site->kind == SITE_FUTEX && site->lock == LOCK_CERTAIN &&
+                             map_get(&at_locks, wait->waker, (uint32_t)task->actor.pid) == 1;
+        if (!is_exit && (killed < wait->began || killed > wait->ended))
+            continue;
+        wait->is_open = wait->is_fatal = true;
+        wait->woken_by = WOKEN_BY_NOTHING;
+        wait->waker = wait->has_holder ? wait->waker : NOBODY;
+    }
+    return true;
 }

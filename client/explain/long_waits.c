@@ -36,7 +36,8 @@ static struct stall begin_stall(const struct spell *spell, enum cause cause, dou
 {
     struct stall stall = study_begin_stall(spell->study, spell->task, cause, spell->period, weight);
     stall.finding.place = site_place(spell->study->sites, spell->wait->stack);
-    stall.finding.is_open = spell->wait->is_open;
+    stall.finding.is_open = spell->wait->is_open && !spell->wait->is_fatal;
+    stall.finding.is_fatal = spell->wait->is_fatal;
     stall.finding.is_older = spell->wait->is_older;
     return stall;
 }
@@ -86,7 +87,9 @@ static void judge_stop(const struct spell *spell)
     const struct past *past = spell->study->past;
     if (is_old_news(spell))
         return;
-    struct stall stall = begin_stall(spell, CAUSE_STOPPED, WEIGHT_CERTAIN);
+    /* All of a process's threads stop, and its first is the one to name. */
+    const bool is_first = spell->task->actor.tid == spell->task->actor.pid;
+    struct stall stall = begin_stall(spell, CAUSE_STOPPED, (is_first ? 1.05 : 1) * WEIGHT_CERTAIN);
     const struct past_signal *stop = NULL;
     ARRAY_FOR_EACH(signal, &past->signals)
         if (signal->effect == SIGNAL_STOPPED && signal->time <= spell->period.from + AT_ONCE &&
@@ -149,8 +152,14 @@ static bool is_root_in_trouble(const struct spell *spell, const struct chain *ch
         return false;
     if (chain->passes_lock)
         return true;
+    /* A child that was started for one step has no routine, but its parent has. */
+    if (chain->parent && (activity->cause == CAUSE_SLEEP || activity->cause == CAUSE_BUSY)) {
+        const struct spell parent = spell_of(study, chain->parent, chain->parents_wait);
+        return kin == KIN_SERVER || (parent.judgement.repeats < 2 && breaks_routine(&parent));
+    }
     if (activity->cause == CAUSE_BUSY)
-        return kin == KIN_SERVER || busy_is_unusual(study, chain->root, chain->period);
+        return kin == KIN_SERVER || is_off_main_site(spell) ||
+               busy_is_unusual(study, chain->root, chain->period);
     if (!activity->wait)
         return true;
 
@@ -162,8 +171,12 @@ static bool is_root_in_trouble(const struct spell *spell, const struct chain *ch
         return kin == KIN_SERVER || (root.site->kind != SITE_EVENTS && breaks_routine(&root));
     case CAUSE_SLEEP:
         if (kin == KIN_SERVER)
-            return root.site->is_sleep ? root.judgement.verdict != VERDICT_USUAL
-                                       : is_off_main_site(&root);
+            return root.site->is_sleep
+                       ? root.judgement.verdict != VERDICT_USUAL || breaks_routine(spell)
+                       : is_off_main_site(&root);
+        if (root.site->is_sleep && is_off_main_site(spell) &&
+            root.judgement.verdict != VERDICT_USUAL)
+            return true;
         /* A producer that pauses again and again is pacing itself. */
         return root.judgement.repeats < 2 && breaks_routine(&root) &&
                (root.site->is_sleep || is_off_main_site(&root) || study->past->is_from_switches);
@@ -232,7 +245,7 @@ static void report_root(const struct spell *spell, const struct chain *chain, en
 {
     struct study *study = spell->study;
     const struct activity *activity = &chain->activity;
-    if (!chain->root || !chain->root->is_selected ||
+    if (!chain->root || !chain->root->is_selected || chain->parent ||
         (kin != KIN_SERVER && !activity_was_steady(study, chain->root, chain->period)))
         return;
     if (activity->cause == CAUSE_BUSY)
@@ -240,7 +253,7 @@ static void report_root(const struct spell *spell, const struct chain *chain, en
     if (activity->cause != CAUSE_SLEEP)
         return;
     const struct spell root = spell_of(study, chain->root, activity->wait);
-    if (period_length(root.period) >= study->shortest && root.judgement.verdict != VERDICT_USUAL &&
+    if (period_length(root.period) >= study->shortest &&
         (root.site->is_sleep || is_off_main_site(&root) || study->past->is_from_switches))
         report_sleep(&root, WEIGHT_PLAUSIBLE);
 }
@@ -275,9 +288,10 @@ static bool acts_as_lock(const struct spell *spell, const struct chain *chain)
 
 static const struct past_wait *open_wait(const struct task *task)
 {
-    const struct past_wait *last =
-        task->waits.count ? &task->waits.items[task->waits.count - 1] : NULL;
-    return last && last->is_open ? last : NULL;
+    for (size_t i = task->waits.count; i-- > 0 && i + WAITS_OF_EXIT >= task->waits.count;)
+        if (task->waits.items[i].is_open)
+            return &task->waits.items[i];
+    return NULL;
 }
 
 /* Whether it was at work just before it stopped for good, and not where it waits for work. */

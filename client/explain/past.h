@@ -11,6 +11,7 @@
 #include "lib/sched/waits.h"
 
 #define NOBODY UINT32_MAX
+#define WAITS_OF_EXIT 8 /* the most that a thread has after it is killed */
 
 /* [from, until) on the boot's clock. */
 struct period {
@@ -55,6 +56,7 @@ struct past_wait {
     uint8_t state;    /* enum wait_state */
     uint8_t woken_by; /* enum woken_by */
     bool is_open;
+    bool is_fatal;   /* it is open, since only the end of its process ended it */
     bool is_older;   /* it began at some time before `began` */
     bool has_holder; /* `waker` held the lock that it waited for */
     bool ends_spell;
@@ -111,6 +113,7 @@ struct past_reading {
 
 enum signal_effect {
     SIGNAL_STOPPED,
+    SIGNAL_ENDED, /* as programs are told to */
     SIGNAL_CRASHED,
     SIGNAL_OOM_KILLED,
 };

@@ -39,7 +39,8 @@ static int print_stack(const struct findings *findings, const char *whose, struc
     buffer_printf(&text, "%s:", whose);
     for (; node != CALL_TREE_ROOT && shown < SHOWN_FRAMES; node = nodes[node].caller) {
         const struct function *function = nodes[node].function;
-        if (function->runtime != place.function->runtime || !(shown ? site_is_own_code(function) : function->name != NULL))
+        if (function->runtime != place.function->runtime ||
+            !(shown ? site_is_own_code(function) : function->name != NULL))
             continue;
         buffer_printf(&text, "%s %s", shown++ ? " <" : "", function->name);
         if (strcmp(function->name, "main") == 0 && !function->runtime)

@@ -32,7 +32,7 @@ static const char *const kernel_functions[SITE_OTHER] = {
     [SITE_CONNECT] = "|inet_stream_connect|__inet_stream_connect",
     [SITE_FULL] = "|pipe_write|anon_pipe_write|fifo_pipe_write|sk_stream_wait_memory|tcp_sendmsg"
                   "|unix_stream_sendmsg|unix_dgram_sendmsg|udp_sendmsg|n_tty_write"
-"|unix_stream_connect",
+                  "|unix_stream_connect",
     [SITE_PIPE] = "|pipe_read|anon_pipe_read|fifo_pipe_read|eventfd_read|do_msgrcv"
                   "|do_mq_timedreceive",
     [SITE_SOCKET] = "|sock_recvmsg|sock_read_iter|tcp_recvmsg|unix_stream_read|udp_recvmsg"
@@ -117,10 +117,15 @@ static bool is_system_code(const struct function *function)
     return function->dso && begins_with_any(names_short_path(function->dso), system_files);
 }
 
+bool site_is_of_language(const struct function *function)
+{
+    return function->name && begins_with_any(function->name, language_libraries);
+}
+
 bool site_is_own_code(const struct function *function)
 {
     if (!function->name || function->in_kernel || is_system_code(function) ||
-        begins_with_any(function->name, language_libraries))
+        site_is_of_language(function))
         return false;
     return !function->runtime || !function->dso || !strstr(function->dso, "/lib/python") ||
            strstr(function->dso, "-packages/");

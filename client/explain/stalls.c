@@ -132,6 +132,16 @@ static bool is_own_doing(const struct finding *finding)
     return finding->cause == CAUSE_BUSY || finding->cause == CAUSE_SLEEP;
 }
 
+static bool is_root_of(const struct finding *root, const struct finding *finding)
+{
+    if (finding->culprit.pid != root->victim.pid || !coincide(finding, root))
+        return false;
+    if (finding->cause == CAUSE_CPU_CONTENTION)
+        return root->cause == CAUSE_BUSY;
+    return finding->links > 0 && root->cause != CAUSE_BLOCKED &&
+           finding->chain[finding->links - 1].cause == root->cause;
+}
+
 /*
  * One incident can have many victims. Its worst and its root keep their places, and the rest give
  * way to other incidents.
@@ -149,10 +159,11 @@ static void weigh_incidents(struct finding *findings, size_t count)
     }
     for (const struct finding *finding = findings; finding < findings + count; finding++)
         for (struct finding *root = findings; root < findings + count; root++)
-            if (finding->cause == CAUSE_BLOCKED && root->cause != CAUSE_BLOCKED &&
-                finding->culprit.pid == root->victim.pid && finding->links > 0 &&
-                finding->chain[finding->links - 1].cause == root->cause && coincide(finding, root))
-                root->score = MAX(root->score, finding->score * (is_own_doing(root) ? 0.95 : 1.05));
+            if (is_root_of(root, finding)) {
+                /* A chain that ends in a thread's own doing already tells of it. */
+                const bool is_told = finding->cause == CAUSE_BLOCKED && is_own_doing(root);
+                root->score = MAX(root->score, finding->score * (is_told ? 0.95 : 1.05));
+            }
 }
 
 bool stalls_rank(struct stalls *stalls, struct reader *reader, struct findings *findings)

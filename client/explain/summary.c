@@ -141,14 +141,16 @@ static void write_extent(struct buffer *out, const struct finding *finding)
                       quantity_duration(span).text);
     if (finding->is_open)
         buffer_printf(out, ". It had not ended");
+    if (finding->is_fatal)
+        buffer_printf(out, ". It lasted until the process ended");
     if (finding->is_older)
         buffer_printf(out, ". It began at that time or earlier");
-    if (finding->times > 1 || finding->threads > 1)
-        buffer_printf(out, ". The like befell %s thread%s", quantity_count(finding->threads).text,
-                      finding->threads > 1 ? "s" : "");
+    if (finding->threads > 1)
+        buffer_printf(out, ". %s threads stalled like this", quantity_count(finding->threads).text);
     if (finding->times > 1)
         buffer_printf(
-            out, " %s times in %s, and this was the worst", quantity_count(finding->times).text,
+            out, ". It happened %s times in %s, and this was the worst",
+            quantity_count(finding->times).text,
             quantity_duration((uint64_t)finding->wall_last - (uint64_t)finding->wall_first).text);
 }
 
