@@ -13,6 +13,7 @@
 #define SLOWER 8                     /* times than is usual */
 #define SHORTEST_SIDE (300 * MILLISECOND)
 #define PART_OF_SLICE (250 * MICROSECOND)
+#define RIVAL_UNSEEN (30 * MILLISECOND) /* that it may have run beyond its samples */
 #define MAX_WAKERS 32
 
 /* Episodes are sought at each of these shares, so that one is found above any steady level. */
@@ -172,6 +173,12 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
         !(contrast->sides == 0 && is_starved(inquiry, episode, contrast, &rival)))
         return false;
 
+    /* What came before the rival, or after it, was not its doing. */
+    struct episode part = *episode;
+    if (has_rival)
+        series_narrow(&part, (struct period){time_subtract(rival.active.from, RIVAL_UNSEEN),
+                                             time_add(rival.active.until, RIVAL_UNSEEN)});
+    episode = &part;
     /* What it would have lost anyway does not count towards its rank. */
     const double added = contrast->sides ? MIN(1.3 * excess(contrast), 1) : 0.6;
     *stall = begin_stall(inquiry, episode, CAUSE_CPU_CONTENTION,

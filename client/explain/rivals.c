@@ -15,6 +15,7 @@ struct lead {
     double rise;
     uint64_t used;
     uint64_t used_by_short;
+    struct period active;
     uint32_t short_processes;
     double exchanges; /* samples that show it talking to peers, in nanoseconds of CPU */
     const struct task *top;
@@ -135,6 +136,22 @@ static bool can_be_rival(const struct search *search, const struct task *task)
             task->actor.process->cpu_cgroup == search->victim->actor.process->cpu_cgroup);
 }
 
+static struct period widen(struct period period, struct period other)
+{
+    if (period.until == 0 || other.until == 0)
+        return period.until ? period : other;
+    return (struct period){MIN(period.from, other.from), MAX(period.until, other.until)};
+}
+
+static struct period active_period(const struct task *task, struct period period)
+{
+    const size_t first = task_find_tick(task, period.from),
+                 end = task_find_tick(task, period.until);
+    return first < end
+               ? (struct period){task->ticks.items[first].time, task->ticks.items[end - 1].time}
+               : (struct period){0};
+}
+
 static bool add_task(struct search *search, const struct task *task, struct period calm)
 {
     const uint64_t used = use_of(search, task, search->period);
@@ -152,6 +169,7 @@ static bool add_task(struct search *search, const struct task *task, struct peri
     struct lead *lead = &search->leads.items[index];
     lead->rise += period_share(search->period, used) - period_share(calm, used_before);
     lead->used += used;
+    lead->active = widen(lead->active, active_period(task, search->period));
     lead->exchanges += exchanges_of(search->study, task, search->period);
     uint64_t rank = used;
     if (found.actor.pid != task->actor.pid && used > 0) {
@@ -170,38 +188,50 @@ static bool add_task(struct search *search, const struct task *task, struct peri
     return true;
 }
 
-/* Brings together those of one name and parent, with the greatest rise first. */
+/* 0 if they have one name, script and unit. */
+static int compare_kinds(const struct lead *first, const struct lead *second)
+{
+    static const struct process_info unknown;
+    const struct process_info *one = first->actor.process ? first->actor.process : &unknown;
+    const struct process_info *other = second->actor.process ? second->actor.process : &unknown;
+    const char *const keys[][3] = {{first->actor.comm, one->script, one->unit},
+                                   {second->actor.comm, other->script, other->unit}};
+    return memcmp(keys[0], keys[1], sizeof keys[0]);
+}
+
 static int compare_leads(const void *left, const void *right)
 {
     const struct lead *first = left, *second = right;
-    if (first->actor.comm != second->actor.comm)
-        return COMPARE((uintptr_t)first->actor.comm, (uintptr_t)second->actor.comm);
-    return first->parent_pid != second->parent_pid ? COMPARE(first->parent_pid, second->parent_pid)
-                                                   : COMPARE(second->rise, first->rise);
+    const int order = compare_kinds(first, second);
+    return order ? order : COMPARE(second->rise, first->rise);
 }
 
 static struct rival rival_of(const struct past *past, const struct lead *leads, size_t count)
 {
     struct lead sum = {0};
     uint32_t members = 0;
+    bool has_one_parent = leads->process != NOBODY;
     for (; members < count && leads[members].top && leads[members].rise > leads->rise / 8;
          members++) {
+        has_one_parent &= leads[members].parent_pid == leads->parent_pid;
         sum.rise += leads[members].rise;
         sum.used += leads[members].used;
+        sum.active = widen(sum.active, leads[members].active);
         sum.used_by_short += leads[members].used_by_short;
         sum.short_processes += leads[members].short_processes;
         sum.exchanges += leads[members].exchanges;
     }
     if (members == 0)
         return (struct rival){0};
-    struct rival rival = {leads->top, leads->top->actor, .used = sum.used, .rise = sum.rise,
-                          .is_server = sum.exchanges > 0.05 * (double)sum.used};
+    struct rival rival = {
+        leads->top,       leads->top->actor, .active = sum.active,
+        .used = sum.used, .rise = sum.rise,  .is_server = sum.exchanges > 0.05 * (double)sum.used};
     const struct actor parent =
-        leads->process == NOBODY ? (struct actor){0} : parent_actor(past, leads->process);
+        has_one_parent ? parent_actor(past, leads->process) : (struct actor){0};
     if (sum.short_processes >= STORM_PROCESSES && 3 * sum.used_by_short > sum.used) {
         /* The loops that a script runs side by side are copies of it. */
-        const bool is_script = members > 1 && leads->process != NOBODY &&
-                               past->processes.items[leads->process].is_copy;
+        const bool is_script =
+            members > 1 && has_one_parent && past->processes.items[leads->process].is_copy;
         rival.actor = is_script ? parent : leads->actor;
         rival.crowd =
             (struct crowd){sum.short_processes, true, leads->top->actor.comm, rival.actor};
@@ -227,9 +257,8 @@ struct rival rivals_find(struct study *study, const struct task *victim, enum re
     const struct lead *leads = search.leads.items;
     struct rival worst = {0};
     for (size_t first = 0, end; first < search.leads.count; first = end) {
-        for (end = first + 1; end < search.leads.count &&
-                              leads[end].actor.comm == leads[first].actor.comm &&
-                              leads[end].parent_pid == leads[first].parent_pid;)
+        for (end = first + 1;
+             end < search.leads.count && compare_kinds(&leads[first], &leads[end]) == 0;)
             end++;
         const struct rival rival = rival_of(study->past, &leads[first], end - first);
         if (rival.rise > worst.rise)

@@ -1,6 +1,6 @@
 /*
  * Finds who took a resource while a thread went short of it: the processes whose use rose the most.
- * Those of one name and parent are one rival, and short-lived ones count for what started them.
+ * Those of one name and unit are one rival, and short-lived ones count for what started them.
  */
 #pragma once
 
@@ -17,8 +17,9 @@ struct rival {
     const struct task *task; /* that used the most; NULL if there is no rival */
     struct actor actor;
     struct crowd crowd;
-    uint64_t used;  /* by them all */
-    double rise;    /* in CPUs, or in threads that waited */
+    struct period active; /* from their first CPU sample in the period to their last */
+    uint64_t used;        /* by them all */
+    double rise;          /* in CPUs, or in threads that waited */
     bool is_server; /* they keep waiting for requests or replies, so they are load and not a hog */
 };
 

@@ -39,6 +39,18 @@ static int compare_delays(const void *left, const void *right)
                    ((const struct delay *)right)->period.until);
 }
 
+/*
+ * Waits are sampled more finely once a thread is in trouble. A coarse sample just before that would
+ * move the trouble's start far back.
+ */
+static void temper(struct delay *delay, const struct delay *next)
+{
+    const uint64_t length = period_length(delay->period), next_length = period_length(next->period);
+    if (delay->wait && delay->wait->count > 1 && next->wait && next->wait->count > 1 &&
+        length > 4 * next_length && next->period.until - delay->period.until < length / 2)
+        delay->period.from = delay->period.until - next_length;
+}
+
 uint64_t series_finish(struct series *series)
 {
     for (size_t i = 1; i < series->delays.count; i++) {
@@ -49,6 +61,8 @@ uint64_t series_finish(struct series *series)
     }
     uint64_t lost = 0;
     ARRAY_FOR_EACH(delay, &series->delays) {
+        if (delay + 1 < series->delays.items + series->delays.count)
+            temper(delay, delay + 1);
         delay->lost_before = lost;
         lost += period_length(delay->period);
     }
@@ -110,4 +124,15 @@ bool series_next_episode(const struct series *series, double share, size_t *next
     *episode = episode_of(first, last + 1);
     *next = (size_t)(last + 1 - series->delays.items);
     return true;
+}
+
+void series_narrow(struct episode *episode, struct period period)
+{
+    const struct delay *first = episode->first, *end = episode->end;
+    while (first < end && first->period.until <= period.from)
+        first++;
+    while (first < end && end[-1].period.from >= period.until)
+        end--;
+    if (first < end)
+        *episode = episode_of(first, end);
 }

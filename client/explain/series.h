@@ -42,3 +42,5 @@ struct episode {
 /* Finds the next episode from the delay at `*next` on. False if there is none. */
 bool series_next_episode(const struct series *series, double share, size_t *next,
                          struct episode *episode);
+/* Keeps only the delays that overlap the period, if there are any. */
+void series_narrow(struct episode *episode, struct period period);

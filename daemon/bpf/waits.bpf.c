@@ -150,8 +150,8 @@ static __always_inline void describe_wait(struct ended_wait *wait,
 }
 
 static __always_inline void end_wait(struct cpu_state *cpu, struct thread_state *thread,
-                                     const struct task_struct *task,
-                                     const struct task_struct *previous, __u64 now)
+                                     struct task_struct *task, const struct task_struct *previous,
+                                     __u64 now)
 {
     const __u64 left = thread->left;
     /* A reader that has seen a wait open must see its end. */
@@ -161,8 +161,13 @@ static __always_inline void end_wait(struct cpu_state *cpu, struct thread_state 
     __u64 woken = time_woken(thread, left);
     if (woken == 0 || woken > now)
         woken = now;
-    const struct wait_lengths lengths = {woken - left, now - woken,
-                                         thread->woken_by == WOKEN_BY_TIMER, is_noted};
+    const struct wait_lengths lengths = {
+        woken - left,
+        now - woken,
+        thread->woken_by == WOKEN_BY_TIMER,
+        is_noted,
+        .is_uninterruptible = thread->state == WAIT_UNINTERRUPTIBLE,
+        .is_at_futex = woken - left >= SHORTEST_TROUBLE && task_futex_call(task).address};
     const __u64 period = sampling_weigh(&thread->sampling, lengths, now);
     if (period == 0)
         return;

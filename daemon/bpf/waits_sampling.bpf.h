@@ -10,6 +10,10 @@
  * A wait below its threshold adds length / threshold to its thread's progress, and is kept when
  * that passes a whole number. Progress starts at random, so this is unbiased like tossing a coin,
  * but a thread's sum is off by no more than a threshold.
+ *
+ * That is too coarse to time a stall that is made of many waits. So when a thread *begins* to spend
+ * much of its time in one kind of trouble, its threshold for that is a small part of the time that
+ * the trouble has cost it so far. Each kind of trouble has an allowance of such samples.
  */
 #pragma once
 
@@ -34,12 +38,38 @@ enum wait_kind {
  */
 #define UNUSUAL_SHARE 8
 
+enum trouble {
+    TROUBLE_RUN_QUEUE,
+    TROUBLE_UNINTERRUPTIBLE,
+    TROUBLE_FUTEX,
+    TROUBLE_FUTEX_TIMEOUT,
+    TROUBLE_LONG_WAITS,
+    TROUBLES,
+    NO_TROUBLE = TROUBLES,
+};
+
+#define SHORTEST_TROUBLE 20000 /* nanoseconds */
+#define PART_OF_SLICE 250000
+#define ONSET_PARTS 24
+#define ONSET_LENGTH (4 * SECOND)    /* of time lost, after which the trouble is no longer new */
+#define ONSET_CALM (SECOND * 3 / 10) /* after which it is new again */
+#define ONSET_LEAST_SHARE 8 /* a thread that loses less than one part in so many has none */
+#define ONSET_ALLOWANCE 4   /* seconds of the budget */
+#define ONSET_FRACTION_BITS 20
+
 const volatile __u64 min_wait;
 const volatile __u32 budget; /* samples a second */
 
+struct onset {
+    __u64 last_end; /* 0 before its first wait */
+    __u32 lost;     /* nanoseconds */
+    __u32 progress;
+};
+
 struct thread_sampling {
-    __u64 progress; /* in units of which a whole is min_wait << FRACTION_BITS */
-    __u64 classes;  /* a bit for each that it has had in this epoch */
+    struct onset onsets[TROUBLES];
+    __u64 progress[KINDS]; /* in units of which a whole is min_wait << FRACTION_BITS */
+    __u64 classes;         /* a bit for each that it has had in this epoch */
     __u64 earlier_classes;
     __u64 epoch;
 };
@@ -50,6 +80,8 @@ __u8 doublings[CLASSES];
 __u32 round_total;
 __u32 round_counts[CLASSES];
 __u32 unusual_counts[CLASSES];
+__u32 onset_counts[TROUBLES];
+__u32 round_onsets;
 
 struct round {
     __u32 mean;     /* of the classes that gave samples */
@@ -93,8 +125,9 @@ __noinline int end_round(__u64 now)
     if (now <= began || __sync_val_compare_and_swap(&round_began, began, now) != began)
         return 0;
     const __u64 length = now - began < SECOND ? now - began : SECOND;
-    const __u32 total = round_total, target = budget - budget / 8;
-    round_total = 0;
+    const __u32 onsets = round_onsets < budget / 2 ? round_onsets : budget / 2;
+    const __u32 total = round_total, target = budget - budget / 8 - onsets;
+    round_total = round_onsets = 0;
     __u32 used = 0;
     for (__u32 class = 0; class < CLASSES; class ++)
         used += (__u32)count_if_used(class);
@@ -106,13 +139,21 @@ __noinline int end_round(__u64 now)
         round.increase = length < SECOND / 8 ? 3 : length < SECOND / 3 ? 2 : 1;
     for (__u32 class = 0; class < CLASSES; class ++)
         adjust_class(class, &round);
+    for (__u32 trouble = 0; trouble < TROUBLES; trouble++)
+        onset_counts[trouble] -=
+            onset_counts[trouble] < round.regained ? onset_counts[trouble] : round.regained;
     return 0;
 }
 
 static __always_inline void sampling_start(struct thread_sampling *thread)
 {
     const __u64 random = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
-    thread->progress = random % (min_wait << FRACTION_BITS);
+    for (__u32 kind = 0; kind < KINDS; kind++)
+        thread->progress[kind] = random % (min_wait << FRACTION_BITS);
+    for (__u32 trouble = 0; trouble < TROUBLES; trouble++)
+        thread->onsets[trouble].progress = random & ((1U << ONSET_FRACTION_BITS) - 1);
+    /* A thread that has only ever made long waits is idle. */
+    thread->onsets[TROUBLE_LONG_WAITS].lost = ONSET_LENGTH;
 }
 
 /* From 1. Without branches, which would multiply the verifier's work. */
@@ -125,6 +166,13 @@ static __always_inline __u32 octave_of(__u64 length)
     bits |= bits >> 4;
     bits |= bits >> 8;
     return (__u32)__builtin_popcount(bits);
+}
+
+__noinline int doublings_of(__u32 kind, __u64 length)
+{
+    __u64 class = kind * OCTAVES + octave_of(length);
+    barrier_var(class);
+    return class < CLASSES ? doublings[class] : 0;
 }
 
 /* The classes of the thread's waits of late. */
@@ -161,7 +209,52 @@ struct wait_lengths {
     __u64 runnable;
     bool has_timed_out;
     bool must_keep;
+    bool is_uninterruptible;
+    bool is_at_futex; /* need not be set below SHORTEST_TROUBLE */
 };
+
+static __always_inline enum trouble trouble_of(struct wait_lengths wait)
+{
+    const __u64 length = wait.blocked + wait.runnable;
+    if (length < SHORTEST_TROUBLE)
+        return NO_TROUBLE;
+    if (wait.is_uninterruptible)
+        return TROUBLE_UNINTERRUPTIBLE;
+    if (wait.runnable >= PART_OF_SLICE && 3 * wait.runnable >= wait.blocked)
+        return TROUBLE_RUN_QUEUE;
+    if (length >= 2 * min_wait)
+        return TROUBLE_LONG_WAITS;
+    return !wait.is_at_futex    ? NO_TROUBLE
+           : wait.has_timed_out ? TROUBLE_FUTEX_TIMEOUT
+                                : TROUBLE_FUTEX;
+}
+
+/* Notes a wait. Returns its threshold, which only earlier waits decide; 0 if the trouble is not
+ * new. */
+static __always_inline __u64 onset_add(struct onset *onset, __u64 length, __u64 now)
+{
+    const __u64 began = now - length,
+                calm = onset->last_end && began > onset->last_end ? began - onset->last_end : 0;
+    const __u64 forgiven = calm >= ONSET_CALM ? ONSET_LENGTH : calm / ONSET_LEAST_SHARE;
+    const __u64 lost = onset->lost > forgiven ? onset->lost - forgiven : 0;
+    onset->last_end = now;
+    onset->lost = (__u32)(lost + length < ONSET_LENGTH ? lost + length : ONSET_LENGTH);
+    if (lost + length < min_wait || lost >= ONSET_LENGTH - ONSET_CALM)
+        return 0;
+    return lost / ONSET_PARTS > min_wait ? lost / ONSET_PARTS : min_wait;
+}
+
+/* The time that a wait stands for at that threshold, or 0 if it is not kept. */
+static __always_inline __u64 onset_weigh(struct onset *onset, __u64 length, __u64 threshold)
+{
+    if (length >= threshold)
+        return length;
+    onset->progress += (__u32)((length << ONSET_FRACTION_BITS) / threshold);
+    if (onset->progress < 1U << ONSET_FRACTION_BITS)
+        return 0;
+    onset->progress -= 1U << ONSET_FRACTION_BITS;
+    return threshold;
+}
 
 /* The time that the wait stands for, or 0 if it is not kept. */
 static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
@@ -170,10 +263,15 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
     if ((__s64)(now - round_began) >= (__s64)SECOND)
         end_round(now);
     const __u64 length = wait.blocked + wait.runnable;
-    const bool is_runnable = wait.runnable > wait.blocked;
-    const __u32 kind = is_runnable          ? KIND_RUNNABLE
-                       : wait.has_timed_out ? KIND_TIMED_OUT
-                                            : KIND_WOKEN;
+    const __u32 blocked_kind = wait.has_timed_out ? KIND_TIMED_OUT : KIND_WOKEN;
+    bool is_runnable = wait.runnable > wait.blocked;
+    /* A crowded run queue must not hide the stall that came before it, nor the other way round. */
+    if (wait.blocked >= min_wait && wait.runnable >= min_wait) {
+        const int of_blocked = doublings_of(blocked_kind, wait.blocked);
+        const int of_runnable = doublings_of(KIND_RUNNABLE, wait.runnable);
+        is_runnable = of_blocked == of_runnable ? is_runnable : of_runnable < of_blocked;
+    }
+    __u64 kind = is_runnable ? KIND_RUNNABLE : blocked_kind;
     __u64 class = kind * OCTAVES;
     __u32 scale = 0;
     bool is_unusual = false;
@@ -183,10 +281,14 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
         scale = octave - 1;
         is_unusual = learn_class(thread, (__u32) class, now);
     }
+    __u64 trouble = trouble_of(wait);
+    barrier_var(trouble);
+    const __u64 fine = trouble < TROUBLES ? onset_add(&thread->onsets[trouble], length, now) : 0;
     if (wait.must_keep)
         return length;
     barrier_var(class);
-    if (class >= CLASSES)
+    barrier_var(kind);
+    if (class >= CLASSES || kind >= KINDS)
         return 0;
 
     const __u32 level = doublings[class];
@@ -196,11 +298,22 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
             unusual_counts[class]++;
             return length;
         }
-        thread->progress += length >> scale << FRACTION_BITS >> level;
-        if (thread->progress < min_wait << FRACTION_BITS)
-            return 0;
-        thread->progress -= min_wait << FRACTION_BITS;
         period = min_wait << scale << level;
+        barrier_var(trouble);
+        if (fine && fine < period && trouble < TROUBLES &&
+            onset_counts[trouble] < ONSET_ALLOWANCE * budget) {
+            period = onset_weigh(&thread->onsets[trouble], length, fine);
+            if (period) {
+                onset_counts[trouble]++;
+                round_onsets++;
+            }
+            return period;
+        }
+        __u64 *progress = &thread->progress[kind];
+        *progress += length >> scale << FRACTION_BITS >> level;
+        if (*progress < min_wait << FRACTION_BITS)
+            return 0;
+        *progress -= min_wait << FRACTION_BITS;
     }
     round_counts[class]++;
     if (++round_total >= budget)

@@ -116,7 +116,7 @@ def test_a_failing_service_and_pressure_leave_pins(out):
 @pytest.mark.parametrize("unit, cause, words", [
     ("quota", "throttled", "quota of /system.slice/quota.service"),
     ("squeezed", "memory", "over its memory.high"),
-    ("doomed-by-memory", "oom-kill", "limit of 16.0 MiB"),
+    ("doomed-by-memory", "oom-kill", "limit of 16 MiB"),
     ("frozen", "stopped", "frozen"),
     ("steady", "cpu-contention", "rotate-logs.service")])
 def test_incidents_in_units_are_explained(out, unit, cause, words):

@@ -173,7 +173,8 @@ def lock_convoy(stage):
 
 def crowd_out(stage, *command):
     """Yields the rivals and their victim's delay, when they have had its CPU for a while."""
-    worker = stage.actor("worker", prefix=(*ON_ONE_CPU, "nice", "-n", 19))
+    worker = stage.actor("worker", name=f"victim{len(stage.processes)}",
+                         prefix=(*ON_ONE_CPU, "nice", "-n", 19))
     yield
     before = cpu_delay(worker)
     rival = stage.start(*ON_ONE_CPU, *command)
@@ -272,7 +273,7 @@ def out_of_memory(stage):
     yield
     glutton = stage.start("tail", "/dev/zero", cgroups=[cgroup])
     assert glutton.wait(60) == -signal.SIGKILL
-    yield Truth("oom-kill", {glutton.pid}, {glutton.pid}, words="limit of 16.0 MiB")
+    yield Truth("oom-kill", {glutton.pid}, {glutton.pid}, words="limit of 16 MiB")
 
 
 @incident

@@ -82,9 +82,9 @@ class Stage:
         assert process.returncode == 0, (command, output)
         return output
 
-    def actor(self, role, *arguments, prefix=(), **options):
-        """Starts a role of actor.py, as a script of that name."""
-        script = self.home / f"{role}.py"
+    def actor(self, role, *arguments, prefix=(), name=None, **options):
+        """Starts a role of actor.py, as a script of that name or another."""
+        script = self.home / f"{name or role}.py"
         shutil.copyfile(SOURCE / "tests/programs/actor.py", script)
         return self.start(*prefix, "/usr/bin/python3", "-S", script, role, *arguments,
                           ready="ready", **options)
