@@ -538,10 +538,13 @@ static int read_all(struct gather *gather, struct error *error)
     const unsigned flags = READ_STACKS | READ_UNFILTERED;
     const struct consumer consumer = {
         flags | READ_ORDERED_BY_BOOT, gather, begin_segment, end_segment, take_note, take_sample};
-    int result;
-    if ((result = waits_new(gather->reader, flags, (struct wait_visitor){gather, take_wait}, &waits,
-                            error)) < 0 ||
-        (result = waits_read_with(waits, &consumer, error)) < 0)
+    int result =
+        waits_new(gather->reader, flags, (struct wait_visitor){gather, take_wait}, &waits, error);
+    if (result == -ENODATA)
+        return error_prefix(error, result,
+                            "finding stalls takes 'event = waits/call-graph=auto/', or else the "
+                            "scheduler's events");
+    if (result < 0 || (result = waits_read_with(waits, &consumer, error)) < 0)
         return result;
     gather->lacks->why_no_waits = waits_evidence(waits)->why_missing;
     return end_boot(gather, error);

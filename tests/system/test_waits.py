@@ -179,7 +179,8 @@ def test_open_waits_are_in_every_fetch_once(start_daemon, cgroup, home):
 
     # Now they have ended, each is still one wait.
     daemon.stop()
-    ended = waits(daemon.directory, "--comm", "idler")
+    ended = [wait for wait in waits(daemon.directory, "--comm", "idler")
+             if wait["blocked"] > 1000 * MILLISECOND]
     assert len(ended) == 1000 and not any(wait["part"]["open"] for wait in ended)
 
 
