@@ -55,6 +55,7 @@ enum trouble {
 #define ONSET_CALM (SECOND * 3 / 10) /* after which it is new again */
 #define ONSET_LEAST_SHARE 8 /* a thread that loses less than one part in so many has none */
 #define ONSET_ALLOWANCE 4   /* seconds of the budget */
+#define ONSET_BURST 2 /* the most that all kinds of trouble may spend in one second, likewise */
 #define ONSET_FRACTION_BITS 20
 
 const volatile __u64 min_wait;
@@ -82,6 +83,8 @@ __u32 round_counts[CLASSES];
 __u32 unusual_counts[CLASSES];
 __u32 onset_counts[TROUBLES];
 __u32 round_onsets;
+__u64 onset_second;
+__u32 onsets_in_second;
 
 struct round {
     __u32 mean;     /* of the classes that gave samples */
@@ -244,6 +247,15 @@ static __always_inline __u64 onset_add(struct onset *onset, __u64 length, __u64 
     return lost / ONSET_PARTS > min_wait ? lost / ONSET_PARTS : min_wait;
 }
 
+__noinline int onset_has_room(__u64 now)
+{
+    if (now / SECOND != onset_second) {
+        onset_second = now / SECOND;
+        onsets_in_second = 0;
+    }
+    return onsets_in_second < ONSET_BURST * budget;
+}
+
 /* The time that a wait stands for at that threshold, or 0 if it is not kept. */
 static __always_inline __u64 onset_weigh(struct onset *onset, __u64 length, __u64 threshold)
 {
@@ -301,11 +313,12 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
         period = min_wait << scale << level;
         barrier_var(trouble);
         if (fine && fine < period && trouble < TROUBLES &&
-            onset_counts[trouble] < ONSET_ALLOWANCE * budget) {
+            onset_counts[trouble] < ONSET_ALLOWANCE * budget && onset_has_room(now)) {
             period = onset_weigh(&thread->onsets[trouble], length, fine);
             if (period) {
                 onset_counts[trouble]++;
                 round_onsets++;
+                onsets_in_second++;
             }
             return period;
         }

@@ -128,7 +128,8 @@ def test_it_ends_with_a_command_that_works(staged):
 
 def test_without_waits_the_schedulers_events_stand_in(kernel, home):
     def without_waits(config):
-        return re.sub(r"\[recorder waits\][^[]*", "", config)
+        """Nor has it a ceiling on switches, which other work on this host could reach."""
+        return re.sub(r"\[recorder waits\][^[]*|\nmax-rate.*", "", config)
 
     with staging(home, without_waits, bustle=False) as stage:
         steps = INCIDENTS["chain_of_three"](stage)
@@ -139,8 +140,6 @@ def test_without_waits_the_schedulers_events_stand_in(kernel, home):
     client, = truth.victims
     answer = perftape_json("explain", "--pid", client, stage.daemon.directory)
     assert any("The scheduler's events stand in" in text for text in answer["not_known"])
-    if any(gap["cause"] == "shed" for gap in answer["gaps"]):
-        pytest.skip("this host is too busy for the shipped ceiling on switches")
     assert shows(answer["findings"][0], truth)
 
 
