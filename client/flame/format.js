@@ -71,7 +71,8 @@ function rateOf(weight, milliseconds, unit) {
  * @returns {string}
  */
 function formatRate(weight, milliseconds, unit) {
-  return `${formatNumber(rateOf(weight, milliseconds, unit))} ${RATE_UNITS[unit]}`;
+  const rate = formatNumber(rateOf(weight, milliseconds, unit));
+  return `${rate} ${rate === "1" ? RATE_UNITS[unit].replace(/s$/, "") : RATE_UNITS[unit]}`;
 }
 
 /**

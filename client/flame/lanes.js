@@ -4,7 +4,9 @@ const LANE_HEIGHT = 42;
 const LANE_BAR_TOP = 19;
 const LANE_BAR_HEIGHT = 18;
 const LANE_STATES = ["running", "runnable", "blocked"];
-const LEAST_ARROW_DISTANCE = 9;
+const LEAST_ARROW_DISTANCE = 14;
+const WIDE_WAIT = 30; // in pixels
+const LEAST_SHARE = 1e-3; // of a state, for it to be named beside its lane
 
 /**
  * @param {Stretch[]} stretches
@@ -22,10 +24,9 @@ function describeLaneTime(stretches, from, until) {
     LANE_STATES.forEach((_, state) => times[state] += Number(stretch[2 + state]) * share);
   }
   const unknown = until - from - times[0] - times[1] - times[2];
-  // A range reaches up to a microsecond past each end of what was asked for.
-  return [...times, unknown > 2e-3 ? unknown : 0]
+  return [...times, unknown]
     .map((time, state) => ({time, name: LANE_STATES[state] ?? "unknown"}))
-    .filter(({time}) => time >= 1e-3).sort((a, b) => b.time - a.time)
+    .filter(({time}) => time > (until - from) * LEAST_SHARE).sort((a, b) => b.time - a.time)
     .map(({time, name}) => `${name} ${isEstimate ? "about " : ""}${formatDuration(time * 1e6)}`)
     .join(", ");
 }
@@ -76,14 +77,17 @@ class Lanes {
     this.lanes.forEach((lane, index) => {
       const group = addShape(drawing, "g",
                              {class: "lane", transform: `translate(0 ${index * LANE_HEIGHT})`});
-      const title = addShape(group, "text", {y: LANE_BAR_TOP - 5});
-      addShape(title, "tspan", {class: "name"}, this.profiles.labels[lane.label].name);
-      addShape(title, "tspan", {class: "role", dx: 7}, lane.role);
-      addShape(title, "tspan", {class: "times", dx: 10});
       this.drawStretches(group, lane.stretches);
       this.drawSamples(group, samples, lane.label);
     });
-    this.lanes.forEach((lane, index) => this.drawWakeups(drawing, lane.stretches, index));
+    this.lanes.forEach((_, index) => this.drawWakeups(drawing, finding, index));
+    this.lanes.forEach(({label, role}, index) => {
+      const title = addShape(drawing, "text",
+                             {class: "title", y: index * LANE_HEIGHT + LANE_BAR_TOP - 5});
+      addShape(title, "tspan", {class: "name"}, this.profiles.labels[label].name);
+      addShape(title, "tspan", {class: "role", dx: 7}, role);
+      addShape(title, "tspan", {class: "times", dx: 10});
+    });
   }
 
   /**
@@ -140,24 +144,30 @@ class Lanes {
   }
 
   /**
-   * Where arrows would crowd, those that end the longest waits are drawn.
+   * Where arrows would crowd, those that end the longest waits are drawn. After a wait that is too
+   * narrow to see they are faint, and outside the finding's time left out.
    * @param {Element} parent
-   * @param {Stretch[]} stretches
-   * @param {number} index of their lane
+   * @param {Finding} finding
+   * @param {number} index of the lane that is woken
    * @returns {void}
    */
-  drawWakeups(parent, stretches, index) {
+  drawWakeups(parent, finding, index) {
     const /** @type {number[]} */ drawn = [];
-    const woken = stretches.filter(stretch => stretch[6] >= 0);
-    for (const [, until, , , , , waker] of woken.sort((a, b) => b[4] - a[4])) {
+    const woken = finding.lanes[index].stretches.filter(stretch => stretch[6] >= 0);
+    for (const [from, until, , , , , waker] of woken.sort((a, b) => b[4] - a[4])) {
       const x = this.timeline.x(until), down = Math.sign(index - waker);
       const isCrowded = drawn.some(other => Math.abs(other - x) < LEAST_ARROW_DISTANCE);
-      if (x === 0 || x === this.timeline.width || isCrowded) continue;
+      const isNarrow = x - this.timeline.x(from) < WIDE_WAIT;
+      const isOutside = until <= finding.from || from >= finding.until;
+      if (x === 0 || x === this.timeline.width || isCrowded || (isNarrow && isOutside)) continue;
       drawn.push(x);
       const middle = LANE_BAR_TOP + LANE_BAR_HEIGHT / 2, start = waker * LANE_HEIGHT + middle;
       const tip = index * LANE_HEIGHT + middle - down * LANE_BAR_HEIGHT / 2;
-      addShape(parent, "path", {class: "wakeup", d: `M${x - 2} ${start}a2 2 0 1 0 0 -0.01` +
-        `M${x} ${start}V${tip - down * 6}m-3 0h6l-3 ${down * 5}z`});
+      addShape(parent, "path", {
+        class: isNarrow ? "wakeup faint" : "wakeup",
+        d: `M${x - 2} ${start}a2 2 0 1 0 0 -0.01M${x} ${start}V${tip - down * 6}` +
+           `m-3 0h6l-3 ${down * 5}z`,
+      });
     }
   }
 }

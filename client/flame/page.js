@@ -65,11 +65,12 @@ class Page {
       : `${clock.dateAndTime(data.from, 0)} ${clock.zone}, ` +
         `for ${formatDuration((data.until - data.from) * 1e6)}`;
     if (data.filters.length) byId("subtitle").append(` · only ${data.filters.join(" ")}`);
-    if (data.base)
+    if (data.base) {
+      const {filters, from, until} = data.base;
       byId("subtitle").append(
-        ` · compared with ${data.base.filters.join(" ")}${data.base.filters.length ? " at " : ""}` +
-        `${clock.dateAndTime(data.base.from, 0)}, ` +
-        `for ${formatDuration((data.base.until - data.base.from) * 1e6)}`);
+        ` · compared with ${filters.length ? `${filters.join(" ")} at ` : ""}` +
+        `${clock.dateAndTime(from, 0)}, for ${formatDuration((until - from) * 1e6)}`);
+    }
     byId("compare").hidden = !data.base;
     listFindings(data, clock, number => this.chooseFinding(number));
     this.addViewControls();

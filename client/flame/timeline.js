@@ -193,7 +193,7 @@ class Timeline {
     this.drawTriggers();
     this.drawGaps();
     const moreRows = Math.max(0, ...this.labelled.map(label => label.row));
-    this.svg.style.marginTop = `${moreRows * LABEL_HEIGHT}px`;
+    this.svg.style.marginTop = `${moreRows * LABEL_HEIGHT + 10}px`;
   }
 
   /** @returns {void} */
@@ -307,7 +307,8 @@ class Timeline {
     const width = CHARACTER_WIDTH * text.length + 8;
     const left = Math.max(Math.min(x, this.width - width), 0);
     const right = Math.max(left + width, x + leastWidth);
-    const taken = this.labelled.filter(other => left < other.right && other.left < right);
+    const taken =
+      this.labelled.filter(other => left < other.right - 1 && other.left < right - 1);
     let row = 0;
     while (taken.some(other => other.row === row)) row++;
     if (row >= MOST_LABEL_ROWS) return 0;

@@ -479,7 +479,7 @@ def test_a_finding_shows_its_threads(late_answer, page, tmp_path):
                               "--pid", f"{truth['client']},{truth['server']}")
     assert page.frames("ask") and page.frames("compact") and page.frames("back_off")
     client, server = lane_times(page)
-    assert client["blocked"] + client.get("runnable", 0) == approx(finding["duration"], rel=0.01)
+    assert sum(client.values()) == approx(finding["duration"], rel=0.01) and "unknown" not in client
     assert server["blocked"] == approx(350e6, rel=0.1)
     assert server["running"] + server.get("unknown", 0) == approx(250e6, rel=0.2)
     assert f"woken by server {truth['server']}" in page.point_at(page.one("#lanes .unknown"))
