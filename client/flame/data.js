@@ -64,8 +64,6 @@
  * @property {number} duration in nanoseconds
  * @property {boolean} isOpen its beginning or its end was not seen
  * @property {boolean} isEstimate
- * @property {number} times of like stalls, of which this is the worst
- * @property {number} threads that had them
  * @property {[number, number]} extent the time for which the page has its lanes and grids
  * @property {Lane[]} lanes
  * @property {GridData[]} grids the CPU samples and the waits of those threads
@@ -75,6 +73,7 @@
  * @typedef {object} Series
  * @property {string} name
  * @property {string} [description]
+ * @property {boolean} isOnRequest so it is not drawn at first
  * @property {[number, number, number | null][]} points from, until and value
  */
 

@@ -22,10 +22,6 @@ function listFindings({findings, moreFindings, unknowns, hosts, from, until}, cl
                   textElement("span", finding.cause, "cause"),
                   textElement("span", (hosts > 1 ? `${finding.host}: ` : "") + finding.summary,
                               "summary"));
-    const repeats = [finding.times > 1 ? formatCount(finding.times, "time") : "",
-                     finding.threads > 1 ? formatCount(finding.threads, "thread") : ""];
-    if (repeats.some(Boolean))
-      button.append(textElement("span", repeats.filter(Boolean).join(", "), "repeats"));
     button.addEventListener("click", () => onChoose(index + 1));
     byId("findings").append(button);
   });

@@ -4,8 +4,6 @@
 /** Changes of one kind that come faster than this, in milliseconds, are one step for Back. */
 const SAME_STEP = 1000;
 
-const MOST_SERIES_BUTTONS = 4; // the others are in a menu, until they are chosen
-
 class Page {
   /** @param {PageData} data */
   constructor(data) {
@@ -74,7 +72,6 @@ class Page {
     byId("compare").hidden = !data.base;
     listFindings(data, clock, number => this.chooseFinding(number));
     this.addViewControls();
-    this.addSeriesControls();
     this.listen();
     this.draw();
   }
@@ -143,32 +140,6 @@ class Page {
     byId("event").hidden = others.length === 0;
     byId("event").addEventListener(
       "change", () => this.change({event: inputById("event").value, zoom: []}));
-  }
-
-  /** @returns {void} */
-  addSeriesControls() {
-    const menu = inputById("more-series"), all = this.timeline.series;
-    const buttons = all.map((series, index) => {
-      const button = byId("series").insertBefore(textElement("button", series.name, "key"), menu);
-      button.title = series.description ?? "";
-      button.style.setProperty("--fill", series.colour);
-      button.ariaPressed = String(series.isShown);
-      button.hidden = index >= MOST_SERIES_BUTTONS;
-      if (button.hidden) menu.append(new Option(series.name, String(index)));
-      button.addEventListener("click", () => {
-        series.isShown = !series.isShown;
-        button.ariaPressed = String(series.isShown);
-        this.draw();
-      });
-      return button;
-    });
-    menu.hidden = all.length <= MOST_SERIES_BUTTONS;
-    menu.addEventListener("change", () => {
-      const index = Number(menu.value);
-      buttons[index].hidden = false;
-      if (!all[index].isShown) buttons[index].click();
-      menu.value = "";
-    });
   }
 
   /** @returns {void} */
@@ -269,7 +240,7 @@ class Page {
     this.profile.markMatches(profiles.labels);
     if (finding) overTime.markMatches(profiles.labels);
     this.drawControls();
-    this.timeline.draw(overTime, view.window, view.finding);
+    this.timeline.draw(overTime, view);
     this.lanes.draw(finding);
     this.drawRange();
   }
@@ -286,6 +257,7 @@ class Page {
     byId("invert").ariaPressed = String(view.isInverted);
     byId("compare").ariaPressed = String(this.profile.bases.length > 0);
     markChosenFinding(view.finding);
+    drawSeriesControls(this.data.series, view.series, series => this.change({series}));
   }
 
   /** @returns {void} */

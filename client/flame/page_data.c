@@ -249,8 +249,6 @@ static void put_finding(struct page *page, const struct page_finding *shown)
     json_put_unsigned(json, "duration", finding->duration);
     json_put_bool(json, "isOpen", finding->is_open || finding->is_older);
     json_put_bool(json, "isEstimate", finding->is_estimate);
-    json_put_unsigned(json, "times", finding->times);
-    json_put_unsigned(json, "threads", finding->threads);
     json_begin_array(json, "extent");
     put_wall(page, NULL, shown->from);
     put_wall(page, NULL, shown->until);

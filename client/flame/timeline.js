@@ -3,8 +3,6 @@
 
 const PLOT_TOP = 18;
 const PLOT_BOTTOM = 112;
-const SERIES_COLOURS = ["#1c7ed6", "#099268", "#495fc7", "#66a80f", "#0c8599", "#a9743b"];
-const SERIES_SHOWN_AT_FIRST = 2;
 const TICK_STEPS = [1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5,
                     1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 2e3, 5e3, 1e4, 15e3, 3e4, 6e4, 12e4,
                     3e5, 6e5, 9e5, 18e5, 36e5, 72e5, 216e5, 432e5];
@@ -34,11 +32,8 @@ class Timeline {
     this.window = intervalOf(data.from, data.until);
     /** @type {EventData[]} */
     this.events = [];
-    this.series = data.series.map((series, index) => ({
-      ...series,
-      colour: SERIES_COLOURS[index % SERIES_COLOURS.length],
-      isShown: index < SERIES_SHOWN_AT_FIRST,
-    }));
+    /** @type {Series[]} those that are drawn */
+    this.series = [];
     /** @type {(time: number) => string} */
     this.describeBar = () => "";
     /** @type {{left: number, right: number, row: number}[]} */
@@ -160,9 +155,9 @@ class Timeline {
     const decimals = window.end - window.first < 1e6 ? 6 : 3;
     const lines = [`${this.clock.time(time, decimals)} ${this.clock.zone}`,
                    this.describeBar(Math.min(this.timeAt(x), window.end - 1))];
-    for (const {name, points, isShown} of this.series) {
+    for (const {name, points} of this.series) {
       const value = points.find(([from, until]) => from <= time && time < until)?.[2];
-      if (isShown && typeof value === "number") lines.push(`${name}: ${formatNumber(value)}`);
+      if (typeof value === "number") lines.push(`${name}: ${formatNumber(value)}`);
     }
     const near = {first: this.timeAt(x - 3), end: this.timeAt(x + 3)};
     lines.push(...describeGaps(this.touching(data.gaps, near), this.events));
@@ -175,11 +170,11 @@ class Timeline {
 
   /**
    * @param {Profile} profile
-   * @param {Interval} window
-   * @param {number} chosen the number of a finding, or 0
+   * @param {View} view
    * @returns {void}
    */
-  draw(profile, window, chosen) {
+  draw(profile, {window, finding, series}) {
+    this.series = series.map(index => this.data.series[index]);
     this.window = window;
     this.events = profile.events;
     this.width = this.svg.getBoundingClientRect().width;
@@ -187,9 +182,9 @@ class Timeline {
     this.labelled = [];
     this.drawAxis();
     if (profile.events.length) this.drawWeights(profile);
-    for (const series of this.series) if (series.isShown) this.drawSeries(series, series.colour);
+    this.series.forEach((curve, place) => this.drawSeries(curve, seriesColour(place)));
     addShape(this.svg, "g", {id: "selection"});
-    this.drawFindings(chosen);
+    this.drawFindings(finding);
     this.drawTriggers();
     this.drawGaps();
     const moreRows = Math.max(0, ...this.labelled.map(label => label.row));
@@ -318,7 +313,7 @@ class Timeline {
   }
 
   /**
-   * @param {number} chosen
+   * @param {number} chosen its number, or 0
    * @returns {void}
    */
   drawFindings(chosen) {

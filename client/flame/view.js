@@ -1,5 +1,7 @@
 // What the page is showing, and how that is written in its address.
 
+const SERIES_SHOWN_AT_FIRST = 2;
+
 /**
  * @typedef {object} View
  * @property {string} event its name, or OFF_CPU or WALL
@@ -7,6 +9,7 @@
  * @property {Interval} window what the timeline shows
  * @property {Interval | null} range the part of it that is selected
  * @property {number[]} zoom the ids of the labels from the root to the widest frame
+ * @property {number[]} series those that are drawn
  * @property {string} search
  * @property {boolean} isRegex
  * @property {boolean} isInverted
@@ -41,10 +44,13 @@ function parseView(address, profiles) {
   const all = intervalOf(data.from, data.until), window = within("window", all) ?? all;
   const event = [fields.get("event") ?? "", data.opensOn, ...views.keys()].find(
     name => views.has(name));
+  const series = fields.has("series") ? numbers("series").filter(index => data.series[index])
+    : data.series.flatMap(({isOnRequest}, index) => isOnRequest ? [] : [index])
+      .slice(0, SERIES_SHOWN_AT_FIRST);
   return settleFinding({
     event: event ?? "", finding: numbers("finding")[0] ?? 0, window, range: within("range", window),
-    zoom: numbers("zoom"), search: fields.get("search") ?? "", isRegex: fields.has("regex"),
-    isInverted: fields.has("inverted"), isPlain: fields.has("plain"),
+    zoom: numbers("zoom"), series, search: fields.get("search") ?? "",
+    isRegex: fields.has("regex"), isInverted: fields.has("inverted"), isPlain: fields.has("plain"),
   }, profiles);
 }
 
@@ -52,10 +58,12 @@ function parseView(address, profiles) {
  * @param {View} view
  * @returns {string}
  */
-function formatView({event, finding, window, range, zoom, search, isRegex, isInverted, isPlain}) {
+function formatView(view) {
+  const {event, finding, window, range, zoom, series, search, isRegex, isInverted, isPlain} = view;
   const fields = {event, finding: finding ? String(finding) : "",
                   window: `${window.first}-${window.end}`,
-                  range: range ? `${range.first}-${range.end}` : "", zoom: zoom.join("."), search,
+                  range: range ? `${range.first}-${range.end}` : "", zoom: zoom.join("."),
+                  series: series.join(".") || "none", search,
                   regex: isRegex ? "1" : "", inverted: isInverted ? "1" : "",
                   plain: isPlain ? "1" : ""};
   return String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));

@@ -6,6 +6,7 @@
 #include "lib/base/clock.h"
 
 #define MAX_POINTS 400
+#define TELLING_TIME_LOST 0.1 /* seconds a second */
 
 struct point {
     uint32_t curve;
@@ -85,17 +86,33 @@ static bool add_count(struct curves *curves, const struct series_row *row, const
     return add_point(curves, row, recorder, name, "counted a second", rate);
 }
 
-/* A host has many counters of context, and most stay at zero. */
-static bool is_worth_drawing(const struct curves *curves, uint32_t curve)
+/* How much the page makes of a curve. */
+enum prominence {
+    LEFT_OUT,
+    ON_REQUEST,
+    DRAWN,
+};
+
+/*
+ * A host has many counters of context, and most stay at zero. Each curve is scaled to its own peak,
+ * so one of time lost is drawn unasked only if that peak matters.
+ */
+static enum prominence find_prominence(const struct curves *curves, uint32_t curve)
 {
     const char *name = curve_name(curves, curve);
-    bool is_context = false;
+    enum context_counter counter = CONTEXT_NONE;
     for (size_t i = 0; i < CONTEXT_COUNTER_COUNT; i++)
-        is_context |= strstr(name, context_definitions[i].name) != NULL;
+        counter = strstr(name, context_definitions[i].name) ? (enum context_counter)i : counter;
+    if (counter == CONTEXT_NONE)
+        return DRAWN;
+    double peak = 0;
     ARRAY_FOR_EACH(point, &curves->points)
-        if (point->curve == curve && (!is_context || point->value > 0))
-            return true;
-    return false;
+        peak = point->curve == curve && point->value > peak ? point->value : peak;
+    const bool is_time_lost = counter == CONTEXT_PRESSURE_CPU ||
+                              counter == CONTEXT_PRESSURE_MEMORY ||
+                              counter == CONTEXT_PRESSURE_IO || counter == CONTEXT_CPU_STOLEN ||
+                              counter == CONTEXT_CPU_THROTTLED;
+    return is_time_lost && peak >= TELLING_TIME_LOST ? DRAWN : peak > 0 ? ON_REQUEST : LEFT_OUT;
 }
 
 static bool add_row(struct curves *curves, const struct series_row *row, const char *recorder)
@@ -160,11 +177,13 @@ int plot_put_series(struct reader *reader, int64_t start, struct json_writer *wr
         return result;
     json_begin_array(writer, "series");
     for (uint32_t curve = 0; curve < curves.descriptions.count; curve++) {
-        if (!is_worth_drawing(&curves, curve))
+        const enum prominence prominence = find_prominence(&curves, curve);
+        if (prominence == LEFT_OUT)
             continue;
         json_begin_object(writer, NULL);
         json_put_text(writer, "name", curve_name(&curves, curve));
         json_put_text(writer, "description", curves.descriptions.items[curve]);
+        json_put_bool(writer, "isOnRequest", prominence == ON_REQUEST);
         json_begin_array(writer, "points");
         ARRAY_FOR_EACH(point, &curves.points) {
             if (point->curve != curve)

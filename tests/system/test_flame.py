@@ -589,6 +589,10 @@ def test_select_zoom_search_and_choose(start_daemon, home, page):
     lines = len(page.all("#timeline .series"))
     page.one("#series button").click()
     assert len(page.all("#timeline .series")) == lines - 1 >= 0
+    page.one("#more-series :last-child").click()
+    drawn = page.texts("#series button")
+    page.browser.refresh()
+    assert page.texts("#series button") == drawn and len(page.all("#timeline .series")) == lines
 
     page.drag(0.005, 0.9 * (first["ended"] - began) / (ended - began))
     assert page.share(HOSTILE) == approx(1, abs=0.01) and not page.frames("second")
