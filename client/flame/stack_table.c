@@ -114,7 +114,8 @@ static const char *kind_of(const struct function *function)
         return "unnamed";
     if (function->in_kernel)
         return "kernel";
-    return function->dso && strstr(function->dso, ".so") ? "library" : "program";
+    const char *file = function->dso ? function->dso : "";
+    return strstr(file, ".so") || strcmp(file, "[vdso]") == 0 ? "library" : "program";
 }
 
 static uint32_t label_function(struct stack_table *table, const struct function *function)

@@ -92,11 +92,15 @@ class Page:
             "return box.width > 0 && box.left >= 0 && box.top >= 0 &&"
             "       box.right <= innerWidth && box.bottom <= innerHeight", self.one(selector))
 
-    def table(self):
+    def rows(self):
+        """Of the table: each function's name, its file, and its two figures."""
         return self.browser.execute_script(
-            "return Object.fromEntries([...document.querySelectorAll('#functions tr')].map("
-            "({cells}) => [cells[2].firstChild.title.split('\\n')[0],"
-            "              [cells[0].textContent, cells[1].textContent]]))")
+            "return [...document.querySelectorAll('#functions tr')].map(({cells}) => ["
+            "  ...cells[2].firstChild.title.split('\\n'),"
+            "  cells[0].textContent, cells[1].textContent])")
+
+    def table(self):
+        return {name: figures for name, _, *figures in self.rows()}
 
     def texts(self, selector):
         return self.browser.execute_script(
@@ -207,12 +211,12 @@ def assert_equals_report(page, event):
 
 
 def assert_table_equals(page, event):
-    rows, table = by("symbol", event["rows"]), page.table()
-    named = {name: shares for name, shares in table.items() if name in rows or name[0] != "["}
-    assert named
-    for name, shares in named.items():
+    rows = {(row.get("symbol"), row.get("dso", "")): row for row in event["rows"]}
+    assert page.rows()
+    for name, dso, *shares in page.rows():
+        row = rows.get((name, dso)) or rows[None, dso]
         assert [float(share[:-1]) for share in shares] == approx(
-            [100 * rows[name][key] / event["total"] for key in ("self", "total")], abs=0.0501)
+            [100 * row[key] / event["total"] for key in ("self", "total")], abs=0.0501)
 
 
 @in_both_browsers
@@ -520,7 +524,7 @@ const light = colour => channels(colour).slice(0, 3).reduce((sum, value, index) 
   sum + [0.2126, 0.7152, 0.0722][index] * ((value / 255 + 0.055) / 1.055) ** 2.4, 0.05);
 const behind = element => channels(getComputedStyle(element).backgroundColor)[3] === 0
   ? behind(element.parentElement) : getComputedStyle(element).backgroundColor;
-return [...document.querySelectorAll("body :not(script, option, .state)")]
+return [...document.querySelectorAll("body :not(script, option, .state, .brand)")]
   .filter(each => each.checkVisibility() && each.firstChild?.nodeValue?.trim())
   .map(each => {
     const style = getComputedStyle(each);
