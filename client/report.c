@@ -210,8 +210,8 @@ const struct command command_report = {
     .usage = "[FILE|DIRECTORY]...",
     .description =
         "Keys are host, unit, container, pod, cgroup, exe, build-id, comm, pid, tid, cpu,\n"
-        "dso, symbol, stack, arch, kernel, boot, label.NAME and a tracepoint's fields;\n"
-        "with --off-cpu or --wall also state and waker.",
+        "dso, symbol, runtime, stack, arch, kernel, boot, label.NAME and a tracepoint's\n"
+        "fields; with --off-cpu or --wall also state and waker.",
     .flags = COMMAND_READS,
     .max_arguments = ANY_NUMBER,
     .options = options,

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 
 #include "daemon/symbols/procfs.h"
 #include "lib/base/clock.h"
@@ -12,6 +13,8 @@
 #define LEAST_BYTES_CHARGED 256
 
 #define START_TIME_SLACK (20 * MILLISECOND)
+
+DEFINE_CLEANUP(FILE *, fclose)
 
 static void close_slot(struct open_memory *slot)
 {
@@ -26,18 +29,31 @@ void process_memory_release(struct process_memory *memory)
         close_slot(&memory->open[i]);
 }
 
+/* Since its last record, the process may have run another program. */
+static bool still_has_file(int32_t tid, const struct runtime_use *use)
+{
+    CLEANUP(fclose_pointer) FILE *maps = fopen(procfs_path(tid, "maps").text, "re");
+    CLEANUP(free_pointer) char *text = NULL;
+    struct mapped_code line;
+    bool is_code;
+    for (size_t capacity = 0; maps && getline(&text, &capacity, maps) > 0;)
+        if (procfs_parse_mapping(text, &line, &is_code) && use->start - line.start < line.size)
+            return runtime_at(use->runtime)->is_its_file(line.path);
+    return false;
+}
+
 /* The descriptor is tied to one address space: after an exit or an exec it reads nothing. */
 static int open_memory(const struct symbol_job *job, const struct runtime_use *use)
 {
     if (use->has_ended)
         return -ESRCH;
+    const int32_t tid = procfs_living_thread(use->pid);
     CLEANUP(close_descriptor)
-    int descriptor =
-        open(procfs_path(procfs_living_thread(use->pid), "mem").text, O_RDONLY | O_CLOEXEC);
+    int descriptor = open(procfs_path(tid, "mem").text, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return errno == ENOENT ? -ESRCH : -errno;
     const uint64_t started = procfs_start_time(use->pid);
-    const bool is_another = started > job->until + START_TIME_SLACK;
+    const bool is_another = started > job->until + START_TIME_SLACK || !still_has_file(tid, use);
     return is_another ? -ESRCH : take_descriptor(&descriptor);
 }
 

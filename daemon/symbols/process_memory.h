@@ -8,7 +8,7 @@
 
 #include "lib/symbols/job.h"
 
-#define PROCESS_MEMORY_MAX_OPEN 16
+#define PROCESS_MEMORY_MAX_OPEN 64
 
 struct open_memory {
     int32_t pid; /* 0 in a free slot */

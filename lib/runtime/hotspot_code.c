@@ -4,7 +4,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
-#define MAX_WEIGHT (192 * MIB)
+#define MAX_WEIGHT (96 * MIB)
 #define REMEMBER_FREED_FOR (30 * SECOND) /* longer than a sample waits to be unwound */
 
 enum {

@@ -3,7 +3,7 @@
 #include "lib/base/clock.h"
 #include "lib/base/quantity.h"
 
-#define MAX_WEIGHT (64 * MIB)
+#define MAX_WEIGHT (32 * MIB)
 
 enum {
     MAX_SYMBOL = 512,

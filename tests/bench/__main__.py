@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from bench import (always_on, answers, compare, context, cost, explaining, page,  # noqa: E402
+from bench import (always_on, answers, compare, context, cost, explaining, java, page,  # noqa: E402
                    python, timing, unwinding, waits)
 
 SECTIONS = {
@@ -26,6 +26,8 @@ SECTIONS = {
     "packed-time": timing.packed_time_error,
     "unwound": unwinding.cost,
     "crowd": unwinding.crowd,
+    "java": java.cost,
+    "java-churn": java.churn,
     "python": python.cost,
     "python-churn": python.churn,
     "reading": answers.reading,

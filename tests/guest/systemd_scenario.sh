@@ -150,6 +150,16 @@ since=$(date +%s.%N)
 as stranger /python/work
 perftape fetch --since "@$since" -o python.ptape
 
+# Another user's JVM, which lives until its samples have been fetched.
+mkfifo /run/java.in
+as stranger /jvm/bin/java -Xint -Xmx32m -cp /jvm/classes example.Workload 2 shares stay \
+    </run/java.in >java.out &
+exec 3>/run/java.in
+await grep -q staying java.out
+perftape fetch --recorder cpu --since -30s -o java.ptape
+exec 3>&-
+wait $!
+
 kill -STOP "$(daemon_pid)"
 cp /proc/uptime watchdog.uptime
 await has_restarted

@@ -11,6 +11,7 @@ from support.client import dump, info, perftape_json
 from support.commands import run
 from support.guest_systemd import run_systemd_guest
 from support.incidents import Truth, shows
+from support.java import chain, guest_jvm
 from support.paths import SOURCE
 from support.programs import program
 from support.python import guest_files, require_guests_work
@@ -33,6 +34,7 @@ def out(tmp_path_factory):
              "/waiter": program("waiter")}
     files["/incidents.sh"] = Path(__file__).with_name("incidents.sh")
     files.update(guest_files("x86_64"))
+    files.update(guest_jvm("x86_64"))
     return run_systemd_guest(script, scratch / "guest", files=files).files
 
 
@@ -76,6 +78,11 @@ def test_waits_are_recorded_under_the_unit(out, name):
         {f"/system.slice/waiter-{name}.service"}
     assert all(wait["is_older"]
                for wait in assert_deadlock(found, truths(text(out, "deadlock.truth"))))
+
+
+def test_another_users_jvm_is_read_without_cap_sys_admin(out):
+    chains = {chain(sample) for sample in dump(out / "java.ptape", "--event", "cpu-clock")}
+    assert "lambda$main$0 perform shares sixty burn" in chains
 
 
 def test_the_package_holds_its_parts_and_purges_them(out):

@@ -142,6 +142,24 @@ public class Workload {
         return nested(depth - 1, waits) * 3;
     }
 
+    /** Once it gets a byte, it prints the nanoseconds that it ran, and those that it lost. */
+    static long interrupted(int depth) throws Exception {
+        if (depth > 0) {
+            return interrupted(depth - 1) + 1;
+        }
+        sink = System.in.read();
+        long began = System.nanoTime(), last = began, lost = 0, away = 0;
+        while (last - began < duration) {
+            long gap = System.nanoTime() - last;
+            /* Less is its own work, and more is another task's turn. */
+            lost += gap > 2000 && gap <= 200000 ? gap : 0;
+            away += gap > 200000 ? gap : 0;
+            last += gap;
+        }
+        System.out.println((last - began - away) + " " + lost);
+        return 0;
+    }
+
     static void perform(String act) throws Exception {
         for (long end = System.nanoTime() + duration; System.nanoTime() < end;) {
             switch (act) {
@@ -152,6 +170,7 @@ public class Workload {
                 case "generated": generated(); break;
                 case "monitor": holdMonitor(); break;
                 case "nested": sink = nested(5, false); break;
+                case "interrupted": sink = interrupted(45); return;
                 case "stay": System.out.println("staying"); sink = System.in.read(); return;
                 default: Thread.sleep(10);
             }

@@ -4,12 +4,15 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from support.commands import run
+from support.guest_debian import ARCHITECTURES, cached, is_native, tree
 from support.paths import SOURCE
 from support.programs import build, program
 from support.servers import require
 
 LINES = ["", *(SOURCE / "tests/programs/Workload.java").read_text().splitlines()]
 OWN = "example.Workload."
+IN_GUEST = "/jvm/bin/java -Xmx32m -Dlibrary=/jvm/through_c.so -cp /jvm/classes example.Workload"
 
 
 def debians_home():
@@ -84,3 +87,18 @@ def jstack(home, pid, thread):
     places = (line.strip()[3:-1].split("(") for line in lines if line.startswith("\tat "))
     return [(name, int(place.rpartition(":")[2]) if ":" in place else None)
             for name, place in places]
+
+
+def guest_jvm(arch):
+    """Debian's JVM with only its base module, at /jvm, and the workload beside it."""
+    def make(directory):
+        modules = debians_home() / "jmods" if is_native(arch) else \
+            next(tree(arch, "openjdk-17-jdk-headless").glob("usr/lib/jvm/java-17-*/jmods"))
+        run("jlink", "--module-path", modules, "--add-modules", "java.base", "--no-header-files",
+            "--no-man-pages", "--output", directory / "jvm")
+        shutil.rmtree(directory / "jvm/legal")
+        run(f"{triplet}-strip", "--strip-debug", directory / "jvm/lib/server/libjvm.so")
+
+    triplet = ARCHITECTURES[arch].triplet
+    return {"/jvm": cached(f"{arch}-jvm", "java.base", make) / "jvm", "/jvm/classes": classes(),
+            "/jvm/through_c.so": native_library(f"{triplet}-gcc")}
