@@ -47,7 +47,8 @@ def make_crowd(stack):
         stack.enter_context(waking_in([cgroup.directory, *unified], i / CGROUPS))
     held = stack.enter_context(cpu_cgroup("held.service"))
     held.limit(10)
-    spinner = stack.enter_context(subprocess.Popen([*held.prefix, "sh", "-c", "while :; do :; done"]))
+    spinner = subprocess.Popen([*held.prefix, "sh", "-c", "while :; do :; done"])
+    stack.enter_context(spinner)
     stack.callback(spinner.kill)
     return held.subject
 

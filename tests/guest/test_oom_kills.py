@@ -1,14 +1,14 @@
 """Real OOM kills, under the limits of cgroup v1 and of the whole host, amid a storm of execs."""
-import os
-
 import pytest
 
 from support.client import dump, info, perftape_json
 from support.guest import run_guest
 
-pytestmark = [pytest.mark.guest, pytest.mark.unsanitized,
-              pytest.mark.skipif(os.uname().machine != "x86_64", reason="the guest is x86-64")]
+pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
+GUESTS = [("x86_64", None), pytest.param(("arm64", None), marks=pytest.mark.long),
+          pytest.param(("x86_64", "linux-image-6.12.107+deb12-cloud-amd64"),
+                       marks=pytest.mark.long)]
 LIMIT = 16 << 20
 SCRIPT = f"""
 mkdir /tmp/memory
@@ -21,7 +21,8 @@ daemon=$!
 until perftape -s /tmp/socket info >/dev/null 2>&1; do kill -0 $daemon; sleep 1; done
 while :; do /bin/true; done &
 storm=$!
-eat='echo 1000 >/proc/self/oom_score_adj; echo $$ >$0; exec dd if=/dev/zero of=/dev/null bs=$1 count=1'
+eat='echo 1000 >/proc/self/oom_score_adj; echo $$ >$0
+     exec dd if=/dev/zero of=/dev/null bs=$1 count=1'
 sh -c "echo 0 >/tmp/memory/outer/inner/cgroup.procs; $eat" limited 64M || true
 perftape -s /tmp/socket info >/dev/null
 echo 1 >/proc/sys/vm/overcommit_memory
@@ -32,9 +33,11 @@ dmesg >kernel
 """
 
 
-@pytest.fixture(scope="module")
-def out(tmp_path_factory):
-    return run_guest("x86_64", SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M").files
+@pytest.fixture(scope="module", params=GUESTS, ids=str)
+def out(request, tmp_path_factory):
+    arch, package = request.param
+    return run_guest(arch, SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M",
+                     package=package).files
 
 
 def test_each_kill_has_its_victim_and_whose_limit(out):

@@ -12,11 +12,12 @@ PERIOD_US = 100_000
 
 def cpu_hierarchy():
     """Where the cpu controller is mounted, and whether that is cgroup v2."""
-    for _, place, kind, options, *_ in map(str.split, Path("/proc/mounts").read_text().splitlines()):
+    for line in Path("/proc/mounts").read_text().splitlines():
+        _, place, kind, options, *_ = line.split()
         root, options = Path(place), options.split(",")
-        if "rw" in options and (
-                (kind == "cgroup" and "cpu" in options) or
-                (kind == "cgroup2" and "cpu" in (root / "cgroup.subtree_control").read_text().split())):
+        if kind == "cgroup2":
+            options += (root / "cgroup.subtree_control").read_text().split()
+        if kind.startswith("cgroup") and {"rw", "cpu"} <= set(options):
             return root, kind == "cgroup2"
     pytest.skip("no cgroup hierarchy with the cpu controller can be written")
 

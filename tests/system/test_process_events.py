@@ -1,4 +1,4 @@
-"""Signals, execs, scripts and parents under the shipped configuration. Guests have the OOM kills."""
+"""Signals, execs, scripts and parents under the shipped configuration. Guests have OOM kills."""
 import os
 import signal
 import subprocess
@@ -55,9 +55,10 @@ def stage_signals(own):
         return victim
 
     expected = {}
-    for kind, number, kills in (("plain", signal.SIGUSR1, True), ("plain", signal.SIGQUIT, True),
-                                ("threads", signal.SIGKILL, True), ("handler", signal.SIGTERM, False),
-                                ("sigwait", signal.SIGTERM, False), ("threads", signal.SIGCONT, False)):
+    for kind, number, kills in (
+            ("plain", signal.SIGUSR1, True), ("plain", signal.SIGQUIT, True),
+            ("threads", signal.SIGKILL, True), ("handler", signal.SIGTERM, False),
+            ("sigwait", signal.SIGTERM, False), ("threads", signal.SIGCONT, False)):
         with start(kind) as victim:
             victim.send_signal(number)
             if number == signal.SIGCONT:
@@ -153,7 +154,8 @@ def test_parent_is_a_key(scene):
     me = Path("/proc/self/comm").read_text().strip()
     assert {("echo", shebang), ("uname", shebang), ("true", old), ("perl", me)} <= \
         rows(scene.data, "exec", "comm,parent")
-    assert rows(scene.data, "exec", "comm,ppid", "--where", "parent=old.sh") == {("true", scene.old)}
+    assert rows(scene.data, "exec", "comm,ppid", "--where", "parent=old.sh") == \
+        {("true", scene.old)}
 
 
 def stored_bytes(data):
@@ -182,7 +184,8 @@ def test_command_lines_are_stored_when_asked_for(kernel, home):
 def test_a_storm_is_counted_and_hides_nothing_else(kernel, home):
     (home / "last.sh").write_text("#!/bin/sh\nkill -TERM $$\n")
     (home / "last.sh").chmod(0o755)
-    storm = f"import os\nfor _ in range({STORM}): os.waitpid(os.posix_spawn('/bin/true', ['t'], {{}}), 0)\n" \
+    storm = f"import os\nfor _ in range({STORM}):\n" \
+            "    os.waitpid(os.posix_spawn('/bin/true', ['t'], {}), 0)\n" \
             f"os.spawnl(os.P_WAIT, '{home}/last.sh', 'last.sh')"
     data, done = record_command(home, "[recorder r]\nprocess-events = yes\nscope = command\n",
                                 sys.executable, "-S", "-c", storm)
