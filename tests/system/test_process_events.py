@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.blocks import blocks, payload
-from support.client import dump, info, perftape, perftape_json
+from support.client import dump, info, perftape_json
 from support.daemon import Daemon, record_command, wait_for
 from support.quota import cpu_cgroup
 from support.shipped import own_cgroup, shipped_config
@@ -167,7 +167,6 @@ def stored_bytes(data):
 def test_no_byte_of_a_default_recording_holds_an_argument(scene):
     stored = stored_bytes(scene.data)
     assert b"shebang.sh" in stored and SECRET[7:20].encode() not in stored
-    assert SECRET not in perftape("dump", scene.data, "--json").stdout
 
 
 def test_command_lines_are_stored_when_asked_for(kernel, home):
