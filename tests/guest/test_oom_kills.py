@@ -18,13 +18,13 @@ echo {LIMIT} >/tmp/memory/outer/memory.limit_in_bytes
 printf '[recorder r]\\ncontext = yes\\nprocess-events = yes\\n' >/tmp/conf
 perftaped -c /tmp/conf -d data -s /tmp/socket 2>log &
 daemon=$!
-until perftape -s /tmp/socket info >/dev/null 2>&1; do kill -0 $daemon; sleep 1; done
+until perftape -s /tmp/socket rotate >/dev/null 2>&1; do kill -0 $daemon; sleep 1; done
 while :; do /bin/true; done &
 storm=$!
 eat='echo 1000 >/proc/self/oom_score_adj; echo $$ >$0
      exec dd if=/dev/zero of=/dev/null bs=$1 count=1'
 sh -c "echo 0 >/tmp/memory/outer/inner/cgroup.procs; $eat" limited 64M || true
-perftape -s /tmp/socket info >/dev/null
+perftape -s /tmp/socket rotate >/dev/null
 echo 1 >/proc/sys/vm/overcommit_memory
 sh -c "$eat" unlimited 1000M || true
 kill $storm $daemon
@@ -36,7 +36,7 @@ dmesg >kernel
 @pytest.fixture(scope="module", params=GUESTS, ids=str)
 def out(request, tmp_path_factory):
     arch, package = request.param
-    return run_guest(arch, SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M",
+    return run_guest(arch, SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M", timeout=120,
                      package=package).files
 
 
