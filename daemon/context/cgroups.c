@@ -132,7 +132,7 @@ enum pass {
 };
 
 /* How much of the budget may be gone when each pass ends, in percent. */
-static const uint64_t pass_ends[PASS_COUNT] = {40, 80, 100};
+static const uint64_t pass_ends[PASS_COUNT] = {40, 85, 100};
 
 struct cgroup_counters {
     struct cgroup_tree *tree;
@@ -187,7 +187,7 @@ static void close_file(struct cgroup_counters *cgroups, struct file *file)
     close_descriptor(&file->descriptor);
 }
 
-/* A file stays open once it has been wanted twice, since most are only read at the start. */
+/* Opening costs several reads. But of the files that are no gates, most are wanted only once. */
 static int read_text(struct cgroup_counters *cgroups, const struct cgroup *cgroup,
                      struct file *file, char text[MAX_TEXT])
 {
@@ -206,7 +206,8 @@ static int read_text(struct cgroup_counters *cgroups, const struct cgroup *cgrou
         return result;
     }
     text[size] = '\0';
-    if (opened >= 0 && cgroup->visited_at && cgroups->spare_descriptors > 0) {
+    const bool is_wanted_again = cgroup->visited_at || file->kind->role == ROLE_GATE;
+    if (opened >= 0 && is_wanted_again && cgroups->spare_descriptors > 0) {
         cgroups->spare_descriptors--;
         file->descriptor = take_descriptor(&opened);
     }

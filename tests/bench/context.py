@@ -78,7 +78,7 @@ def cost(home, options):
     with ExitStack() as stack:
         held = make_crowd(stack)
         crowded = [measure(home, seconds, held) for _ in range(runs)]
-    names = ("daemon CPU, % of one", "MiB a day", "longest reading of a throttled cgroup, s")
+    names = ("daemon CPU, % of one", "MiB a day", "longest reading of the throttled cgroup, s")
     print_table(["", "quiet", f"{CGROUPS} active cgroups"],
                 [[name, [run[i] for run in quiet], [run[i] for run in crowded]]
                  for i, name in enumerate(names)])
