@@ -61,6 +61,7 @@ struct disk {
 
 struct host_counters {
     int descriptors[FILE_COUNT];
+    bool is_missing[FILE_COUNT];
     uint64_t read_at[FILE_COUNT]; /* 0 until it has been read */
     uint64_t last[FILE_COUNT][MAX_FILE_KEYS];
     struct cpu_times cpu;
@@ -93,7 +94,7 @@ struct host_counters *host_counters_new(void)
 {
     struct host_counters *host = calloc(1, sizeof *host);
     for (size_t file = 0; host && file < FILE_COUNT; file++)
-        host->descriptors[file] = open(files[file].path, O_RDONLY | O_CLOEXEC);
+        host->descriptors[file] = -1;
     return host;
 }
 
@@ -109,10 +110,20 @@ void host_counters_free(struct host_counters *host)
     free(host);
 }
 
+/* Negative on failure. Unless the host lacks the file, it is tried again next time. */
+static int descriptor_of(struct host_counters *host, enum host_file file)
+{
+    if (host->descriptors[file] < 0 && !host->is_missing[file]) {
+        host->descriptors[file] = open(files[file].path, O_RDONLY | O_CLOEXEC);
+        host->is_missing[file] = host->descriptors[file] < 0 && errno == ENOENT;
+    }
+    return host->descriptors[file];
+}
+
 /* NULL on failure. What a failure misses is in the next reading. */
 static const char *read_whole(struct host_counters *host, enum host_file file)
 {
-    const int descriptor = host->descriptors[file];
+    const int descriptor = descriptor_of(host, file);
     buffer_clear(&host->text);
     if (descriptor < 0 || lseek(descriptor, 0, SEEK_SET) < 0 ||
         io_read_all(descriptor, MAX_FILE_SIZE, &host->text) < 0)
@@ -124,7 +135,7 @@ static const char *read_whole(struct host_counters *host, enum host_file file)
 static const char *read_start(struct host_counters *host, enum host_file file)
 {
     buffer_clear(&host->text);
-    if (host->descriptors[file] < 0 || !buffer_reserve(&host->text, CPU_LINE_SIZE + 1))
+    if (descriptor_of(host, file) < 0 || !buffer_reserve(&host->text, CPU_LINE_SIZE + 1))
         return NULL;
     const ssize_t size = pread(host->descriptors[file], host->text.data, CPU_LINE_SIZE, 0);
     if (size <= 0)

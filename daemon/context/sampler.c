@@ -10,7 +10,7 @@
 #include "daemon/own_work.h"
 #include "lib/base/lock.h"
 
-#define BUDGET_SHARE 1000 /* cgroups get one part in this many of a CPU */
+#define BUDGET_SHARE 1250 /* cgroups get one part in this many of a CPU */
 #define QUIET_FOR (5 * SECOND)
 #define PATIENCE (200 * MILLISECOND) /* of the main thread */
 #define MAX_ROUNDS_WAITING 1024
