@@ -72,9 +72,10 @@ static void add_round(struct fixture *fixture, uint64_t cycles, uint64_t instruc
 {
     const uint64_t from = fixture->time, until = fixture->time += SECOND - MILLISECOND;
     for (int32_t cpu = 0; cpu < 3; cpu++) {
-        tally_add(fixture->tally, &(struct reading_note){0, cpu, from, until, cycles, 10, 10});
         tally_add(fixture->tally,
-                  &(struct reading_note){1, cpu, from, until, instructions, 10, 10});
+                  &(struct reading_note){0, cpu, from, until, cycles, 10, 10, NULL, 0});
+        tally_add(fixture->tally,
+                  &(struct reading_note){1, cpu, from, until, instructions, 10, 10, NULL, 0});
     }
     tally_end_round(fixture->tally);
 }
