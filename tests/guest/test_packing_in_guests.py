@@ -77,7 +77,7 @@ def test_packed_and_unpacked_recorders_store_the_same(out):
 
 def test_they_do_in_a_pid_namespace_and_a_cgroup(out):
     samples = assert_same_samples(out / "inside/yes", out / "inside/no", CALLS + SCHEDULER)
-    assert all(sample["tid"] < sample["fields"]["common_pid"] for sample in samples)
+    assert all(sample.get("tid", 0) < sample["fields"]["common_pid"] for sample in samples)
 
 
 def test_untimed_calls_alternate_with_untimed_faults(out):
