@@ -5,9 +5,10 @@ from support.client import dump, info
 from support.faults import gaps_in
 from support.guest import run_guest
 from support.guest_build import cross_program
-from support.packing import (CALLS, ENTER, MARK, SCHEDULER, assert_calls_alternate_with_faults,
-                             assert_same_samples, assert_stored_and_lost_are, clock_readings,
-                             marked_call, recorder, side_by_side, with_faults)
+from support.packing import (CALLS, ENTER, MARK, MIGRATE, SCHEDULER,
+                             assert_calls_alternate_with_faults, assert_same_samples,
+                             assert_stored_and_lost_are, clock_readings, marked_call, recorder,
+                             side_by_side, with_faults)
 from support.programs import program
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
@@ -73,6 +74,7 @@ def test_packed_and_unpacked_recorders_store_the_same(out):
              if sample["event"] == ENTER]
     # i386's getpid, or 32-bit Arm's lseek.
     assert (20, 0x32, 1) in calls or (19, MARK, 77) in calls
+    assert MIGRATE in {sample["event"] for sample in samples}
 
 
 def test_they_do_in_a_pid_namespace_and_a_cgroup(out):

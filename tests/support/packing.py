@@ -6,7 +6,7 @@ from support.client import dump, info
 MARK = 1234567
 FIRST_PAGE, PAGE_STEP = 0x20000000, 0x10000
 ENTER, EXIT = CALLS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
-SWITCH, WAKING, *_ = SCHEDULER = (
+SWITCH, WAKING, *_, MIGRATE = SCHEDULER = (
     "sched:sched_switch", "sched:sched_waking", "sched:sched_wakeup", "sched:sched_wakeup_new",
     "sched:sched_migrate_task")
 HARDIRQ, IN_INTERRUPT = 0x08, 0x58
@@ -77,8 +77,8 @@ def assert_same_samples(packed_path, plain_path, events):
                    if one["exact"] and one.get("comm") == "packable")
 
     samples = [sample for own in packed.values() for sample in own]
-    assert {sample["event"] for sample in samples} >= set(events) - (
-        {"sched:sched_migrate_task"} if len(packed) == 1 else set())
+    # Tasks are moved by a kernel thread, which only the system's scope is sure to hold.
+    assert {sample["event"] for sample in samples} >= set(events) - {MIGRATE}
     assert any(sample["fields"]["common_flags"] & HARDIRQ for sample in samples)
     assert {"r1", "a long name 2"} <= {sample["fields"].get("prev_comm") for sample in samples}
     return samples

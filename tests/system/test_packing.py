@@ -1,4 +1,5 @@
 """Tracepoints that are packed in the kernel give the samples that perf events give."""
+import os
 import platform
 import signal
 import statistics
@@ -11,7 +12,7 @@ from support.cgroups import unified_hierarchy
 from support.client import dump, info, perftape
 from support.daemon import perftaped, record_command, wait_for
 from support.faults import fetch, gaps_in, recorder_status
-from support.packing import (CALLS, ENTER, EXIT, SCHEDULER, SWITCH, WAKING,
+from support.packing import (CALLS, ENTER, EXIT, MIGRATE, SCHEDULER, SWITCH, WAKING,
                              assert_calls_alternate_with_faults, assert_same_samples,
                              assert_stored_and_lost_are, bounded_calls, clock_readings,
                              marked_call, recorder, side_by_side, with_faults)
@@ -76,6 +77,8 @@ def test_the_whole_systems_switches_are_the_same(home):
                              program("packable"), "mixed", 10)
     samples = assert_same_samples(data / "yes", data / "no", SCHEDULER)
     assert {sample["fields"].get("prev_state") for sample in samples} >= {1, 4}  # asleep, stopped
+    if len(os.sched_getaffinity(0)) > 1:
+        assert MIGRATE in {sample["event"] for sample in samples}
 
 
 def test_untimed_calls_alternate_with_untimed_faults(home, cgroup):
