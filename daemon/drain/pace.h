@@ -16,6 +16,31 @@
 #define PACE_DENSE_SPACING (5.0 * MICROSECOND)
 #define PACE_DENSE_LIMIT 8.0
 
+/* Anchors for pauses are earned by hits and by time. Each one owed loosens the tolerance. */
+#define PACE_HITS_AN_ANCHOR 384.0
+#define PACE_TIME_AN_ANCHOR (2.0 * MILLISECOND)
+#define PACE_FREE_ANCHORS 8.0
+#define PACE_MOST_LOOSENESS 16.0
+
+/* It starts zeroed. */
+struct pace_budget {
+    double owed;
+    double tolerance;
+    uint64_t time; /* up to which its earnings are counted */
+    uint64_t place;
+};
+
+static inline void pace_spend(struct pace_budget *budget, unsigned anchors, uint64_t time,
+                              uint64_t place)
+{
+    const double earned = (double)time_subtract(time, budget->time) / PACE_TIME_AN_ANCHOR +
+                          (double)(place - budget->place) / PACE_HITS_AN_ANCHOR;
+    const double owed =
+        MIN(MAX(budget->owed - earned, 0) + anchors, PACE_FREE_ANCHORS + PACE_MOST_LOOSENESS);
+    *budget =
+        (struct pace_budget){owed, PACE_TOLERANCE * MAX(owed - PACE_FREE_ANCHORS, 1), time, place};
+}
+
 /* Places are the numbers of samples: a hit's place is the number of the sample after it. */
 struct pace_line {
     uint64_t origin; /* the time of the last anchor, or 0 if there is none */
@@ -45,12 +70,12 @@ static inline bool pace_fits(const struct pace_line *line, uint64_t time, uint64
 }
 
 /* From now on the line must pass near this hit. */
-static inline void pace_add(struct pace_line *line, uint64_t time, uint64_t place)
+static inline void pace_add(struct pace_line *line, uint64_t time, uint64_t place, double tolerance)
 {
     const double share = 1 / (double)(int64_t)(place - line->origin_place);
     const double step = (double)(int64_t)(time - line->origin) * share;
     const double density = MIN(PACE_DENSE_SPACING / (step + 1), PACE_DENSE_LIMIT);
-    const double slack = PACE_TOLERANCE * MAX(MAX(PACE_FEW_HITS * share, density), 1) * share;
+    const double slack = tolerance * MAX(MAX(PACE_FEW_HITS * share, density), 1) * share;
     line->least_step = MAX(line->least_step, step - slack);
     line->most_step = MIN(line->most_step, step + slack);
     line->last = time;
@@ -65,9 +90,9 @@ static inline uint64_t pace_step(const struct pace_line *line)
                : 0;
 }
 
-/* Whether so much time passed before this hit that it needs an anchor right before it. */
-static inline bool pace_has_paused(const struct pace_line *line, uint64_t time, uint64_t place)
+/* How much later this hit came than the line so far would have it, with room for chance. */
+static inline double pace_delay(const struct pace_line *line, uint64_t time, uint64_t place)
 {
     const double usual = (double)(pace_step(line) * (place - line->last_place));
-    return (double)(time - line->last) > 2 * usual + 4 * PACE_TOLERANCE;
+    return (double)(time - line->last) - 3 * usual;
 }

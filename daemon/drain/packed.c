@@ -104,7 +104,11 @@ static __attribute__((noinline)) void begin_line(struct pass *pass, struct pendi
 {
     struct pace_line *line = &pass->ring->packed.pace;
     const uint64_t place = pass->ring->sequence;
-    const bool has_paused = pace_has_paused(line, time, place + 1);
+    struct pace_budget *budget = &pass->ring->packed.budget;
+    const double delay = pace_delay(line, time, place + 1);
+    const bool has_paused = delay > 4 * budget->tolerance || line->origin == 0;
+    const unsigned anchors = pace_has_hits(line) + has_paused;
+    pace_spend(budget, delay > PACE_TOLERANCE ? anchors : 0, time, place);
     end_line(pass, pending, time);
     if (has_paused || pace_has_hits(line)) {
         encode_pending(pass, pending, 0);
@@ -121,7 +125,7 @@ static inline void follow_pace(struct pass *pass, struct pending *pending, uint6
     time = MAX(time, line->last);
     if (!pace_has_hits(line) || !pace_fits(line, time, place))
         begin_line(pass, pending, time);
-    pace_add(line, MAX(time, line->origin), place);
+    pace_add(line, MAX(time, line->origin), place, pass->ring->packed.budget.tolerance);
 }
 
 bool packed_count_loss(struct drain *drain, struct cpu_ring *ring)

@@ -26,4 +26,5 @@ struct packed_ring {
     uint64_t whole_until;     /* any loss that has not been counted came after this time */
     uint64_t lost[PACK_KINDS];
     struct pace_line pace;
+    struct pace_budget budget;
 };

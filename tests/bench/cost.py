@@ -5,7 +5,6 @@ import time
 from collections import deque
 from statistics import median, quantiles
 
-from bench import usage
 from bench.always_on import default_recorder
 from bench.compare import FTRACE, OURS, PEER, REFERENCE, SYSCALLS, TIMED, UNPACKED
 from bench.measure import SETTLING_SECONDS, scratch
@@ -18,7 +17,8 @@ EVENTS = {"flood": SYSCALLS, "syscalls": SYSCALLS,
           "sched": ("sched:sched_switch", "sched:sched_waking")}
 # The work has the first CPU, and the recorder the last.
 WORK, RECORDER = ("taskset", "-c", "0"), ("taskset", "-c", str(os.cpu_count() - 1))
-SHARE_OF_SECONDS = 0.1
+# Many short turns, since a machine can change its speed from one second to the next.
+ROUNDS_A_RUN, SHARE_OF_SECONDS = 2, 0.04
 REQUESTS, TIMINGS = 10000, 8
 
 
@@ -30,21 +30,19 @@ def run_batches(work, seconds):
 
 
 def measure_hits(recorder, work, seconds, home):
-    """For each hit: nanoseconds of the work, the recorder's, and bytes. Then the hits lost."""
+    """The nanoseconds that a hit adds to the work, and how many were lost."""
     _, before = run_batches(work, seconds / 2)
-    pid = recorder.start(home, RECORDER)
+    recorder.start(home, RECORDER)
     try:
         time.sleep(SETTLING_SECONDS)
-        cpu = usage.cpu_nanoseconds(pid)
         batches, recorded = run_batches(work, seconds)
         recorder.drain()
-        cpu = usage.cpu_nanoseconds(pid) - cpu
     finally:
         recorder.stop()
     stored = recorder.stored()
     _, after = run_batches(work, seconds / 2)
     cost = (recorded - (before + after) / 2) * batches / (stored.samples + stored.lost)
-    return cost, cpu / stored.samples, stored.size / stored.samples, stored.lost
+    return cost, stored.lost
 
 
 def contenders(events):
@@ -62,7 +60,7 @@ def section(work):
     def compare(home, options):
         recorders = contenders(EVENTS[work])
         runs, turns = {label: [] for label in recorders}, deque(recorders)
-        for _ in range(options.runs):
+        for _ in range(ROUNDS_A_RUN * options.runs):
             for label in turns:
                 with scratch(home) as place:
                     runs[label].append(measure_hits(recorders[label], work,
@@ -73,8 +71,7 @@ def section(work):
         def share(label, peer):
             return [median(figures[label][0]) / median(figures[peer][0])]
 
-        print_table(["", "cost to the work, ns a hit", "of perf's", "of ftrace's",
-                     "recorder CPU, ns a hit", "bytes a hit", "lost"],
+        print_table(["", "cost to the work, ns a hit", "of perf's", "of ftrace's", "lost"],
                     [[label, cost, share(label, PEER), share(label, FTRACE), *rest]
                      for label, (cost, *rest) in figures.items()])
     return compare
