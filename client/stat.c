@@ -2,6 +2,7 @@
 #include "client/read/sample_key.h"
 #include "client/stat/printout.h"
 #include "lib/base/clock.h"
+#include "lib/sched/waits.h"
 
 /* For the daemon's reading at the end of an interval to be taken, and for clocks that differ. */
 #define FOLLOW_DELAY (100 * MILLISECOND)
@@ -75,13 +76,24 @@ static void warn_of_counters(struct stat_run *run, const struct reader *reader)
     }
 }
 
+/* A wait would count whole at its end, among all the idle threads': --off-cpu does better. */
+static void leave_out_waits(const struct reader *reader)
+{
+    size_t count;
+    struct event *const *events = reader_events(reader, &count);
+    for (size_t i = 0; i < count && count > 1 && reader_selection(reader)->events.count == 0; i++)
+        events[i]->is_selected &= !event_is_waits(events[i]->description);
+}
+
 static int print_window(struct stat_run *run, bool is_whole, struct error *error)
 {
     CLEANUP(reader_free_pointer) struct reader *reader = NULL;
     CLEANUP(series_free_pointer) struct series *series = NULL;
     int result = reader_open(run->invocation, &reader, error);
-    if (result == 0)
-        result = series_new(reader, &run->series, &series, error);
+    if (result < 0)
+        return result;
+    leave_out_waits(reader);
+    result = series_new(reader, &run->series, &series, error);
     if (result == 0)
         result = series_read(series, error);
     if (result == 0 && run->series.interval && reader_coverage(reader)->has_made_up_times)

@@ -35,6 +35,7 @@ static const struct {
     {&command_export, {"--format=clickhouse", "-o", "/dev/null"}},
     {&command_export, {"--format=clickhouse", "--wall", "-o/dev/null"}},
     {&command_report, {"--wall"}},
+    {&command_dump, {"--waits", "--json"}},
 };
 
 static void make_valid(struct cursor in, struct buffer *out)

@@ -18,6 +18,7 @@ WAKEUP_COST = 5000
 # Requests that keep the server busy for long, and the cheapest: 150,000 events a second or more.
 SLOW = ("-n", "4000", "eval", "for i = 1, 60000 do end", "0")
 FAST = ("-n", "150000", "get", "key")
+WAITS_THRESHOLD = 4 * 10**7  # as the budget may raise it
 UNITS = ("redis.service", "bench.service")
 
 
@@ -61,8 +62,12 @@ def test_run_wait_and_cpu_time_agree_with_the_kernel(start_daemon, home, request
 
     result = perftape_json("sched", "--pid", redis.pid, *window)
     task = by("tid", result["tasks"])[redis.pid]
-    waits = report("--off-cpu", "--where", f"tid={redis.pid}", "--where", "state=runnable", *window)
-    assert waits["total"] == task["wait"]["total"]
+    runnable = ("--off-cpu", "--where", f"tid={redis.pid}", "--where", "state=runnable", *window)
+    assert report(*runnable, "--recorder", "sched")["total"] == task["wait"]["total"]
+    # `waits` is sampled, and has no ceiling to go blind at.
+    sampled = report(*runnable, "--sort", "state")
+    error = 4 * (truth["wait"] * WAITS_THRESHOLD) ** 0.5 + WAITS_THRESHOLD
+    assert sampled["total"] == approx(truth["wait"], abs=error + WAKEUP_COST * sampled["waits"])
     slack = 0.1 * truth["wait"] + WAKEUP_COST * task["wait"]["count"]
     assert task["run"] <= truth["run"] * 1.2 and task["wait"]["total"] <= truth["wait"] + slack
     gaps = [gap for gap in result["gaps"] if gap.get("event", "sched:").startswith("sched:")]

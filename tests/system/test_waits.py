@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import pytest
 
 from support.client import dump, info, perftape, perftape_json
-from support.daemon import perftaped, record_command
+from support.daemon import perftaped, record_command, wait_for
 from support.programs import program
 from support.reports import FIRST_IN_LINE, at
-from support.shipped import own_cgroup
+from support.shipped import own_cgroup, shipped_config
 from support.waits import (MILLISECOND, assert_a_disk_is_known, assert_a_stop_is_known,
                            assert_deadlock, assert_timers_are_known, assert_wakers_are_known,
                            during, functions, length, longest_sleep, named, recorder, truths, waits)
@@ -194,6 +194,33 @@ def test_a_fetch_keeps_a_wait_that_ends_after_its_window(start_daemon, cgroup, h
     part, = waits(home / "part.ptape", "--where", f"tid={whole['tid']}")
     assert (part["period"], part["waker_comm"], part["stack"]) == (span, "writer", whole["stack"])
     assert perftape("verify", home / "part.ptape").returncode == 0
+
+
+def test_the_shipped_configuration_has_waits_beside_the_profile(start_daemon, cgroup, home):
+    daemon = start_daemon(shipped_config(cgroup.scope))
+    lines = truths(subprocess.check_output([*cgroup.prefix, *waiter("kinds", "/")], text=True))
+    subprocess.check_output([*cgroup.prefix, *waiter("crowd", 200)])
+    daemon.stop()
+    assert_wakers_are_known(waits(daemon.directory), lines)
+    assert perftape_json("report", daemon.directory)["events"][0]["name"] == "cpu-clock"
+    assert "waits" not in perftape("stat", daemon.directory).stdout
+    assert " waits " in perftape("stat", "--event", "waits", daemon.directory).stdout
+    assert "take_nap" not in perftape("export", "--format", "folded", daemon.directory).stdout
+
+
+@pytest.mark.long
+def test_a_crash_leaves_the_open_waits(start_daemon, cgroup):
+    with running(cgroup, "deadlock", lines=2) as lines:
+        daemon = start_daemon(recorder(cgroup.scope))
+
+        def are_stored():
+            found = waits(daemon.directory, status=None)
+            return len(found) == 3 and all("lock_both" in functions(wait) for wait in found
+                                           if wait["comm"] == "locker")
+
+        wait_for(lambda: are_stored() or time.sleep(1), "a scan within a segment")
+        daemon.kill()
+    assert_deadlock(waits(daemon.directory, status=None), lines)
 
 
 def test_a_reload_does_not_divide_a_wait(start_daemon, cgroup):

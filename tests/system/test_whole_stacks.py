@@ -23,7 +23,7 @@ FASTER = ("freq=99,", "freq=999,")
 def config(scope):
     text = shipped_config(scope)
     assert FASTER[0] in text
-    return text.replace(*FASTER).partition("[recorder sched]")[0]
+    return text.replace(*FASTER).partition("[recorder waits]")[0]
 
 
 def samples_in(directory):
