@@ -2,6 +2,7 @@
 import signal
 import subprocess
 import time
+from calendar import timegm
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +11,7 @@ from support.client import dump, info, perftape, perftape_json
 from support.daemon import perftaped, record_command, wait_for
 from support.programs import program
 from support.reports import FIRST_IN_LINE, at
-from support.shipped import own_cgroup, shipped_config
+from support.shipped import Cgroup, own_cgroup, shipped_config
 from support.waits import (MILLISECOND, assert_a_disk_is_known, assert_a_stop_is_known,
                            assert_deadlock, assert_timers_are_known, assert_wakers_are_known,
                            during, functions, length, longest_sleep, named, recorder, truths, waits)
@@ -88,7 +89,7 @@ def window_within(wait, first, last):
 
 def wall_of(wait):
     seconds, fraction = wait["wall"].rstrip("Z").split(".")
-    return int(subprocess.check_output(["date", "-u", "+%s", "-d", seconds])) * 10**9 + int(fraction)
+    return timegm(time.strptime(seconds, "%Y-%m-%dT%H:%M:%S")) * 10**9 + int(fraction)
 
 
 def test_a_window_inside_a_wait_has_its_part_of_it(kinds):
@@ -172,7 +173,8 @@ def test_open_waits_are_in_every_fetch_once(start_daemon, cgroup, home):
         idle = [wait for wait in found if wait["comm"] == "idler"]
         assert len(idle) == 1000 and all("stay_idle" in functions(wait) for wait in idle)
     span, = info(home / "last.ptape")["spans"]
-    assert max(wait["period"] for wait in waits(home / "last.ptape")) <= span["until"] - span["from"]
+    assert all(wait["period"] <= span["until"] - span["from"]
+               for wait in waits(home / "last.ptape"))
     assert (home / "last.ptape").stat().st_size < 50 * 1000
     assert len(waits(home / "first.ptape", home / "all.ptape", home / "last.ptape", "--comm",
                      "idler")) == 1000
@@ -243,6 +245,25 @@ def test_a_process_that_is_already_running_is_recorded(start_daemon, cgroup):
     found = waits(daemon.directory)
     assert_deadlock(found, lines)
     assert {wait["pid"] for wait in found} == {lines[0]["pid"]}
+
+
+def test_a_unit_is_followed_when_it_starts_and_restarts(start_daemon, cgroup):
+    unit = Cgroup(cgroup.path / f"{cgroup.path.name}.service")
+    daemon = start_daemon(recorder(f"unit:{unit.path.name}"))
+    runs = []
+    for count in 1, 2:
+        unit.path.mkdir()
+        try:
+            wait_for(lambda: daemon.log().count("follows the new cgroup") == count, "the unit")
+            runs.append(subprocess.check_output([*unit.prefix, *waiter("kinds", "/")], text=True))
+            subprocess.check_output([*cgroup.prefix, *waiter("exchange", 20000, 50)])
+        finally:
+            unit.path.rmdir()
+    daemon.stop()
+    found = waits(daemon.directory)
+    for output in runs:
+        assert_wakers_are_known(found, truths(output))
+    assert {wait["pid"] for wait in found} == {line["pid"] for line in truths("".join(runs))}
 
 
 def test_namespaces_of_pids_and_time_change_nothing(home):
