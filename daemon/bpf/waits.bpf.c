@@ -15,8 +15,7 @@
 #define UNKNOWN_ID (-1)
 #define EBUSY 16
 
-#define BURST_LENGTH (SECOND / 10)
-#define SAMPLE_OVERHEAD 1024 /* bytes of a record, beside its copy of the stack */
+#define SAMPLE_OVERHEAD 640 /* bytes of a usual record, beside its copy of the stack */
 
 /* A scan notes waits this old. The last one of a segment notes younger ones too. */
 #define OLD_WAIT (10 * SECOND)
@@ -30,7 +29,6 @@ const volatile bool scope_is_command; /* which has yet to be executed */
 const volatile bool scope_is_cgroup;
 const volatile __u32 whole_copy_size; /* 0 if stacks are not copied */
 const volatile bool wants_stacks;
-const volatile __u32 burst_room; /* bytes of a ring that a burst may fill with whole stacks */
 
 __u64 scope_cgroup;
 __u64 missed;     /* waits that were kept, and could not be output */
@@ -175,6 +173,9 @@ static __always_inline void end_wait(struct cpu_state *cpu, struct thread_state 
     cpu->pending.woken = woken;
     cpu->pending.ran = now;
     cpu->pending.period = period;
+    cpu->pending.is_rare =
+        !is_noted && lengths.blocked >= min_wait &&
+        !doublings_of(lengths.has_timed_out ? KIND_TIMED_OUT : KIND_WOKEN, lengths.blocked);
     describe_wait(&cpu->pending, thread, previous);
     cpu->pending_for = task->pid;
 }
@@ -210,22 +211,22 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct *previous, struct 
 }
 
 /* A record takes room in the ring for all that its event may copy, however little there is. */
-static __always_inline enum wait_copy choose_copy(struct cpu_state *cpu, struct task_struct *task)
+static __always_inline enum wait_copy choose_copy(struct task_struct *task)
 {
     const __u64 depth = whole_copy_size ? task_stack_depth(task) : 0;
-    const __u32 size = depth <= WAIT_COPY_LEAST_SIZE    ? WAIT_COPY_LEAST_SIZE
-                       : depth <= WAIT_COPY_SMALL_SIZE  ? WAIT_COPY_SMALL_SIZE
-                       : depth <= WAIT_COPY_MEDIUM_SIZE ? WAIT_COPY_MEDIUM_SIZE
-                                                        : whole_copy_size;
-    if (cpu->pending.ran - cpu->burst_began > BURST_LENGTH) {
-        cpu->burst_began = cpu->pending.ran;
-        cpu->burst_bytes = 0;
-    }
-    cpu->burst_bytes += size + SAMPLE_OVERHEAD;
-    return depth <= WAIT_COPY_LEAST_SIZE || cpu->burst_bytes > burst_room ? WAIT_COPY_LEAST
-           : depth <= WAIT_COPY_SMALL_SIZE                                ? WAIT_COPY_SMALL
-           : depth <= WAIT_COPY_MEDIUM_SIZE                               ? WAIT_COPY_MEDIUM
-                                                                          : WAIT_COPY_WHOLE;
+    return depth <= WAIT_COPY_LEAST_SIZE    ? WAIT_COPY_LEAST
+           : depth <= WAIT_COPY_SMALL_SIZE  ? WAIT_COPY_SMALL
+           : depth <= WAIT_COPY_MEDIUM_SIZE ? WAIT_COPY_MEDIUM
+                                            : WAIT_COPY_WHOLE;
+}
+
+static __always_inline __u32 size_of_copy(enum wait_copy copy)
+{
+    const __u32 size = copy == WAIT_COPY_LEAST    ? WAIT_COPY_LEAST_SIZE
+                       : copy == WAIT_COPY_SMALL  ? WAIT_COPY_SMALL_SIZE
+                       : copy == WAIT_COPY_MEDIUM ? WAIT_COPY_MEDIUM_SIZE
+                                                  : whole_copy_size;
+    return size < whole_copy_size ? size : whole_copy_size;
 }
 
 /* Runs in a task that has just been switched in. */
@@ -240,11 +241,19 @@ static __always_inline int output_wait(void *context)
     cpu->pending_for = 0;
     if (cpu->pending.state == WAIT_SLEEPING)
         cpu->pending.holder_tid = python_gil_holder(pid_namespace);
-    cpu->burst_bytes += python_output(context, true);
-    const __u32 output = bpf_get_smp_processor_id() * WAIT_COPIES + choose_copy(cpu, task);
+    const bool has_room =
+        !ring_is_fuller_than(cpu->pending.is_rare ? ROOM_FOR_RARE_STACKS : ROOM_FOR_STACKS);
+    const enum wait_copy copy = has_room ? choose_copy(task) : WAIT_COPY_LEAST;
+    struct wait_backlog *backlog = this_backlog();
+    cpu->pending.written = backlog->written + SAMPLE_OVERHEAD + size_of_copy(copy) +
+                           (has_room ? (__u32)python_output(context, true) : 0);
+    const __u32 output = bpf_get_smp_processor_id() * WAIT_COPIES + copy;
+    const long result =
+        bpf_perf_event_output(context, &outputs, output, &cpu->pending, sizeof cpu->pending);
     /* The kernel counts what a full ring refuses. A CPU without events is not being recorded. */
-    if (bpf_perf_event_output(context, &outputs, output, &cpu->pending, sizeof cpu->pending) ==
-        -EBUSY)
+    if (result == 0)
+        backlog->written = cpu->pending.written;
+    else if (result == -EBUSY)
         missed++;
     return 0;
 }

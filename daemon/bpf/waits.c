@@ -65,7 +65,7 @@ static int load_with(const struct waits_settings *settings, const struct btf *ke
     skeleton->rodata->scope_is_cgroup = settings->scope_is_cgroup;
     skeleton->rodata->wants_stacks = settings->wants_stacks;
     skeleton->rodata->whole_copy_size = settings->stack_size;
-    skeleton->rodata->burst_room = (uint32_t)MIN(settings->ring_size / 4 * 3, UINT32_MAX);
+    skeleton->rodata->ring_eighth = (uint32_t)(settings->ring_size / 8);
     skeleton->rodata->python_is_on = python_walker_share(settings->python, skeleton->obj);
     choose_programs(skeleton, kernel, hook);
     int failure;
@@ -138,6 +138,13 @@ int waits_programs_set_output(struct waits_programs *programs, int cpu, enum wai
     const uint32_t key = (uint32_t)cpu * WAIT_COPIES + copy;
     return descriptor < 0 ? bpf_map_delete_elem(map, &key)
                           : bpf_map_update_elem(map, &key, &descriptor, BPF_ANY);
+}
+
+void waits_programs_note_drained(struct waits_programs *programs, int cpu, uint32_t written)
+{
+    struct waits_bpf__bss *shared = programs->skeleton->bss;
+    __atomic_store_n(&shared->backlogs[(size_t)cpu % COUNT_OF(shared->backlogs)].drained, written,
+                     __ATOMIC_RELAXED);
 }
 
 struct waits_losses waits_programs_losses(const struct waits_programs *programs)

@@ -33,6 +33,9 @@ void waits_programs_set_cgroup(struct waits_programs *programs, uint64_t id);
 int waits_programs_set_output(struct waits_programs *programs, int cpu, enum wait_copy copy,
                               int descriptor);
 
+/* For a lane: it has read the CPU's sample that has this `written`. */
+void waits_programs_note_drained(struct waits_programs *programs, int cpu, uint32_t written);
+
 /* Totals since the start. */
 struct waits_losses {
     uint64_t missed;     /* waits that were kept, and could not be output */

@@ -32,10 +32,17 @@ struct ended_wait {
     __s32 previous_pid;
     __s32 previous_tid;
     __s32 holder_tid;
+    __u32 written; /* to its CPU's ring, with this sample */
     __u8 state;    /* enum wait_state */
     __u8 woken_by; /* enum woken_by */
     __u8 is_older;
-    __u8 unused;
+    __u8 is_rare; /* a long wait, of a class that is not sampled */
+};
+
+/* Roughly the bytes that have gone through a CPU's ring, modulo 2 to the 32. */
+struct wait_backlog {
+    __u32 written;
+    __u32 drained;
 };
 
 #define OPEN_WAIT_MAX_FRAMES 64

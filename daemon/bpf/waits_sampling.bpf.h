@@ -17,7 +17,7 @@
  */
 #pragma once
 
-#include "daemon/bpf/kernel.bpf.h"
+#include "daemon/bpf/waits_backlog.bpf.h"
 
 #define SECOND 1000000000ULL
 
@@ -253,7 +253,7 @@ __noinline int onset_has_room(__u64 now)
         onset_second = now / SECOND;
         onsets_in_second = 0;
     }
-    return onsets_in_second < ONSET_BURST * budget;
+    return onsets_in_second < ONSET_BURST * budget && !ring_is_fuller_than(ROOM_FOR_ALLOWANCES);
 }
 
 /* The time that a wait stands for at that threshold, or 0 if it is not kept. */
@@ -306,7 +306,8 @@ static __always_inline __u64 sampling_weigh(struct thread_sampling *thread,
     const __u32 level = doublings[class];
     __u64 period = length;
     if (length >> scale < min_wait << level) {
-        if (is_unusual && unusual_counts[class] < budget) {
+        if (is_unusual && unusual_counts[class] < budget &&
+            !ring_is_fuller_than(ROOM_FOR_ALLOWANCES)) {
             unusual_counts[class]++;
             return length;
         }

@@ -43,8 +43,6 @@ struct cpu_state {
     struct cpu_activity activity;
     __s32 pending_for; /* the thread that is to output `pending` as soon as it runs, or 0 */
     struct ended_wait pending;
-    __u64 burst_began;
-    __u64 burst_bytes;
 };
 
 struct {

@@ -150,6 +150,11 @@ int waits_programs_set_output(struct waits_programs *programs, int cpu, enum wai
     return -ENOTSUP;
 }
 
+void waits_programs_note_drained(struct waits_programs *programs, int cpu, uint32_t written)
+{
+    (void)programs, (void)cpu, (void)written;
+}
+
 struct waits_losses waits_programs_losses(const struct waits_programs *programs)
 {
     (void)programs;

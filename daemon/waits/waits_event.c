@@ -57,7 +57,7 @@ static const struct {
     {PAYLOAD(is_older), FIELD_UNSIGNED, ROLE_BY_THREAD},
 };
 
-/* Lanes read `scheduler`, which does not change after `create`. */
+/* What lanes read of it does not change after `create`. */
 struct waits_event {
     struct event_set *events;
     struct waits_programs *programs; /* the scanner's, once there is one */
@@ -206,6 +206,7 @@ static int open_output(const struct waits_event *waits, int cpu, enum wait_copy 
                                     .attributes = waits->attributes,
                                     .target = {.kind = TARGET_CPU, .cpu = cpu},
                                     .event = waits->event,
+                                    .cookie = (uint64_t)cpu,
                                     .name = waits->name,
                                     .is_scoped = true,
                                     .descriptor = &descriptor};
@@ -300,15 +301,19 @@ static void drop_hook_frames(struct kernel_range scheduler, struct stored_sample
         sample->ip = stack->frames[0];
 }
 
+/* The cookie is the CPU. */
 static bool translate(void *state, uint64_t cookie, struct stored_sample *sample,
                       struct bytes registers, uint8_t *scratch)
 {
-    (void)cookie, (void)registers;
+    (void)registers;
     const struct waits_event *waits = state;
     struct ended_wait wait;
-    if (sample->payload.size < sizeof wait || sample->tid <= 0)
+    if (sample->payload.size < sizeof wait)
         return false;
     memcpy(&wait, sample->payload.data, sizeof wait);
+    waits_programs_note_drained(waits->programs, (int)cookie, wait.written);
+    if (sample->tid <= 0)
+        return false;
 
     /* The record was written a little after the switch. Its time must keep its place in the ring.
      */
