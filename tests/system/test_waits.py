@@ -248,7 +248,7 @@ def test_a_process_that_is_already_running_is_recorded(start_daemon, cgroup):
 
 
 def test_a_unit_is_followed_when_it_starts_and_restarts(start_daemon, cgroup):
-    unit = Cgroup(cgroup.path / f"{cgroup.path.name}.service")
+    unit = Cgroup(cgroup.path.with_suffix(".service"))
     daemon = start_daemon(recorder(f"unit:{unit.path.name}"))
     runs = []
     for count in 1, 2:
