@@ -113,7 +113,11 @@ public class Workload {
 
     static void holdMonitor() {
         synchronized (MONITOR) {
-            new Thread(Workload::wantMonitor, "victim").start();
+            Thread victim = new Thread(Workload::wantMonitor, "victim");
+            victim.start();
+            while (victim.getState() != Thread.State.BLOCKED) {
+                Thread.yield();
+            }
             for (long end = System.nanoTime() + duration; System.nanoTime() < end;) {
                 sink = burn(sink, 20000);
             }
