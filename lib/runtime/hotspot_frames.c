@@ -475,7 +475,11 @@ static enum unwind_outcome step_in_interpreter(const struct step *step, uint64_t
     const bool is_leaf = !step->state->is_return;
     const uint64_t fixed_size = step->machine->has_link_register ? BYTECODE_ARM64 : BYTECODE_X86;
     struct caller caller = caller_by_record(step, step->fp);
-    caller.sp = word_at(step, step->fp - SENDER_SP);
+    /* Only a compiled caller needs its very stack pointer. On arm64 another's may lie below. */
+    const uint64_t return_address = caller.pc & step->machine->address_mask;
+    if (!is_in_interpreter(step->vm, return_address) &&
+        return_address != step->vm->call_stub_return)
+        caller.sp = word_at(step, step->fp - SENDER_SP);
     const uint64_t stub = is_leaf ? runtime_stub_frame(step->vm->process, "Interpreter") : 0;
     if (stub != 0)
         *frame = stub;
@@ -483,12 +487,8 @@ static enum unwind_outcome step_in_interpreter(const struct step *step, uint64_t
         return !frame_knows(step->state, step->machine->sp) && step->frames->keeps_frame_pointers
                    ? UNWIND_BY_RECORD
                    : UNWIND_STUCK;
-    if (is_leaf && step->fp - step->sp < fixed_size) {
-        /* Only an interpreted caller can do without its stack pointer. */
-        if (step->fp - step->sp < SENDER_SP && is_in_interpreter(step->vm, caller.pc))
-            caller.sp = step->fp + 16;
+    if (is_leaf && step->fp - step->sp < fixed_size)
         return return_to(step, caller);
-    }
     const bool is_calling = word_at(step, step->fp - LAST_SP) != 0;
     if (caller.pc == 0)
         return step->frames->keeps_frame_pointers ? UNWIND_BY_RECORD : UNWIND_STUCK;
