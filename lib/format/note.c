@@ -169,7 +169,10 @@ bool note_times(const struct note *note, uint64_t *from, uint64_t *until)
 static void cover_note(struct note_columns *columns, const struct note *note)
 {
     uint64_t from, until;
-    if (!note_times(note, &from, &until))
+    /* After a crash, it may be the only proof of how long the segment went on. */
+    if (note->type == NOTE_WAIT)
+        from = until = note->wait.seen;
+    else if (!note_times(note, &from, &until))
         return;
     if (note->type == NOTE_MARK)
         from = until = note->mark.time;
