@@ -1,5 +1,6 @@
 """Checks recordings of tests/programs/packable.c, made here or in a guest."""
 import collections
+import re
 
 from support.client import dump, info
 
@@ -9,6 +10,7 @@ ENTER, EXIT = CALLS = ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit")
 SWITCH, WAKING, *_, MIGRATE = SCHEDULER = (
     "sched:sched_switch", "sched:sched_waking", "sched:sched_wakeup", "sched:sched_wakeup_new",
     "sched:sched_migrate_task")
+WORKS_NAMES = re.compile(r"packable|begin|end|r\d+|a long name \d+")
 HARDIRQ, IN_INTERRUPT = 0x08, 0x58
 # Another CPU can ask for a switch, or reap a zombie, between the moments that two recorders look.
 RESCHEDULING_FLAGS, DEAD, ZOMBIE = 0x26, 0x10, 0x20
@@ -30,11 +32,18 @@ def with_faults(scope, keys=""):
                     "event = page-faults/period=1,time=0,addr/")
 
 
+def may_be_unseen_by_perf(sample):
+    """perf events are off during the interrupt that wakes the reader of any perf ring."""
+    fields = sample["fields"]
+    return fields["common_flags"] & HARDIRQ and not WORKS_NAMES.fullmatch(fields["comm"])
+
+
 def between_marks(samples):
     """Each CPU's samples, from the work's first sleep there to its last."""
     by_cpu = collections.defaultdict(list)
     for sample in samples:
-        by_cpu[sample["cpu"]].append(sample)
+        if not may_be_unseen_by_perf(sample):
+            by_cpu[sample["cpu"]].append(sample)
     for cpu, own in by_cpu.items():
         names = [sample["fields"].get("prev_comm") for sample in own]
         if "begin" in names:
@@ -68,7 +77,8 @@ def assert_same_samples(packed_path, plain_path, events):
             for one, other in zip(ours, theirs):
                 # Processes are found by time, which each recorder reads or estimates for itself.
                 is_ours = other["exact"] and other.get("comm") == "packable"
-                assert steady_part(one, is_ours) == steady_part(other, is_ours), (one, other)
+                assert steady_part(one, is_ours) == steady_part(other, is_ours), \
+                    (steady_part(one, is_ours), steady_part(other, is_ours))
                 pairs.append((one, other))
             assert len(ours) == len(theirs)
     assert sum(one["fields"] != other["fields"] for one, other in pairs) <= len(pairs) / 50
