@@ -30,8 +30,9 @@ enum {
 };
 
 #define MAX_ANCESTORS 32
-#define NEAR_LIMIT_SHARE 8 /* a cgroup is at its limit with less than one part in this many free   \
-                            */
+#define NEAR_LIMIT_SHARE                                                                           \
+    8 /* a cgroup is at its limit with less than one part in this many free                        \
+       */
 
 /* Each signal has a ceiling of its own, so that broken pipes cannot hide a crash. */
 enum {

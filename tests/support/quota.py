@@ -1,5 +1,6 @@
 """Cgroups with a CPU quota, in whichever hierarchy has the controller."""
 import os
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +38,16 @@ class Quota:
                 map(str.split, (self.directory / "cpu.stat").read_text().splitlines())}
         throttled = stat["throttled_usec"] * 1000 if self.is_v2 else stat["throttled_time"]
         return {"cpu.throttled": throttled, "cpu.throttled-periods": stat["nr_throttled"]}
+
+    def final_truth(self):
+        """Periods are counted as they end, and go on a little after the last process."""
+        def is_still():
+            before = (self.directory / "cpu.stat").read_text()
+            time.sleep(1.5 * PERIOD_US / 1e6)
+            return before == (self.directory / "cpu.stat").read_text()
+
+        wait_for(is_still, "the last period to end")
+        return self.truth()
 
     def is_empty(self):
         return not (self.directory / "cgroup.procs").read_text()

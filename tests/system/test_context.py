@@ -56,7 +56,7 @@ def scene(kernel, module_home):
     with cpu_cgroup("old.service") as old:
         old.limit(10)
         subprocess.run([*old.prefix, "timeout", "0.3", *SPIN[2:]])
-        before, outer = old.truth(), cpu_used()
+        before, outer = old.final_truth(), cpu_used()
         daemon.start()
         try:
             wait_for(lambda: has_round(daemon), "a round")
@@ -69,9 +69,9 @@ def scene(kernel, module_home):
                 wait_for(lambda: daemon.json("list")["pins"], "the trigger")
                 window = module_home / "window.ptape"
                 daemon.client("fetch", "--since", f"@{began + 0.3}", "-o", window)
-                truth = {new.subject: new.truth(),
+                truth = {new.subject: new.final_truth(),
                          old.subject: {key: value - before[key]
-                                       for key, value in old.truth().items()}}
+                                       for key, value in old.final_truth().items()}}
                 metrics = daemon.client("metrics").stdout
                 daemon.stop()
         finally:
