@@ -165,6 +165,26 @@ def test_running_containers_and_short_scripts_are_found(start_daemon, home):
     assert len({sample["pid"] for sample in samples if "größe" in chain(sample)}) >= 8
 
 
+@pytest.mark.long
+def test_ended_interpreters_are_forgotten_and_an_orphan_is_not(start_daemon):
+    orphan = "import os, runpy, sys; os.fork() and os._exit(0); input(); del sys.argv[0];" \
+             "runpy.run_path(sys.argv[0])"
+    with own_cgroup() as cgroup:
+        daemon = start_daemon(CLOCK.replace("command", cgroup.scope).replace("1999", "499"))
+        with subprocess.Popen([*cgroup.prefix, DEBIANS, "-c", orphan, SCRIPT, "0.5", "worker"],
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            subprocess.run([*cgroup.prefix, "sh", "-c",
+                            f"for i in $(seq 1200); do {DEBIANS} -S -c ''; done"], check=True)
+            process.communicate(b"\n")
+        maps = [re.search(r"max_entries:\t16384\n.*map_id:\t(\d+)", path.read_text(), re.DOTALL)
+                for path in Path(f"/proc/{daemon.process.pid}/fdinfo").iterdir()]
+        families, = filter(None, maps)
+        listed = subprocess.check_output(["bpftool", "-j", "map", "dump", "id", families[1]])
+        assert 0 < len(json.loads(listed)) < 1024
+        daemon.stop()
+    require_chains(dump(daemon.directory), "worker", "<module> worker burn")
+
+
 def test_an_embedded_libpython(kernel, home):
     """The program has its own copies of the types, to which the library then refers."""
     flags = subprocess.check_output([f"{DEBIANS}-config", "--includes", "--ldflags", "--embed"],
