@@ -197,6 +197,17 @@ struct task_struct___python {
     struct thread_struct___python thread;
 } KERNEL_TYPE;
 
+/*
+ * Tells the verifier a bound at the very place where it needs one. Linux 6.1 does not learn it from
+ * a comparison if the compiler has put a copy of the value on the stack.
+ */
+#define PYTHON_AT_MOST(value, most)                                                                \
+    ({                                                                                             \
+        __u64 bounded_ = (value);                                                                  \
+        __asm__ volatile("if %0 <= %1 goto +1; %0 = %1" : "+r"(bounded_) : "i"(most));             \
+        bounded_;                                                                                  \
+    })
+
 static __always_inline bool python_read(const struct python_walk *walk, void *copy, __u64 size,
                                         __u64 address)
 {
@@ -340,25 +351,24 @@ static __noinline __u32 python_put_text(const struct python_walk *walk, __u64 te
     __u64 taken = PYTHON_PAGE_SIZE - text % PYTHON_PAGE_SIZE;
     if (taken < sizeof *head)
         taken = sizeof *head;
-    barrier_var(taken);
-    if (taken > sizeof scratch->text)
-        taken = sizeof scratch->text;
+    taken = PYTHON_AT_MOST(taken, sizeof scratch->text);
     if (!python_read(walk, scratch->text, taken, text) ||
         !python_is_type(walk, head->type, walk->python->text_type) ||
         !(head->state & PYTHON_TEXT_IS_COMPACT) || head->length > PYTHON_MAX_TEXT)
         return 0;
     const __u32 width = PYTHON_TEXT_WIDTH(head->state);
-    __u64 start = head->state & PYTHON_TEXT_IS_ASCII ? layout->ascii_text : layout->other_text;
-    __u64 size = head->length * width, at = scratch->size;
-    barrier_var(size);
-    barrier_var(start);
-    if (size > PYTHON_MAX_TEXT || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TEXT)
+    const __u64 start =
+        head->state & PYTHON_TEXT_IS_ASCII ? layout->ascii_text : layout->other_text;
+    const __u64 size = head->length * width, at = scratch->size;
+    if (size > PYTHON_MAX_TEXT)
         return 0;
-    if (start <= sizeof scratch->text - PYTHON_BLOCK_SIZE && size <= PYTHON_BLOCK_SIZE &&
-        start + size <= taken)
-        *(struct python_block *)(scratch->bytes + at) =
-            *(const struct python_block *)((const char *)scratch->text + start);
-    else if (!python_read(walk, scratch->bytes + at, size, text + start))
+    void *copy = scratch->bytes + PYTHON_AT_MOST(at, PYTHON_RECORD_SIZE - PYTHON_MAX_TEXT);
+    const __u64 latest = sizeof scratch->text - PYTHON_BLOCK_SIZE;
+    if (start <= latest && size <= PYTHON_BLOCK_SIZE && start + size <= taken)
+        *(struct python_block *)copy =
+            *(const struct python_block *)((const char *)scratch->text +
+                                           PYTHON_AT_MOST(start, latest));
+    else if (!python_read(walk, copy, PYTHON_AT_MOST(size, PYTHON_MAX_TEXT), text + start))
         return 0;
     scratch->size = at + size;
     scratch->name_hash = head->hash + size;
@@ -372,9 +382,9 @@ static __noinline __u32 python_put_text(const struct python_walk *walk, __u64 te
 static __always_inline bool python_is_lasting(const struct python_scratch *scratch, __u64 file)
 {
     __u64 start;
-    if (file > PYTHON_RECORD_SIZE - sizeof start)
-        return false;
-    __builtin_memcpy(&start, scratch->bytes + file, sizeof start);
+    __builtin_memcpy(&start,
+                     scratch->bytes + PYTHON_AT_MOST(file, PYTHON_RECORD_SIZE - sizeof start),
+                     sizeof start);
     return (char)start == '/' || start == 0x206e657a6f72663cULL; /* "<frozen " */
 }
 
@@ -389,12 +399,9 @@ static __noinline __u32 python_put_table(const struct python_walk *walk, __u64 t
     if (!python_read(walk, &head, offsetof(struct python_object_head, hash), table) ||
         !python_is_type(walk, head.type, walk->python->bytes_type))
         return 0;
-    __u64 size = head.length < PYTHON_MAX_TABLE ? head.length : PYTHON_MAX_TABLE;
-    __u64 at = scratch->size;
-    barrier_var(size);
-    if (size > PYTHON_MAX_TABLE || at > PYTHON_RECORD_SIZE - PYTHON_MAX_TABLE)
-        return 0;
-    const __u64 end = at + size;
+    const __u64 size = PYTHON_AT_MOST(head.length, PYTHON_MAX_TABLE);
+    const __u64 end = scratch->size + size;
+    const __u64 at = PYTHON_AT_MOST(scratch->size, PYTHON_RECORD_SIZE - PYTHON_MAX_TABLE);
     if (end > scratch->room / 2 ||
         !python_read(walk, scratch->bytes + at, size, table + PYTHON_BYTES_DATA))
         return 0;
@@ -406,10 +413,9 @@ static __noinline __u32 python_put_table(const struct python_walk *walk, __u64 t
 /* NULL unless there is room for it and its names. */
 static __always_inline struct python_entry *python_new_entry(struct python_scratch *scratch)
 {
-    __u64 at = scratch->size;
-    barrier_var(at);
-    if (at > PYTHON_RECORD_SIZE - sizeof(struct python_entry) ||
-        at + sizeof(struct python_entry) + 2UL * PYTHON_MAX_TEXT > scratch->room)
+    const __u64 at =
+        PYTHON_AT_MOST(scratch->size, PYTHON_RECORD_SIZE - sizeof(struct python_entry));
+    if (at + sizeof(struct python_entry) + 2UL * PYTHON_MAX_TEXT > scratch->room)
         return NULL;
     struct python_entry *entry = (void *)(scratch->bytes + at);
     *entry = (struct python_entry){0};
@@ -524,10 +530,7 @@ static __always_inline void python_read_callers(const struct python_walk *walk, 
         (caller >= scratch->window_start && caller < scratch->window_end))
         return;
     const __u64 end = caller + walk->python->layout.frame_size;
-    __u64 size = end - page;
-    barrier_var(size);
-    if (size > PYTHON_WINDOW_SIZE)
-        size = PYTHON_WINDOW_SIZE;
+    const __u64 size = PYTHON_AT_MOST(end - page, PYTHON_WINDOW_SIZE);
     scratch->window_start = end - size;
     scratch->window_end = python_read(walk, scratch->window, size, end - size) ? end : 0;
 }
@@ -607,10 +610,8 @@ static __always_inline __u64 python_make_record(struct python_walk *walk, struct
         python_look_outwards(walk);
     bpf_loop(PYTHON_MAX_FRAMES, python_walk_step, walk, 0);
 
-    __u64 size = scratch->size;
-    scratch->record.size = (__u32)size;
-    barrier_var(size);
-    return size <= PYTHON_RECORD_SIZE ? size : 0;
+    scratch->record.size = (__u32)scratch->size;
+    return PYTHON_AT_MOST(scratch->size, PYTHON_RECORD_SIZE);
 }
 
 /*
