@@ -72,12 +72,12 @@ static __always_inline bool is_in_scope(const struct task_struct *task)
     return !scope_is_cgroup || task_is_in_cgroup(task, scope_cgroup);
 }
 
-static __always_inline void follow(struct task_struct *task, struct thread_state first)
+static __always_inline void follow(struct task_struct *task, struct thread_state *first)
 {
     if (pid_namespace && task_ids_in(task, pid_namespace).tid <= 0)
         return;
-    sampling_start(&first.sampling);
-    if (!bpf_task_storage_get(&threads, task, &first, BPF_LOCAL_STORAGE_GET_F_CREATE))
+    sampling_start(&first->sampling);
+    if (!bpf_task_storage_get(&threads, task, first, BPF_LOCAL_STORAGE_GET_F_CREATE))
         unfollowed++;
 }
 
@@ -85,7 +85,7 @@ SEC("tp_btf/task_newtask")
 int BPF_PROG(on_new_task, struct task_struct *task)
 {
     if (!scope_pid || find_thread(bpf_get_current_task_btf()))
-        follow(task, (struct thread_state){.left = bpf_ktime_get_ns(), .state = WAIT_RUNNABLE});
+        follow(task, &(struct thread_state){.left = bpf_ktime_get_ns(), .state = WAIT_RUNNABLE});
     return 0;
 }
 
@@ -308,9 +308,13 @@ static __always_inline void follow_older(struct task_struct *task)
         return;
     const __u32 state = task_fields(task)->__state;
     const bool is_waiting = !task_is_on_cpu(task) && !(state & TASK_DEAD) && !scope_is_command;
-    follow(task, (struct thread_state){.left = is_waiting ? bpf_ktime_get_ns() : 0,
-                                       .state = (__u8)task_wait_state(task, state),
-                                       .is_older = true});
+    /* On the stack, it would leave Python's walker too little of a program's 512 bytes. */
+    static struct thread_state first;
+    __builtin_memset(&first, 0, sizeof first);
+    first.left = is_waiting ? bpf_ktime_get_ns() : 0;
+    first.state = (__u8)task_wait_state(task, state);
+    first.is_older = true;
+    follow(task, &first);
 }
 
 static long find_stack_end(struct task_struct *task, const struct vm_area_struct___waits *area,
