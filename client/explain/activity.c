@@ -4,7 +4,7 @@
 #include "lib/base/cleanup.h"
 
 #define MAX_SITES 16     /* that are told apart in one period */
-#define MAX_TICKS 2000   /* that are looked at; more add nothing */
+#define MAX_TICKS 400    /* that are looked at; more add nothing */
 #define LEAST_KNOWN 0.25 /* of a period, for saying what a task did in it */
 #define STEADY_WAKEUPS 7
 #define STEADY_PARTS 4
@@ -30,7 +30,7 @@ enum cause activity_cause(const struct study *study, const struct task *task,
         return CAUSE_NETWORK;
     if (activity_lock(study, wait) >= LOCK_NAMED)
         return CAUSE_BLOCKED;
-    if (site->is_sleep)
+    if (site->is_sleep && (site->kind == SITE_SLEEP || wait->woken_by != WOKEN_BY_THREAD))
         return CAUSE_SLEEP;
     enum woken_by woken_by = wait->woken_by;
     /* A timeout, or a wait without an end, was for whatever usually comes. */

@@ -9,11 +9,25 @@ struct step {
     enum link_kind kind;
 };
 
+enum link_kind chain_link_kind(const struct study *study, const struct past_wait *wait)
+{
+    if (!wait->has_holder)
+        return LINK_WOKE;
+    /* The holders of other locks are recorded only for mutexes, while the wait is open. */
+    if (study_site(study, wait)->lock == LOCK_CERTAIN || wait->is_open)
+        return LINK_HELD;
+    const struct call_node *nodes = study->sites->tree->nodes.items;
+    for (uint32_t stack = wait->stack; stack != CALL_TREE_ROOT; stack = nodes[stack].caller)
+        if (nodes[stack].function->runtime && strcmp(nodes[stack].function->runtime, "python") == 0)
+            return LINK_HELD_GIL;
+    return LINK_HELD;
+}
+
 static struct step step_from(const struct study *study, const struct task *task,
                              const struct past_wait *wait)
 {
     if (wait->waker != NOBODY)
-        return (struct step){wait->waker, wait->has_holder ? LINK_HELD : LINK_WOKE};
+        return (struct step){wait->waker, chain_link_kind(study, wait)};
     const struct habit *habit = study_habit(study, task, wait);
     /* Whoever last gave up a lock need not hold it now, but a peer stays the same. */
     if (wait->woken_by == WOKEN_BY_THREAD || habit_woken_by(habit) != WOKEN_BY_THREAD ||
@@ -51,7 +65,7 @@ struct chain chain_follow(struct study *study, const struct task *task,
         if (step.task == NOBODY)
             break;
         if (is_among(visited, steps, step.task)) {
-            chain.is_cycle = step.kind == LINK_HELD && wait->is_open;
+            chain.is_cycle = wait->has_holder && wait->is_open;
             break;
         }
         const struct task *next = study_task(study, visited[steps] = step.task);

@@ -25,5 +25,8 @@ struct chain {
 struct chain chain_follow(struct study *study, const struct task *task,
                           const struct past_wait *wait, struct period period);
 
+/* What its `waker` was to a wait. */
+enum link_kind chain_link_kind(const struct study *study, const struct past_wait *wait);
+
 /* Sets the finding's chain and its culprit. */
 void chain_blame(const struct chain *chain, struct finding *finding);

@@ -14,6 +14,7 @@
 #define SHORTEST_SIDE (300 * MILLISECOND)
 #define PART_OF_SLICE (250 * MICROSECOND)
 #define RIVAL_UNSEEN (30 * MILLISECOND) /* that it may have run beyond its samples */
+#define MOST_SEARCHED (2 * HOUR)
 #define MAX_WAKERS 32
 
 /* Episodes are sought at each of these shares, so that one is found above any steady level. */
@@ -104,6 +105,22 @@ static struct period side_before(const struct inquiry *inquiry, const struct epi
     return period_common(before, inquiry->study->past->seen);
 }
 
+/* On a saturated host every thread has episodes. Past a limit, only a program's worst are studied.
+ */
+static bool is_worth_search(struct inquiry *inquiry, const struct episode *episode)
+{
+    struct study *study = inquiry->study;
+    const uint32_t lost = (uint32_t)MIN(episode->lost / MILLISECOND, MAP_MISSING - 1);
+    const uint32_t worst = map_get(&study->worst_searched, inquiry->task->program, 0);
+    if (worst == MAP_MISSING || lost > worst) {
+        study->failed |= !map_put(&study->worst_searched, inquiry->task->program, 0, lost);
+        return true;
+    }
+    study->searched_time += period_length(episode->period) + SECOND;
+    study->has_skipped |= study->searched_time > MOST_SEARCHED;
+    return !study->has_skipped;
+}
+
 /* ---- Waiting for a CPU ---- */
 
 /* A server and its client that share a CPU wait for it all the time, but never for a time slice. */
@@ -127,6 +144,8 @@ static bool judge_throttling(struct inquiry *inquiry, const struct episode *epis
     if (periods.subject == spent.subject && periods.value >= spent.value && spent.value > 0)
         stall_describe(stall, ", in %s of %s periods", quantity_count(spent.value).text,
                        quantity_count(periods.value).text);
+    if (!is_worth_search(inquiry, episode))
+        return stall->finding.duration >= study->shortest;
     const struct rival rival =
         rivals_find(study, inquiry->task, RESOURCE_QUOTA, episode->period, (struct period){0});
     if (rival.used > 2 * task_cpu_time(inquiry->task, episode->period))
@@ -159,7 +178,9 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
         return judge_throttling(inquiry, episode, throttled, stall);
     const bool is_one_wait = episode->longest >= study->shortest && !is_constant(inquiry, contrast);
     const bool has_risen = excess(contrast) >= 0.2;
-    if (!is_long(inquiry, episode) || (!is_one_wait && !has_risen && contrast->share < 0.6))
+    if (!is_long(inquiry, episode) ||
+        (!is_one_wait && !has_risen && (contrast->share < 0.6 || contrast->sides > 0)) ||
+        !is_worth_search(inquiry, episode))
         return false;
 
     const struct rival rival = rivals_find(study, inquiry->task, RESOURCE_CPU, episode->period,
@@ -379,11 +400,10 @@ static struct chain follow_episode(const struct inquiry *inquiry, const struct e
         if (rank <= most)
             continue;
         most = rank;
-        chain = (struct chain){
-            .links = {{waker->actor, wakers[i].wait->has_holder ? LINK_HELD : LINK_WOKE,
-                       activity.cause, activity.duration, activity.place}},
-            .count = 1,
-            .first = waker};
+        chain = (struct chain){.links = {{waker->actor, chain_link_kind(study, wakers[i].wait),
+                                          activity.cause, activity.duration, activity.place}},
+                               .count = 1,
+                               .first = waker};
         if (!is_of_lock)
             chain = chain_follow(study, inquiry->task, wakers[i].wait, episode->period);
     }
@@ -404,6 +424,14 @@ static bool judge_convoy(struct inquiry *inquiry, const struct episode *episode,
                            !is_constant(inquiry, contrast) &&
                            period_share(seen, period_length(episode->period)) < 0.9;
     if (!is_jammed && !breaks_routine(inquiry, episode, contrast, 0.35))
+        return false;
+    /* What may be a lock is a queue for work, if the thread does much of its waiting there. */
+    const struct past_wait *middle = episode->first[(episode->end - episode->first) / 2].wait;
+    struct study *study = inquiry->study;
+    if (activity_lock(study, middle) == LOCK_POSSIBLE &&
+        usual_judge(study->usual, study->past, study_number(study, inquiry->task),
+                    study_site(study, middle), episode->lost)
+                .share > 0.4)
         return false;
     const struct chain chain = follow_episode(inquiry, episode, true);
     *stall = begin_stall(inquiry, episode, CAUSE_BLOCKED,

@@ -48,10 +48,11 @@ struct place {
 
 /* How a thread came to be the next link of a chain. */
 enum link_kind {
-    LINK_WOKE,   /* it ended the wait */
-    LINK_HELD,   /* it held the lock */
-    LINK_LIKELY, /* the end of the wait was not sampled, and it ends the thread's others there */
-    LINK_STUCK,  /* it only began to wait for a lock at about the same time, and still does */
+    LINK_WOKE,     /* it ended the wait */
+    LINK_HELD,     /* it held the lock */
+    LINK_HELD_GIL, /* which was that of Python's interpreter */
+    LINK_LIKELY,   /* the end of the wait was not sampled, and it ends the thread's others there */
+    LINK_STUCK,    /* it only began to wait for a lock at about the same time, and still does */
 };
 
 /* A thread that another waited for, and what it mostly did meanwhile. */

@@ -24,6 +24,7 @@ struct search {
     struct stalls stalls;
     struct accounting accounting;
     uint64_t least_history; /* that any boot had */
+    bool has_skipped;
     uint64_t charged;
 };
 
@@ -91,7 +92,10 @@ static void study_task_wholly(struct search *search, struct study *study, const 
 {
     if (task->is_selected && study->is_filtered)
         accounting_add(&search->accounting, study, task);
-    if (!task->has_user_code)
+    /* The recorder's own work comes in bursts, and nothing waits for it. */
+    const bool is_ours =
+        task->actor.comm && strncmp(task->actor.comm, PACKAGE_NAME, strlen(PACKAGE_NAME)) == 0;
+    if (!task->has_user_code || (is_ours && !study->is_filtered))
         return;
     /* Its waits may show that a selected thread stalled. */
     long_waits_find(study, task);
@@ -123,6 +127,8 @@ static int study_past(void *context, struct past *past, struct period turn, stru
     ARRAY_FOR_EACH(task, &past->tasks)
         study_task_wholly(search, &study, task);
     kills_find(&study);
+    map_free(&study.worst_searched);
+    search->has_skipped |= study.has_skipped;
     if (study.failed)
         return error_no_memory(error);
     return reader_charge(search->reader, &search->charged, stalls_weight(&search->stalls), error);
@@ -166,6 +172,9 @@ static bool list_unknowns(struct search *search, const struct gather_lacks *lack
            add_unknown(search, search->least_history < LITTLE_HISTORY,
                        "what is usual over more than %s, which is all that was recorded",
                        quantity_duration(search->least_history).text) &&
+           add_unknown(search, search->has_skipped,
+                       "all the times that threads waited for a CPU: there were so many that only "
+                       "the worst were studied. A shorter window shows more") &&
            add_unknown(search, true, "stalls shorter than %s: --min lowers that",
                        quantity_duration(shortest).text);
 }

@@ -59,6 +59,7 @@ static void put_chain(struct json_writer *json, const struct call_tree *tree,
 {
     static const char *const evidence[] = {[LINK_WOKE] = "woke",
                                            [LINK_HELD] = "held",
+                                           [LINK_HELD_GIL] = "held-gil",
                                            [LINK_LIKELY] = "usually-wakes",
                                            [LINK_STUCK] = "also-stuck"};
     json_begin_array(json, "chain");

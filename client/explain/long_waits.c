@@ -382,7 +382,11 @@ static bool lives_at_lock(const struct spell *spell)
 static void judge_blocked(const struct spell *spell)
 {
     const enum lock_evidence lock = activity_lock(spell->study, spell->wait);
-    const bool is_in_kernel = spell->wait->state == WAIT_UNINTERRUPTIBLE;
+    /* Setting things up in the kernel can take a while, and keeps nobody waiting. */
+    const bool is_in_kernel = spell->wait->state == WAIT_UNINTERRUPTIBLE &&
+                              spell->site->user_stack &&
+                              (period_length(spell->period) >= 5 * spell->study->shortest ||
+                               activity_was_steady(spell->study, spell->task, spell->period));
     if (spell->site->kind == SITE_CHILD || spell->site->kind == SITE_LISTEN ||
         (lock >= LOCK_NAMED ? lives_at_lock(spell) : spell->judgement.verdict == VERDICT_USUAL))
         return;
@@ -395,7 +399,7 @@ static void judge_blocked(const struct spell *spell)
     const bool is_lock =
         lock >= LOCK_NAMED || (lock == LOCK_POSSIBLE && acts_as_lock(spell, &chain));
     double weight = 0;
-    if (is_lock || (is_in_kernel && spell->site->user_stack))
+    if (is_lock || is_in_kernel)
         weight = lock == LOCK_POSSIBLE ? 1.2 * WEIGHT_UNUSUAL : WEIGHT_CERTAIN;
     else if (chain.first)
         weight = weigh_wait_for_peer(spell, &chain, kin);

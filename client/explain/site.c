@@ -50,6 +50,8 @@ static const char language_libraries[] = "|runtime.|runtime/|syscall.|internal/|
 
 /* Whole words of a function's name, in any case. */
 static const char lock_words[] = "|lock|rdlock|wrlock|timedlock|flock|lockf|monitorenter|locking|";
+static const char taking_words[] = "|wait|acquire|obtain|interruptibly|contended|slow|";
+static const char holding_words[] = "|hold|holds|holder|holding|held|with|under|release|";
 static const char idle_words[] = "|wait|timedwait|clockwait|await|cond|join|park|take|poll|select"
                                  "|barrier|futex|futexsleep|notesleep|notetsleep|";
 static const char sleep_words[] = "|sleep|usleep|nanosleep|msleep|";
@@ -58,6 +60,7 @@ enum meaning {
     MEANS_NOTHING,
     MEANS_WAIT,
     MEANS_SLEEP,
+    MEANS_ABOUT_LOCK, /* it may take a lock, hold one or only be named after one */
     MEANS_LOCK,
     MEANS_MUTEX,
 };
@@ -104,8 +107,18 @@ static enum meaning meaning_of(const char *name)
     if (has_word(last, end, "|monitorenter|") ||
         (has_word(name, end, "|monitor|") && has_word(last, end, "|enter|locking|")))
         return MEANS_MUTEX;
-    if (has_word(last, end, lock_words))
-        return has_word(name, end, "|mutex|rwlock|lll|") ? MEANS_MUTEX : MEANS_LOCK;
+    if (has_word(last, end, lock_words)) {
+        if (has_word(last, end, holding_words))
+            return MEANS_NOTHING;
+        /* As in pthread_mutex_lock and Mutex::lock, and not in test_mutex_lock_order. */
+        if (has_word(name, last, "|mutex|rw|rwlock|") ||
+            begins_with_any(name + strspn(name, "_"), "|pthread_|lll_|GI_"))
+            return MEANS_MUTEX;
+        return has_word(last, end, taking_words) ||
+                       (end - last == 4 && strncasecmp(last, "lock", 4) == 0)
+                   ? MEANS_LOCK
+                   : MEANS_ABOUT_LOCK;
+    }
     if (has_word(last, end, sleep_words))
         return MEANS_SLEEP;
     return has_word(last, end, idle_words) || has_word(last, end, "|acquire|") ? MEANS_WAIT
@@ -137,33 +150,46 @@ struct waiting_frames {
     const struct function *outermost; /* that one */
     const struct function *caller;    /* the program's own code above them; or NULL */
     bool is_mutex;
-    bool says_idle; /* some frame waits for a condition, a queue or a thread */
+    bool says_sleep; /* by a library's frame */
+    bool says_idle;  /* some frame waits for a condition, a queue or a thread */
 };
+
+/* A program may name its own functions anything, so their names count only in some places. */
+static enum meaning meaning_above(const struct waiting_frames *frames,
+                                  const struct function *function)
+{
+    const enum meaning meaning = meaning_of(function->name);
+    const bool is_own = site_is_own_code(function);
+    if (frames->says_sleep && is_own)
+        return meaning == MEANS_SLEEP && !function->runtime ? meaning : MEANS_NOTHING;
+    if (is_own && (function->runtime || (frames->is_mutex && meaning != MEANS_MUTEX)))
+        return MEANS_NOTHING;
+    if (meaning == MEANS_ABOUT_LOCK)
+        return frames->meaning >= MEANS_LOCK ? MEANS_LOCK : MEANS_NOTHING;
+    return meaning;
+}
 
 /* Looks only at a runtime's frames, or only at native ones. */
 static struct waiting_frames read_frames(const struct call_tree *tree, uint32_t stack,
                                          bool of_runtime)
 {
     struct waiting_frames frames = {0};
-    bool has_left = false;
     for (unsigned depth = 0; stack != CALL_TREE_ROOT && !frames.caller;
          stack = tree->nodes.items[stack].caller) {
         const struct function *function = tree->nodes.items[stack].function;
         if (!function->name || (function->runtime != NULL) != of_runtime)
             continue;
         const enum meaning meaning =
-            has_left || depth++ > MAX_WAITING_FRAMES ? MEANS_NOTHING : meaning_of(function->name);
+            depth++ > MAX_WAITING_FRAMES ? MEANS_NOTHING : meaning_above(&frames, function);
         if (meaning == MEANS_NOTHING) {
             frames.caller = site_is_own_code(function) ? function : NULL;
-            /* The C library starts threads too. */
-            has_left |=
-                frames.outermost && !is_system_code(frames.outermost) && is_system_code(function);
             continue;
         }
         /* A condition variable takes its mutex again, but that is the library's affair. */
         frames.is_mutex = meaning == MEANS_MUTEX || (frames.is_mutex && !is_system_code(function));
         frames.says_idle |= meaning == MEANS_WAIT && !strstr(function->name, "futex_") &&
                             !strstr(function->name, "sem_");
+        frames.says_sleep |= meaning == MEANS_SLEEP && !site_is_own_code(function);
         frames.meaning = meaning;
         frames.outermost = function;
     }
@@ -175,7 +201,7 @@ static enum lock_evidence judge_lock(enum site_kind kind, const struct waiting_f
 {
     if (kind == SITE_FILE_LOCK || kind == SITE_KERNEL_LOCK)
         return LOCK_CERTAIN;
-    if (kind < SITE_PIPE)
+    if (kind < SITE_PIPE || kind == SITE_SLEEP)
         return LOCK_NONE;
     if (kind == SITE_FUTEX && native->is_mutex)
         return LOCK_CERTAIN;

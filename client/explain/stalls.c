@@ -61,6 +61,9 @@ static struct group_key key_of(const struct stall *stall)
     if (cause != CAUSE_BLOCKED || finding->waits > 1)
         return key;
     key.culprit_function = finding->culprit_place.function;
+    /* An interpreter's lock stops its threads wherever they are. */
+    if (finding->links > 0 && finding->chain[0].kind == LINK_HELD_GIL)
+        key.function = NULL;
     /* Those that queue for one lock are alike, however many were ahead of them. */
     for (uint32_t i = 0; i < finding->links; i++)
         key.links += !stall->is_of_lock || finding->chain[i].place.function != key.function;

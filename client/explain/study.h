@@ -23,7 +23,10 @@ struct study {
     struct period turn;   /* stalls that end outside it belong to another study */
     uint64_t shortest;
     bool is_filtered;
-    bool failed; /* for want of memory */
+    struct map worst_searched; /* the milliseconds lost in an episode, by program */
+    uint64_t searched_time;    /* in which rivals were sought for lesser ones */
+    bool has_skipped;          /* some of those */
+    bool failed;               /* for want of memory */
 };
 
 static inline const struct task *study_task(const struct study *study, uint32_t task)

@@ -73,13 +73,16 @@ static void write_chain(struct buffer *out, const struct finding *finding)
     static const char *const wording[][2] = {
         [LINK_WOKE] = {", until ", " woke it, which"},
         [LINK_HELD] = {", for a lock held by ", ", which"},
+        [LINK_HELD_GIL] = {", for the GIL, held by ", ", which"},
         [LINK_LIKELY] = {", probably for ", ", which usually wakes it there, and which"},
         [LINK_STUCK] = {", and from about the same time ", ""},
     };
     for (uint32_t i = 0; i < finding->links; i++) {
         const struct link *link = &finding->chain[i];
         const bool is_many = i == 0 && finding->waits > 1;
-        buffer_printf(out, "%s", is_many ? ", above all for " : wording[link->kind][0]);
+        buffer_printf(out, "%s",
+                      is_many && link->kind == LINK_WOKE ? ", above all for "
+                                                         : wording[link->kind][0]);
         write_actor(out, &link->actor, i ? &link[-1].actor : &finding->victim);
         buffer_printf(out, "%s", is_many ? ", which" : wording[link->kind][1]);
         write_deed(out, link->cause, link->place);

@@ -37,6 +37,9 @@ static bool continues(struct sites *sites, const struct past_wait *last,
     if ((last->woken_by == WOKEN_BY_TIMER) == site->is_sleep ||
         site_key(site) != site_key(site_of_wait(sites, last->stack)))
         return false;
+    if (site->is_sleep)
+        return last->ended - last->began > RETRY_PAUSE * 10 &&
+               wait->began < last->ended + RETRY_PAUSE / 5;
     /* Between two that were sampled lie others that were not. */
     const uint64_t unseen =
         last->count > 1 || wait->count > 1 ? 2 * MAX(wait_weight(last), wait_weight(wait)) : 0;

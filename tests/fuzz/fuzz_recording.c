@@ -36,6 +36,8 @@ static const struct {
     {&command_export, {"--format=clickhouse", "--wall", "-o/dev/null"}},
     {&command_report, {"--wall"}},
     {&command_dump, {"--waits", "--json"}},
+    {&command_explain, {"--min=1ms"}},
+    {&command_explain, {"--json", "--comm=*"}},
 };
 
 static void make_valid(struct cursor in, struct buffer *out)
