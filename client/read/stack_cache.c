@@ -3,10 +3,20 @@
 #include <xxhash.h>
 
 #define CHUNK_SIZE (32U << 10)
+#define FRAME_SLOT_BITS 12
+#define STACKS_WORTH_FRAME_SLOTS 256
 
 struct cached_stack {
     struct call_stack *stack;
     struct interval holds;
+};
+
+/* Stacks that differ share most of their frames. A new one takes its slot from the last. */
+struct cached_frame {
+    struct frame frame;
+    struct interval holds; /* empty in a free slot */
+    int32_t owner;
+    bool is_return;
 };
 
 void stack_cache_release(struct stack_cache *cache)
@@ -17,12 +27,22 @@ void stack_cache_release(struct stack_cache *cache)
     ARRAY_FREE(&cache->stacks);
     ARRAY_FREE(&cache->unwound);
     map_free(&cache->by_key);
+    free(cache->frames);
     *cache = (struct stack_cache){0};
 }
 
 uint64_t stack_cache_weight(const struct stack_cache *cache)
 {
-    return cache->chunk_bytes + ARRAY_WEIGHT(&cache->stacks) + map_weight(&cache->by_key);
+    return cache->chunk_bytes + ARRAY_WEIGHT(&cache->stacks) + map_weight(&cache->by_key) +
+           (cache->frames ? sizeof *cache->frames << FRAME_SLOT_BITS : 0);
+}
+
+/* Writers number frames in order, which spares most lookups. */
+static uint32_t find_frame(const struct segment_state *state, uint32_t id)
+{
+    return id <= state->frames.count && state->frames.items[id - 1].id == id
+               ? id - 1
+               : map_get(&state->frame_by_id, id, 0);
 }
 
 static int gather_unwound(struct stack_cache *cache, const struct sample *sample,
@@ -38,7 +58,7 @@ static int gather_unwound(struct stack_cache *cache, const struct sample *sample
     cache->unwound.count = 0;
     uint32_t id = found / 2, index;
     while (id && cache->unwound.count < SAMPLE_MAX_FRAMES &&
-           (index = map_get(&state->frame_by_id, id, 0)) != MAP_MISSING) {
+           (index = find_frame(state, id)) != MAP_MISSING) {
         if (!ARRAY_PUSH(&cache->unwound, state->frames.items[index].address))
             return -ENOMEM;
         id = state->frames.items[index].caller;
@@ -103,14 +123,38 @@ static struct call_stack *allocate(struct stack_cache *cache, uint32_t depth)
     return (void *)(cache->chunks.items[cache->chunks.count - 1] + cache->left_in_chunk);
 }
 
-static int name_frames(struct segment_state *state, struct stack addresses,
-                       struct code_address code, uint64_t time, struct frame *frames,
-                       struct interval *holds)
+static int name_frame(struct stack_cache *cache, struct segment_state *state,
+                      struct code_address code, uint64_t time, struct frame *frame,
+                      struct interval *holds)
+{
+    if (!cache->frames)
+        return segment_name_frame(state, code, time, frame, holds);
+    const int32_t owner = code.in_kernel ? INT32_MIN : code.pid;
+    const uint64_t hash =
+        (code.address + ((uint64_t)(uint32_t)owner << 32)) * UINT64_C(0x9e3779b97f4a7c15);
+    struct cached_frame *slot = &cache->frames[hash >> (64 - FRAME_SLOT_BITS)];
+    if (slot->frame.address != code.address || slot->owner != owner ||
+        slot->is_return != code.is_return || !interval_holds(slot->holds, time)) {
+        struct cached_frame named = {
+            .holds = ALL_TIME, .owner = owner, .is_return = code.is_return};
+        if (segment_name_frame(state, code, time, &named.frame, &named.holds) < 0)
+            return -ENOMEM;
+        *slot = named;
+    }
+    *frame = slot->frame;
+    *holds =
+        (struct interval){MAX(holds->from, slot->holds.from), MIN(holds->until, slot->holds.until)};
+    return 0;
+}
+
+static int name_frames(struct stack_cache *cache, struct segment_state *state,
+                       struct stack addresses, struct code_address code, uint64_t time,
+                       struct frame *frames, struct interval *holds)
 {
     for (uint32_t i = 0; i < addresses.depth; i++) {
         code.address = addresses.frames[i];
         code.is_return = i > 0;
-        if (segment_name_frame(state, code, time, &frames[i], holds) < 0)
+        if (name_frame(cache, state, code, time, &frames[i], holds) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -128,15 +172,18 @@ struct call_stack *stack_cache_name(struct stack_cache *cache, struct segment_st
             return cached->stack;
     }
 
+    if (!cache->frames && cache->stacks.count >= STACKS_WORTH_FRAME_SLOTS &&
+        !(cache->frames = calloc(1U << FRAME_SLOT_BITS, sizeof *cache->frames)))
+        return NULL;
     const uint32_t depth = raw->kernel.depth + raw->user.depth;
     struct call_stack *stack = allocate(cache, depth);
     if (!stack)
         return NULL;
     *stack = (struct call_stack){0, depth, raw->kernel.depth, raw->is_cut};
     struct interval holds = ALL_TIME;
-    if (name_frames(state, raw->kernel, (struct code_address){.in_kernel = true}, time,
+    if (name_frames(cache, state, raw->kernel, (struct code_address){.in_kernel = true}, time,
                     stack->frames, &holds) < 0 ||
-        name_frames(state, raw->user, (struct code_address){.pid = pid}, time,
+        name_frames(cache, state, raw->user, (struct code_address){.pid = pid}, time,
                     stack->frames + raw->kernel.depth, &holds) < 0 ||
         !ARRAY_PUSH(&cache->stacks, (struct cached_stack){stack, holds}) ||
         !map_put(&cache->by_key, key, owner, (uint32_t)cache->stacks.count - 1))

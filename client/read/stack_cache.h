@@ -15,6 +15,7 @@ struct raw_stack {
 struct stack_cache {
     ARRAY(struct cached_stack) stacks;
     struct map by_key;
+    struct cached_frame *frames; /* or NULL, while there are few stacks */
     ARRAY(uint8_t *) chunks;
     size_t left_in_chunk;
     uint64_t chunk_bytes;
