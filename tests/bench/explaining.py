@@ -13,9 +13,14 @@ BUSY_CPUS = 16
 
 
 def record_load(home, seconds):
-    """Servers, their clients and idle threads, under the shipped configuration."""
+    """Servers, their clients and idle threads, sampled as often as BUSY_CPUS would be."""
+    def at_larger_rates(config):
+        assert "freq=99," in config and "waits/" in config
+        return config.replace("freq=99,", f"freq={99 * BUSY_CPUS // os.cpu_count()},").replace(
+            "waits/", f"waits/budget={50 * BUSY_CPUS},")
+
     home.chmod(0o755)
-    with staging(home) as stage:
+    with staging(home, at_larger_rates) as stage:
         tools, connection = stage.postgresql()
         stage.run(tools / "pgbench", "-iq", *connection)
         _, redis = stage.redis()
@@ -28,19 +33,16 @@ def record_load(home, seconds):
 
 
 def hour(home, options):
-    seconds = 6 * options.seconds
+    seconds = 12 * options.seconds
     recording = record_load(home, seconds)
     samples = sum(event["samples"] for event in info(recording)["events"]
                   if event["name"] in ("cpu-clock", "waits"))
-    rows = []
-    for cpus in sorted({os.cpu_count(), max(os.cpu_count(), BUSY_CPUS)}):
-        copies = max(1, round(3600 / seconds * cpus / os.cpu_count()))
-        directory = home / str(cpus)
-        directory.mkdir()
-        for copy in range(copies):
-            (directory / f"{copy}.ptape").write_bytes(
-                blocks.as_host(recording.read_bytes(), b"host%d" % copy))
-        runs = [time_command(home, PERFTAPE, "explain", directory)
-                for _ in range(min(options.runs, 3))]
-        rows.append([f"an hour of {cpus} CPUs", [samples * copies], *map(list, zip(*runs))])
-    print_table(["perftape explain", "waits and CPU samples", "seconds", "peak RSS, MiB"], rows)
+    copies = max(1, round(3600 / seconds))
+    directory = home / "hour"
+    directory.mkdir()
+    for copy in range(copies):
+        (directory / f"{copy}.ptape").write_bytes(
+            blocks.as_host(recording.read_bytes(), b"host%d" % copy))
+    runs = [time_command(home, PERFTAPE, "explain", directory) for _ in range(min(options.runs, 3))]
+    print_table(["perftape explain", "waits and CPU samples", "seconds", "peak RSS, MiB"],
+                [[f"an hour of {BUSY_CPUS} busy CPUs", [samples * copies], *map(list, zip(*runs))]])
