@@ -216,7 +216,7 @@ static int read_names(struct table *table)
 static int read_type_names(struct table *table, enum export name)
 {
     struct entry *entries = table->entries.items;
-    if (!ARRAY_RESERVE(&table->pieces, 2 * table->entries.count))
+    if (!entries || !ARRAY_RESERVE(&table->pieces, 2 * table->entries.count))
         return -ENOMEM;
     for (size_t i = 0; i < table->entries.count; i++)
         if (i == 0 || word_of(table, &entries[i], name) != word_of(table, &entries[i - 1], name))

@@ -147,70 +147,70 @@ struct runtime_process {
     size_t calls_named;
 };
 
-static void put(struct runtime_process *jvm, size_t offset, uint64_t word)
+static void put(struct runtime_process *process, size_t offset, uint64_t word)
 {
     for (size_t i = 0; i < sizeof word; i++)
-        jvm->memory[offset + i] = (uint8_t)(word >> 8 * i);
+        process->memory[offset + i] = (uint8_t)(word >> 8 * i);
 }
 
-static uint64_t put_text(struct runtime_process *jvm, const char *text)
+static uint64_t put_text(struct runtime_process *process, const char *text)
 {
-    const size_t offset = TEXTS + jvm->texts_used;
-    jvm->texts_used += roundup(strlen(text) + 1, 16);
-    memcpy(jvm->memory + offset, text, strlen(text));
+    const size_t offset = TEXTS + process->texts_used;
+    process->texts_used += roundup(strlen(text) + 1, 16);
+    memcpy(process->memory + offset, text, strlen(text));
     return AT(offset);
 }
 
-static void build_tables(struct runtime_process *jvm, bool is_newer)
+static void build_tables(struct runtime_process *process, bool is_newer)
 {
-    put_text(jvm, "nmethod");
-    put_text(jvm, is_newer ? "25" : "17");
+    put_text(process, "nmethod");
+    put_text(process, is_newer ? "25" : "17");
     for (size_t i = 0; i < COUNT_OF(exports); i++)
-        put(jvm, EXPORTS + 8 * i, exports[i].value);
+        put(process, EXPORTS + 8 * i, exports[i].value);
     for (size_t i = 0, entry = MEMBERS; i < COUNT_OF(members); i++) {
-        put(jvm, OBJECT + 8 * i, members[i].value);
+        put(process, OBJECT + 8 * i, members[i].value);
         if (!(members[i].releases >> is_newer & 1))
             continue;
-        put(jvm, entry, put_text(jvm, members[i].type));
-        put(jvm, entry + 8, put_text(jvm, members[i].name));
-        put(jvm, entry + 16, i >= FIRST_STATIC);
-        put(jvm, entry + 24, 8 * i);
-        put(jvm, entry + 32, AT(OBJECT + 8 * i));
+        put(process, entry, put_text(process, members[i].type));
+        put(process, entry + 8, put_text(process, members[i].name));
+        put(process, entry + 16, i >= FIRST_STATIC);
+        put(process, entry + 24, 8 * i);
+        put(process, entry + 32, AT(OBJECT + 8 * i));
         entry += STRIDE;
     }
-    put(jvm, OBJECT + 8, 1);
+    put(process, OBJECT + 8, 1);
     for (size_t i = 0; i < COUNT_OF(types); i++) {
-        put(jvm, TYPES + STRIDE * i, put_text(jvm, types[i].name));
-        put(jvm, TYPES + STRIDE * i + 8, types[i].size);
+        put(process, TYPES + STRIDE * i, put_text(process, types[i].name));
+        put(process, TYPES + STRIDE * i + 8, types[i].size);
     }
 }
 
-static void build_thread(struct runtime_process *jvm, bool is_newer)
+static void build_thread(struct runtime_process *process, bool is_newer)
 {
     /* push rbp; sub rsp, 16; call; add rsp, 16; pop rbp; ret */
     static const uint8_t code[] = {0x55, 0x48, 0x83, 0xec, 0x10, 0xe8, 0,    0,
                                    0,    0,    0x48, 0x83, 0xc4, 0x10, 0x5d, 0xc3};
     /* At 1 the method itself, and at 4 a call of it that was inlined there. */
     static const uint8_t scopes[] = {0, 0, 1, 1, 1, 1, 2};
-    memcpy(jvm->memory + CODE, code, sizeof code);
+    memcpy(process->memory + CODE, code, sizeof code);
     for (size_t i = 0; i < sizeof scopes; i++)
-        jvm->memory[(is_newer ? PLACES + 0x10 : SCOPES) + i] = (uint8_t)(scopes[i] + is_newer);
-    put(jvm, PLACES, 10);
-    put(jvm, PLACES + 8, 4);
-    put(jvm, METADATA, AT(OBJECT));
-    put(jvm, OBJECT + OBJECT_SIZE + 8, AT(OBJECT)); /* the pool's first entry */
-    put(jvm, OBJECT + OBJECT_SIZE + 16, 0x0902);    /* the table of lines */
+        process->memory[(is_newer ? PLACES + 0x10 : SCOPES) + i] = (uint8_t)(scopes[i] + is_newer);
+    put(process, PLACES, 10);
+    put(process, PLACES + 8, 4);
+    put(process, METADATA, AT(OBJECT));
+    put(process, OBJECT + OBJECT_SIZE + 8, AT(OBJECT)); /* the pool's first entry */
+    put(process, OBJECT + OBJECT_SIZE + 16, 0x0902);    /* the table of lines */
 
     const size_t frame = STACK + 0x80;
-    put(jvm, STACK + 16, AT(frame));
-    put(jvm, STACK + 24, AT(INTERPRETER + 8));
-    put(jvm, frame - 72, AT(OBJECT + OBJECT_SIZE));
-    put(jvm, frame - 64, AT(OBJECT + OBJECT_SIZE));
-    put(jvm, frame - 24, AT(OBJECT));
-    put(jvm, frame - 8, AT(frame + 16));
-    put(jvm, frame + 8, AT(CALL_STUB));
-    put(jvm, REGISTERS + 8 * (size_t)jvm->machine->sp, AT(STACK));
-    put(jvm, REGISTERS + 8 * (size_t)jvm->machine->pc, AT(CODE + 5));
+    put(process, STACK + 16, AT(frame));
+    put(process, STACK + 24, AT(INTERPRETER + 8));
+    put(process, frame - 72, AT(OBJECT + OBJECT_SIZE));
+    put(process, frame - 64, AT(OBJECT + OBJECT_SIZE));
+    put(process, frame - 24, AT(OBJECT));
+    put(process, frame - 8, AT(frame + 16));
+    put(process, frame + 8, AT(CALL_STUB));
+    put(process, REGISTERS + 8 * (size_t)process->machine->sp, AT(STACK));
+    put(process, REGISTERS + 8 * (size_t)process->machine->pc, AT(CODE + 5));
 }
 
 bool elf_file_find_export(const struct elf_file *file, const char *name, uint64_t *address)
@@ -224,54 +224,57 @@ bool elf_file_find_export(const struct elf_file *file, const char *name, uint64_
     return false;
 }
 
-void runtime_read_pieces(struct runtime_process *jvm, struct runtime_piece *pieces, size_t count)
+void runtime_read_pieces(struct runtime_process *process, struct runtime_piece *pieces,
+                         size_t count)
 {
     for (struct runtime_piece *piece = pieces; piece < pieces + count; piece++) {
-        struct cursor memory = cursor_over(jvm->memory, sizeof jvm->memory);
+        struct cursor memory = cursor_over(process->memory, sizeof process->memory);
         cursor_take(&memory, piece->address - BASE);
         const uint8_t *data = cursor_take(&memory, piece->size);
-        piece->failure = piece->size == 0 ? 0 : jvm->has_gone ? ESRCH : memory.failed ? EIO : 0;
+        piece->failure = piece->size == 0 ? 0 : process->has_gone ? ESRCH : memory.failed ? EIO : 0;
         if (piece->failure == 0 && piece->size > 0)
             memcpy(piece->data, data, piece->size);
     }
 }
 
-uint64_t runtime_frame(struct runtime_process *jvm, const struct runtime_call *calls, size_t count)
+uint64_t runtime_frame(struct runtime_process *process, const struct runtime_call *calls,
+                       size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        jvm->calls_named += strcmp(calls[i].function, "a.B.a/B") == 0 && strlen(calls[i].file) > 0;
+        process->calls_named +=
+            strcmp(calls[i].function, "a.B.a/B") == 0 && strlen(calls[i].file) > 0;
     return count;
 }
 
-uint64_t runtime_stub_frame(struct runtime_process *jvm, const char *name)
+uint64_t runtime_stub_frame(struct runtime_process *process, const char *name)
 {
-    (void)jvm;
+    (void)process;
     return strlen(name);
 }
 
-void runtime_remark(struct runtime_process *jvm, const char *format, ...)
+void runtime_remark(struct runtime_process *process, const char *format, ...)
 {
-    (void)jvm;
+    (void)process;
     (void)format;
 }
 
-void runtime_hurry(struct runtime_process *jvm)
+void runtime_hurry(struct runtime_process *process)
 {
-    (void)jvm;
+    (void)process;
 }
 
-const struct machine *runtime_machine(const struct runtime_process *jvm)
+const struct machine *runtime_machine(const struct runtime_process *process)
 {
-    return jvm->machine;
+    return process->machine;
 }
 
-static void walk(const struct runtime_process *jvm, void *state)
+static void walk(const struct runtime_process *process, void *state)
 {
     struct frame_state frame = {.stack_address = AT(STACK),
-                                .stack = {jvm->memory + STACK, REGISTERS - STACK}};
-    for (unsigned i = 0; i < jvm->machine->register_count; i++)
-        frame_set(&frame, i, load_integer(jvm->memory + REGISTERS + (size_t)8 * i, 8, false));
-    frame.pc = frame.registers[jvm->machine->pc];
+                                .stack = {process->memory + STACK, REGISTERS - STACK}};
+    for (unsigned i = 0; i < process->machine->register_count; i++)
+        frame_set(&frame, i, load_integer(process->memory + REGISTERS + (size_t)8 * i, 8, false));
+    frame.pc = frame.registers[process->machine->pc];
     for (uint64_t named = 0, depth = 0; depth < UNWIND_MAX_FRAMES; depth++)
         if (hotspot_runtime.step(state, &(struct stack_dump){.time = UINT64_MAX / 2}, &frame,
                                  &named) != UNWIND_STEPPED)
@@ -279,44 +282,44 @@ static void walk(const struct runtime_process *jvm, void *state)
 }
 
 /* Each change is a byte for its kind, the number of a word, and a value. Kind 0 ends a round. */
-static void change(struct runtime_process *jvm, struct cursor *in)
+static void change(struct runtime_process *process, struct cursor *in)
 {
     for (uint8_t kind; (kind = cursor_u8(in) % 8) != 0;) {
         const size_t offset = (size_t)8 * cursor_u16(in) % (kind == 1 ? MEMORY_SIZE : INTERPRETER);
-        const uint64_t old = load_integer(jvm->memory + offset, 8, false);
-        put(jvm, offset,
+        const uint64_t old = load_integer(process->memory + offset, 8, false);
+        put(process, offset,
             kind <= 2   ? cursor_u64(in)
             : kind == 3 ? cursor_u8(in)
             : kind == 4 ? (uint64_t)AT(cursor_u16(in) % MEMBERS)
                         : old + sign_extend(cursor_u8(in), 1));
-        jvm->has_gone |= kind == 7 && offset == 0;
+        process->has_gone |= kind == 7 && offset == 0;
     }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static struct runtime_process jvm;
+    static struct runtime_process process;
     struct cursor in = cursor_over(data, size);
     const uint8_t choice = cursor_u8(&in);
-    jvm = (struct runtime_process){.machine = machine_named(choice & 2 ? "aarch64" : "x86_64")};
-    build_tables(&jvm, choice & 1);
-    build_thread(&jvm, choice & 1);
+    process = (struct runtime_process){.machine = machine_named(choice & 2 ? "aarch64" : "x86_64")};
+    build_tables(&process, choice & 1);
+    build_thread(&process, choice & 1);
     void *state;
-    if (!hotspot_runtime.open(&jvm, NULL, BASE, &state))
+    if (!hotspot_runtime.open(&process, NULL, BASE, &state))
         abort();
     for (int job = 0; job < 2; job++) {
-        change(&jvm, &in);
+        change(&process, &in);
         hotspot_runtime.begin_job(state);
-        walk(&jvm, state);
-        change(&jvm, &in);
+        walk(&process, state);
+        change(&process, &in);
         if (!hotspot_runtime.confirm_job(state)) {
-            walk(&jvm, state);
+            walk(&process, state);
             hotspot_runtime.confirm_job(state);
         }
     }
     hotspot_runtime.close(state);
     /* Unchanged, the JVM must make sense, or little would be tried. */
-    if (size == 1 && choice < 2 && jvm.calls_named != 6)
+    if (size == 1 && choice < 2 && process.calls_named != 6)
         abort();
     return 0;
 }
