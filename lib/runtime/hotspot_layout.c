@@ -265,9 +265,9 @@ static int read_members(struct table *table, struct hotspot_layout *layout)
         want_name(table, word_of(table, entry, MEMBER_TYPE), entry->member_type);
     }
     result = read_names(table);
-    ARRAY_FOR_EACH(entry, &table->entries)
-        if (entry->is_wanted)
-            learn_member(table, entry, layout);
+    for (size_t i = 0; table->entries.items && i < table->entries.count; i++)
+        if (table->entries.items[i].is_wanted)
+            learn_member(table, &table->entries.items[i], layout);
     return result;
 }
 
