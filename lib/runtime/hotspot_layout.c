@@ -161,9 +161,10 @@ bool hotspot_find_exports(const struct elf_file *file, uint64_t bias,
 
 static uint64_t word_of(const struct table *table, const struct entry *entry, enum export place)
 {
-    struct cursor in = cursor_over(entry->bytes, sizeof entry->bytes);
-    cursor_take(&in, table->exported[place]);
-    return cursor_fixed(&in, place == MEMBER_IS_STATIC ? 4 : 8);
+    const uint64_t offset = table->exported[place];
+    return offset <= sizeof entry->bytes - 8
+               ? load_integer(entry->bytes + offset, place == MEMBER_IS_STATIC ? 4 : 8, false)
+               : 0;
 }
 
 /* Up to the entry that has no name. */
@@ -216,7 +217,7 @@ static int read_names(struct table *table)
 static int read_type_names(struct table *table, enum export name)
 {
     struct entry *entries = table->entries.items;
-    if (!entries || !ARRAY_RESERVE(&table->pieces, 2 * table->entries.count))
+    if (!ARRAY_RESERVE(&table->pieces, 2 * table->entries.count))
         return -ENOMEM;
     for (size_t i = 0; i < table->entries.count; i++)
         if (i == 0 || word_of(table, &entries[i], name) != word_of(table, &entries[i - 1], name))
@@ -265,9 +266,9 @@ static int read_members(struct table *table, struct hotspot_layout *layout)
         want_name(table, word_of(table, entry, MEMBER_TYPE), entry->member_type);
     }
     result = read_names(table);
-    for (size_t i = 0; table->entries.items && i < table->entries.count; i++)
-        if (table->entries.items[i].is_wanted)
-            learn_member(table, &table->entries.items[i], layout);
+    ARRAY_FOR_EACH(entry, &table->entries)
+        if (entry->is_wanted)
+            learn_member(table, entry, layout);
     return result;
 }
 
