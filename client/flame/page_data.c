@@ -134,7 +134,8 @@ static void put_grid(struct page *page, const char *key, const struct grid *grid
         const struct grid_cell *cell = &grid->cells.items[i];
         const double unrecorded = MAX(cell->waits - (double)cell->samples, 0);
         packer_put(packer, cell->last_slice - cell->slice);
-        packer_put(packer, cell->lead);
+        /* Ranges end between slices, so they never cut a cell of one slice. */
+        packer_put(packer, cell->last_slice > cell->slice ? cell->lead : 0);
         packer_put(packer, cell->longest == cell->weight ? 0 : cell->longest);
         packer_put(packer, (uint64_t)MIN(1000 * unrecorded + 0.5, 0x1p63));
     }

@@ -13,7 +13,7 @@ from support.paths import PERFTAPE
 CPUS, SECONDS, FREQUENCY = 64, 300, 99
 WAITS_A_TICK = 24  # about 2,400 a second
 PROGRAMS, THREADS, FUNCTIONS, STACKS_A_PROGRAM, PLACES_TO_WAIT = 16, 512, 12000, 3000, 60
-FIRST_PID, THRESHOLD = 1000, 10**7
+FIRST_PID, THRESHOLD, STALL_TICKS = 1000, 10**7, 200
 DRAWN = "requestAnimationFrame(() => setTimeout(arguments[0]))"
 
 
@@ -30,11 +30,12 @@ def make_stacks(chance, count):
 def make_recording(path):
     chance, period = random.Random(1), 10**9 // FREQUENCY
     host = MadeHost([f"service::module_{number % 97}::Handler<Request, {number}>::step(Context&)"
-                     for number in range(FUNCTIONS)],
+                     for number in range(FUNCTIONS)] + ["ep_poll", "do_lock_file_wait"],
                     {FIRST_PID + number: f"service-{number % PROGRAMS}"
                      for number in range(THREADS + 1)})
     stacks = [make_stacks(chance, STACKS_A_PROGRAM) for _ in range(PROGRAMS)]
     popularity = list(accumulate(1 / (rank + 1) for rank in range(STACKS_A_PROGRAM)))
+    for_work, for_lock = (MadeHost.chain([0, 1, FUNCTIONS + last]) for last in (0, 1))
     for tick in range(SECONDS * FREQUENCY):
         now = 2 * 10**8 + tick * period
         ranks = chance.choices(range(STACKS_A_PROGRAM), cum_weights=popularity, k=CPUS)
@@ -50,10 +51,11 @@ def make_recording(path):
                       FIRST_PID + ranks[-cpu] % PROGRAMS, THRESHOLD)
         # One more thread is brisk, but for a stall each minute.
         phase = tick % (60 * FREQUENCY) - 30 * FREQUENCY
-        if not 0 < phase < 2 * FREQUENCY:
-            host.wait(now, 0, FIRST_PID + THREADS, stacks[0][phase == 2 * FREQUENCY],
-                      (2 * FREQUENCY if phase == 2 * FREQUENCY else 1) * period - 10**6, 5000,
-                      FIRST_PID)
+        if phase == STALL_TICKS:
+            host.wait(now, 0, FIRST_PID + THREADS, for_lock, STALL_TICKS * period - 10**6, 5000,
+                      FIRST_PID + tick % THREADS)
+        elif not 0 < phase < STALL_TICKS:
+            host.wait(now, 0, FIRST_PID + THREADS, for_work, period - 10**6, 5000, FIRST_PID)
     return host.write(path)
 
 
