@@ -77,7 +77,8 @@ static struct stall begin_stall(const struct inquiry *inquiry, const struct epis
     stall.finding.duration = episode->lost;
     stall.finding.is_estimate = episode->is_estimate;
     stall.finding.waits = (uint64_t)(episode->waits + 0.5);
-    stall.finding.is_open = (episode->end[-1].wait && episode->end[-1].wait->is_open) ||
+    stall.finding.is_open = (episode->end[-1].wait && episode->end[-1].wait->is_open &&
+                             !episode->end[-1].wait->is_fatal) ||
                             episode->period.until + 50 * MILLISECOND > study->past->seen.until;
     return stall;
 }
@@ -436,7 +437,7 @@ static bool judge_convoy(struct inquiry *inquiry, const struct episode *episode,
     const struct chain chain = follow_episode(inquiry, episode, true);
     *stall = begin_stall(inquiry, episode, CAUSE_BLOCKED,
                          2 * at_mutex > episode->lost ? WEIGHT_CERTAIN : 1.2 * WEIGHT_UNUSUAL);
-    stall->is_of_lock = true;
+    stall->finding.is_of_lock = true;
     chain_blame(&chain, &stall->finding);
     return true;
 }

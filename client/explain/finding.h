@@ -86,7 +86,8 @@ struct finding {
     bool is_open;      /* it had not ended */
     bool is_fatal;     /* it lasted until the victim was killed */
     bool is_older;     /* it began at some time before `wall_from` */
-    bool is_estimate;  /* the duration is a sum of samples */
+    bool is_of_lock;
+    bool is_estimate; /* the duration is a sum of samples */
     struct actor victim;
     struct place place;
 

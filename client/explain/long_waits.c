@@ -353,7 +353,7 @@ static void judge_endless_lock(const struct spell *spell, enum lock_evidence loc
         return;
     struct stall stall =
         begin_stall(spell, CAUSE_BLOCKED, lock == LOCK_POSSIBLE ? WEIGHT_UNUSUAL : WEIGHT_CERTAIN);
-    stall.is_of_lock = true;
+    stall.finding.is_of_lock = true;
     chain_blame(&chain, &stall.finding);
     if (chain.is_cycle)
         stall_describe(&stall, ". It is a deadlock: their locks' holders wait for each other");
@@ -384,7 +384,6 @@ static void judge_blocked(const struct spell *spell)
     const enum lock_evidence lock = activity_lock(spell->study, spell->wait);
     /* Setting things up in the kernel can take a while, and keeps nobody waiting. */
     const bool is_in_kernel = spell->wait->state == WAIT_UNINTERRUPTIBLE &&
-                              spell->site->user_stack &&
                               (period_length(spell->period) >= 5 * spell->study->shortest ||
                                activity_was_steady(spell->study, spell->task, spell->period));
     if (spell->site->kind == SITE_CHILD || spell->site->kind == SITE_LISTEN ||
@@ -398,15 +397,19 @@ static void judge_blocked(const struct spell *spell)
     const enum kin kin = chain.first ? find_kin(spell, chain.first) : KIN_PEER;
     const bool is_lock =
         lock >= LOCK_NAMED || (lock == LOCK_POSSIBLE && acts_as_lock(spell, &chain));
+    /* The kernel's own threads take a process's locks now and then, as it starts or ends. */
+    if (spell->site->kind == SITE_KERNEL_LOCK && !is_in_kernel && chain.root &&
+        !chain.root->has_user_code)
+        return;
     double weight = 0;
-    if (is_lock || is_in_kernel)
+    if (is_lock || (is_in_kernel && spell->site->user_stack))
         weight = lock == LOCK_POSSIBLE ? 1.2 * WEIGHT_UNUSUAL : WEIGHT_CERTAIN;
     else if (chain.first)
         weight = weigh_wait_for_peer(spell, &chain, kin);
     if (weight == 0)
         return;
     struct stall stall = begin_stall(spell, CAUSE_BLOCKED, weight);
-    stall.is_of_lock = is_lock;
+    stall.finding.is_of_lock = is_lock;
     chain_blame(&chain, &stall.finding);
     if (!chain.first && spell->wait->woken_by == WOKEN_BY_TIMER)
         stall_describe(&stall, ", until it timed out");

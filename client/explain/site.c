@@ -43,6 +43,11 @@ static const char *const kernel_functions[SITE_OTHER] = {
     [SITE_SLEEP] = "|do_nanosleep|hrtimer_nanosleep",
 };
 
+/* The kernel's ways to wait, which say nothing of what for. */
+static const char kernel_waiting[] =
+    "|schedule|__schedule|io_schedule|preempt_|rwsem_|down_|__down|mutex_|__mutex_"
+    "|percpu_|__percpu_|rt_mutex|wait_for_c|__wait_|wait_woken|bit_wait|out_of_line_|mmap_read_|"
+    "mmap_write_|get_mmap_lock|lock_mm_and";
 static const char system_files[] = "|libc.so|libc-|libpthread|ld-linux|ld-musl|libstdc++|libgcc_s"
                                    "|libm.so|[vdso]";
 static const char language_libraries[] = "|runtime.|runtime/|syscall.|internal/|java.|jdk.|sun."
@@ -233,7 +238,9 @@ const struct site *site_of_wait(struct sites *sites, uint32_t stack)
 static const struct function *any_named(const struct call_tree *tree, uint32_t stack)
 {
     for (; stack != CALL_TREE_ROOT; stack = tree->nodes.items[stack].caller)
-        if (tree->nodes.items[stack].function->name)
+        if (tree->nodes.items[stack].function->name &&
+            !(tree->nodes.items[stack].function->in_kernel &&
+              begins_with_any(tree->nodes.items[stack].function->name, kernel_waiting)))
             return tree->nodes.items[stack].function;
     return NULL;
 }

@@ -7,6 +7,8 @@
 
 #define MAX_COMPARED 1000 /* findings among which incidents are sought */
 
+#define HIGHEST_ECHO 0.28 /* the score of a stall of about 300 ms that broke a routine */
+
 struct stall_group {
     struct stall worst;
     double severity; /* of that one */
@@ -66,7 +68,7 @@ static struct group_key key_of(const struct stall *stall)
         key.function = NULL;
     /* Those that queue for one lock are alike, however many were ahead of them. */
     for (uint32_t i = 0; i < finding->links; i++)
-        key.links += !stall->is_of_lock || finding->chain[i].place.function != key.function;
+        key.links += !finding->is_of_lock || finding->chain[i].place.function != key.function;
     return key;
 }
 
@@ -145,28 +147,45 @@ static bool is_root_of(const struct finding *root, const struct finding *finding
            finding->chain[finding->links - 1].cause == root->cause;
 }
 
+static bool is_same_incident(const struct finding *first, const struct finding *second)
+{
+    return is_root_of(first, second) || is_root_of(second, first) ||
+           (first->culprit.pid > 0 && first->culprit.pid == second->culprit.pid &&
+            coincide(first, second));
+}
+
+/* A root says what happened, unless its victim waited for a lock or through others. */
+static bool leads_before(const struct finding *root, const struct finding *finding)
+{
+    return is_root_of(root, finding) && (!is_own_doing(root) || finding->cause != CAUSE_BLOCKED ||
+                                         (finding->links == 1 && !finding->is_of_lock));
+}
+
 /*
- * One incident can have many victims. Its worst and its root keep their places, and the rest give
- * way to other incidents.
+ * One incident gives several findings: its victims, their clients, and its root. The one that tells
+ * it best keeps the incident's rank. The rest go behind any other incident of weight, the root
+ * first.
  */
 static void weigh_incidents(struct finding *findings, size_t count)
 {
-    for (struct finding *finding = findings + count; finding-- > findings;) {
-        for (const struct finding *worse = findings; worse < finding; worse++) {
-            if (finding->culprit.pid > 0 && worse->culprit.pid == finding->culprit.pid &&
-                !is_own_doing(worse) && !is_own_doing(finding) && coincide(worse, finding)) {
-                finding->score *= 0.7;
-                break;
-            }
+    bool is_placed[MAX_COMPARED] = {0};
+    for (size_t worst = 0; worst < count; worst++) {
+        if (is_placed[worst])
+            continue;
+        const double score = findings[worst].score;
+        size_t lead = worst;
+        for (size_t i = count; i-- > worst + 1;)
+            lead = !is_placed[i] && leads_before(&findings[i], &findings[worst]) ? i : lead;
+        for (size_t i = worst; i < count; i++) {
+            struct finding *finding = &findings[i];
+            if (is_placed[i] || (i != worst && !is_same_incident(finding, &findings[worst]) &&
+                                 !is_same_incident(finding, &findings[lead])))
+                continue;
+            const double own = is_root_of(finding, &findings[worst]) ? score : finding->score;
+            finding->score = i == lead ? score : MIN(HIGHEST_ECHO * own / (own + 0.5), 0.9 * own);
+            is_placed[i] = true;
         }
     }
-    for (const struct finding *finding = findings; finding < findings + count; finding++)
-        for (struct finding *root = findings; root < findings + count; root++)
-            if (is_root_of(root, finding)) {
-                /* A chain that ends in a thread's own doing already tells of it. */
-                const bool is_told = finding->cause == CAUSE_BLOCKED && is_own_doing(root);
-                root->score = MAX(root->score, finding->score * (is_told ? 0.95 : 1.05));
-            }
 }
 
 bool stalls_rank(struct stalls *stalls, struct reader *reader, struct findings *findings)

@@ -10,7 +10,6 @@ struct stall {
     struct finding finding; /* without its score, its summary, and what it says of like stalls */
     uint32_t program;       /* the victim's */
     double weight;          /* near 1: how sure it is that time was lost, and that it matters */
-    bool is_of_lock;
     char detail[STALL_DETAIL_SIZE]; /* what only its finder knows, to end the summary */
 };
 

@@ -11,6 +11,8 @@
 /* A thread that times out looks around for no longer than this before it waits again. */
 #define RETRY_PAUSE (5 * MILLISECOND)
 
+#define LONG_PIECE (50 * MILLISECOND)
+
 struct long_spell {
     struct period period;
     uint32_t habit;
@@ -33,13 +35,20 @@ static bool continues(struct sites *sites, const struct past_wait *last,
                       const struct past_wait *wait)
 {
     const struct site *site = site_of_wait(sites, wait->stack);
-    /* A sleep is over when its timer ends it, and goes on if anything else does. */
-    if ((last->woken_by == WOKEN_BY_TIMER) == site->is_sleep ||
-        site_key(site) != site_key(site_of_wait(sites, last->stack)))
+    const bool is_long = last->ended - last->began > LONG_PIECE;
+    if (site_key(site) != site_key(site_of_wait(sites, last->stack)))
         return false;
+    /* A sleep goes on after a signal. Where it polls, even a timer's wakeup may have been one. */
     if (site->is_sleep)
-        return last->ended - last->began > RETRY_PAUSE * 10 &&
-               wait->began < last->ended + RETRY_PAUSE / 5;
+        return is_long && wait->began < last->ended + RETRY_PAUSE / 5 &&
+               (last->woken_by != WOKEN_BY_TIMER || site->kind == SITE_EVENTS);
+    if (last->woken_by != WOKEN_BY_TIMER)
+        return false;
+    /* It did not get the lock, so if its next wait is there too, the piece between was not sampled.
+     */
+    if (is_long && site->lock >= LOCK_NAMED &&
+        wait->began < last->ended + 4 * (last->ended - last->began))
+        return true;
     /* Between two that were sampled lie others that were not. */
     const uint64_t unseen =
         last->count > 1 || wait->count > 1 ? 2 * MAX(wait_weight(last), wait_weight(wait)) : 0;

@@ -44,12 +44,14 @@ enum trouble {
     TROUBLE_FUTEX,
     TROUBLE_FUTEX_TIMEOUT,
     TROUBLE_LONG_WAITS,
+    TROUBLE_STALL, /* a wait so long that it is one by itself, or a piece of one between timeouts */
     TROUBLES,
     NO_TROUBLE = TROUBLES,
 };
 
 #define SHORTEST_TROUBLE 20000 /* nanoseconds */
 #define PART_OF_SLICE 250000
+#define STALL_LENGTH 16 /* times min_wait */
 #define ONSET_PARTS 24
 #define ONSET_LENGTH (4 * SECOND)    /* of time lost, after which the trouble is no longer new */
 #define ONSET_CALM (SECOND * 3 / 10) /* after which it is new again */
@@ -221,6 +223,8 @@ static __always_inline enum trouble trouble_of(struct wait_lengths wait)
     const __u64 length = wait.blocked + wait.runnable;
     if (length < SHORTEST_TROUBLE)
         return NO_TROUBLE;
+    if (length >= STALL_LENGTH * min_wait)
+        return TROUBLE_STALL;
     if (wait.is_uninterruptible)
         return TROUBLE_UNINTERRUPTIBLE;
     if (wait.runnable >= PART_OF_SLICE && 3 * wait.runnable >= wait.blocked)
