@@ -1,4 +1,5 @@
 """The `waits` event: what it adds to a switch, and what it stores."""
+import shlex
 import subprocess
 import time
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from bench.cost import RECORDER, SHARE_OF_SECONDS, WORK
 from bench.measure import scratch
 from bench.recorders import Perftape
 from bench.table import print_table
+from support.paths import BUILD
 from support.programs import program
 from support.shipped import own_cgroup
 from support.waits import recorder
@@ -55,7 +57,7 @@ def stored_while(command, home, options, terms=""):
     with own_cgroup() as cgroup, scratch(home) as place:
         with recording(place, cgroup, options, terms) as made:
             cpu, began = usage.cpu_nanoseconds(made.pid), time.monotonic()
-            subprocess.run([*cgroup.prefix, "sh", "-c", command], check=True,
+            subprocess.run([*cgroup.prefix, "sh", "-c", command], check=True, cwd=BUILD,
                            stdout=subprocess.DEVNULL)
             seconds = time.monotonic() - began
             cpu = usage.cpu_nanoseconds(made.pid) - cpu
@@ -81,9 +83,9 @@ def idle_bytes_a_segment(home, options):
 
 def size(home, options):
     """The budget is that of 16 CPUs, and the work has more waits than it allows."""
-    seconds = 6 * options.seconds
-    parts = [workloads.lasting(work, seconds / 2)
-             for work in (workloads.compile_sources, workloads.messaging)]
+    pool = f"{program('waiter')} pool 500 {int(20 * options.seconds)}"
+    parts = [f"timeout {6 * options.seconds} sh -c {shlex.quote(work)}"
+             for work in (workloads.compile_sources(1000), pool)]
     stored, took, share = stored_while(f"{parts[0]} & {parts[1]}; wait", home, options,
                                        f"budget={BUDGET_OF_16_CPUS}")
     each = stored.size / stored.samples

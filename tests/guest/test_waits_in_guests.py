@@ -1,4 +1,6 @@
 """The `waits` event on Debian's kernels, whose hooks differ, and with what only a guest may do."""
+import lzma
+
 import pytest
 
 from support.client import info
@@ -20,7 +22,9 @@ MODULES = ("failover", "net_failover", "virtio_net", "veth")
 NETWORK = ("-netdev", "user,id=n,restrict=on,guestfwd=tcp:10.0.2.100:7-cmd:sh -c 'sleep 1; echo x'",
            "-device", "virtio-net-pci,netdev=n,romfile=")
 SCRIPT = f"""
-for module in {" ".join(MODULES)}; do insmod /modules/$module.ko* || true; done
+for module in {" ".join(MODULES)}; do
+    [ ! -e /modules/$module.ko ] || insmod /modules/$module.ko
+done
 ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
 for name in remote local frozen replugged; do ln -s /bin/busybox /busybox-$name; done
 power() {{ echo $2 >/sys/devices/system/cpu/cpu$1/online; }}
@@ -32,7 +36,7 @@ logged locker older.truth
 PERFTAPE_BPF_LOG=1 perftaped -c /waits.conf -d data -s /run/socket 2>log &
 daemon=$!
 until ask status 2>/dev/null; do kill -0 $daemon; sleep 0.1; done
-! grep 'goes without' log || {{ tail -n 60 log >&2; exit 1; }}
+! grep -E 'goes without|leaves out|failed to load: -13' log || {{ tail -n 60 log >&2; exit 1; }}
 
 waiter kinds /dev/vda >kinds.truth
 sleep 3 | /busybox-remote nc 10.0.2.100 7
@@ -62,7 +66,8 @@ kill $daemon; wait $daemon; cat log >&2
 @pytest.fixture(scope="module", params=GUESTS, ids=lambda guest: guest[1] or guest[0])
 def out(request, tmp_path_factory):
     arch, package = request.param
-    files = {f"/modules/{path.name}": path
+    files = {f"/modules/{path.name.removesuffix('.xz')}":
+             lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path
              for path in kernel(arch, *MODULES, package=package).glob("*.ko*")}
     files["/waits.conf"] = recorder("system", "min=100us,budget=5000", "ring-size = 8M")
     return run_guest(arch, SCRIPT, tmp_path_factory.mktemp(arch), files=files, qemu=NETWORK,
