@@ -1,6 +1,5 @@
 """What Python's functions cost. Only the benchmark's own programs are recorded."""
 import subprocess
-import time
 
 from bench import usage
 from bench.measure import scratch
@@ -20,9 +19,12 @@ def interrupted(depth, seconds):
                              str(seconds)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
-def share_lost(work):
-    ran, lost = map(int, work.communicate()[0].split())
-    return lost / ran
+def run_half(work):
+    """The samples that it is due, and the microseconds that it lost for each."""
+    work.stdin.write(b"\n")
+    work.stdin.flush()
+    ran, lost = map(int, work.stdout.readline().split())
+    return ran / 1e9 * RATE, lost / ran * 1e6 / RATE
 
 
 def measure_one(home, depth, seconds, runtimes, unrecorded):
@@ -32,24 +34,26 @@ def measure_one(home, depth, seconds, runtimes, unrecorded):
                             f"reference = cpu-clock/freq={RATE},call-graph=auto/\n")
         pid = recorder.start(home)
         try:
-            time.sleep(0.5)  # the kernel's symbols are read once, at the start
+            run_half(work)  # files and the kernel's symbols are read once
             recorder.drain()
             before = usage.cpu_nanoseconds(pid)
-            kernel = (share_lost(work) - unrecorded) * 1e6 / RATE
+            samples, lost = run_half(work)
             recorder.drain()
             used = usage.cpu_nanoseconds(pid) - before
         finally:
             recorder.stop()
     stored = recorder.stored()
-    own = used / 1e3 / stored.samples
+    kernel, own = lost - unrecorded, used / 1e3 / samples
     return kernel, own, kernel + own, stored.size / stored.samples
 
 
 def cost(home, options):
-    seconds = options.seconds / 2
+    seconds = options.seconds / 4
     runs = {(depth, runtimes): [] for depth in DEPTHS for runtimes in ("off", "on")}
     for _ in range(options.runs):
-        unrecorded = share_lost(interrupted(0, seconds / 2))
+        with interrupted(0, seconds) as work:
+            run_half(work)
+            unrecorded = run_half(work)[1]
         for (depth, runtimes), measured in runs.items():
             with scratch(home) as place:
                 measured.append(measure_one(place, depth, seconds, runtimes, unrecorded))

@@ -1,6 +1,6 @@
 """Times its own interruptions, below DEPTH different functions: interrupted.py DEPTH SECONDS
 
-It begins when its input ends. It prints the nanoseconds that it ran, and those that it lost.
+For each line of its input it runs that long, and prints the nanoseconds that it ran and lost.
 """
 import sys
 import time
@@ -11,21 +11,21 @@ BODY = "".join(f"    if not callee: return [callee, {line}, str(callee)]\n" for 
 
 def watch():
     """It strides through memory, so that the frames above it are not in the nearest caches."""
-    clock, memory, place, lost, away = time.perf_counter_ns, bytearray(1 << 23), 0, 0, 0
-    memory[::4096] = bytes(len(memory) // 4096)
-    sys.stdin.read()
-    began = last = clock()
-    end = began + int(float(sys.argv[2]) * 1e9)
-    while last < end:
-        place = (place + 4160) & 0x7fffff
-        memory[place] = 1
-        now = clock()
-        if now - last > LONGEST:
-            away += now - last
-        elif now - last > SHORTEST:
-            lost += now - last
-        last = now
-    print(last - began - away, lost)
+    clock, memory, place = time.perf_counter_ns, bytearray(1 << 23), 0
+    for _ in sys.stdin:
+        lost = away = 0
+        began = last = clock()
+        end = began + int(float(sys.argv[2]) * 1e9)
+        while last < end:
+            place = (place + 4160) & 0x7fffff
+            memory[place] = 1
+            now = clock()
+            if now - last > LONGEST:
+                away += now - last
+            elif now - last > SHORTEST:
+                lost += now - last
+            last = now
+        print(last - began - away, lost, flush=True)
 
 
 function = watch
