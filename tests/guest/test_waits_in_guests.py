@@ -1,6 +1,4 @@
 """The `waits` event on Debian's kernels, whose hooks differ, and with what only a guest may do."""
-import lzma
-
 import pytest
 
 from support.client import info
@@ -38,6 +36,7 @@ daemon=$!
 until ask status 2>/dev/null; do kill -0 $daemon; sleep 0.1; done
 ! grep -E 'goes without|leaves out|failed to load: -13' log || {{ tail -n 60 log >&2; exit 1; }}
 
+[ -b /dev/vda ]
 waiter kinds /dev/vda >kinds.truth
 sleep 3 | /busybox-remote nc 10.0.2.100 7
 
@@ -66,9 +65,8 @@ kill $daemon; wait $daemon; cat log >&2
 @pytest.fixture(scope="module", params=GUESTS, ids=lambda guest: guest[1] or guest[0])
 def out(request, tmp_path_factory):
     arch, package = request.param
-    files = {f"/modules/{path.name.removesuffix('.xz')}":
-             lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path
-             for path in kernel(arch, *MODULES, package=package).glob("*.ko*")}
+    files = {f"/modules/{path.name}": path
+             for path in kernel(arch, *MODULES, package=package).glob("*.ko")}
     files["/waits.conf"] = recorder("system", "min=100us,budget=5000", "ring-size = 8M")
     return run_guest(arch, SCRIPT, tmp_path_factory.mktemp(arch), files=files, qemu=NETWORK,
                      programs=[cross_program(arch, "waiter")], package=package).files

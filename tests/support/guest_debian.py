@@ -146,5 +146,7 @@ def kernel(arch, *modules, package=None):
         archive.unlink()
         image, = directory.glob("vmlinu*")
         image.rename(directory / "image")
+        for packed in directory.glob("*.ko.xz"):  # as Debian's are from Linux 6.12
+            run("xz", "--decompress", packed)
 
     return cached(f"{arch}-kernel", (package or ARCHITECTURES[arch].kernel, members), make)
