@@ -46,9 +46,24 @@ static struct past_wait *last_wait(struct task *task)
     return longest;
 }
 
+/* By pid, the task that lived longest. False without memory. */
+static bool find_last_threads(const struct past *past, struct map *last_threads)
+{
+    for (uint32_t i = 0; i < past->tasks.count; i++) {
+        const struct task *task = &past->tasks.items[i];
+        const uint32_t last = map_get(last_threads, (uint32_t)task->actor.pid, 0);
+        if ((last == MAP_MISSING || past->tasks.items[last].life.until < task->life.until) &&
+            !map_put(last_threads, (uint32_t)task->actor.pid, 0, i))
+            return false;
+    }
+    return true;
+}
+
 bool kills_mark_waits(struct past *past, struct sites *sites)
 {
-    CLEANUP(map_free) struct map kills = {0}, at_locks = {0};
+    CLEANUP(map_free) struct map kills = {0}, at_locks = {0}, last_threads = {0};
+    if (!find_last_threads(past, &last_threads))
+        return false;
     ARRAY_FOR_EACH(signal, &past->signals)
         if (signal->effect != SIGNAL_STOPPED &&
             !map_put(&kills, (uint32_t)past->tasks.items[signal->victim].actor.pid, 0,
@@ -61,6 +76,9 @@ bool kills_mark_waits(struct past *past, struct sites *sites)
         if (!wait || site_of_wait(sites, wait->stack)->lock < LOCK_NAMED)
             continue;
         const uint32_t pid = (uint32_t)task->actor.pid;
+        const struct task *last = &past->tasks.items[map_get(&last_threads, pid, 0)];
+        if (last->life.until > time_add(task->life.until, DYING))
+            continue; /* its process went on */
         if (!map_put(&at_locks, wait->waker, pid,
                      map_get(&at_locks, wait->waker, pid) != MAP_MISSING))
             return false;
