@@ -17,8 +17,8 @@ EVENTS = {"flood": SYSCALLS, "syscalls": SYSCALLS,
           "sched": ("sched:sched_switch", "sched:sched_waking")}
 # The work has the first CPU, and the recorder the last.
 WORK, RECORDER = ("taskset", "-c", "0"), ("taskset", "-c", str(os.cpu_count() - 1))
-# Many short turns, since a machine can change its speed from one second to the next.
-ROUNDS_A_RUN, SHARE_OF_SECONDS = 2, 0.04
+# A virtual machine can slow by a third for seconds at a time, so only the fastest turns count.
+ROUNDS_A_RUN, SHARE_OF_SECONDS = 3, 0.03
 REQUESTS, TIMINGS = 10000, 8
 
 
@@ -26,23 +26,24 @@ def run_batches(work, seconds):
     """How many batches it did, and the lower quartile of their nanoseconds."""
     output = subprocess.run([*WORK, program("batches"), work, str(seconds)], check=True,
                             capture_output=True).stdout
-    return map(int, output.split())
+    return tuple(map(int, output.split()))
 
 
-def measure_hits(recorder, work, seconds, home):
-    """The nanoseconds that a hit adds to the work, and how many were lost."""
-    _, before = run_batches(work, seconds / 2)
+def take_turn(recorder, work, seconds, home):
+    """The nanoseconds of a batch, the hits in one, and the hits that were lost."""
     recorder.start(home, RECORDER)
     try:
         time.sleep(SETTLING_SECONDS)
-        batches, recorded = run_batches(work, seconds)
+        batches, nanoseconds = run_batches(work, seconds)
         recorder.drain()
     finally:
         recorder.stop()
     stored = recorder.stored()
-    _, after = run_batches(work, seconds / 2)
-    cost = (recorded - (before + after) / 2) * batches / (stored.samples + stored.lost)
-    return cost, stored.lost
+    return nanoseconds, (stored.samples + stored.lost) / batches, stored.lost
+
+
+def fastest(times):
+    return sorted(times)[:len(times) // ROUNDS_A_RUN]
 
 
 def contenders(events):
@@ -59,21 +60,23 @@ def contenders(events):
 def section(work):
     def compare(home, options):
         recorders = contenders(EVENTS[work])
-        runs, turns = {label: [] for label in recorders}, deque(recorders)
+        alone, runs, turns = [], {label: [] for label in recorders}, deque(recorders)
+        seconds = options.seconds * SHARE_OF_SECONDS
         for _ in range(ROUNDS_A_RUN * options.runs):
             for label in turns:
+                alone.append(run_batches(work, seconds / 2)[1])
                 with scratch(home) as place:
-                    runs[label].append(measure_hits(recorders[label], work,
-                                                    options.seconds * SHARE_OF_SECONDS, place))
+                    runs[label].append(take_turn(recorders[label], work, seconds, place))
             turns.rotate()
-        figures = {label: list(map(list, zip(*measured))) for label, measured in runs.items()}
-
-        def share(label, peer):
-            return [median(figures[label][0]) / median(figures[peer][0])]
-
+        # Whatever else runs on the host adds to a recorder's count, so the least is the truest.
+        hits = min(turn[1] for measured in runs.values() for turn in measured)
+        costs = {label: [(turn - median(fastest(alone))) / hits
+                         for turn in fastest([turn[0] for turn in measured])]
+                 for label, measured in runs.items()}
         print_table(["", "cost to the work, ns a hit", "of perf's", "of ftrace's", "lost"],
-                    [[label, cost, share(label, PEER), share(label, FTRACE), *rest]
-                     for label, (cost, *rest) in figures.items()])
+                    [[label, cost,
+                      *([median(cost) / median(costs[peer])] for peer in (PEER, FTRACE)),
+                      [turn[2] for turn in runs[label]]] for label, cost in costs.items()])
     return compare
 
 
