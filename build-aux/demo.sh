@@ -36,7 +36,7 @@ fi >"$home/perftape.conf"
 echo 'scope = command' >>"$home/perftape.conf"
 
 echo "Recording a front end and its search server for four seconds."
-$sudo "$build/perftaped" -c "$home/perftape.conf" -d "$home/data" -- "$home/frontend"
+$sudo ${privileged:+nice -n -10} "$build/perftaped" -c "$home/perftape.conf" -d "$home/data" -- "$home/frontend"
 [ -z "$sudo" ] || sudo chown -R "$(id -u)" "$home/data"
 rm -rf "$build/demo"
 mv "$home/data" "$build/demo"

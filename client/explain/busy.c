@@ -40,6 +40,30 @@ static size_t count_turns(const struct study *study, const struct task *task, st
     return turns;
 }
 
+/* The time from a tick to the next, in which the thread did not wait for a CPU. */
+static uint64_t gap_after(const struct task *task, size_t tick)
+{
+    const struct period gap = {task->ticks.items[tick].time, task->ticks.items[tick + 1].time};
+    return period_length(gap) - task_runnable_time(task, gap);
+}
+
+/* A thread that shares its CPU has few samples, but each time that it is preempted it is at work.
+ */
+static struct period with_preemptions(const struct task *task, struct period stretch)
+{
+    const struct past_wait *waits = task->waits.items;
+    for (size_t i = task_find_wait(task, stretch.from);
+         i-- > 0 && waits[i].state == WAIT_RUNNABLE &&
+         waits[i].ended + 2 * task->tick_period >= stretch.from;)
+        stretch.from = MIN(stretch.from, waits[i].began);
+    for (size_t i = task_find_wait(task, stretch.until);
+         i < task->waits.count && waits[i].state == WAIT_RUNNABLE &&
+         waits[i].began <= stretch.until + 2 * task->tick_period;
+         i++)
+        stretch.until = waits[i].ended;
+    return stretch;
+}
+
 /* Finds the next stretch without a turn, from the tick at `*next` on. False if there is none. */
 static bool next_stretch(const struct study *study, const struct task *task, size_t *next,
                          struct period *stretch)
@@ -64,11 +88,13 @@ static bool next_stretch(const struct study *study, const struct task *task, siz
     const uint64_t sparse =
         2 * (ticks[last].time - ticks[first].time) / MAX(last - first, 1U) + task->tick_period;
     for (size_t i = first, edge = MIN(first + EDGE_TICKS, (first + last) / 2); i < edge; i++)
-        first = ticks[i + 1].time - ticks[i].time > sparse ? i + 1 : first;
+        first = gap_after(task, i) > sparse ? i + 1 : first;
     for (size_t i = last, edge = last - MIN(EDGE_TICKS, (last - first) / 2); i > edge; i--)
-        last = ticks[i].time - ticks[i - 1].time > sparse ? i - 1 : last;
+        last = gap_after(task, i - 1) > sparse ? i - 1 : last;
     *stretch = (struct period){time_subtract(ticks[first].time, task->tick_period / 2),
                                ticks[last].time + task->tick_period / 2};
+    if (last > first + EDGE_TICKS)
+        *stretch = with_preemptions(task, *stretch);
     return true;
 }
 
@@ -128,27 +154,27 @@ bool busy_is_unusual(struct study *study, const struct task *task, struct period
             (function && share_around(study, task, period, function) < NOVEL));
 }
 
+static bool is_in(const struct study *study, const struct task *task, const struct tick *tick,
+                  const struct function *function)
+{
+    return activity_share_in(study, task, (struct period){tick->time, tick->time + 1}, function) >
+           0;
+}
+
 /* The samples at its ends may be of the thread's usual work, if its turns were not sampled. */
 static struct period trim(const struct study *study, const struct task *task, struct period stretch,
                           const struct function *function)
 {
     if (!function || activity_share_in(study, task, stretch, function) < 0.55)
         return stretch;
-    const uint64_t step = task->tick_period;
-    struct period core = stretch;
-    while (core.from + step < core.until &&
-           activity_share_in(study, task, (struct period){core.from, core.from + step}, function) ==
-               0)
-        core.from += step;
-    while (core.from + step < core.until &&
-           activity_share_in(study, task, (struct period){core.until - step, core.until},
-                             function) == 0)
-        core.until -= step;
-    /* A sample that was kept shows that the thread stopped there, so that end is right. */
-    const struct period before = {time_subtract(stretch.from, step), stretch.from + step / 2};
-    const struct period after = {stretch.until - step / 2, stretch.until + step};
-    return (struct period){count_turns(study, task, before) ? stretch.from : core.from,
-                           count_turns(study, task, after) ? stretch.until : core.until};
+    const struct tick *first = &task->ticks.items[task_find_tick(task, stretch.from)];
+    const struct tick *last = &task->ticks.items[task_find_tick(task, stretch.until) - 1];
+    const uint64_t half = task->tick_period / 2;
+    for (; first < last && !is_in(study, task, first, function); first++)
+        stretch.from = MAX(first->time + half, time_subtract(first[1].time, half));
+    for (; first < last && !is_in(study, task, last, function); last--)
+        stretch.until = last[-1].time + half;
+    return stretch;
 }
 
 static void report(struct study *study, const struct task *task, struct period stretch,

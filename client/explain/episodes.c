@@ -630,13 +630,14 @@ static void find_kind(struct inquiry *inquiry, const struct kind *kind)
             if (episode.lost < study->shortest || !period_overlap(episode.period, near))
                 continue;
             const struct contrast contrast = find_contrast(inquiry, &episode);
+            struct candidate candidate = {0};
+            if (!kind->judge(inquiry, &episode, &contrast, &candidate.stall))
+                continue;
+            candidate.period = study_period(study, &candidate.stall);
             /* A higher power would cut a stall down to its peaks, and a lower would join two. */
             const double step = MAX(contrast.share - contrast.calm_share, 0.1);
-            struct candidate candidate = {.period = episode.period,
-                                          .fit = (double)period_length(episode.period) * step *
-                                                 sqrt(step)};
-            if (kind->judge(inquiry, &episode, &contrast, &candidate.stall))
-                study->failed |= !ARRAY_PUSH(&candidates, candidate);
+            candidate.fit = (double)period_length(candidate.period) * step * sqrt(step);
+            study->failed |= !ARRAY_PUSH(&candidates, candidate);
         }
     }
     ARRAY_SORT(&candidates, compare_candidates);

@@ -397,6 +397,10 @@ static void judge_blocked(const struct spell *spell)
     const enum kin kin = chain.first ? find_kin(spell, chain.first) : KIN_PEER;
     const bool is_lock =
         lock >= LOCK_NAMED || (lock == LOCK_POSSIBLE && acts_as_lock(spell, &chain));
+    if (spell->site->kind == SITE_KERNEL_LOCK &&
+        period_length(spell->period) < 5 * spell->study->shortest &&
+        spell->task->life.until < spell->period.until + AT_ONCE)
+        return; /* it was only tidying up as it exited */
     /* The kernel's own threads take a process's locks now and then, as it starts or ends. */
     if (spell->site->kind == SITE_KERNEL_LOCK && !is_in_kernel && chain.root &&
         !chain.root->has_user_code)

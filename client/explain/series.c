@@ -8,6 +8,8 @@
 /* One such wait that was sampled would make an episode of waits that nobody saw. */
 #define LONG_WAIT (100 * MILLISECOND)
 
+#define NEIGHBOURS 2
+
 void series_release(struct series *series)
 {
     ARRAY_FREE(&series->delays);
@@ -40,15 +42,27 @@ static int compare_delays(const void *left, const void *right)
 }
 
 /*
- * Waits are sampled more finely once a thread is in trouble. A coarse sample just before that would
- * move the trouble's start far back.
+ * Waits are sampled more finely once a thread is in trouble. A coarse sample among the fine ones
+ * adds more error than it takes away, and at the start it would move the trouble far back.
  */
-static void temper(struct delay *delay, const struct delay *next)
+static void temper(struct delay *delay, const struct delay *end)
 {
-    const uint64_t length = period_length(delay->period), next_length = period_length(next->period);
-    if (delay->wait && delay->wait->count > 1 && next->wait && next->wait->count > 1 &&
-        length > 4 * next_length && next->period.until - delay->period.until < length / 2)
-        delay->period.from = delay->period.until - next_length;
+    const uint64_t length = period_length(delay->period);
+    if (!delay->wait || delay->wait->count <= 1)
+        return;
+    for (const struct delay *next = delay + 1;
+         next < end && next <= delay + NEIGHBOURS &&
+         next->period.until - delay->period.until < 2 * length;
+         next++) {
+        if (next->wait && next->wait->count > 1 &&
+            wait_weight(delay->wait) > 2 * wait_weight(next->wait) &&
+            next->period.until - next[-1].period.until < length &&
+            2 * length > 5 * period_length(next->period)) {
+            delay->period.from =
+                MAX(delay->period.from,
+                    time_subtract(delay->period.until, period_length(next->period)));
+        }
+    }
 }
 
 uint64_t series_finish(struct series *series)
@@ -61,8 +75,7 @@ uint64_t series_finish(struct series *series)
     }
     uint64_t lost = 0;
     ARRAY_FOR_EACH(delay, &series->delays) {
-        if (delay + 1 < series->delays.items + series->delays.count)
-            temper(delay, delay + 1);
+        temper(delay, series->delays.items + series->delays.count);
         delay->lost_before = lost;
         lost += period_length(delay->period);
     }

@@ -22,12 +22,17 @@ struct stall study_begin_stall(const struct study *study, const struct task *vic
                           .weight = weight};
 }
 
+struct period study_period(const struct study *study, const struct stall *stall)
+{
+    const uint64_t offset = (uint64_t)study->past->wall_offset;
+    return (struct period){(uint64_t)stall->finding.wall_from - offset,
+                           (uint64_t)stall->finding.wall_until - offset};
+}
+
 void study_report(struct study *study, const struct stall *stall)
 {
     const struct finding *finding = &stall->finding;
-    const uint64_t offset = (uint64_t)study->past->wall_offset;
-    const struct period period = {(uint64_t)finding->wall_from - offset,
-                                  (uint64_t)finding->wall_until - offset};
+    const struct period period = study_period(study, stall);
     if (!study_wants(study, period))
         return;
     /* What takes no time, as a kill does, ranks by its weight alone. */

@@ -63,6 +63,7 @@ bool study_wants(const struct study *study, struct period period);
 /* A stall in which the victim lost all of the period. */
 struct stall study_begin_stall(const struct study *study, const struct task *victim,
                                enum cause cause, struct period period, double weight);
+struct period study_period(const struct study *study, const struct stall *stall);
 void study_report(struct study *study, const struct stall *stall);
 /* Appends to the stall's detail. */
 void stall_describe(struct stall *stall, const char *format, ...)

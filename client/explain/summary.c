@@ -62,9 +62,8 @@ static void write_place(struct buffer *out, struct place place)
 static void write_deed(struct buffer *out, enum cause cause, struct place place)
 {
     buffer_printf(out, " %s", deeds[cause]);
-    /* Such a thread is held up anywhere at all, but a runtime's function says what it was at. */
-    if ((cause != CAUSE_CPU_CONTENTION && cause != CAUSE_THROTTLED && cause != CAUSE_STOPPED) ||
-        (place.function && place.function->runtime))
+    /* A thread is stopped anywhere at all, but a runtime's function says what it was at. */
+    if (cause != CAUSE_STOPPED || (place.function && place.function->runtime))
         write_place(out, place);
 }
 

@@ -162,5 +162,5 @@ def test_the_demo_ends_by_explaining_its_stall(kernel, tmp_path):
     slowest = float(re.search(r"The slowest took ([\d.]+) s", text)[1])
     explanation = " ".join(text.split("$ perftape explain")[1].split())
     found = re.search(r"([\d.]+) s blocked frontend \d+ .*?waited in send_query, until search .*?"
-                      r"waited in look_up, until indexer .*?ran in", explanation)
+                      r"waited in look_up, until indexer .*?rebuild_index", explanation)
     assert found and float(found[1]) == pytest.approx(slowest, rel=0.1), explanation

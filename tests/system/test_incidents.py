@@ -83,7 +83,12 @@ def test_healthy_load_gives_no_findings(kernel, home, seconds, most):
         stage.daemon.client("fetch", "--since", "-1h", "-o", home / "healthy.ptape")
     arguments = ("explain", "--since", f"@{since:.3f}", keep(home / "healthy.ptape"))
     text = perftape(*arguments).stdout
-    assert len(perftape_json(*arguments)["findings"]) <= most, text
-    assert most or "nothing unusual" in text
+    findings = perftape_json(*arguments)["findings"]
+    print(text)
+    # Other work on this machine can really stall the stage, by holding a lock of the kernel's.
+    own = [finding for finding in findings if "chain" not in finding or
+           stage.cgroup.path.name in finding["culprit"].get("cgroup", "")]
+    assert len(own) <= most, text
+    assert findings or "nothing unusual" in text
     account = perftape_json(*arguments, "--comm", "redis-server")["account"]
     assert {"busy", "blocked"} <= {row["cause"] for row in account["causes"]}
