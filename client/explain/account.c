@@ -67,7 +67,11 @@ struct account accounting_finish(const struct accounting *accounting)
     known = 0;
     for (enum cause cause = 0; cause < CAUSE_COUNT; cause++)
         known += account.durations[cause] = (uint64_t)((double)account.durations[cause] * scale);
-    account.durations[CAUSE_UNKNOWN] += time_subtract(account.wall, known);
+    enum cause rest = CAUSE_UNKNOWN;
+    /* What is left then is only from rounding. */
+    for (enum cause cause = 0; scale < 1 && cause < CAUSE_COUNT; cause++)
+        rest = account.durations[cause] > account.durations[rest] ? cause : rest;
+    account.durations[rest] += time_subtract(account.wall, known);
     return account;
 }
 
