@@ -71,6 +71,9 @@ static bool find_sources(struct recorded_waits *recorded)
 {
     size_t count;
     struct origin *const *origins = reader_origins(recorded->reader, &count);
+    if (!ARRAY_PUSH(&recorded->sources, (struct source){0}) ||
+        !ARRAY_PUSH(&recorded->boots, (struct boot){0}))
+        return false;
     for (size_t i = 0; i < count; i++) {
         while (recorded->sources.count <= origins[i]->index)
             if (!ARRAY_PUSH(&recorded->sources, (struct source){0}))

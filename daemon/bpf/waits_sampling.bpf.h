@@ -60,7 +60,7 @@ enum trouble {
 #define ONSET_BURST 2 /* the most that all kinds of trouble may spend in one second, likewise */
 #define ONSET_FRACTION_BITS 20
 
-const volatile __u64 min_wait;
+const volatile __u64 min_wait = 1; /* the loader sets both */
 const volatile __u32 budget; /* samples a second */
 
 struct onset {

@@ -99,6 +99,7 @@ static __always_inline enum wait_state task_wait_state(const struct task_struct 
         return WAIT_IDLE;
     if (state & TASK_UNINTERRUPTIBLE)
         return WAIT_UNINTERRUPTIBLE;
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): libbpf covers every size */
     return BPF_CORE_READ_BITFIELD(task_fields(task), frozen) ? WAIT_FROZEN : WAIT_SLEEPING;
 }
 
