@@ -14,6 +14,7 @@
 /* One for all processes, since workers share their code and the walker sends it once for all. */
 struct shared {
     struct python_lines *lines;
+    struct python_frame_maker maker;
     struct python_stack stack;
     uint64_t callers[1 << CALLER_BITS]; /* hashes of the places that call an evaluator */
     bool is_evaluator[UNWIND_MAX_FRAMES];
@@ -58,16 +59,18 @@ static bool open_python(struct runtime_process *process, const struct elf_file *
     uint64_t evaluator;
     const int result = python_build_read(file, &build, &error);
     if (result == -ENOTSUP)
-        runtime_remark(process, "%s has native frames only; functions are named in ordinary builds of 3.9 to 3.14",
-                       error.message);
+        runtime_remark(
+            process,
+            "%s has native frames only; functions are named in ordinary builds of 3.9 to 3.14",
+            error.message);
     struct shared *shared = result == 0 ? get_shared(process) : NULL;
     struct python *python = shared && elf_file_address(file, build.evaluator_offset, &evaluator)
                                 ? malloc(sizeof *python)
                                 : NULL;
     if (!python)
         return false;
-    *python = (struct python){process, shared, evaluator + bias,
-                              .evaluator_size = build.evaluator_size};
+    *python =
+        (struct python){process, shared, evaluator + bias, .evaluator_size = build.evaluator_size};
     *state = python;
     return true;
 }
@@ -101,6 +104,12 @@ static uint64_t make_frame(void *context, const struct runtime_call *call)
     return runtime_frame(context, call, 1);
 }
 
+static void begin_job(void *state)
+{
+    const struct python *python = state;
+    python->shared->maker.round++;
+}
+
 static void note_missing(struct python *python, const struct runtime_sample *sample)
 {
     if (python->has_had_frames || mark_evaluators(python, sample->native.stack) == 0)
@@ -127,8 +136,10 @@ static uint32_t weave(void *state, const struct runtime_sample *sample, uint64_t
     if (!python->has_had_frames)
         runtime_remark(python->process, "%s", "");
     python->has_had_frames = true;
-    python_stack_parse(sample->copy.taken, python->shared->lines, make_frame, python->process,
-                       stack);
+    struct python_frame_maker *maker = &python->shared->maker;
+    maker->make = make_frame;
+    maker->context = python->process;
+    python_stack_parse(sample->copy.taken, python->shared->lines, maker, stack);
     if (stack->depth == 0 || native->stack.depth == 0 || stack->sp != native->stack_pointers[0] ||
         stack->evaluator != python->evaluator)
         return 0;
@@ -143,5 +154,6 @@ const struct runtime python_runtime = {
     .open = open_python,
     .close = free,
     .free_shared = free_shared,
+    .begin_job = begin_job,
     .weave = weave,
 };

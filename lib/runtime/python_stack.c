@@ -5,14 +5,20 @@
 #define FIRST_WITH_PLACES 11
 #define TEXT_SIZE (2 * PYTHON_MAX_TEXT + 1) /* a character of one byte may take two in UTF-8 */
 #define REPLACEMENT 0xfffd
+#define HASH_FACTOR UINT64_C(0x9e3779b97f4a7c15)
+#define HIDDEN_NAME "__init__"
+
+struct text {
+    struct cursor letters;
+    unsigned width;
+    uint64_t hash;
+};
 
 /* What later entries may refer to. */
 struct code {
-    char name[TEXT_SIZE];
-    char file[TEXT_SIZE];
-    uint64_t file_hash;
+    struct text name;
+    struct text file;
     uint64_t key;
-    bool is_hidden;
 };
 
 static char *put_utf8(char *out, uint32_t letter)
@@ -35,40 +41,52 @@ static char *put_utf8(char *out, uint32_t letter)
     return out;
 }
 
-static bool is_plain(struct cursor text)
+/* A text of no known width is empty. */
+static const char *decode(struct text text, char storage[TEXT_SIZE])
 {
-    uint8_t bits = 0;
-    for (size_t i = 0; i < text.left; i++)
-        bits |= text.next[i] | (uint8_t)(text.next[i] - 1);
-    return bits < 0x80;
+    char *out = storage;
+    if (text.width == 1 || text.width == 2 || text.width == 4)
+        while (text.letters.left >= text.width)
+            out = put_utf8(out, (uint32_t)cursor_fixed(&text.letters, text.width));
+    *out = '\0';
+    return storage;
 }
 
-/* Returns a hash of it. A text of no known width is empty. */
-static uint64_t take_text(struct cursor *in, uint16_t size, unsigned width, char out[TEXT_SIZE])
+static struct text take_text(struct cursor *in, uint16_t size, unsigned width)
 {
     if (size > PYTHON_MAX_TEXT)
         cursor_fail(in);
-    struct cursor text = cursor_slice(in, size);
-    const uint64_t hash = XXH3_64bits(text.next, text.left);
-    if (width == 1 && text.left > 0 && is_plain(text))
-        out = mempcpy(out, text.next, text.left);
-    else if (width == 1 || width == 2 || width == 4)
-        while (text.left >= width)
-            out = put_utf8(out, (uint32_t)cursor_fixed(&text, width));
-    *out = '\0';
-    return hash;
+    const struct cursor letters = cursor_slice(in, size);
+    return (struct text){letters, width, XXH3_64bits(letters.next, letters.left) + width};
+}
+
+static bool is_hidden_name(const struct text *text)
+{
+    return text->letters.left == strlen(HIDDEN_NAME) &&
+           memcmp(text->letters.next, HIDDEN_NAME, strlen(HIDDEN_NAME)) == 0;
+}
+
+static uint64_t frame_of(struct python_frame_maker *maker, const struct code *code, uint32_t line)
+{
+    const uint64_t key = ((code->key + maker->round) * HASH_FACTOR + line) * HASH_FACTOR;
+    const uint64_t slot = key >> (64 - PYTHON_MADE_BITS);
+    if (maker->made[slot].key != key) {
+        char name[TEXT_SIZE], file[TEXT_SIZE];
+        const struct runtime_call call = {decode(code->name, name), decode(code->file, file), line};
+        maker->made[slot].key = key;
+        maker->made[slot].frame = maker->make(maker->context, &call);
+    }
+    return maker->made[slot].frame;
 }
 
 static void take_code(struct cursor *in, const struct python_entry *entry, uint8_t minor,
                       struct python_lines *lines, struct code *code)
 {
-    const uint64_t name_hash = take_text(in, entry->name_size, entry->widths & 15, code->name);
+    code->name = take_text(in, entry->name_size, entry->widths & 15);
     if (!(entry->flags & PYTHON_SAME_FILE))
-        code->file_hash = take_text(in, entry->file_size, entry->widths >> 4, code->file);
+        code->file = take_text(in, entry->file_size, entry->widths >> 4);
     /* The walker's key is made of addresses. With the names, no other code can have this one. */
-    code->key = entry->key ^ name_hash ^ (code->file_hash << 1 | code->file_hash >> 63);
-    /* From 3.13 the interpreter puts a frame of its own below a call of __init__. */
-    code->is_hidden = strcmp(code->file, "__init__") == 0 && strcmp(code->name, "__init__") == 0;
+    code->key = entry->key ^ code->name.hash ^ code->file.hash * HASH_FACTOR;
 
     const struct python_table table = {{cursor_take(in, entry->table_size), entry->table_size},
                                        entry->first_line,
@@ -86,8 +104,8 @@ static bool take(struct cursor *in, void *copy, size_t size)
     return !in->failed;
 }
 
-void python_stack_parse(struct bytes record, struct python_lines *lines, python_frame_maker *make,
-                        void *context, struct python_stack *stack)
+void python_stack_parse(struct bytes record, struct python_lines *lines,
+                        struct python_frame_maker *maker, struct python_stack *stack)
 {
     struct cursor in = cursor_over_native(record.data, record.size);
     struct python_record head = {0};
@@ -98,10 +116,7 @@ void python_stack_parse(struct bytes record, struct python_lines *lines, python_
     stack->has_places = head.minor >= FIRST_WITH_PLACES;
     stack->depth = 0;
 
-    struct code code;
-    code.name[0] = code.file[0] = '\0';
-    code.file_hash = code.key = 0;
-    code.is_hidden = false;
+    struct code code = {0};
     struct python_entry entry;
     while (in.left > 0 && take(&in, &entry, sizeof entry)) {
         if (entry.flags & PYTHON_BOUNDARY) {
@@ -113,12 +128,12 @@ void python_stack_parse(struct bytes record, struct python_lines *lines, python_
             take_code(&in, &entry, (uint8_t)head.minor, lines, &code);
         if (stack->depth == PYTHON_MAX_FRAMES)
             cursor_fail(&in);
-        if (in.failed || code.is_hidden)
+        /* From 3.13 the interpreter puts a frame of its own below a call of __init__. */
+        if (in.failed || (is_hidden_name(&code.file) && is_hidden_name(&code.name)))
             continue;
-        const struct runtime_call call = {code.name, code.file,
-                                          python_lines_find(lines, code.key, entry.instruction)};
         stack->places[stack->depth] = 0;
-        stack->frames[stack->depth++] = make(context, &call);
+        stack->frames[stack->depth++] =
+            frame_of(maker, &code, python_lines_find(lines, code.key, entry.instruction));
     }
     stack->is_whole = head.is_whole && !in.failed;
 }

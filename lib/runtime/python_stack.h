@@ -16,9 +16,19 @@ struct python_stack {
     uint64_t places[PYTHON_MAX_FRAMES];
 };
 
-/* What stands for the call in a stack. Its texts are UTF-8, and last until it returns. */
-typedef uint64_t python_frame_maker(void *context, const struct runtime_call *call);
+#define PYTHON_MADE_BITS 10
+
+/* Makes what stands for a call in a stack, and remembers that. Zeroed but for the first two. */
+struct python_frame_maker {
+    uint64_t (*make)(void *context, const struct runtime_call *call); /* the texts are UTF-8 */
+    void *context;
+    uint64_t round; /* raise it when what was made is no longer valid */
+    struct {
+        uint64_t key;
+        uint64_t frame;
+    } made[1 << PYTHON_MADE_BITS];
+};
 
 /* Keeps the record's line tables. At anything malformed the stack ends, and is not whole. */
-void python_stack_parse(struct bytes record, struct python_lines *lines, python_frame_maker *make,
-                        void *context, struct python_stack *stack);
+void python_stack_parse(struct bytes record, struct python_lines *lines,
+                        struct python_frame_maker *maker, struct python_stack *stack);

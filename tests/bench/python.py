@@ -7,6 +7,7 @@ from bench.recorders import Perftape
 from bench.table import print_table
 from support.paths import SOURCE
 from support.python import DEBIANS, SCRIPT
+from support.reports import FIRST_IN_LINE
 from support.shipped import own_cgroup, shipped_config
 
 RATE = 999
@@ -15,8 +16,9 @@ PARTS, PART_SECONDS = 4, 10
 
 
 def interrupted(depth, seconds):
-    return subprocess.Popen([DEBIANS, SOURCE / "tests/programs/interrupted.py", str(depth),
-                             str(seconds)], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    return subprocess.Popen([*FIRST_IN_LINE, DEBIANS, SOURCE / "tests/programs/interrupted.py",
+                             str(depth), str(seconds)],
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def run_half(work):

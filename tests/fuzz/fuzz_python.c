@@ -46,6 +46,7 @@ static void weave(const struct python_stack *stack, uint64_t shape)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct python_lines *lines;
+    static struct python_frame_maker maker = {.make = make_frame};
     static struct python_stack stack;
     if (size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0) {
         read_as_file(data, size);
@@ -53,7 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (!lines && !(lines = python_lines_new()))
         abort();
-    python_stack_parse((struct bytes){data, size}, lines, make_frame, NULL, &stack);
+    python_stack_parse((struct bytes){data, size}, lines, &maker, &stack);
     weave(&stack, stack.evaluator);
     return 0;
 }
