@@ -41,11 +41,26 @@ static void add_period(struct accounting *accounting, struct study *study, const
     accounting->account.durations[CAUSE_CPU_CONTENTION] += time_subtract(runnable, throttled);
 }
 
-void accounting_add(struct accounting *accounting, struct study *study, const struct task *task)
+/* A wait that is still going on is told of in a later turn, and then counts whole. */
+static uint64_t known_until(const struct task *task, uint64_t time)
+{
+    if (time == TIME_NEVER || task->life.until <= time)
+        return task->life.until;
+    const size_t waits = task_find_wait(task, time), ticks = task_find_tick(task, time);
+    return MAX(waits ? task->waits.items[waits - 1].ended : 0,
+               ticks ? task->ticks.items[ticks - 1].time : 0);
+}
+
+void accounting_add(struct accounting *accounting, struct study *study, struct task *task)
 {
     const struct past *past = study->past;
-    const struct period wanted =
-        period_common(period_common(study->window, study->turn), task->life);
+    /* Of a thread that is known only from a signal, not even its life is. */
+    if (task->waits.count + task->ticks.count == 0 && task->accounted_until == 0)
+        return;
+    const struct period unaccounted = {MAX(task->life.from, task->accounted_until),
+                                       known_until(task, study->turn.until)};
+    const struct period wanted = period_common(study->window, unaccounted);
+    task->accounted_until = MAX(task->accounted_until, unaccounted.until);
     const uint64_t before = accounting->account.wall;
     ARRAY_FOR_EACH(span, &past->spans)
         if (period_overlap(*span, wanted))

@@ -11,7 +11,7 @@ struct accounting {
     uint32_t most[CAUSE_COUNT]; /* of those */
 };
 
-void accounting_add(struct accounting *accounting, struct study *study, const struct task *task);
+void accounting_add(struct accounting *accounting, struct study *study, struct task *task);
 /* What the samples leave of the wall time is CAUSE_UNKNOWN. */
 struct account accounting_finish(const struct accounting *accounting);
 void accounting_release(struct accounting *accounting);

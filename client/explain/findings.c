@@ -88,7 +88,7 @@ static void note_window(struct search *search, const struct past *past, struct p
     search->least_history = MIN(search->least_history, period_length(past->seen));
 }
 
-static void study_task_wholly(struct search *search, struct study *study, const struct task *task)
+static void study_task_wholly(struct search *search, struct study *study, struct task *task)
 {
     if (task->is_selected && study->is_filtered)
         accounting_add(&search->accounting, study, task);

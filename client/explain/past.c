@@ -89,7 +89,11 @@ static void forget_tasks(struct past *past, uint32_t *numbers)
 {
     struct task *tasks = past->tasks.items;
     for (size_t i = 0; i < past->tasks.count; i++)
-        numbers[i] = tasks[i].waits.count || tasks[i].ticks.count ? 0 : NOBODY;
+        numbers[i] =
+            tasks[i].waits.count || tasks[i].ticks.count ||
+                    (tasks[i].accounted_until && tasks[i].accounted_until < tasks[i].life.until)
+                ? 0
+                : NOBODY;
     ARRAY_FOR_EACH(task, &past->tasks)
         ARRAY_FOR_EACH(wait, &task->waits)
             if (wait->waker != NOBODY)

@@ -89,7 +89,8 @@ struct task {
     bool is_selected;
     bool has_user_code;
     uint64_t tick_period;
-    uint64_t unkept_time; /* of short waits, since the last that was kept */
+    uint64_t accounted_until; /* 0 until some of its wall time has been */
+    uint64_t unkept_time;     /* of short waits, since the last that was kept */
     ARRAY(struct past_wait) waits;
     ARRAY(struct tick) ticks;
 };
