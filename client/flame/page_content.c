@@ -179,8 +179,8 @@ static bool lay_out(struct page_content *content, uint64_t max_memory)
         if (event->event)
             make_grids(content, event, &content->samples_layout,
                        event->event == content->clock ? main_cells
-                       : content->clock               ? (size_t)(OTHER_CELLS * scale) / (shown - 1)
-                                                      : main_cells / shown);
+                       : content->clock ? (size_t)(OTHER_CELLS * scale) / (MAX(shown, 2) - 1)
+                                        : main_cells / MAX(shown, 1));
     make_grids(content, &content->waits, &content->waits_layout,
                (size_t)((shown ? 1 : 2) * WAIT_CELLS * scale));
     return true;

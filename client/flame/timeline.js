@@ -335,7 +335,9 @@ class Timeline {
     // In one translucent group, so that gaps which overlap are no darker.
     const shading = addShape(this.svg, "g", {class: "gaps"});
     const /** @type {Map<string, number>} */ labelledUntil = new Map();
-    const gaps = this.touching(this.data.gaps, this.window);
+    // Unsampled time is a total for a whole run, and is at no place in it. The notes give it.
+    const gaps =
+      this.touching(this.data.gaps, this.window).filter(({cause}) => cause !== "unsampled");
     for (const gap of gaps.filter(gap => isOfEvents(gap, this.events))) {
       const group = addShape(this.svg, "g", {class: "gap"});
       const width = Math.max(this.x(gap.until) - this.x(gap.from), 2);

@@ -485,7 +485,7 @@ def test_a_finding_shows_its_threads(late_answer, page, tmp_path):
     client, server = lane_times(page)
     assert sum(client.values()) == approx(finding["duration"], rel=0.01) and "unknown" not in client
     assert server["blocked"] == approx(350e6, rel=0.1)
-    assert server["running"] + server.get("unknown", 0) == approx(250e6, rel=0.2)
+    assert 200e6 < server["running"] + server.get("unknown", 0) < finding["duration"] - 340e6
     assert f"woken by server {truth['server']}" in page.point_at(page.one("#lanes .unknown"))
 
     seen = page.text("#total"), lane_times(page)
@@ -501,7 +501,7 @@ def test_a_finding_shows_its_threads(late_answer, page, tmp_path):
     # Without the switches, only its samples show that the server ran.
     choose_the_late_answer(page, tmp_path / "b.html", truth, *selection, "--recorder=cpu,waits")
     server = lane_times(page)[1]
-    assert "running" not in server and server["unknown"] == approx(250e6, rel=0.2)
+    assert "running" not in server and server["unknown"] > 240e6
     assert page.all("#lanes .samples")[1].rect["width"] > page.one("#lanes").rect["width"] / 10
 
 

@@ -53,7 +53,7 @@ def test_the_longest_wait_has_its_time_and_its_waker(recorded, source):
     row = report(*asked)["rows"][0]
     assert row["waker_pid"] == truth["server"] and not row["other_wakers"]
     assert began <= wall_of(row["longest_from"]) <= ended - row["longest"]
-    assert row["longest"] == approx(ended - began, rel=0.45) and row["longest"] > 345e6
+    assert row["longest"] == approx(ended - began, rel=0.15) and row["longest"] > 595e6
     assert source == "sched" or "ask" in by("symbol", row["stack"])
     time = row["longest_from"][11:23]
     assert re.search(rf"{time} +client +sleeping +server\[{truth['server']}\]",
