@@ -126,7 +126,8 @@ static bool add_part(struct profile *profile, struct page_finding *shown, struct
         .until = (int64_t)((uint64_t)part.wall + part.length),
         .state = part.state,
         .waker = part.waker,
-        .waker_tid = part.is_blocked && wait->woken <= wait->until ? wait->waker_tid : NO_PID};
+        .waker_tid =
+            wait && part.is_blocked && wait->woken <= wait->until ? wait->waker_tid : NO_PID};
     if (wait && !wait->is_from_switches &&
         !thread_lane_add_wait(lane, stretch, part.is_blocked ? LANE_BLOCKED : LANE_RUNNABLE))
         return false;

@@ -79,6 +79,6 @@ bool event_choice_clock(const struct reader *reader)
     struct event *const *events = reader_events(reader, &count);
     const struct event *clock = event_choice_find_clock(reader);
     for (size_t i = 0; i < count; i++)
-        events[i]->is_selected = events[i] == clock;
+        events[i]->is_selected = clock && events[i]->index == clock->index;
     return clock;
 }
