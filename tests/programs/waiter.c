@@ -332,7 +332,7 @@ static NOINLINE void *stall(void *unused)
 
 static void pool(long threads, long stalls)
 {
-    pool_begins = now() + (uint64_t)threads * MILLISECOND / 4;
+    pool_begins = now() + (uint64_t)threads * MILLISECOND;
     pool_ends = pool_begins + (uint64_t)(stalls * 320 + 500) * MILLISECOND;
     for (long i = 0; i < threads; i++)
         start(sleep_over_and_over, (void *)(100 * MILLISECOND * (uint64_t)i / (uint64_t)threads));

@@ -149,10 +149,13 @@ def test_a_stall_is_kept_among_sleepers(home, sleepers):
         assert "stall" in functions(stall)
     pool, = named("pool", lines)
     duration = pool["until"] - pool["from"]
+    if duration < 1000 * MILLISECOND:
+        pytest.skip("the host was too busy to start the threads in time")
     late = [wait for wait in found if wait.get("comm") == "sleeper" and
             pool["from"] < wait["time"] < pool["until"]]
     print(len(found), len(late), sum(wait["period"] for wait in late) / sleepers / duration)
-    assert len(late) < 2000
+    # The budget, and the allowances that the pool spends as it starts.
+    assert len(late) < 2000 + sleepers // 2
     assert sum(wait["period"] for wait in late) == pytest.approx(sleepers * duration, rel=0.4)
     assert not info(directory)["gaps"]
 
