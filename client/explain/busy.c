@@ -143,10 +143,17 @@ static bool has_calm_side(const struct study *study, const struct task *task, st
     return false;
 }
 
+bool busy_is_unbroken(const struct study *study, const struct task *task, struct period period)
+{
+    /* Its ends may hold turns from before the stall, and the wakeup that ended it. */
+    const uint64_t edge = period_length(period) / 10;
+    const struct period middle = {period.from + edge, period.until - edge};
+    const uint64_t ticks = task->tick_period ? task_cpu_time(task, middle) / task->tick_period : 0;
+    return ticks >= FEW_TICKS && count_turns(study, task, middle) <= ticks / (2 * MANY_TICKS);
+}
+
 bool busy_is_unusual(struct study *study, const struct task *task, struct period period)
 {
-    if (count_turns(study, task, period) * task->tick_period > period_length(period) / 10)
-        return false;
     const struct function *function = activity_hottest(study, task, period).function;
     const struct period before = side_of(study, task, period, SECOND, true);
     return period_length(before) >= study->shortest &&

@@ -9,6 +9,8 @@
 
 void busy_find(struct study *study, const struct task *task);
 
+/* Whether it ran through the period without waiting for work, or talking to its peers. */
+bool busy_is_unbroken(const struct study *study, const struct task *task, struct period period);
 /* Whether its running in that period differs from the rest of its life. */
 bool busy_is_unusual(struct study *study, const struct task *task, struct period period);
 /* Reports the stretch on the CPU that fills most of the period, in which others waited for it. */

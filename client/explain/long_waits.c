@@ -158,8 +158,9 @@ static bool is_root_in_trouble(const struct spell *spell, const struct chain *ch
         return kin == KIN_SERVER || (parent.judgement.repeats < 2 && breaks_routine(&parent));
     }
     if (activity->cause == CAUSE_BUSY)
-        return kin == KIN_SERVER || is_off_main_site(spell) ||
-               busy_is_unusual(study, chain->root, chain->period);
+        return kin == KIN_SERVER ||
+               (busy_is_unbroken(study, chain->root, chain->period) &&
+                (is_off_main_site(spell) || busy_is_unusual(study, chain->root, chain->period)));
     if (!activity->wait)
         return true;
 
