@@ -383,7 +383,9 @@ static int take_wait(void *context, const struct wait *wait, struct error *error
         !(task = task_of_sample(gather, sample, true)))
         return error_no_memory(error);
     kept.stack = path.node;
-    task->life.from = MIN(task->life.from, kept.began);
+    /* An open wait comes without its thread's birth, so it is all that is known of that thread. */
+    const bool is_all = wait->is_open && task->waits.count + task->ticks.count == 0;
+    task->life.from = is_all ? kept.began : MIN(task->life.from, kept.began);
     if (wait->is_from_switches && !keeps_switch_wait(task, &kept))
         return 0;
     const size_t before = task->waits.count;
