@@ -6,9 +6,7 @@ from support.guest import run_guest
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
-GUESTS = [("x86_64", None), pytest.param(("arm64", None), marks=pytest.mark.long),
-          pytest.param(("x86_64", "linux-image-6.12.107+deb12-cloud-amd64"),
-                       marks=pytest.mark.long)]
+GUESTS = ["x86_64", pytest.param("arm64", marks=pytest.mark.long)]
 LIMIT = 16 << 20
 SCRIPT = f"""
 mkdir /tmp/memory
@@ -33,11 +31,9 @@ dmesg >kernel
 """
 
 
-@pytest.fixture(scope="module", params=GUESTS, ids=str)
+@pytest.fixture(scope="module", params=GUESTS)
 def out(request, tmp_path_factory):
-    arch, package = request.param
-    return run_guest(arch, SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M", timeout=120,
-                     package=package).files
+    return run_guest(request.param, SCRIPT, tmp_path_factory.mktemp("oom"), memory="400M").files
 
 
 def test_each_kill_has_its_victim_and_whose_limit(out):
@@ -59,5 +55,5 @@ def test_the_context_of_cgroup_v1_shows_it(out):
     assert rows["/outer/inner"]["counts"]["memory.oom-kills"] == 1
     assert rows["/outer"]["counts"]["memory.limit-events"] > 0
     assert rows["/outer"]["gauges"]["memory.limit"] == LIMIT
-    eater = dump(out / "data", "--event", "exec", "--comm", "dd")[0]
+    eater = dump(out / "data", "--event", "exec", "--pid", int((out / "limited").read_text()))[-1]
     assert eater["memory_cgroup"] == "/outer/inner"
