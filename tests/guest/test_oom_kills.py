@@ -55,5 +55,5 @@ def test_the_context_of_cgroup_v1_shows_it(out):
     assert rows["/outer/inner"]["counts"]["memory.oom-kills"] == 1
     assert rows["/outer"]["counts"]["memory.limit-events"] > 0
     assert rows["/outer"]["gauges"]["memory.limit"] == LIMIT
-    eater = dump(out / "data", "--event", "exec", "--pid", int((out / "limited").read_text()))[-1]
+    eater = dump(out / "data", "--event", "oom-kill")[0]
     assert eater["memory_cgroup"] == "/outer/inner"
