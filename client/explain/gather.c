@@ -560,7 +560,9 @@ int gather_read(struct reader *reader, struct call_tree *tree, struct gather_vis
     size_t count;
     struct origin *const *origins = reader_origins(reader, &count);
     CLEANUP(free_pointer) bool *is_skipped = calloc(count + 1, sizeof *is_skipped);
-    int result = is_skipped ? reader_find_spans(reader, error) : error_no_memory(error);
+    if (!is_skipped)
+        return error_no_memory(error);
+    int result = reader_find_spans(reader, error);
     if (result < 0)
         return result;
     for (size_t i = 0; i < count; i++) {

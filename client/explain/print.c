@@ -122,8 +122,8 @@ int findings_print(const struct findings *findings, size_t top, bool names_hosts
         printf("From %s to %s, the most serious first:\n", from.text, until.text);
 
     struct columns columns = {.has_dates = strncmp(from.text, until.text, DATE_LENGTH) != 0};
-    for (const struct finding *finding = findings->ranked.items;
-         finding && finding < findings->ranked.items + shown; finding++) {
+    for (size_t i = 0; i < shown; i++) {
+        const struct finding *finding = &findings->ranked.items[i];
         columns.has_dates |=
             strncmp(from.text, text_time(finding->wall_from, 1, utc).text, DATE_LENGTH) != 0;
         columns.cause = MAX(columns.cause, (int)strlen(cause_name(finding->cause)));

@@ -192,7 +192,7 @@ static double count_below(const struct habit *habit, unsigned buckets)
 uint64_t habit_typical(const struct habit *habit)
 {
     const double all = habit ? count_below(habit, USUAL_BUCKETS) : 0;
-    if (all < ENOUGH_SPELLS)
+    if (!habit || all < ENOUGH_SPELLS)
         return 0;
     unsigned bucket = 0;
     for (double below = habit->counts[0]; below < all / 2 && bucket + 1 < USUAL_BUCKETS;)
