@@ -51,8 +51,9 @@ def assert_stalls_are_named(rows, truth, locker, syncer):
 def test_the_shipped_configuration_names_a_mutex_and_an_fsync(kernel, home):
     directory, truth = record_stalls(home, LATENCY)
     waits = (directory, "--off-cpu", "--where", f"tid={truth['pid']}")
-    line = perftape("report", *waits).stdout.splitlines()[5]
-    assert all(word in line for word in ("sleeping", "holder", "futex", "post_entry < main"))
+    text = perftape("report", *waits).stdout
+    line = text.partition(" STACK\n")[2].splitlines()[0]
+    assert all(word in line for word in ("sleeping", "holder", "futex", "post_entry < main")), text
     assert report(*waits, "--sort", "waker")["rows"][0]["waker"] == "holder"
 
     since = truth["began"] + 200 * 10**6
