@@ -155,10 +155,11 @@ mkfifo /run/java.in
 as stranger /jvm/bin/java -Xint -Xmx32m -cp /jvm/classes example.Workload 2 shares stay \
     </run/java.in >java.out &
 exec 3>/run/java.in
-await grep -q staying java.out
+has_stayed_or_died() { grep -q staying java.out || ! kill -0 $!; }
+await has_stayed_or_died
 perftape fetch --recorder cpu --since -30s -o java.ptape
 exec 3>&-
-wait $!
+wait $! || true # test_systemd.py finds that its methods are missing
 
 kill -STOP "$(daemon_pid)"
 cp /proc/uptime watchdog.uptime

@@ -8,8 +8,8 @@ from support.java import IN_GUEST, guest_jvm, is_whole, of_act, require_callers
 
 pytestmark = [pytest.mark.guest, pytest.mark.long, pytest.mark.unsanitized]
 
-LIBRARIES = ("libstdc++.so.6", "libgcc_s.so.1", "libm.so.6", "libz.so.1", "libdl.so.2",
-             "libpthread.so.0", "librt.so.1")
+LIBRARIES = ("libgcc_s.so.1", "libm.so.6", "libz.so.1", "libdl.so.2", "libpthread.so.0",
+             "librt.so.1")
 
 
 def test_stacks_are_whole_on_arm64(tmp_path):

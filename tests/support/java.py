@@ -100,5 +100,8 @@ def guest_jvm(arch):
         run(f"{triplet}-strip", "--strip-debug", directory / "jvm/lib/server/libjvm.so")
 
     triplet = ARCHITECTURES[arch].triplet
-    return {"/jvm": cached(f"{arch}-jvm", "java.base", make) / "jvm", "/jvm/classes": classes(),
+    library = "usr/lib/" + triplet + "/libstdc++.so.6"
+    origin = Path("/") if is_native(arch) else tree(arch, "libstdc++6", "zlib1g")
+    return {"/" + library: origin / library,
+            "/jvm": cached(f"{arch}-jvm", "java.base", make) / "jvm", "/jvm/classes": classes(),
             "/jvm/through_c.so": native_library(f"{triplet}-gcc")}
