@@ -191,7 +191,10 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
     const double slowdown = (1 - contrast->calm_share) / MAX(1 - contrast->share, 0.01);
     const bool is_crowded_out = has_risen && has_rival && (!rival.is_server || slowdown >= 6);
     const bool is_severe = has_risen && slowdown >= 6 && episode->lost >= 5 * study->shortest;
-    if (!is_one_wait && !is_crowded_out && !is_severe &&
+    /* With nobody to blame, one short wait for a CPU tells a person nothing. */
+    const bool is_starved_once =
+        is_one_wait && (has_rival || episode->longest >= 5 * study->shortest);
+    if (!is_starved_once && !is_crowded_out && !is_severe &&
         !(contrast->sides == 0 && is_starved(inquiry, episode, contrast, &rival)))
         return false;
 
@@ -210,7 +213,7 @@ static bool judge_runnable(struct inquiry *inquiry, const struct episode *episod
     if (has_rival)
         rival_blame(study, &rival, episode->period, &stall->finding);
     else
-        stall_describe(stall, ", but no recorded process was seen to hold it");
+        stall_describe(stall, ", but no recorded process stood out as holding it");
     const struct reading_total stolen =
         past_reading(study->past, CONTEXT_CPU_STOLEN, NULL, episode->period);
     if (stolen.value >= episode->lost / 4)

@@ -85,9 +85,10 @@ def test_healthy_load_gives_no_findings(kernel, home, seconds, most):
     text = perftape(*arguments).stdout
     findings = perftape_json(*arguments)["findings"]
     print(text)
-    # Other work on this machine can really stall the stage, by holding a lock of the kernel's.
-    own = [finding for finding in findings if "chain" not in finding or
-           stage.cgroup.path.name in finding["culprit"].get("cgroup", "")]
+    # Other work on this machine can really stall the stage, by holding a CPU or a kernel's lock.
+    own = [finding for finding in findings
+           if ("chain" not in finding and finding["cause"] != "cpu-contention") or
+           stage.cgroup.path.name in finding.get("culprit", {}).get("cgroup", "")]
     assert len(own) <= most, text
     assert findings or "nothing unusual" in text
     account = perftape_json(*arguments, "--comm", "redis-server")["account"]
