@@ -95,6 +95,9 @@ static double exchanges_of(const struct study *study, const struct task *task, s
         const enum site_kind kind = study_site(study, wait)->kind;
         if (wait->state != WAIT_RUNNABLE && kind >= SITE_SOCKET && kind <= SITE_POLL)
             time += wait->count * (double)MILLISECOND;
+        /* A pipeline that moves data waits too, but far less often than threads that take turns. */
+        else if (wait->state != WAIT_RUNNABLE && (kind == SITE_PIPE || kind == SITE_FUTEX))
+            time += wait->count * 2.0 * MICROSECOND;
     }
     return time;
 }
