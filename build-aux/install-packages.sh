@@ -15,7 +15,7 @@ packages_of() {
         ;;
     test)
         echo check g++ linux-perf libtraceevent-dev strace mandoc bash-completion
-        echo python3-dev python3-pytest python3-lz4 python3-xxhash
+        echo python3-dev python3-pytest python3-pytest-xdist python3-lz4 python3-xxhash
         echo debuginfod dwz golang-go lld
         echo default-jdk-headless nodejs
         ;;

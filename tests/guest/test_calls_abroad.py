@@ -13,7 +13,8 @@ perftaped -d deep --calls /usr/local/bin/call_flows:descend -- call_flows deep
 
 @pytest.mark.guest
 @pytest.mark.unsanitized
-@pytest.mark.parametrize("arch", ["x86_64", "arm64", "s390x"])
+@pytest.mark.parametrize("arch", ["arm64", pytest.param("x86_64", marks=pytest.mark.extra),
+                                  pytest.param("s390x", marks=pytest.mark.extra)])
 def test_calls_nest(arch, tmp_path):
     done = run_guest(arch, SCRIPT, tmp_path,
                      programs=[cross_program(arch, "call_flows", OPTIMIZED)])

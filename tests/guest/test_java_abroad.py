@@ -6,7 +6,7 @@ from support.guest import run_guest
 from support.guest_debian import ARCHITECTURES, tree
 from support.java import IN_GUEST, guest_jvm, is_whole, of_act, require_callers
 
-pytestmark = [pytest.mark.guest, pytest.mark.long, pytest.mark.unsanitized]
+pytestmark = [pytest.mark.guest, pytest.mark.extra, pytest.mark.unsanitized]
 
 LIBRARIES = ("libgcc_s.so.1", "libm.so.6", "libz.so.1", "libdl.so.2", "libpthread.so.0",
              "librt.so.1")

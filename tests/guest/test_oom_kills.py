@@ -6,7 +6,7 @@ from support.guest import run_guest
 
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
-GUESTS = ["x86_64", pytest.param("arm64", marks=pytest.mark.long)]
+GUESTS = ["x86_64", pytest.param("arm64", marks=pytest.mark.extra)]
 LIMIT = 16 << 20
 SCRIPT = f"""
 mkdir /tmp/memory

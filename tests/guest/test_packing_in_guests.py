@@ -15,8 +15,8 @@ pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
 LINUX_6_12 = "linux-image-6.12.107+deb12-cloud-{}"
 GUESTS = [("x86_64", None), ("arm64", None),
-          pytest.param(("x86_64", LINUX_6_12.format("amd64")), marks=pytest.mark.long),
-          pytest.param(("arm64", LINUX_6_12.format("arm64")), marks=pytest.mark.long)]
+          pytest.param(("x86_64", LINUX_6_12.format("amd64")), marks=pytest.mark.extra),
+          pytest.param(("arm64", LINUX_6_12.format("arm64")), marks=pytest.mark.extra)]
 SCOPE = "cgroup:/sys/fs/cgroup/work"
 CONFIGS = {
     "/same.conf": side_by_side("system", CALLS + SCHEDULER, "time=1"),

@@ -12,9 +12,9 @@ from support.waits import (MILLISECOND, assert_a_disk_is_known, assert_a_stop_is
 pytestmark = [pytest.mark.guest, pytest.mark.unsanitized]
 
 LINUX_6_12 = "linux-image-6.12.107+deb12-cloud-{}"
-GUESTS = [("x86_64", None), pytest.param(("arm64", None), marks=pytest.mark.long),
-          pytest.param(("x86_64", LINUX_6_12.format("amd64")), marks=pytest.mark.long),
-          pytest.param(("arm64", LINUX_6_12.format("arm64")), marks=pytest.mark.long)]
+GUESTS = [("x86_64", None), pytest.param(("arm64", None), marks=pytest.mark.extra),
+          pytest.param(("x86_64", LINUX_6_12.format("amd64")), marks=pytest.mark.extra),
+          pytest.param(("arm64", LINUX_6_12.format("arm64")), marks=pytest.mark.extra)]
 MODULES = ("failover", "net_failover", "virtio_net", "veth")
 # QEMU itself plays the remote peer, and lets nothing else out.
 NETWORK = ("-netdev", "user,id=n,restrict=on,guestfwd=tcp:10.0.2.100:7-cmd:sh -c 'sleep 1; echo x'",

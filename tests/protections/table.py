@@ -147,7 +147,7 @@ PROTECTIONS = [
     Protection("drain_at_the_watermark", "daemon/drain/lane.c",
                "watched->readable && event_add(watched->readable, NULL) == 0", "true",
                PROCESSES + "test_a_process_with_60000_mappings"),
-    Protection("hand_over_heavy_batches", "daemon/drain/drain.c",
+    Protection("hand_over_heavy_batches", "daemon/drain/pass.h",
                "!pass->drain->is_starved && batch_is_heavy(pass->drain->intake.batch)", "false",
                PROCESSES + "test_a_process_with_60000_mappings"),
     Protection("tell_a_pids_processes_apart", "lib/process/history.h",

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.guest_debian import locked
+from support.locks import locked
 from support.paths import CACHE
 from support.servers import require
 

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 
 from support.commands import run
-from support.guest_debian import ARCHITECTURES, is_native, locked, sysroot
+from support.guest_debian import ARCHITECTURES, is_native, sysroot
+from support.locks import locked
 from support.paths import BUILD, CACHE, SOURCE
 from support.programs import FRAME_POINTERS, program
 

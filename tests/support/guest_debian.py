@@ -1,6 +1,5 @@
 """Debian's packages for any architecture, unpacked into the cache. The host's dpkg is untouched."""
 import contextlib
-import fcntl
 import hashlib
 import os
 import re
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.commands import run
+from support.locks import locked
 from support.paths import CACHE
 
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -40,14 +40,6 @@ ARCHITECTURES = {
 
 def is_native(arch):
     return ARCHITECTURES[arch].qemu == os.uname().machine
-
-
-@contextlib.contextmanager
-def locked(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{path}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def cached(name, recipe, make):

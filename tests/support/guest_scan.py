@@ -22,7 +22,7 @@ from support.failing_calls import (LOG, Case, calls_by_site, cases_of, describe,
 from support.failing_daemon import EARLIER_RUN, SCENARIOS, judge_daemon
 from support.faults import fault_library, fault_variables
 from support.guest import run_guest
-from support.guest_debian import locked
+from support.locks import locked
 from support.marks import Marks
 from support.paths import PERFTAPED
 from support.programs import program

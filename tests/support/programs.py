@@ -1,10 +1,12 @@
 """Builds the workloads in tests/programs, which give the tests their ground truth."""
 import hashlib
-import os
 import subprocess
 
-from support.paths import BUILD, SOURCE
+from support.locks import locked
+from support.paths import SOURCE
 
+PROGRAMS = SOURCE / "build-programs"
+GO_CACHE = f"GOCACHE={PROGRAMS}/go-cache"
 FRAME_POINTERS = ("-O1", "-g", "-fno-omit-frame-pointer", "-fno-optimize-sibling-calls")
 
 
@@ -12,12 +14,13 @@ def build(file, command):
     """Runs `command(output, source)`, unless it has been run before."""
     source = SOURCE / "tests/programs" / file
     recipe = repr(command("OUTPUT", "SOURCE")).encode() + source.read_bytes()
-    built = BUILD / "programs" / hashlib.sha256(recipe).hexdigest()[:12] / source.stem
-    if not built.exists():
-        built.parent.mkdir(parents=True, exist_ok=True)
-        partial = built.with_suffix(f".{os.getpid()}")
-        subprocess.run(command(partial, source), check=True)
-        partial.rename(built)
+    built = PROGRAMS / hashlib.sha256(recipe).hexdigest()[:12] / source.stem
+    with locked(built.parent):
+        if not built.exists():
+            built.parent.mkdir(exist_ok=True)
+            partial = built.with_suffix(".partial")
+            subprocess.run(command(partial, source), check=True)
+            partial.rename(built)
     return built
 
 
@@ -32,7 +35,7 @@ def program(name, flags=FRAME_POINTERS, compiler="gcc"):
 
 def go_program(name, stripped=True, architecture=""):
     return build(name + ".go", lambda output, source: [
-        "env", f"GOCACHE={BUILD}/programs/go-cache", f"GOARCH={architecture}", "go", "build",
+        "env", GO_CACHE, f"GOARCH={architecture}", "go", "build",
         *["-ldflags=-s -w"] * stripped, "-o", output, source])
 
 

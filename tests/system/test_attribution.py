@@ -25,9 +25,12 @@ def test_untimed_faults_are_attributed_as_timed_ones_are(kernel, home, scope):
     config = "".join(f"[recorder {name}]\nreference = cpu-clock/period=1000000/\nscope = {scope}\n"
                      f"event = page-faults/period=1,addr=1,time={time}/\n{ROOMY}\n"
                      for name, time in (("untimed", 0), ("timed", 1)))
-    script = f"for i in $(seq 60); do taskset -c {cpus[0]} ls | taskset -c {cpus[1]} cat;" \
+    # Under a name of its own, since the host may be running taskset too.
+    pin = home / f"pin{os.getpid()}"
+    pin.symlink_to(shutil.which("taskset"))
+    script = f"for i in $(seq 60); do {pin} -c {cpus[0]} ls | {pin} -c {cpus[1]} cat;" \
              " done >/dev/null"
-    data, _ = record_command(home, config, "sh", "-c", f"echo $$; {script}")
+    data, _ = record_command(home, config, "sh", "-c", script)
 
     def by_thread(name):
         threads = defaultdict(list)
@@ -36,14 +39,12 @@ def test_untimed_faults_are_attributed_as_timed_ones_are(kernel, home, scope):
         return threads
 
     timed, untimed = by_thread("timed"), by_thread("untimed")
-    first = min(sample["time"] for samples in timed.values() for sample in samples
-                if sample.get("comm") == "seq")
     ours = {tid for (tid, _), samples in timed.items() for sample in samples
-            if sample.get("comm") == "taskset" and sample["time"] > first}
+            if sample.get("comm") == pin.name}
     assert len(ours) >= 120
     pairs = [pair for key in timed if key[0] in ours
              for pair in zip(timed[key], untimed[key], strict=True)]
-    assert {"sh", "taskset", "ls", "cat"} <= {exact["comm"] for exact, _ in pairs}
+    assert {"sh", pin.name, "ls", "cat"} <= {exact["comm"] for exact, _ in pairs}
     assert [exact for exact, _ in pairs if "dso" not in exact] == []
     keys = ("addr", "pid", "comm", "dso", "symbol")
     assert [(exact, estimate) for exact, estimate in pairs if not estimate.get("ambiguous")

@@ -25,7 +25,8 @@ def test_status_counts_what_was_made(start_daemon):
     marks.make(1234)
     daemon.client("rotate")
     status = recorder_status(daemon)
-    assert {"name": NAME, "samples": 1234, "lost": 0, "thinning": 1} in status["events"]
+    assert any({"name": NAME, "samples": 1234, "lost": 0, "thinning": 1}.items() <= event.items()
+               for event in status["events"])
     assert status["sample_rate"] > 0 and status["lost"] == 0
     assert status["held_seconds"] >= time.monotonic() - began - 1
     finished = sum(file.stat().st_size for file in daemon.directory.glob("main/*.ptape"))
@@ -147,8 +148,8 @@ def test_stop_and_start_leave_a_gap_in_the_ledger(start_daemon):
     recorded += marks.make(5)
     assert "the daemon has main" in daemon.client("start", "mian", status=1).stderr
     daemon.client("rotate")
-    assert {"name": NAME, "samples": 10, "lost": 0, "thinning": 1} in \
-        recorder_status(daemon)["events"]
+    assert any({"name": NAME, "samples": 10, "lost": 0, "thinning": 1}.items() <= event.items()
+               for event in recorder_status(daemon)["events"])
     daemon.stop()
     assert marks_in(daemon.directory) == recorded
     assert "stopped" in [gap["cause"] for gap in info(daemon.directory)["gaps"]]

@@ -28,7 +28,9 @@ SHARES = {"sixty": 0.6, "thirty": 0.3, "ten": 0.1}
 ACTS = ("shares", "shares", "calls", "jni", "stubs", "monitor", "nested", "generated", "generated",
         "stay")
 CLOCK = "[recorder r]\nscope = command\nreference = cpu-clock/freq=99,call-graph=auto/\n"
-OTHERS = [pytest.param(release, marks=pytest.mark.server) for release in (11, 21, 23, 25)]
+OTHERS = [pytest.param(release, marks=[pytest.mark.server,
+                                       *[pytest.mark.extra] * (11 < release < 25)])
+          for release in (11, 21, 23, 25)]
 
 
 @dataclass

@@ -11,9 +11,9 @@ import pytest
 from support.client import dump, perftape, perftape_json
 from support.commands import run
 from support.daemon import record_command
-from support.paths import BUILD, PERFTAPE, SOURCE
+from support.paths import PERFTAPE, SOURCE
 from support.perf_data import USER, PerfData, padded
-from support.programs import build, program
+from support.programs import GO_CACHE, build, program
 from support.puppet import FAULTS, NO_BUILD_ID, build_id, install, places, recorder
 from support.reports import clock_config, report
 from support.servers import require, serving
@@ -194,7 +194,7 @@ def test_every_address_has_the_lines_of_addr2line(tmp_path, debug, route):
 def build_go(path, *flags):
     require("go")
     built = build("inlined.go", lambda output, source: [
-        "env", f"GOCACHE={BUILD}/programs/go-cache", "go", "build", *flags, "-o", output, source])
+        "env", GO_CACHE, "go", "build", *flags, "-o", output, source])
     return copy(built, path)
 
 

@@ -26,7 +26,9 @@ ACTS = ("shares", "shares", "shares", "callback", "generators", "coroutines", "t
         "alphabets", "deep", "generated", "abyss")
 SHARES = {"sixty": 0.6, "thirty": 0.3, "ten": 0.1}
 CLOCK = "[recorder r]\nscope = command\nreference = cpu-clock/freq=1999,call-graph=auto/\n"
-OTHERS = [pytest.param(f"3.{minor}", marks=pytest.mark.server) for minor in (9, 10, 12, 13, 14)]
+OTHERS = [pytest.param(f"3.{minor}", marks=[pytest.mark.server,
+                                            *[pytest.mark.extra] * (9 < minor < 14)])
+          for minor in (9, 10, 12, 13, 14)]
 
 
 @dataclass
