@@ -61,7 +61,7 @@ enum trouble {
 #define ONSET_FRACTION_BITS 20
 
 const volatile __u64 min_wait = 1; /* the loader sets both */
-const volatile __u32 budget; /* samples a second */
+const volatile __u32 budget;       /* samples a second */
 
 struct onset {
     __u64 last_end; /* 0 before its first wait */

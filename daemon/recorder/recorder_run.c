@@ -40,9 +40,13 @@ struct recorder_run {
     void *finished_context;
 };
 
-static const struct extension *const extensions[] = {&python_extension, &counters_extension,
-                                                     &probes_extension, &pt_capture_extension,
-                                                     &waits_extension, &process_events_extension, NULL};
+static const struct extension *const extensions[] = {&python_extension,
+                                                     &counters_extension,
+                                                     &probes_extension,
+                                                     &pt_capture_extension,
+                                                     &waits_extension,
+                                                     &process_events_extension,
+                                                     NULL};
 
 /* Readers must know that a thread may have run on a CPU that was not recorded. */
 static int set_cpus(struct recorder_run *run)

@@ -102,7 +102,7 @@ static void require_weave(const char *native, const char *python, const char *ex
 UNIT_TEST(groups_go_where_their_addresses_are)
 {
     require_weave("aEbEc.", "PQ1R3.", "aPQbRc.");
-    require_weave("EbEc.", "R2.", "EbRc.");   /* the inner one has only just begun */
+    require_weave("EbEc.", "R2.", "EbRc.");     /* the inner one has only just begun */
     require_weave("axbEc.", "P1R3.", "aPbRc."); /* in a part of it that no symbol covers */
 }
 
