@@ -1,6 +1,6 @@
 #!/bin/sh
 # Stalls that need cgroup v2 and systemd, under the installed unit. For each it leaves a line in
-# incidents.truth: a name, the window, and the microseconds that the kernel counted.
+# incidents.truth: a name, the window, and the microseconds that the kernel counted, or 0.
 set -eux
 
 begin() {
@@ -17,40 +17,45 @@ end() {
     systemctl kill --signal KILL "$name" || true
 }
 
-pressure() { sed -n 's/^some.*total=//p' "$cgroup/$1.pressure"; }
-
-# These two units outlast their trouble, so that their counters can still be read.
-begin quota -p CPUQuota=20% sh -c 'timeout 3 yes >/dev/null; exec sleep 600'
-sleep 4
+# Starting a program is slow in a guest, so each truth is taken around the trouble alone.
+begin quota -p CPUQuota=200% sha256sum /dev/zero
+sleep 1
+echo '20000 100000' >"$cgroup/cpu.max"
+sleep 3
+echo max >"$cgroup/cpu.max"
+sleep 0.5
 end "$(sed -n 's/^throttled_usec //p' "$cgroup/cpu.stat")"
 
-begin squeezed -p MemoryHigh=16M sh -c 'timeout -s KILL 3 tail /dev/zero; exec sleep 600'
+# Pressure is an average over CPUs, so the kernel has no count of this one's length.
+begin squeezed -p MemoryHigh=16M timeout -s KILL 3 tail /dev/zero
 sleep 4
-end "$(pressure memory)"
+end 0
 
 begin doomed-by-memory -p MemoryMax=16M sh -c 'sleep 1; exec tail /dev/zero'
 while [ -d "/proc/$pid" ]; do sleep 0.2; done
 end 0
 
 begin frozen sleep 600
-before=$(date +%s%6N)
+read -r before _ </proc/uptime
 echo 1 >"$cgroup/cgroup.freeze"
 sleep 2
 echo 0 >"$cgroup/cgroup.freeze"
-end $(($(date +%s%6N) - before))
+read -r after _ </proc/uptime
+end $(((${after%.*}${after#*.} - ${before%.*}${before#*.}) * 10000))
 
 # The victim is a unit that keeps one CPU busy, until another unit's script takes most of it.
 cat >/run/rotate-logs <<'END'
 #!/bin/bash
-while ((SECONDS < 5)); do gzip </etc/passwd >/dev/null; done
+read -r _ before _ <"/proc/$1/schedstat"
+while ((SECONDS < 6)); do gzip </etc/passwd >/dev/null; done
+read -r _ after _ <"/proc/$1/schedstat"
+echo $(((after - before) / 1000)) >/run/steady-delay
 END
 begin steady -p CPUAffinity=1 -p CPUWeight=10 sha256sum /dev/zero
 sleep 3
 since=$(date +%s.%N)
-before=$(cut -d' ' -f2 "/proc/$pid/schedstat")
-systemd-run --quiet --wait --unit rotate-logs -p CPUAffinity=1 /bin/bash /run/rotate-logs
-delay=$(($(cut -d' ' -f2 "/proc/$pid/schedstat") - before))
+systemd-run --quiet --wait --unit rotate-logs -p CPUAffinity=1 /bin/bash /run/rotate-logs "$pid"
 sleep 1
-end $((delay / 1000))
+end "$(cat /run/steady-delay)"
 
 perftape fetch -o incidents.ptape
