@@ -46,7 +46,7 @@ unshare -n sh -c 'echo ready >/tmp/netns; until ip link set veth1 up; do sleep 0
 logged ready /tmp/netns
 ip link set veth1 netns $!; ip address add 10.9.0.1/24 dev veth0; ip link set veth0 up
 logged listening /tmp/server
-sleep 2 | /busybox-local nc 10.9.0.2 7
+sleep 3 | /busybox-local nc 10.9.0.2 7
 
 mkdir /sys/fs/cgroup/ice
 /busybox-frozen sleep 1000 & sleep 0.5; echo $! >/sys/fs/cgroup/ice/cgroup.procs
@@ -90,8 +90,9 @@ def test_each_kind_of_wait(out, found, check):
 
 def test_a_remote_peer_is_told_from_one_in_a_container(found):
     assert long_ones(found, "busybox-remote")[0]["woken_by"] == "network"
-    local = long_ones(found, "busybox-local")[0]
-    assert (local["woken_by"], local["waker_comm"]) == ("thread", "server")
+    # It writes three times, since the kernel may put off a delivery, whose sender is then unknown.
+    assert ("thread", "server") in {(wait["woken_by"], wait["waker_comm"])
+                                    for wait in long_ones(found, "busybox-local")}
 
 
 def test_a_frozen_thread_is_known(found):

@@ -193,8 +193,10 @@ static void serve(void)
           "listen");
     report("listening", now());
     const int client = accept(listener, NULL, NULL);
-    usleep(500000);
-    check(write(client, "x\n", 2) == 2, "write");
+    for (int i = 0; i < 3; i++) {
+        usleep(500000);
+        check(write(client, "x\n", 2) == 2, "write");
+    }
 }
 
 /* deadlock */
