@@ -45,7 +45,7 @@ case $action in
 build) build ;;
 demo) build && mount_tracefs && exec build-aux/demo.sh build ;;
 test) build test && run_tests 'not (guest or server or long)' -n 3 "$@" ;;
-test-all) build test guest server && run_tests 'not long' -n 3 "$@" ;;
+test-all) build test guest server && run_tests 'not long' "$@" ;;
 test-long) build test guest && run_tests 'long and not protection' "$@" ;;
 test-protections) build test guest && run_tests protection "$@" ;;
 bench) build test bench && mount_tracefs && as_root /usr/bin/python3 -B tests/bench "$@" ;;

@@ -282,7 +282,9 @@ int recorder_run_check(const struct recorder_run_options *options, struct buffer
                        struct error *error)
 {
     CLEANUP(recorder_run_free_pointer) struct recorder_run *made = calloc(1, sizeof *made);
-    const int result = made ? open_events(made, options, error) : error_no_memory(error);
+    if (!made)
+        return error_no_memory(error);
+    const int result = open_events(made, options, error);
     if (result == 0 && report)
         report_packing(made, report);
     return result;

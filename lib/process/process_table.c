@@ -147,7 +147,7 @@ static void add_old_cgroups(struct process *process, const char *cpu, size_t cpu
                             const char *memory, uint64_t time)
 {
     struct old_cgroups *stays = process->old_cgroups.items;
-    if (process->old_cgroups.count == MAX_OLD_CGROUPS) {
+    if (stays && process->old_cgroups.count == MAX_OLD_CGROUPS) {
         free(stays->cpu);
         memmove(stays, stays + 1, --process->old_cgroups.count * sizeof *stays);
     }

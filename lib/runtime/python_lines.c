@@ -66,7 +66,7 @@ static int64_t line_in_3_10(const struct python_table *table, int64_t instructio
     int64_t line = table->first_line;
     while (in.left >= 2) {
         instruction -= cursor_u8(&in);
-        const int delta = (int8_t)cursor_u8(&in);
+        const int8_t delta = (int8_t)cursor_u8(&in);
         line += delta == NO_LINE_DELTA ? 0 : delta;
         if (instruction < 0)
             return delta == NO_LINE_DELTA ? 0 : line;

@@ -10,8 +10,7 @@
 
 /* How long a segment that has ended waits, and with how much piling up behind it. */
 #define WAIT_FOR_RECORDS SECOND
-#define WAIT_FOR_SYMBOLS (3 * SECOND)
-#define WAIT_FOR_TRACED_CODE (8 * SECOND)
+#define WAIT_FOR_SYMBOLS (8 * SECOND)
 #define WAIT_FOR_LAST_SYMBOLS (20 * SECOND)
 #define MAX_BYTES_WAITING (32 * MIB)
 #define BYTES_WORTH_A_REQUEST (3 * MIB) /* beyond the batch that each lane may have waiting */
@@ -264,10 +263,9 @@ static uint64_t advance_segment(struct builder *builder, uint64_t now)
         request_records(builder, latest_reference(segment));
         return segment->ended_at + WAIT_FOR_RECORDS;
     }
-    const uint64_t usual_wait = is_traced(builder) ? WAIT_FOR_TRACED_CODE : WAIT_FOR_SYMBOLS;
     const uint64_t deadline =
         segment->ended_at +
-        (slowest.ended_below == UINT64_MAX ? WAIT_FOR_LAST_SYMBOLS : usual_wait);
+        (slowest.ended_below == UINT64_MAX ? WAIT_FOR_LAST_SYMBOLS : WAIT_FOR_SYMBOLS);
     if (now < deadline && !is_crowded &&
         !(naming_is_done(&builder->naming) && builder->unwinding.unanswered.count == 0))
         return deadline;

@@ -36,15 +36,15 @@ def incident(function):
     return function
 
 
-def shows(finding, truth, recording_end=None):
-    """Whether a finding has the right cause, victim and culprit, and its duration within 10%."""
+def shows(finding, truth, recording_end=None, within=0.1):
+    """Whether a finding has the right cause, victim and culprit, and about its duration."""
     def is_among(actor, ids):
         return ids is None or bool({actor.get("pid"), actor.get("tid")} & ids)
 
     seconds = recording_end - truth.open_since if truth.open_since else truth.seconds
     return (finding["cause"] == truth.cause and is_among(finding["victim"], truth.victims)
             and is_among(finding.get("culprit", {}), truth.culprits)
-            and (seconds is None or abs(finding["duration"] / 1e9 - seconds) <= seconds / 10)
+            and (seconds is None or abs(finding["duration"] / 1e9 - seconds) <= seconds * within)
             and truth.chain in (None, [link["pid"] for link in finding.get("chain", [])])
             and truth.words in finding["summary"])
 

@@ -10,7 +10,7 @@ from support.client import perftape, perftape_json
 from support.incidents import INCIDENTS, shows
 from support.stage import staging
 
-pytestmark = [pytest.mark.server, pytest.mark.unsanitized]
+pytestmark = [pytest.mark.server, pytest.mark.alone, pytest.mark.unsanitized]
 
 CALM = 0.6  # seconds between incidents
 

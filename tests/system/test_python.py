@@ -232,6 +232,7 @@ def test_other_builds_have_native_frames_and_say_so(kernel, home, package, what)
 
 
 @pytest.mark.server
+@pytest.mark.alone
 def test_py_spy_sees_the_same(kernel, home):
     """Both watch one run. py-spy stops the program to look, at random times."""
     spy = conda_prefix("py-spy") / "bin/py-spy"

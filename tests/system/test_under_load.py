@@ -30,6 +30,7 @@ def kernel_figures(pid, units):
 
 
 @pytest.mark.server
+@pytest.mark.alone
 @pytest.mark.parametrize("requests", [SLOW, FAST], ids=["slow", "fast"])
 def test_run_wait_and_cpu_time_agree_with_the_kernel(start_daemon, home, requests):
     require("redis-server", "redis-benchmark")
