@@ -24,7 +24,7 @@ tidy() {
 
 tidy print-bpf-flags '*.bpf.c'
 # Some of the tests' programs are extensions of Python and of Java.
-jdk=/usr/lib/jvm/default-java/include
+jdk=$(dirname "$(realpath "$(command -v javac)")")/../include
 C_INCLUDE_PATH=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
 export C_INCLUDE_PATH="$C_INCLUDE_PATH:$jdk:$jdk/linux"
 tidy print-compiler-flags '*.c' ':!*.bpf.c'

@@ -147,7 +147,7 @@ static void add_old_cgroups(struct process *process, const char *cpu, size_t cpu
                             const char *memory, uint64_t time)
 {
     struct old_cgroups *stays = process->old_cgroups.items;
-    if (stays && process->old_cgroups.count == MAX_OLD_CGROUPS) {
+    if (process->old_cgroups.count == MAX_OLD_CGROUPS) {
         free(stays->cpu);
         memmove(stays, stays + 1, --process->old_cgroups.count * sizeof *stays);
     }
@@ -180,12 +180,16 @@ void process_table_see_old_cgroups(struct process_table *table, struct process *
 {
     const char *separator = strchr(paths, OLD_CGROUPS_SEPARATOR);
     const size_t length = separator ? (size_t)(separator - paths) : 0;
-    const struct old_cgroups *last = last_old_cgroups(process);
-    if (!separator ||
-        (last && strlen(last->cpu) == length && memcmp(last->cpu, paths, length) == 0 &&
-         strcmp(last->memory, separator + 1) == 0))
+    if (!separator)
         return;
-    add_old_cgroups(process, paths, length, separator + 1, MAX(time, last ? last->from : 0));
+    if (process->old_cgroups.count > 0) {
+        const struct old_cgroups *last = last_old_cgroups(process);
+        if (strlen(last->cpu) == length && memcmp(last->cpu, paths, length) == 0 &&
+            strcmp(last->memory, separator + 1) == 0)
+            return;
+        time = MAX(time, last->from);
+    }
+    add_old_cgroups(process, paths, length, separator + 1, time);
     table->listener.process_changed(table->listener.context, process, 0);
 }
 
