@@ -90,6 +90,10 @@ def test_every_reader_reads_the_fixtures(arch):
     for recording in sorted((SOURCE / "tests/fixtures").glob("*.ptape")):
         assert cross_perftape(arch, "dump", "--json",
                               recording).stdout == perftape("dump", "--json", recording).stdout
+    for name, *command in (("arm64-waits", "dump", "--waits"), ("arm64-waits", "explain"),
+                           ("arm64-waits", "report", "--wall"), ("x86_64-context", "stat")):
+        arguments = (*command, "--json", SOURCE / f"tests/fixtures/v1-{name}.ptape")
+        assert cross_perftape(arch, *arguments).stdout == perftape(*arguments).stdout
 
 
 def test_an_x86_64_recording_replays_on_arm64(arm64):

@@ -36,6 +36,16 @@ def test_a_fixture_reads_as_it_did(arch, recorder):
             assert {key: new.get(key) for key in keys} == {key: old[key] for key in keys}
 
 
+@pytest.mark.parametrize("name", ["v1-arm64-waits", "v1-x86_64-context"])
+def test_waits_context_and_pythons_frames_read_as_they_did(name):
+    """The guests of test_unwinding_on_arm64 and of test_systemd.py recorded these."""
+    for options, expected in json.loads(unpacked(f"{name}.json")).items():
+        assert expected
+        for old, new in zip(expected, dump(FIXTURES / f"{name}.ptape", *options.split()),
+                            strict=True):
+            assert {key: new.get(key) for key in old} == old
+
+
 def test_a_big_endian_fixture_replays():
     replay = perftape_json("replay", *RELAY_TASKS, FIXTURES / "v1-s390x-scheduler.ptape")
     assert_replayed(replay["tasks"])
