@@ -42,9 +42,10 @@ def stacks_of_work(*arguments):
              for sample in dump(*arguments)]
     inside = [i for i, (names, _) in enumerate(found) if "work" in names]
     assert len(inside) >= 100
+    workers = {found[i][1]["tid"] for i in inside}
     return Counter((" ".join(map(label, reversed(sample["stack"]))),
                     sample.get("stack_truncated", False))
-                   for _, sample in found[inside[0]:inside[-1] + 1])
+                   for _, sample in found[inside[0]:inside[-1] + 1] if sample["tid"] in workers)
 
 
 def label(frame):

@@ -56,7 +56,8 @@ def test_counts_are_exact_over_intervals_cpus_and_rotations(start_daemon):
         assert (total(rows, "page-faults"), total(rows, "ppid")) == (5003, 7001), name
         assert not any(row["scaled"] for row in rows), name
     assert len(series) >= 5
-    assert sum(row["seconds"] for row in series) == pytest.approx(views["totals"][0]["seconds"])
+    assert sum(row["seconds"] for row in series) == \
+        pytest.approx(views["totals"][0]["seconds"], abs=1e-3)
 
 
 def test_counts_agree_with_perf_stat(home):

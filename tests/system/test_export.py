@@ -82,7 +82,9 @@ def test_perf_names_the_same_code(stacks, tmp_path):
     in_exec = [any("execve" in frame.get("symbol", "") for frame in line["stack"])
                for line in lines for _ in line["stack"]]
     for words, frame, is_in_exec in zip(shown, frames, in_exec, strict=True):
-        if "dso" in frame or not is_in_exec:
+        # perf's kernel ends before the BPF programs that were loaded before the recording.
+        is_unnamed_in_kernel = frame.get("dso") == "[kernel.kallsyms]" and "symbol" not in frame
+        if ("dso" in frame or not is_in_exec) and not is_unnamed_in_kernel:
             assert words[-1] == f"({frame.get('dso', '[unknown]')})", frame
     for name in ("burn", "run_stage", "do_syscall_64"):
         assert sum(words[1] == name

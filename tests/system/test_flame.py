@@ -415,7 +415,9 @@ def assert_changes_equal_report(page, *arguments):
 
 @in_both_browsers
 def test_a_base_makes_a_differential_graph(busy_host, page, tmp_path):
-    start = first_second(busy_host)
+    # From its very start, so that the same samples are compared whatever the time of day.
+    since = datetime.fromisoformat(perftape_json("report", busy_host)["since"])
+    start = round(since.timestamp() * 1000) * 10**6 + 5 * 10**6
     base = (busy_host, "--base-until", at(start + 15 * 10**9))
     compared = (*base, "--since", at(start + 22 * 10**9))
     perftape("flame", "--utc", *compared, "-o", tmp_path / "page.html")

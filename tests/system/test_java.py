@@ -138,7 +138,9 @@ def test_a_waiting_thread_has_the_stack_that_jstack_gives(recorded):
     def plain(name):
         return re.sub(r"\$\$Lambda[^.]*", "$$Lambda", name)
 
-    waits = [wait for wait in dump(recorded.file, "--event", "waits", "--comm", "nested")
+    # It was still waiting at that fetch, as it was when jstack looked.
+    waits = [wait for wait in dump(recorded.file.with_name("first.ptape"), "--waits",
+                                   "--comm", "nested")
              if any(call["symbol"].endswith(".readBytes") for call in java_calls(wait))]
     ours = [(plain(call["symbol"]), call.get("line")) for call in java_calls(waits[-1])]
     assert len(ours) > 12 and ours == [(plain(name), line) for name, line in recorded.jstack]
