@@ -267,7 +267,7 @@ static uint64_t add_frame(struct runtime_process *process, enum runtime_frame_ki
     struct buffer *out = &walker->description;
     buffer_clear(out);
     buffer_put_byte(out, (uint8_t)process->use.runtime);
-    buffer_put_byte(out, kind);
+    buffer_put_byte(out, (uint8_t)kind);
     for (size_t i = count - MIN(count, (size_t)SOURCE_MAX_DEPTH); i < count; i++) {
         put_text(out, calls[i].function);
         put_text(out, calls[i].file);
