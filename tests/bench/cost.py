@@ -18,7 +18,7 @@ EVENTS = {"flood": SYSCALLS, "syscalls": SYSCALLS,
 # The work has the first CPU, and the recorder the last.
 WORK, RECORDER = ("taskset", "-c", "0"), ("taskset", "-c", str(os.cpu_count() - 1))
 # A virtual machine can slow by a third for seconds at a time, so only the fastest turns count.
-ROUNDS_A_RUN, SHARE_OF_SECONDS = 3, 0.03
+ROUNDS_A_RUN, SHARE_OF_SECONDS = 6, 0.03
 REQUESTS, TIMINGS = 5000, 8
 
 

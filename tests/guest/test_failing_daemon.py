@@ -25,6 +25,7 @@ def check(scan):
     assert reached > len(verdicts) * 3 // 4
 
 
+@pytest.mark.extra
 def test_a_few_cases(tmp_path):
     scan = Scan(tmp_path)
     scan.run_batch(seeded("daemon").sample(scan.plan(), 20))

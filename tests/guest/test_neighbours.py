@@ -62,6 +62,7 @@ def test_perf_and_the_daemon_leave_each_other_alone(tmp_path):
     assert build_id(puppet) not in (done.files / "later").read_text(), "the kernel has no such bug"
 
 
+@pytest.mark.extra
 def test_samples_in_a_kvm_guest(tmp_path):
     modules = kernel("x86_64", *KVM_MODULES)
     done = run_guest("x86_64", f"""

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -52,8 +53,9 @@ def test_a_fetch_replaces_an_earlier_one_but_not_the_daemons_files(start_daemon,
 
 def opens_file_in(process, folder):
     descriptors = f"/proc/{process.pid}/fd"
-    return any(os.path.realpath(f"{descriptors}/{name}").startswith(f"{folder}/")
-               for name in os.listdir(descriptors))
+    with suppress(FileNotFoundError):  # it closed one meanwhile
+        return any(os.readlink(f"{descriptors}/{name}").startswith(f"{folder}/")
+                   for name in os.listdir(descriptors))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
