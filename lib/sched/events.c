@@ -13,13 +13,13 @@ static const struct {
     [SCHED_EVENT_EXIT] = {"sched:sched_process_exit", "pid", "comm"},
 };
 
-static const struct field *find_number(const struct event_description *event, const char *name)
+const struct field *sched_number_field(const struct event_description *event, const char *name)
 {
     const struct field *field = event_find_field(event, name);
     return field && field->place == FIELD_SCALAR && field->type != FIELD_TEXT ? field : NULL;
 }
 
-static const struct field *find_text(const struct event_description *event, const char *name)
+const struct field *sched_text_field(const struct event_description *event, const char *name)
 {
     const struct field *field = event_find_field(event, name);
     return field && field->type == FIELD_TEXT ? field : NULL;
@@ -45,13 +45,13 @@ const char *sched_event_find(const struct event_description *event, struct sched
     const bool is_switch = kind == SCHED_EVENT_SWITCH;
     const struct sched_event fields = {
         .kind = kind,
-        .tid = find_number(event, kinds[kind].tid),
-        .comm = find_text(event, kinds[kind].comm),
-        .current = find_number(event, is_switch ? "prev_pid" : "common_pid"),
-        .current_comm = find_text(event, "prev_comm"),
-        .state = find_number(event, "prev_state"),
-        .flags = find_number(event, "common_flags"),
-        .target_cpu = find_number(event, "target_cpu"),
+        .tid = sched_number_field(event, kinds[kind].tid),
+        .comm = sched_text_field(event, kinds[kind].comm),
+        .current = sched_number_field(event, is_switch ? "prev_pid" : "common_pid"),
+        .current_comm = sched_text_field(event, "prev_comm"),
+        .state = sched_number_field(event, "prev_state"),
+        .flags = sched_number_field(event, "common_flags"),
+        .target_cpu = sched_number_field(event, "target_cpu"),
     };
     if (!fields.tid || (is_switch && (!fields.current || !fields.state)))
         return "its fields for thread ids or the state were dropped";

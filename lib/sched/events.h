@@ -56,3 +56,7 @@ const char *sched_event_find(const struct event_description *event, struct sched
 
 /* Whether the gap may have cost switches or wakeups. */
 bool sched_is_hidden_by(const struct stream *stream, const struct gap_note *gap);
+
+/* The field of that name, or NULL unless it is one number; or text. */
+const struct field *sched_number_field(const struct event_description *event, const char *name);
+const struct field *sched_text_field(const struct event_description *event, const char *name);

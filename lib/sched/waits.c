@@ -4,6 +4,7 @@
 
 #include "lib/base/clock.h"
 #include "lib/base/cursor.h"
+#include "lib/sched/events.h"
 
 static const char *const state_names[WAIT_STATES] = {
     [WAIT_SLEEPING] = "sleeping", [WAIT_UNINTERRUPTIBLE] = "uninterruptible",
@@ -45,34 +46,22 @@ enum woken_by woken_by_of(const char *name)
     return find_name(cause_names, WOKEN_BY_KINDS, name);
 }
 
-static const struct field *find_number(const struct event_description *event, const char *name)
-{
-    const struct field *field = event_find_field(event, name);
-    return field && field->place == FIELD_SCALAR && field->type != FIELD_TEXT ? field : NULL;
-}
-
-static const struct field *find_text(const struct event_description *event, const char *name)
-{
-    const struct field *field = event_find_field(event, name);
-    return field && field->type == FIELD_TEXT ? field : NULL;
-}
-
 bool wait_fields_find(const struct event_description *event, struct wait_fields *fields)
 {
     if (event->type != PERF_TYPE_SOFTWARE || event->config != PERF_COUNT_SW_BPF_OUTPUT)
         return false;
     const struct wait_fields found = {
-        .state = find_text(event, "state"),
-        .blocked = find_number(event, "blocked"),
-        .runnable = find_number(event, "runnable"),
-        .woken_by = find_text(event, "woken_by"),
-        .waker_pid = find_number(event, "waker_pid"),
-        .waker_tid = find_number(event, "waker_tid"),
-        .waker_comm = find_text(event, "waker_comm"),
-        .previous_pid = find_number(event, "previous_pid"),
-        .previous_tid = find_number(event, "previous_tid"),
-        .holder_tid = find_number(event, "holder_tid"),
-        .is_older = find_number(event, "is_older"),
+        .state = sched_text_field(event, "state"),
+        .blocked = sched_number_field(event, "blocked"),
+        .runnable = sched_number_field(event, "runnable"),
+        .woken_by = sched_text_field(event, "woken_by"),
+        .waker_pid = sched_number_field(event, "waker_pid"),
+        .waker_tid = sched_number_field(event, "waker_tid"),
+        .waker_comm = sched_text_field(event, "waker_comm"),
+        .previous_pid = sched_number_field(event, "previous_pid"),
+        .previous_tid = sched_number_field(event, "previous_tid"),
+        .holder_tid = sched_number_field(event, "holder_tid"),
+        .is_older = sched_number_field(event, "is_older"),
     };
     if (!found.state || !found.blocked || !found.runnable || !found.woken_by || !found.waker_pid ||
         !found.waker_tid || !found.waker_comm || !found.previous_pid || !found.previous_tid ||
