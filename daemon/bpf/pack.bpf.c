@@ -200,9 +200,7 @@ static __always_inline bool reserve(const struct hit *hit, struct pack_header *h
         *(volatile __u64 *)&ring->writing[hit->kind] = head << 8 | header->size;
         if (header->parts & PACK_TIME)
             *time = bpf_ktime_get_ns();
-        __u32 perf_head;
-        bpf_probe_read_kernel(&perf_head, sizeof perf_head, (const void *)ring->perf_head_address);
-        header->perf_head = perf_head;
+        header->perf_head = (__u32)kernel_word((const void *)ring->perf_head_address);
         *position = head;
         if (__sync_val_compare_and_swap(&ring->head, head, head + header->size) == head)
             return true;
@@ -213,11 +211,9 @@ static __always_inline bool reserve(const struct hit *hit, struct pack_header *h
     return false;
 }
 
-/* Writes all of a record but its payload, which it returns. NULL if the ring is full. */
-static __always_inline void *begin_record(struct hit *hit, __u32 payload_size)
+static __always_inline void *begin_with_parts(struct hit *hit, __u32 payload_size, __u32 parts)
 {
     struct pack_ring *ring = hit->ring;
-    const __u32 parts = requests[hit->kind].parts;
     const bool is_timed = parts & PACK_TIME;
     /* The lane takes records with ids one by one, and then needs the time of each. */
     const bool has_time = parts != 0 || wants_stamp(hit);
@@ -237,9 +233,10 @@ static __always_inline void *begin_record(struct hit *hit, __u32 payload_size)
     }
     if (has_time && !is_timed)
         note_stamp(ring, time);
-    hit->wakes_lane = (position ^ (position + header.size)) >= ring_size / PACK_WAKE_FRACTION;
+    const __u64 size = ring_size;
+    hit->wakes_lane = (position ^ (position + header.size)) >= size / PACK_WAKE_FRACTION;
 
-    __u8 *record = ring->data + (position & (ring_size - 1));
+    __u8 *record = ring->data + (position & (size - 1));
     *(struct pack_header *)record = header;
     __u64 *next = (__u64 *)(record + sizeof header + payload_size);
     if (parts & PACK_IDS)
@@ -249,6 +246,17 @@ static __always_inline void *begin_record(struct hit *hit, __u32 payload_size)
     if (has_time)
         *next = time;
     return record + sizeof header;
+}
+
+/*
+ * Writes all of a record but its payload, which it returns. NULL if the ring is full. The compiler
+ * makes the commonest case short, and the kernel drops the copy that is not used.
+ */
+static __always_inline void *begin_record(struct hit *hit, __u32 payload_size)
+{
+    const __u32 parts = requests[hit->kind].parts;
+    return parts == 0 ? begin_with_parts(hit, payload_size, 0)
+                      : begin_with_parts(hit, payload_size, parts);
 }
 
 static __always_inline int end_record(const struct hit *hit)

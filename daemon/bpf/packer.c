@@ -114,6 +114,7 @@ int packer_new(const struct packer_options *options, struct packer **packer, str
     if (!made || !(made->skeleton = pack_bpf__open()))
         return error_set_errno(error, -errno, "the programs that pack cannot be read");
     made->skeleton->rodata->flag_layout = layout;
+    made->skeleton->rodata->can_cast = layout.can_cast;
 
     if ((result = configure(made, options)) < 0 || (result = pack_bpf__load(made->skeleton)) < 0)
         return error_set_errno(error, result, "the kernel refused the programs that pack");

@@ -1,7 +1,7 @@
 /* Works out a hit's common_flags: see trace_flags.h. `task` is the current one. */
 #pragma once
 
-#include "daemon/bpf/kernel.bpf.h"
+#include "daemon/bpf/kernel_word.bpf.h"
 #include "daemon/bpf/trace_flags.h"
 
 #define PREEMPT_DEPTH_MASK 0xff
@@ -36,9 +36,8 @@ static __always_inline struct preempt_state preempt_state_of(const struct task_s
 {
     const struct task_struct___flags *own = (const void *)task;
 #ifdef __TARGET_ARCH_x86
-    __u64 word = 0;
     const char *queue = (const char *)own->se.cfs_rq->rq;
-    bpf_probe_read_kernel(&word, sizeof word, queue + flag_layout.count_from_queue);
+    const __u64 word = kernel_word(queue + flag_layout.count_from_queue);
     if (flag_layout.count_size == sizeof word)
         return (struct preempt_state){(__u32)word, !(word >> 63)};
     return (struct preempt_state){word & 0x7fffffff, !(word >> 31 & 1)};

@@ -26,6 +26,7 @@ struct trace_flag_layout {
     __u32 hardirq_shift;
     __u32 need_resched; /* masks of a thread's flags */
     __u32 need_resched_lazy;
+    __u32 can_cast; /* for kernel_word.bpf.h, through which the count is read */
 };
 
 #ifndef __bpf__

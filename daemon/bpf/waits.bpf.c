@@ -8,7 +8,7 @@
  */
 #include "daemon/bpf/cgroup.bpf.h"
 #include "daemon/bpf/pid_namespace.bpf.h"
-#include "daemon/bpf/python.bpf.h"
+#include "daemon/bpf/python_gil.bpf.h"
 #include "daemon/bpf/waits_sampling.bpf.h"
 #include "daemon/bpf/waits_wakers.bpf.h"
 
@@ -76,7 +76,7 @@ static __always_inline void follow(struct task_struct *task, struct thread_state
 {
     if (pid_namespace && task_ids_in(task, pid_namespace).tid <= 0)
         return;
-    sampling_start(&first->sampling);
+    sampling_start(&first->sampling, bpf_ktime_get_ns());
     if (!bpf_task_storage_get(&threads, task, first, BPF_LOCAL_STORAGE_GET_F_CREATE))
         unfollowed++;
 }
@@ -159,6 +159,9 @@ static __always_inline void end_wait(struct cpu_state *cpu, struct thread_state 
     __u64 woken = time_woken(thread, left);
     if (woken == 0 || woken > now)
         woken = now;
+    if (!is_noted && sampling_skips(&thread->sampling, woken - left, now - woken,
+                                    thread->woken_by == WOKEN_BY_TIMER, now))
+        return;
     const struct wait_lengths lengths = {
         woken - left,
         now - woken,
@@ -194,9 +197,8 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct *previous, struct 
 
     struct thread_state *leaving = previous->pid ? find_thread(previous) : NULL;
     struct thread_state *arriving = next->pid ? find_thread(next) : NULL;
-    __u64 now = 0;
+    const __u64 now = leaving || arriving ? bpf_ktime_get_ns() : 0;
     if (leaving) {
-        now = bpf_ktime_get_ns();
         /* A pending signal cancels a sleep, and `state` does not show that. */
         const bool can_run = is_preempted || task_fields(previous)->__state == 0;
         leaving->state = (__u8)task_wait_state(previous, can_run ? 0 : state);
@@ -204,7 +206,7 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct *previous, struct 
         leaving->left = state & TASK_DEAD ? 0 : now;
     }
     if (arriving) {
-        end_wait(cpu, arriving, next, previous, now ? now : bpf_ktime_get_ns());
+        end_wait(cpu, arriving, next, previous, now);
         arriving->left = arriving->woken = 0;
     }
     return 0;

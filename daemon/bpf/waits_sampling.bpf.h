@@ -70,11 +70,11 @@ struct onset {
 };
 
 struct thread_sampling {
-    struct onset onsets[TROUBLES];
     __u64 progress[KINDS]; /* in units of which a whole is min_wait << FRACTION_BITS */
     __u64 classes;         /* a bit for each that it has had in this epoch */
     __u64 earlier_classes;
     __u64 epoch;
+    struct onset onsets[TROUBLES];
 };
 
 /* A round lasts a second, or until the budget is spent. Counts need not be exact. */
@@ -150,15 +150,16 @@ __noinline int end_round(__u64 now)
     return 0;
 }
 
-static __always_inline void sampling_start(struct thread_sampling *thread)
+static __always_inline void sampling_start(struct thread_sampling *thread, __u64 now)
 {
     const __u64 random = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
     for (__u32 kind = 0; kind < KINDS; kind++)
         thread->progress[kind] = random % (min_wait << FRACTION_BITS);
     for (__u32 trouble = 0; trouble < TROUBLES; trouble++)
         thread->onsets[trouble].progress = random & ((1U << ONSET_FRACTION_BITS) - 1);
-    /* A thread that has only ever made long waits is idle. */
+    /* A thread that makes long waits from the start is idle. One that first works is not. */
     thread->onsets[TROUBLE_LONG_WAITS].lost = ONSET_LENGTH;
+    thread->onsets[TROUBLE_LONG_WAITS].last_end = now;
 }
 
 /* From 1. Without branches, which would multiply the verifier's work. */
@@ -270,6 +271,28 @@ static __always_inline __u64 onset_weigh(struct onset *onset, __u64 length, __u6
         return 0;
     onset->progress -= 1U << ONSET_FRACTION_BITS;
     return threshold;
+}
+
+/*
+ * The short way for most waits of a busy host, which are too brief to be trouble. True if this is
+ * one that is not kept, and it has then been counted. The rest are for sampling_weigh.
+ */
+static __always_inline bool sampling_skips(struct thread_sampling *thread, __u64 blocked,
+                                           __u64 runnable, bool has_timed_out, __u64 now)
+{
+    const __u64 length = blocked + runnable;
+    if (length >= SHORTEST_TROUBLE || length >= min_wait || now - round_began >= SECOND)
+        return false;
+    __u64 kind = runnable > blocked ? KIND_RUNNABLE : has_timed_out ? KIND_TIMED_OUT : KIND_WOKEN;
+    barrier_var(kind);
+    if (kind >= KINDS)
+        return false;
+    const __u64 progress =
+        thread->progress[kind] + (length << FRACTION_BITS >> doublings[kind * OCTAVES]);
+    if (progress >= min_wait << FRACTION_BITS)
+        return false;
+    thread->progress[kind] = progress;
+    return true;
 }
 
 /* The time that the wait stands for, or 0 if it is not kept. */
