@@ -120,6 +120,13 @@ static __attribute__((noinline)) void add_cgroup(struct pass *pass,
     pause_if_heavy(pass);
 }
 
+static void keep_process_record(struct drain *drain, int32_t cpu, uint64_t time,
+                                const struct process_record *record)
+{
+    if (!intake_add_record(&drain->intake, record))
+        loss_of_process_records(drain, (struct loss_span){cpu, time, time});
+}
+
 struct telling {
     struct drain *drain;
     int32_t cpu;
@@ -128,9 +135,7 @@ struct telling {
 static void keep_told_record(void *context, const struct process_record *record)
 {
     const struct telling *telling = context;
-    if (!intake_add_record(&telling->drain->intake, record))
-        loss_of_process_records(telling->drain,
-                                (struct loss_span){telling->cpu, record->time, record->time});
+    keep_process_record(telling->drain, telling->cpu, record->time, record);
 }
 
 static __attribute__((noinline)) void tell_of_processes(struct drain *drain,
@@ -187,13 +192,6 @@ static inline struct producer *read_sample(struct pass *pass,
     return producer;
 }
 
-static void keep_process_record(struct drain *drain, int32_t cpu,
-                                const struct sideband_record *record)
-{
-    if (!intake_add_record(&drain->intake, &record->process))
-        loss_of_process_records(drain, (struct loss_span){cpu, record->time, record->time});
-}
-
 static void read_sideband_record(struct pass *pass, const struct perf_event_header *header,
                                  uint64_t position)
 {
@@ -211,7 +209,7 @@ static void read_sideband_record(struct pass *pass, const struct perf_event_head
         return;
     intake_pass_record(&drain->intake, &record.process, pass->ring->cpu);
     if (position >= pass->ring->peeked)
-        keep_process_record(drain, pass->ring->cpu, &record);
+        keep_process_record(drain, pass->ring->cpu, record.time, &record.process);
     pause_if_heavy(pass);
 }
 
@@ -388,7 +386,7 @@ void drain_peek(struct drain *drain, struct cpu_ring *ring)
         ring_prefetch(&ring->ring, position + PREFETCH_DISTANCE);
         if (header->type != PERF_RECORD_SAMPLE && sideband_parse(header, &record) &&
             record.is_about_process)
-            keep_process_record(drain, ring->cpu, &record);
+            keep_process_record(drain, ring->cpu, record.time, &record.process);
         else if (header->type == PERF_RECORD_SAMPLE && ring->has_tellers)
             tell_of_processes(drain, ring, header);
     }

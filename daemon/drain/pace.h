@@ -16,9 +16,13 @@
 #define PACE_DENSE_SPACING (5.0 * MICROSECOND)
 #define PACE_DENSE_LIMIT 8.0
 
-/* Anchors for pauses are earned by hits and by time. Each one owed loosens the tolerance. */
+/*
+ * Anchors are earned by hits and by time, and each one owed loosens the tolerance. One that follows
+ * a change of pace costs a part of what one for a pause does.
+ */
 #define PACE_HITS_AN_ANCHOR 384.0
-#define PACE_TIME_AN_ANCHOR (2.0 * MILLISECOND)
+#define PACE_TIME_AN_ANCHOR (16.0 * MILLISECOND)
+#define PACE_COST_OF_CHANGE 0.1
 #define PACE_FREE_ANCHORS 8.0
 #define PACE_MOST_LOOSENESS 16.0
 
@@ -30,7 +34,7 @@ struct pace_budget {
     uint64_t place;
 };
 
-static inline void pace_spend(struct pace_budget *budget, unsigned anchors, uint64_t time,
+static inline void pace_spend(struct pace_budget *budget, double anchors, uint64_t time,
                               uint64_t place)
 {
     const double earned = (double)time_subtract(time, budget->time) / PACE_TIME_AN_ANCHOR +
@@ -47,13 +51,14 @@ struct pace_line {
     uint64_t origin_place;
     uint64_t last; /* the time of the last hit that is known to fit */
     uint64_t last_place;
+    uint64_t narrowed; /* the time of the last hit that narrowed the slopes, or 0 */
     double least_step; /* the slopes that would do, in nanoseconds a sample */
     double most_step;
 };
 
 static inline void pace_restart(struct pace_line *line, uint64_t time, uint64_t place)
 {
-    *line = (struct pace_line){time, place, time, place, 0, (double)TIME_NEVER};
+    *line = (struct pace_line){time, place, time, place, 0, 0, (double)TIME_NEVER};
 }
 
 static inline bool pace_has_hits(const struct pace_line *line)
@@ -69,17 +74,20 @@ static inline bool pace_fits(const struct pace_line *line, uint64_t time, uint64
     return elapsed >= line->least_step * hits && elapsed <= line->most_step * hits;
 }
 
-/* From now on the line must pass near this hit. */
+/* From now on the line must pass near this hit. One that comes just after another adds little. */
 static inline void pace_add(struct pace_line *line, uint64_t time, uint64_t place, double tolerance)
 {
+    line->last = time;
+    line->last_place = place;
+    if (time - line->narrowed < (uint64_t)PACE_DENSE_SPACING)
+        return;
+    line->narrowed = time;
     const double share = 1 / (double)(int64_t)(place - line->origin_place);
     const double step = (double)(int64_t)(time - line->origin) * share;
     const double density = MIN(PACE_DENSE_SPACING / (step + 1), PACE_DENSE_LIMIT);
     const double slack = tolerance * MAX(MAX(PACE_FEW_HITS * share, density), 1) * share;
     line->least_step = MAX(line->least_step, step - slack);
     line->most_step = MIN(line->most_step, step + slack);
-    line->last = time;
-    line->last_place = place;
 }
 
 /* The time that a sample usually takes on the line so far. */

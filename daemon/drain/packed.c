@@ -108,7 +108,7 @@ static __attribute__((noinline)) void begin_line(struct pass *pass, struct pendi
     const double delay = pace_delay(line, time, place + 1);
     const bool has_paused = delay > 4 * budget->tolerance || line->origin == 0;
     const unsigned anchors = pace_has_hits(line) + has_paused;
-    pace_spend(budget, delay > PACE_TOLERANCE ? anchors : 0, time, place);
+    pace_spend(budget, anchors * (delay > PACE_TOLERANCE ? 1 : PACE_COST_OF_CHANGE), time, place);
     end_line(pass, pending, time);
     if (has_paused || pace_has_hits(line)) {
         encode_pending(pass, pending, 0);
