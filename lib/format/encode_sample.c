@@ -39,12 +39,24 @@ static struct bytes locate_bytes(const struct encoder *encoder, const struct dra
                           field->type == FIELD_TEXT ? strnlen((const char *)data, size) : size};
 }
 
+/* The short way for a thread's name, which is an array of fixed size and nearly always as guessed.
+ */
+static bool holds_name(const struct draft *draft, const struct field *field,
+                       const struct bytes *name)
+{
+    const uint8_t *letters = draft->payload.data + field->offset;
+    return field->place == FIELD_ARRAY && field->type == FIELD_TEXT && name->size < field->size &&
+           name->size > 0 && letters[name->size] == '\0' &&
+           memcmp(letters, name->data, name->size) == 0;
+}
+
 static uint32_t refer_to_bytes(struct encoder *encoder, const struct draft *draft,
                                const struct slot *slot, uint64_t likely, uint32_t *branch)
 {
-    const struct bytes bytes = locate_bytes(encoder, draft, slot->field);
     const struct bytes *guess = dictionary_at(&encoder->model.texts, (uint32_t)likely);
-
+    if (holds_name(draft, slot->field, guess))
+        return (uint32_t)likely;
+    const struct bytes bytes = locate_bytes(encoder, draft, slot->field);
     if (bytes.size == 0)
         return 0;
     if (guess->size == bytes.size && memcmp(guess->data, bytes.data, bytes.size) == 0)

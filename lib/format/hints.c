@@ -19,7 +19,7 @@ struct hint_list *hints_of(const struct hint_table *table, int32_t pid)
     return list && list->pid == pid ? list : NULL;
 }
 
-/* The process's list, which may be taken from another. NULL without memory. */
+/* The process's list, to be changed. It may be taken from another. NULL without memory. */
 static struct hint_list *claim(struct hint_table *table, int32_t pid)
 {
     if (!table->lists && !(table->lists = calloc(LIST_COUNT, sizeof *table->lists)))
@@ -28,6 +28,7 @@ static struct hint_list *claim(struct hint_table *table, int32_t pid)
     if (list->pid != pid)
         ARRAY_FREE(&list->hints);
     list->pid = pid;
+    list->stamp = ++table->stamp;
     return list;
 }
 

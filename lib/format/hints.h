@@ -23,11 +23,13 @@ struct hint {
 
 struct hint_list {
     int32_t pid;
+    uint32_t stamp; /* the table's, at the list's last change */
     ARRAY(struct hint) hints;
 };
 
 struct hint_table {
     struct hint_list *lists;
+    uint32_t stamp; /* rises with each change */
 };
 
 void hints_release(struct hint_table *table);

@@ -20,6 +20,17 @@ enum {
     FILE_FIRST_BOUND,
 };
 
+#define RECENT_FRAME_BITS 11
+
+/* A frame that has been encoded and listed in this block, with its owner's hints as they are. */
+struct recent_frame {
+    uint64_t address;
+    uint32_t caller;
+    int32_t owner;
+    uint32_t stamp; /* that of the hints, or of the block if that is newer */
+    uint32_t node;
+};
+
 struct stack_encoder {
     struct hint_table hints;
     uint32_t segment; /* counts resets */
@@ -37,6 +48,10 @@ struct stack_encoder {
     uint32_t block_epoch;
     int32_t owner;
     struct map listed;
+
+    /* The tables above seldom fit a processor's cache. This does, and has most of the frames. */
+    uint32_t block_stamp;
+    struct recent_frame *recent; /* NULL until the first frame */
 };
 
 /* Where stack_encode writes. */

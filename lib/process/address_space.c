@@ -13,6 +13,7 @@ struct address_space {
     unsigned references;
     void *tree;                  /* of the mappings that hold now, which never overlap */
     ARRAY(struct mapping) ended; /* by `until` */
+    struct mapping *last_found;  /* in the tree, or NULL: the next address is likely there too */
 };
 
 struct visit {
@@ -115,6 +116,7 @@ void address_space_map(struct address_space **owner, const struct mapping *mappi
     struct address_space *space = *owner = unshare_space(*owner);
     if (!space)
         return;
+    space->last_found = NULL;
     for (struct mapping *old; (old = find_overlap(space, mapping)); destroy_mapping(old)) {
         tdelete(old, &space->tree, compare_places);
         keep_part(space, old, old->start, mapping->start, mapping->from);
@@ -146,14 +148,16 @@ void address_space_prune(struct address_space *space, uint64_t horizon)
         ARRAY_FREE(&space->ended);
 }
 
-size_t address_space_find(const struct address_space *space, uint64_t address, uint64_t from,
+size_t address_space_find(struct address_space *space, uint64_t address, uint64_t from,
                           uint64_t until, mapping_visitor *visit, void *context)
 {
     if (!space)
         return 0;
     size_t found = 0;
-    const struct mapping *current =
-        find_overlap(space, &(struct mapping){.start = address, .size = 1});
+    struct mapping *current = space->last_found;
+    if (!current || address - current->start >= current->size)
+        current = space->last_found =
+            find_overlap(space, &(struct mapping){.start = address, .size = 1});
     if (current && current->from <= until) {
         visit(context, current);
         found++;

@@ -31,7 +31,7 @@ void address_space_prune(struct address_space *space, uint64_t horizon);
 typedef void mapping_visitor(void *context, const struct mapping *mapping);
 
 /* Visits the mappings that held the address at some time in [from, until], and counts them. */
-size_t address_space_find(const struct address_space *space, uint64_t address, uint64_t from,
+size_t address_space_find(struct address_space *space, uint64_t address, uint64_t from,
                           uint64_t until, mapping_visitor *visit, void *context);
 /* Visits those that have ended, oldest first, and then the rest. */
 void address_space_visit(const struct address_space *space, mapping_visitor *visit, void *context);
