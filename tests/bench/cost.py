@@ -4,6 +4,7 @@ import subprocess
 import time
 from collections import deque
 from statistics import median, quantiles
+from typing import NamedTuple
 
 from bench.always_on import default_recorder
 from bench.compare import FTRACE, OURS, PEER, REFERENCE, SYSCALLS, TIMED, UNPACKED
@@ -17,33 +18,46 @@ EVENTS = {"flood": SYSCALLS, "syscalls": SYSCALLS,
           "sched": ("sched:sched_switch", "sched:sched_waking")}
 # The work has the first CPU, and the recorder the last.
 WORK, RECORDER = ("taskset", "-c", "0"), ("taskset", "-c", str(os.cpu_count() - 1))
-# A virtual machine can slow by a third for seconds at a time, so only the fastest turns count.
-ROUNDS_A_RUN, SHARE_OF_SECONDS = 6, 0.03
-REQUESTS, TIMINGS = 5000, 8
+ROUNDS_A_RUN, SHARE_OF_SECONDS = 2, 0.03
+REQUESTS, TIMINGS = 5000, 6
+SAME_SPEED = 0.07
 
 
-def run_batches(work, seconds):
-    """How many batches it did, and the lower quartile of their nanoseconds."""
-    output = subprocess.run([*WORK, program("batches"), work, str(seconds)], check=True,
-                            capture_output=True).stdout
-    return tuple(map(int, output.split()))
+class Timing(NamedTuple):
+    """`speed` is what entering the kernel took meanwhile: see tests/programs/batches.c."""
+    nanoseconds: float
+    speed: int
+    batches: int = 1
+
+
+def run_batches(work, seconds, prefix=()):
+    output = subprocess.check_output([*prefix, *WORK, program("batches"), work, str(seconds)])
+    batches, nanoseconds, speed = map(int, output.split())
+    return Timing(nanoseconds, speed, batches)
+
+
+def is_same_speed(one, other):
+    return abs(one.speed / other.speed - 1) < SAME_SPEED
+
+
+def pair_by_speed(recorded, alone):
+    """The nanoseconds of each recorded timing, and of those alone at the machine's same speed."""
+    for timing in recorded:
+        if peers := [each.nanoseconds for each in alone if is_same_speed(each, timing)]:
+            yield timing.nanoseconds, median(peers)
 
 
 def take_turn(recorder, work, seconds, home):
-    """The nanoseconds of a batch, the hits in one, and the hits that were lost."""
+    """The timing of a batch, the hits in one, and the hits that were lost."""
     recorder.start(home, RECORDER)
     try:
         time.sleep(SETTLING_SECONDS)
-        batches, nanoseconds = run_batches(work, seconds)
+        timing = run_batches(work, seconds)
         recorder.drain()
     finally:
         recorder.stop()
     stored = recorder.stored()
-    return nanoseconds, (stored.samples + stored.lost) / batches, stored.lost
-
-
-def fastest(times):
-    return sorted(times)[:len(times) // ROUNDS_A_RUN]
+    return timing, (stored.samples + stored.lost) / timing.batches, stored.lost
 
 
 def contenders(events):
@@ -64,14 +78,14 @@ def section(work):
         seconds = options.seconds * SHARE_OF_SECONDS
         for _ in range(ROUNDS_A_RUN * options.runs):
             for label in turns:
-                alone.append(run_batches(work, seconds / 2)[1])
+                alone.append(run_batches(work, seconds / 2))
                 with scratch(home) as place:
                     runs[label].append(take_turn(recorders[label], work, seconds, place))
             turns.rotate()
         # Whatever else runs on the host adds to a recorder's count, so the least is the truest.
         hits = min(turn[1] for measured in runs.values() for turn in measured)
-        costs = {label: [(turn - median(fastest(alone))) / hits
-                         for turn in fastest([turn[0] for turn in measured])]
+        costs = {label: [(recorded - unrecorded) / hits for recorded, unrecorded in
+                         pair_by_speed([turn[0] for turn in measured], alone)]
                  for label, measured in runs.items()}
         print_table(["", "cost to the work, ns a hit", "of perf's", "of ftrace's", "lost"],
                     [[label, cost,
@@ -81,12 +95,15 @@ def section(work):
 
 
 def time_requests(socket, entering):
-    """The lower quartile of the seconds that a request takes, over several short runs."""
-    command = (f"{entering}for i in $(seq {TIMINGS}); do {' '.join(WORK)} redis-benchmark "
-               f"-s {socket} -c 1 -t get -n {REQUESTS} --csv; done")
-    lines = subprocess.run(command, shell=True, check=True, capture_output=True, text=True).stdout
-    return quantiles([1 / float(line.split('"')[3]) for line in lines.splitlines()
-                      if line.startswith('"GET')], n=4)[0]
+    """Several short runs, but for those in which the machine's speed changed."""
+    command = (f"{entering}exec {' '.join(WORK)} redis-benchmark -s {socket} -c 1 -t get "
+               f"-n {REQUESTS} --csv")
+    after = run_batches("flood", 0.005)
+    for _ in range(TIMINGS):
+        line = subprocess.check_output(command, shell=True, text=True).splitlines()[-1]
+        before, after = after, run_batches("flood", 0.005)
+        if is_same_speed(before, after):
+            yield Timing(1e9 / float(line.split('"')[3]), (before.speed + after.speed) // 2)
 
 
 def time_server(home, entering, warms_up):
@@ -97,25 +114,25 @@ def time_server(home, entering, warms_up):
         try:
             wait_for(socket.exists, "redis to listen")
             if warms_up:
-                time_requests(socket, entering)
-            return time_requests(socket, entering)
+                list(time_requests(socket, entering))
+            return list(time_requests(socket, entering))
         finally:
             server.terminate()
 
 
 def server(home, options):
     """The first seconds are left out, in which max-rate lets a burst through."""
-    slowed, rates = [], []
+    alone, recorded = [], []
     with default_recorder(options) as (recorder, entering):
-        alone = time_server(home, entering, False)
-        for _ in range(options.runs * 2):
+        for _ in range(ROUNDS_A_RUN * options.runs):
+            alone += time_server(home, entering, False)
             with scratch(home) as place:
                 recorder.start(place)
                 try:
-                    recorded = time_server(home, entering, True)
+                    recorded += time_server(home, entering, True)
                 finally:
                     recorder.stop()
-            before, alone = alone, time_server(home, entering, False)
-            slowed.append(100 * (2 * recorded / (before + alone) - 1))
-            rates.append(1 / alone)
-    print_table(["", "server"], [["requests a second, alone", rates], ["slowed by, %", slowed]])
+    slowed = [100 * (one / other - 1) for one, other in pair_by_speed(recorded, alone)]
+    print_table(["", "server"], [
+        ["requests a second, alone", [1e9 / each.nanoseconds for each in alone]],
+        ["slowed by, %", slowed], ["its quartiles", quantiles(slowed, n=4)]])

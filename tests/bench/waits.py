@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from bench import usage, workloads
 from bench.always_on import DAY
-from bench.cost import RECORDER, SHARE_OF_SECONDS, WORK
+from bench.cost import RECORDER, SHARE_OF_SECONDS, pair_by_speed, run_batches
 from bench.measure import scratch
 from bench.recorders import Perftape
 from bench.table import print_table
@@ -32,24 +32,20 @@ def recording(home, cgroup, options, terms="", prefix=()):
         made.stop()
 
 
-def time_a_switch(cgroup, seconds):
-    output = subprocess.check_output([*cgroup.prefix, *WORK, program("batches"), "sched",
-                                      str(seconds)])
-    return int(output.split()[1]) / SWITCHES_A_BATCH
-
-
 def cost(home, options):
     """Each switch follows a wakeup, so this is the cost of both."""
     seconds = options.seconds * SHARE_OF_SECONDS
-    alone, added = [], []
+    alone, recorded = [], []
     with own_cgroup() as cgroup:
         for _ in range(options.runs * 2):
-            before = time_a_switch(cgroup, seconds / 2)
+            alone.append(run_batches("sched", seconds / 2, cgroup.prefix))
             with scratch(home) as place, recording(place, cgroup, options, prefix=RECORDER):
-                recorded = time_a_switch(cgroup, seconds)
-            alone.append((before + time_a_switch(cgroup, seconds / 2)) / 2)
-            added.append(recorded - alone[-1])
-    print_table(["", "ns"], [["a wakeup and a switch, alone", alone], ["`waits` adds", added]])
+                recorded.append(run_batches("sched", seconds, cgroup.prefix))
+            alone.append(run_batches("sched", seconds / 2, cgroup.prefix))
+    pairs = list(pair_by_speed(recorded, alone))
+    print_table(["", "ns"], [
+        ["a wakeup and a switch, alone", [other / SWITCHES_A_BATCH for _, other in pairs]],
+        ["`waits` adds", [(one - other) / SWITCHES_A_BATCH for one, other in pairs]]])
 
 
 def stored_while(command, home, options, terms=""):
