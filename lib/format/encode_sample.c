@@ -39,8 +39,7 @@ static struct bytes locate_bytes(const struct encoder *encoder, const struct dra
                           field->type == FIELD_TEXT ? strnlen((const char *)data, size) : size};
 }
 
-/* The short way for a thread's name, which is an array of fixed size and nearly always as guessed.
- */
+/* The short way for a thread's name: an array of fixed size, which is nearly always as guessed. */
 static bool holds_name(const struct draft *draft, const struct field *field,
                        const struct bytes *name)
 {

@@ -30,7 +30,7 @@ void stack_encoder_begin_block(struct stack_encoder *encoder)
 {
     map_clear(&encoder->listed);
     encoder->block_epoch = ++encoder->epoch;
-    encoder->block_stamp = ++encoder->hints.stamp;
+    encoder->block_stamp = encoder->hints.stamp += 2;
 }
 
 static bool bind(struct stack_encoder *encoder, const struct stack_sink *sink, struct hint *hint)
@@ -137,6 +137,17 @@ encode_frame(struct stack_encoder *encoder, const struct descent *descent, uint3
                : MAP_MISSING;
 }
 
+/* It changes with each block, and whenever the process's hints change or are dropped. */
+static uint32_t current_stamp(const struct stack_encoder *encoder, const struct hint_list *hints)
+{
+    if (!hints)
+        return encoder->block_stamp - 1;
+    /* Stamps wrap, so they are compared by their ages. */
+    const uint32_t newest = encoder->hints.stamp;
+    return newest - hints->stamp < newest - encoder->block_stamp ? hints->stamp
+                                                                 : encoder->block_stamp;
+}
+
 uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *sink,
                       struct thread_use thread, bool in_kernel, struct stack stack,
                       uint32_t *branch)
@@ -153,12 +164,7 @@ uint32_t stack_encode(struct stack_encoder *encoder, const struct stack_sink *si
         encoder->owner = owner;
         descent.hints = hints_of(&encoder->hints, owner);
     }
-    /* Stamps wrap, so they are compared by their ages. */
-    const uint32_t newest = encoder->hints.stamp;
-    const uint32_t stamp =
-        descent.hints && newest - descent.hints->stamp < newest - encoder->block_stamp
-            ? descent.hints->stamp
-            : encoder->block_stamp;
+    const uint32_t stamp = current_stamp(encoder, descent.hints);
 
     uint32_t node = EMPTY_STACK;
     for (; descent.left > 0; descent.left--) {

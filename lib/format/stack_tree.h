@@ -27,7 +27,7 @@ struct recent_frame {
     uint64_t address;
     uint32_t caller;
     int32_t owner;
-    uint32_t stamp; /* that of the hints, or of the block if that is newer */
+    uint32_t stamp; /* says which block and which hints */
     uint32_t node;
 };
 
