@@ -30,6 +30,9 @@ static const struct level events = {&recorders, "events", {{"event", "name"}}};
 static const struct level losses = {&recorders, "losses", {{"cause", "cause"}}};
 static const struct level counters = {&recorders, "counters", {{"event", "name"}}};
 static const struct level gauges = {&recorders, "gauges", {{"event", "name"}}};
+static const struct level cgroups = {&recorders, "cgroups", {{"cgroup", "cgroup"}}};
+static const struct level cgroup_counters = {&cgroups, "counters", {{"event", "name"}}};
+static const struct level cgroup_gauges = {&cgroups, "gauges", {{"event", "name"}}};
 static const struct level formulas = {
     &recorders, "formulas", {{"set", "set"}, {"formula", "name"}}};
 
@@ -83,6 +86,9 @@ static const struct metric metrics[] = {
      "Time for which max-rate thinned or paused the event."},
     {"counted_total", &counters, "total", READ_NUMBER, "What a counter has counted."},
     {"level", &gauges, "value", READ_NUMBER, "The latest level of a gauge."},
+    {"cgroup_counted_total", &cgroup_counters, "total", READ_NUMBER,
+     "What a cgroup's counter has counted."},
+    {"cgroup_level", &cgroup_gauges, "value", READ_NUMBER, "The latest level of a cgroup's gauge."},
     {"formula", &formulas, "value", READ_NUMBER, "A formula over the latest readings."},
 };
 

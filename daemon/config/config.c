@@ -11,6 +11,7 @@ static void trigger_release(struct trigger_config *trigger)
     event_list_release(&trigger->events);
     free(trigger->pressure.path);
     free(trigger->when);
+    free(trigger->cgroup);
 }
 
 void config_free(struct config *config)

@@ -120,7 +120,8 @@ struct trigger_config {
     /* What fires it by itself. */
     struct event_list events; /* tracepoints, maybe with filters */
     struct pressure_config pressure;
-    char *when; /* "cpi > 2 for 10s", as written, or NULL */
+    char *when;   /* "cpi > 2 for 10s", as written, or NULL */
+    char *cgroup; /* a glob of the cgroups for which that is tested; NULL for the host */
 };
 
 #define TRIGGER_DEFAULT_BEFORE (30 * SECOND)

@@ -72,6 +72,7 @@ static const struct key trigger_keys[] = {
     {"event", &value_trigger_events, TRIGGER(events)},
     {"pressure", &value_pressure, TRIGGER(pressure)},
     {"when", &value_text, TRIGGER(when)},
+    {"cgroup", &value_text, TRIGGER(cgroup)},
     {0},
 };
 

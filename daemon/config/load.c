@@ -148,6 +148,21 @@ static int require_recorder(const struct builder *builder, const struct section 
                      origin_of(section, key), key, name);
 }
 
+static int check_cgroup(const struct trigger_config *trigger, struct error *error)
+{
+    const char *glob = trigger->cgroup;
+    if (!trigger->when)
+        return error_set(error, -EINVAL, "%s: 'cgroup' says where 'when' is tested, so add that",
+                         trigger->origin);
+    if ((*glob != '/' && *glob != '*') || glob[MAX(strlen(glob), 2U) - 1] == '/' ||
+        strncmp(glob, "/sys/fs/cgroup", strlen("/sys/fs/cgroup")) == 0)
+        return error_set(error, -EINVAL,
+                         "%s: 'cgroup' takes a path as 'perftape stat --per-cgroup' shows it, such "
+                         "as /system.slice/api.service or */api.service",
+                         trigger->origin);
+    return 0;
+}
+
 static int build_trigger(const struct builder *builder, const struct section *section)
 {
     struct config *config = builder->config;
@@ -165,6 +180,8 @@ static int build_trigger(const struct builder *builder, const struct section *se
     const bool fires_by_itself = trigger->events.count || trigger->pressure.path || trigger->when;
     if (trigger->cooldown == NOT_SET)
         trigger->cooldown = fires_by_itself ? MINUTE : 0;
+    if (result == 0 && trigger->cgroup)
+        result = check_cgroup(trigger, builder->error);
     if (result == 0 && trigger->start)
         result = require_recorder(builder, section, "start", trigger->start);
     for (size_t i = 0; result == 0 && i < trigger->recorders.count; i++)

@@ -19,3 +19,9 @@ void formula_condition_free(struct formula_condition *condition);
  * the trigger's business.
  */
 bool formula_condition_update(struct formula_condition *condition, const struct tally *tally);
+/*
+ * The same, but it tests each cgroup whose path matches the glob and that has new readings. Returns
+ * the path of one for which it has held, which is valid as long as the tally is unchanged; or NULL.
+ */
+const char *formula_condition_update_cgroups(struct formula_condition *condition,
+                                             const struct tally *tally, const char *glob);

@@ -150,8 +150,9 @@ static void take_context(void *state, const struct context_round *round)
         if (note.reading.event == NO_EVENT)
             continue;
         event_set_add_note(counters->events, &note);
-        note.reading.from = round->from;
         if (!note.reading.subject)
+            note.reading.from = round->from;
+        if (!note.reading.subject || context_subject_is_cgroup(note.reading.subject))
             tally_add(counters->tally, &note.reading);
     }
     if (round->is_partial)

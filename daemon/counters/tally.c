@@ -37,6 +37,8 @@ struct tally {
     struct formula_library library;
     ARRAY(struct bound_set) sets;
     struct period periods[PERIOD_COUNT];
+    struct cgroup_tally *cgroups;
+    uint8_t *context_counters; /* enum context_counter, by the stream's events */
     tally_listener *listener;
     void *listener_context;
 };
@@ -71,11 +73,14 @@ int tally_new(const struct stream *stream, struct tally **tally, struct error *e
     made->stream = stream;
     made->event_count = events;
     made->is_read = calloc(events + 1, sizeof *made->is_read);
-    if (!made->is_read)
+    made->context_counters = calloc(events + 1, sizeof *made->context_counters);
+    made->cgroups = cgroup_tally_new();
+    if (!made->is_read || !made->context_counters || !made->cgroups)
         return error_no_memory(error);
     made->is_only_context = true;
     for (size_t i = 0; i < events; i++) {
         made->is_read[i] = stream_event_is_read(stream, i);
+        made->context_counters[i] = (uint8_t)context_counter_of(&stream->events.items[i]);
         made->is_only_context &= !made->is_read[i] || has_flag(made, i, EVENT_IS_CONTEXT);
     }
     for (struct period *period = made->periods; period < made->periods + PERIOD_COUNT; period++) {
@@ -100,6 +105,8 @@ void tally_free(struct tally *tally)
     }
     ARRAY_FREE(&tally->sets);
     formula_library_release(&tally->library);
+    cgroup_tally_free(tally->cgroups);
+    free(tally->context_counters);
     free(tally->is_read);
     free(tally);
 }
@@ -135,6 +142,10 @@ static void period_add(struct tally *tally, enum period_kind kind,
 
 void tally_add(struct tally *tally, const struct reading_note *reading)
 {
+    if (reading->subject) {
+        cgroup_tally_add(tally->cgroups, tally->context_counters[reading->event], reading);
+        return;
+    }
     period_add(tally, PERIOD_OPEN, reading);
     period_add(tally, PERIOD_ALL, reading);
 }
@@ -157,6 +168,7 @@ static void end_round(struct tally *tally, bool is_of_context)
     open->time = (struct covered_time){0};
     if (tally->listener)
         tally->listener(tally->listener_context, tally);
+    cgroup_tally_begin_round(tally->cgroups, last->time.until);
 }
 
 void tally_end_round(struct tally *tally)
@@ -219,20 +231,85 @@ static void evaluate(const struct tally *tally, const struct bound_set *bound,
                          values);
 }
 
-double tally_last_value(const struct tally *tally, const char *name)
+/* The set that has a formula of that name, or NULL. */
+static const struct bound_set *find_formula(const struct tally *tally, const char *name,
+                                            int *formula)
 {
-    ARRAY_FOR_EACH(bound, &tally->sets) {
-        const int formula = formula_set_find_qualified(bound->set, name);
-        if (formula >= 0) {
-            double values[FORMULA_MAX_FORMULAS];
-            evaluate(tally, bound, PERIOD_LAST, values);
-            return values[formula];
-        }
-    }
+    ARRAY_FOR_EACH(bound, &tally->sets)
+        if ((*formula = formula_set_find_qualified(bound->set, name)) >= 0)
+            return bound;
+    return NULL;
+}
+
+/* In the stream, or -1. */
+static int find_counter(const struct tally *tally, const char *name)
+{
     for (size_t i = 0; i < tally->event_count; i++)
         if (tally->is_read[i] && !strcmp(tally->stream->events.items[i].name, name))
-            return estimate(tally, &tally->periods[PERIOD_LAST], (int)i);
-    return NAN;
+            return (int)i;
+    return -1;
+}
+
+double tally_last_value(const struct tally *tally, const char *name)
+{
+    int formula;
+    const struct bound_set *bound = find_formula(tally, name, &formula);
+    if (!bound)
+        return estimate(tally, &tally->periods[PERIOD_LAST], find_counter(tally, name));
+    double values[FORMULA_MAX_FORMULAS];
+    evaluate(tally, bound, PERIOD_LAST, values);
+    return values[formula];
+}
+
+const struct cgroup_counts *tally_cgroups(const struct tally *tally, size_t *count)
+{
+    return cgroup_tally_all(tally->cgroups, count);
+}
+
+static enum context_counter context_counter_at(const struct tally *tally, int event)
+{
+    return event < 0 ? CONTEXT_NONE : tally->context_counters[event];
+}
+
+counter_mask tally_context_of(const struct tally *tally, const char *name)
+{
+    int formula;
+    const struct bound_set *bound = find_formula(tally, name, &formula);
+    counter_mask counters =
+        bound ? 0 : COUNTER_BIT(context_counter_at(tally, find_counter(tally, name)));
+    for (size_t i = 0; bound && i < bound->set->events.count; i++)
+        counters |= COUNTER_BIT(context_counter_at(tally, bound->events[i]));
+    return counters;
+}
+
+static double estimate_for_cgroup(const struct tally *tally, const struct cgroup_counts *cgroup,
+                                  const struct tally_round *round, int event)
+{
+    const enum context_counter counter = context_counter_at(tally, event);
+    if (counter == CONTEXT_NONE)
+        return NAN;
+    const struct cgroup_counter *own = &cgroup->counters[counter];
+    if (context_definitions[counter].is_gauge)
+        return cgroup->known & COUNTER_BIT(counter) ? (double)own->total : NAN;
+    if (!(cgroup->fresh & COUNTER_BIT(counter)))
+        return 0;
+    return (double)own->rise *
+           ((double)(round->until - round->from) / (double)MAX(own->until - own->from, 1U));
+}
+
+double tally_cgroup_value(const struct tally *tally, const struct cgroup_counts *cgroup,
+                          const struct tally_round *round, const char *name)
+{
+    int formula;
+    const struct bound_set *bound = find_formula(tally, name, &formula);
+    if (!bound)
+        return estimate_for_cgroup(tally, cgroup, round, find_counter(tally, name));
+    double counts[FORMULA_MAX_EVENTS], values[FORMULA_MAX_FORMULAS];
+    for (size_t i = 0; i < bound->set->events.count; i++)
+        counts[i] = estimate_for_cgroup(tally, cgroup, round, bound->events[i]);
+    formula_set_evaluate(bound->set, &(struct formula_inputs){counts, round->seconds, round->cpus},
+                         values);
+    return values[formula];
 }
 
 static int add_counters(const struct tally *tally, json_t *list)
@@ -288,6 +365,7 @@ int tally_add_status(const struct tally *tally, json_t *recorder_status)
     if (json_object_set_new(recorder_status, "counters", json_array()) < 0 ||
         json_object_set_new(recorder_status, "formulas", json_array()) < 0 ||
         json_object_set_new(recorder_status, "gauges", json_array()) < 0 ||
+        json_object_set_new(recorder_status, "cgroups", cgroup_tally_status(tally->cgroups)) < 0 ||
         add_gauges(tally, json_object_get(recorder_status, "gauges")) < 0)
         return -ENOMEM;
     int result = add_counters(tally, json_object_get(recorder_status, "counters"));

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "lib/format/note.h"
+#include "daemon/counters/cgroup_tally.h"
 #include "lib/format/stream.h"
 
 struct tally;
@@ -13,7 +13,7 @@ struct tally;
 int tally_new(const struct stream *stream, struct tally **tally, struct error *error);
 void tally_free(struct tally *tally);
 
-/* Every counter's reading on every CPU, and then the end of that round. */
+/* Every counter's reading on every CPU or of every cgroup, and then the end of that round. */
 void tally_add(struct tally *tally, const struct reading_note *reading);
 void tally_end_round(struct tally *tally);
 /*
@@ -38,9 +38,18 @@ struct tally_round tally_last_round(const struct tally *tally);
 /* The last round's value of a formula (NAME or SET.NAME), or else of a counter. NAN if none. */
 double tally_last_value(const struct tally *tally, const char *name);
 
+/* For a listener: the cgroups' readings since it was last called are fresh. */
+const struct cgroup_counts *tally_cgroups(const struct tally *tally, size_t *count);
+/* The counters of context on which a formula or counter may depend. */
+counter_mask tally_context_of(const struct tally *tally, const char *name);
+/* As tally_last_value, for a cgroup. Its counts are scaled to the round from their own intervals.
+ */
+double tally_cgroup_value(const struct tally *tally, const struct cgroup_counts *cgroup,
+                          const struct tally_round *round, const char *name);
+
 /*
  * Adds to a recorder's status: "counters":[{"name","total"}] and, for the last round,
- * "formulas":[{"set","name","value"}] and "gauges":[{"name","value"}].
+ * "formulas":[{"set","name","value"}] and "gauges":[{"name","value"}]; and "cgroups".
  */
 int tally_add_status(const struct tally *tally, json_t *recorder_status);
 

@@ -79,7 +79,7 @@ static int add_pressure(struct sensors *sensors, const struct trigger_config *tr
                          error);
 }
 
-static int parse_with(const char *text, const struct recorder_config *recorder,
+static int parse_with(const struct trigger_config *trigger, const struct recorder_config *recorder,
                       counter_mask context, struct formula_condition **condition,
                       struct error *error)
 {
@@ -89,24 +89,27 @@ static int parse_with(const char *text, const struct recorder_config *recorder,
     if (!names)
         return error_no_memory(error);
     ARRAY_FOR_EACH(counter, &recorder->counters)
-        names[count++] = counter->name;
+        if (!trigger->cgroup)
+            names[count++] = counter->name;
     for (size_t i = 0; i < CONTEXT_COUNTER_COUNT; i++)
         if (context & COUNTER_BIT(i))
             names[count++] = context_definitions[i].name;
-    return formula_condition_new(text, recorder->formula_definitions, names, count, condition,
-                                 error);
+    return formula_condition_new(trigger->when, recorder->formula_definitions, names, count,
+                                 condition, error);
 }
 
 /* One configuration must serve a fleet in which some hosts lack some context. */
-static int parse_condition(const char *text, const struct recorder_config *recorder,
+static int parse_condition(const struct trigger_config *trigger,
+                           const struct recorder_config *recorder,
                            struct formula_condition **condition, struct error *error)
 {
-    const int result =
-        parse_with(text, recorder, recorder->context ? sampler_available() : 0, condition, error);
+    const int result = parse_with(trigger, recorder, recorder->context ? sampler_available() : 0,
+                                  condition, error);
     if (result == 0 || result == -ENOMEM || !recorder->context ||
-        parse_with(text, recorder, ~(counter_mask)0, condition, NULL) < 0)
+        parse_with(trigger, recorder, ~(counter_mask)0, condition, NULL) < 0)
         return result;
-    log_warning("'when = %s' uses a counter that this host lacks, so that has no value", text);
+    log_warning("'when = %s' uses a counter that this host lacks, so that has no value",
+                trigger->when);
     return 0;
 }
 
@@ -115,16 +118,18 @@ static int add_conditions(struct sensors *sensors, const struct config *config,
                           const struct trigger_config *trigger, struct error *error)
 {
     bool is_tested = false;
-    int result = error_set(error, -EINVAL,
-                           "`when` needs a recorder with counters: add `formulas` or `counter`");
+    int result = error_set(
+        error, -EINVAL,
+        trigger->cgroup ? "`cgroup` needs a recorder with `context = yes`"
+                        : "`when` needs a recorder with counters: add `formulas` or `counter`");
     ARRAY_FOR_EACH(recorder, &config->recorders) {
-        if ((*recorder)->counters.count == 0 && !(*recorder)->context)
+        if (((*recorder)->counters.count == 0 || trigger->cgroup) && !(*recorder)->context)
             continue;
         struct sensor *sensor = add_sensor(sensors, trigger, trigger->when);
         if (!sensor)
             return error_no_memory(error);
         sensor->recorder = (*recorder)->name;
-        result = parse_condition(trigger->when, *recorder, &sensor->condition, error);
+        result = parse_condition(trigger, *recorder, &sensor->condition, error);
         if (result == -ENOMEM)
             return result;
         is_tested |= result == 0;
@@ -176,10 +181,27 @@ void sensors_free(struct sensors *sensors)
     free(sensors);
 }
 
+static void test_condition(struct sensor *sensor, const struct tally *tally)
+{
+    const struct trigger_config *trigger = sensor->trigger;
+    if (!trigger->cgroup) {
+        if (formula_condition_update(sensor->condition, tally))
+            on_hit(sensor, clock_now());
+        return;
+    }
+    const char *cgroup =
+        formula_condition_update_cgroups(sensor->condition, tally, trigger->cgroup);
+    if (!cgroup)
+        return;
+    CLEANUP(buffer_free) struct buffer cause = {0};
+    buffer_printf(&cause, "%s: %s", cgroup, sensor->cause);
+    sensor->sensors->handler(sensor->sensors->context, trigger,
+                             cause.failed ? sensor->cause : (const char *)cause.data, clock_now());
+}
+
 void sensors_take_reading(struct sensors *sensors, const char *recorder, const struct tally *tally)
 {
     ARRAY_FOR_EACH(sensor, &sensors->all)
-        if ((*sensor)->condition && strcmp((*sensor)->recorder, recorder) == 0 &&
-            formula_condition_update((*sensor)->condition, tally))
-            on_hit(*sensor, clock_now());
+        if ((*sensor)->condition && strcmp((*sensor)->recorder, recorder) == 0)
+            test_condition(*sensor, tally);
 }

@@ -30,6 +30,16 @@ rotate-every = 700ms
 when = cpu.throttled / 1e9 / duration_time > 0.3 for 400ms
 before = 1s
 after = 0
+[trigger tight]
+when = cpu.throttled / 1e9 / duration_time > 0.3 && held-share > 0.5 for 400ms
+cgroup = /perftape-{pid}-new.*
+after = 0
+[trigger longer]
+when = cpu.throttled > 0 for 1min
+cgroup = *
+[trigger elsewhere]
+when = cpu.throttled > 0
+cgroup = /perftape-{pid}-absent.*
 """
 SPIN = ("timeout", "1.2", "sh", "-c", "while :; do :; done")
 WRITTEN = 8 << 20
@@ -52,7 +62,7 @@ def has_round(daemon):
 def scene(kernel, module_home):
     """A cgroup from before the daemon gets a quota, and one is made with a quota while it runs."""
     (module_home / "mine.formulas").write_text(FORMULAS)
-    daemon = Daemon(module_home / "daemon", CONFIG.format(home=module_home))
+    daemon = Daemon(module_home / "daemon", CONFIG.format(home=module_home, pid=os.getpid()))
     with cpu_cgroup("old.service") as old:
         old.limit(10)
         subprocess.run([*old.prefix, "timeout", "0.3", *SPIN[2:]])
@@ -66,20 +76,21 @@ def scene(kernel, module_home):
                 for spinner in [subprocess.Popen([*cgroup.prefix, *SPIN]) for cgroup in (old, new)]:
                     spinner.wait()
                 ended, inner = time.time(), cpu_used() - inner
-                wait_for(lambda: daemon.json("list")["pins"], "the trigger")
+                wait_for(lambda: len(daemon.json("list")["pins"]) > 1, "the triggers")
                 window = module_home / "window.ptape"
                 daemon.client("fetch", "--since", f"@{began + 0.3}", "-o", window)
                 truth = {new.subject: new.final_truth(),
                          old.subject: {key: value - before[key]
                                        for key, value in old.final_truth().items()}}
-                metrics = daemon.client("metrics").stdout
+                daemon.client("rotate")
+                metrics, pins = daemon.client("metrics").stdout, daemon.json("list")["pins"]
                 daemon.stop()
         finally:
             daemon.kill()
     assert before["cpu.throttled"] > 0
     return SimpleNamespace(data=daemon.directory / "r", truth=truth, new=new.subject, began=began,
                            ended=ended, used=(inner, cpu_used() - outer), metrics=metrics,
-                           window=window)
+                           window=window, pins=pins)
 
 
 def rows(*arguments):
@@ -161,6 +172,27 @@ def test_metrics_and_exports_carry_it(scene, tmp_path):
     tracks = {event["name"] for event in json.loads((tmp_path / "trace").read_text())["traceEvents"]
               if event["ph"] == "C"}
     assert {"cpu.throttled", "memory.used", "held-share"} <= tracks
+
+
+def test_metrics_have_each_cgroup(scene):
+    for subject, counts in scene.truth.items():
+        for name, count in counts.items():
+            assert (f'perftape_cgroup_counted_total{{recorder="r",cgroup="{subject}",'
+                    f'event="{name}"}} {count}\n') in scene.metrics
+
+
+def test_a_trigger_tests_the_cgroups_that_it_names(scene):
+    notes = {pin["name"]: pin["note"] for pin in scene.pins}
+    assert notes.keys() == {"held", "tight"} and notes["tight"].startswith(f"{scene.new}: ")
+
+
+@pytest.mark.parametrize("keys, message", [
+    ("cgroup = /a", "add that"), ("when = cpu.used > 0\ncgroup = api.service", "*/api.service"),
+    ("when = cpu.used > 0\ncgroup = /sys/fs/cgroup/a", "--per-cgroup"),
+    ("when = cpu.used > 0\ncgroup = /a/", "--per-cgroup"), ("when = cs > 0\ncgroup = *", "'cs'")])
+def test_a_trigger_that_no_cgroup_could_fire_is_refused(kernel, home, keys, message):
+    (home / "conf").write_text(f"[recorder r]\ncontext = yes\ncounter = cs\n[trigger t]\n{keys}\n")
+    assert message in perftaped("--check", "-c", home / "conf", status=1).stderr
 
 
 def test_text_is_in_units_and_has_no_gaps(scene):

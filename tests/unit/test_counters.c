@@ -117,6 +117,67 @@ UNIT_TEST(a_condition_must_hold_without_a_break)
     fixture_free(&fixture);
 }
 
+/* The host's round, which ends at that second, and a cgroup's reading unless it is 0. */
+static void add_context_round(struct tally *tally, uint64_t until, uint64_t length, uint64_t used)
+{
+    struct reading_note reading = {
+        .cpu = NO_CPU, .from = (until - 1) * SECOND, .until = until * SECOND, .value = 1};
+    tally_add(tally, &reading);
+    reading.subject = "/a.service";
+    reading.from = (until - length) * SECOND;
+    reading.value = used;
+    if (used > 0)
+        tally_add(tally, &reading);
+    tally_end_context_round(tally);
+}
+
+struct watcher {
+    struct formula_condition *condition;
+    bool has_fired;
+};
+
+static void watch_cgroups(void *context, const struct tally *tally)
+{
+    struct watcher *watcher = context;
+    watcher->has_fired = formula_condition_update_cgroups(watcher->condition, tally, "/a*") != NULL;
+}
+
+UNIT_TEST(a_cgroup_is_judged_by_the_intervals_of_its_own_readings)
+{
+    struct stream *stream;
+    ck_assert_int_eq(stream_new_local("r", &stream, NULL), 0);
+    struct event_description *event = stream_add_event(stream);
+    event->name = strdup("cpu.used");
+    event->flags = EVENT_IS_COUNTER | EVENT_IS_CONTEXT;
+    struct tally *tally;
+    struct watcher watcher;
+    ck_assert_int_eq(tally_new(stream, &tally, NULL), 0);
+    ck_assert_int_eq(formula_condition_new("cpu.used / duration_time > 5 for 4s", NULL,
+                                           &(const char *){"cpu.used"}, 1, &watcher.condition,
+                                           NULL),
+                     0);
+    tally_listen(tally, watch_cgroups, &watcher);
+    /* Read each second with a pause; late, and too low for its interval; then late and high. */
+    static const struct {
+        uint64_t length, used;
+        bool fires;
+    } rounds[] = {{1, 9, false}, {1, 9, false}, {1, 9, false}, {1, 0, false}, {1, 9, false},
+                  {1, 0, false}, {1, 0, false}, {3, 9, false}, {1, 9, false}, {1, 0, false},
+                  {1, 0, false}, {3, 18, true}, {1, 6, true},  {1, 4, false}};
+    for (size_t i = 0; i < COUNT_OF(rounds); i++) {
+        add_context_round(tally, 100 + i, rounds[i].length, rounds[i].used);
+        ck_assert_msg(watcher.has_fired == rounds[i].fires, "round %zu", i);
+    }
+    size_t count;
+    ck_assert_uint_eq(tally_cgroups(tally, &count)->counters[CONTEXT_CPU_USED].total, 82);
+    add_context_round(tally, 1000, 1, 0);
+    tally_cgroups(tally, &count);
+    ck_assert_uint_eq(count, 0);
+    formula_condition_free(watcher.condition);
+    tally_free(tally);
+    stream_free(stream);
+}
+
 UNIT_TEST(a_wrong_condition_says_why)
 {
     static const char *const cases[][2] = {
