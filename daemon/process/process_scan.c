@@ -32,7 +32,7 @@ struct process_scan {
     char *scope_cgroup;
     bool wants_scripts;
     bool wants_arguments;
-    bool lacks_old_cgroups;
+    bool wants_old_cgroups; /* which only lead to a process's context, and only on cgroup v1 */
 
     id_list unread;
     uint64_t
@@ -238,10 +238,10 @@ void process_scan_sweep(struct process_scan *scan)
         return;
     scan->next_sweep = now + SWEEP_EVERY;
     cgroup_table_prune(&scan->cgroups);
-    ARRAY_FOR_EACH(newest, &table->threads.newest)
+    ARRAY_FOR_EACH(newest, &process_table_threads(table)->newest)
         if (is_gone(*newest))
             process_table_end_thread(table, (struct thread *)*newest, now, LIFE_UNKNOWN);
-    ARRAY_FOR_EACH(newest, &table->processes.newest)
+    ARRAY_FOR_EACH(newest, &process_table_processes(table)->newest)
         if (is_gone(*newest))
             process_table_end_process(table, (struct process *)*newest, now);
 }
@@ -261,9 +261,7 @@ static void read_cgroup(struct process_table *table, struct process *process)
     const size_t count = process->stays.count;
     struct cgroup_stay *last = count > 0 ? &process->stays.items[count - 1] : NULL;
     if (last && is_old && !process->is_in_old_hierarchy && strcmp(last->path, "/") == 0) {
-        free(last->path);
-        last->path = TAKE_POINTER(path);
-        table->listener.process_changed(table->listener.context, process, count - 1);
+        process_table_correct_cgroup(table, process, TAKE_POINTER(path));
     } else {
         if (last && strcmp(last->path, path) != 0) /* nothing says when it moved */
             process_table_see_cgroup(table, process, "", last->last_seen + 1);
@@ -275,13 +273,13 @@ static void read_cgroup(struct process_table *table, struct process *process)
 static void read_old_cgroups(struct process_scan *scan, struct process *process)
 {
     const uint64_t now = clock_now();
-    if (scan->lacks_old_cgroups || now < process->old_cgroups_expire)
+    if (!scan->wants_old_cgroups || now < process->old_cgroups_expire)
         return;
     process->old_cgroups_expire =
         now + MIN(time_subtract(now, process->version.from), CGROUP_MAX_AGE);
     CLEANUP(free_pointer) char *paths = NULL;
     const int result = procfs_read_old_cgroups(process->version.id, &paths);
-    scan->lacks_old_cgroups = result == -ENODATA;
+    scan->wants_old_cgroups = result != -ENODATA;
     /* A process that is exiting is shown in the root. */
     if (result == 0 && strlen(paths) > strlen("/\n/"))
         process_table_see_old_cgroups(scan->table, process, paths, now);
@@ -356,10 +354,11 @@ static uint64_t file_version(void *context, const struct process *process,
 {
     struct process_scan *scan = context;
     const struct process_table *table = scan->table;
+    const uint64_t round = process_table_round(table);
     if (line->identity.inode == 0)
         return 0;
-    if (scan->round != table->round) {
-        scan->round = table->round;
+    if (scan->round != round) {
+        scan->round = round;
         map_free(&scan->ctime_by_file);
         ARRAY_FREE(&scan->ctimes);
     }
@@ -378,7 +377,7 @@ static uint64_t file_version(void *context, const struct process *process,
     }
     const uint64_t changed = clock_nanoseconds(ctime);
     const uint64_t mapped = time + (clock_read(CLOCK_REALTIME) - clock_now());
-    return changed != 0 && changed <= mapped ? changed : table->round;
+    return changed != 0 && changed <= mapped ? changed : round;
 }
 
 static void add_cgroup(void *context, uint64_t id, const char *path)
@@ -459,6 +458,7 @@ void process_scan_attach(struct process_scan *scan, struct process_table *table,
     }
     /* Those are the recorders that read processes' memory anyway. */
     scan->wants_scripts = wants_arguments || flags & (EVENT_IS_OF_PROCESSES | EVENT_IS_UNWOUND);
+    scan->wants_old_cgroups = flags & (EVENT_IS_CONTEXT | EVENT_IS_OF_PROCESSES | EVENT_IS_UNWOUND);
     scan->host.describes_ancestors = flags & EVENT_IS_OF_PROCESSES;
     if (parts & PERF_SAMPLE_CGROUP)
         cgroup_table_scan(&scan->cgroups);
@@ -473,7 +473,7 @@ static void list_scope(struct process_scan *scan, uint64_t changed_at)
     else if (changed_at == 0)
         (void)ARRAY_PUSH(&scan->unread, scan->scope_pid);
     else
-        ARRAY_FOR_EACH(process, &scan->table->processes.newest)
+        ARRAY_FOR_EACH(process, &process_table_processes(scan->table)->newest)
             (void)ARRAY_PUSH(&scan->unread, (*process)->id);
     scan->changed_at = changed_at;
     scan->began = clock_now();

@@ -8,6 +8,18 @@ enum {
     MAX_OLD_CGROUPS = 16, /* of a process that keeps moving */
 };
 
+struct process_table {
+    struct process_listener listener;
+    const struct process_host *host; /* or NULL */
+    struct history threads;
+    struct history processes;
+    struct module_table modules;
+    struct mapping kernel_image;  /* without a module if it is unknown */
+    struct address_space *kernel; /* the code that lies over it: BPF, trampolines, modules */
+    uint64_t kernel_changed;
+    uint64_t round;
+};
+
 static void destroy_thread(struct version *version)
 {
     free(version);
@@ -435,6 +447,14 @@ void process_table_see_cgroup(struct process_table *table, struct process *proce
     table->listener.process_changed(table->listener.context, process, index);
 }
 
+void process_table_correct_cgroup(struct process_table *table, struct process *process, char *path)
+{
+    const size_t last = process->stays.count - 1;
+    free(process->stays.items[last].path);
+    process->stays.items[last].path = path;
+    table->listener.process_changed(table->listener.context, process, last);
+}
+
 static void apply_cgroup(struct process_table *table, const struct process_record *record)
 {
     struct thread *newest = process_table_find_thread(table, record->tid);
@@ -462,13 +482,17 @@ static void apply_cgroup(struct process_table *table, const struct process_recor
     process_table_see_cgroup(table, process, path, MAX(earliest, process->version.from));
 }
 
-void process_table_init(struct process_table *table, struct process_listener listener,
-                        const struct process_host *host)
+struct process_table *process_table_new(struct process_listener listener,
+                                        const struct process_host *host)
 {
+    struct process_table *table = malloc(sizeof *table);
+    if (!table)
+        return NULL;
     *table = (struct process_table){.listener = listener, .host = host};
     process_table_begin_thread(table, 0, 0, "swapper", 0, LIFE_UNKNOWN);
     map_kernel_function(table, MODULE_GUEST, GUEST_PATH,
                         (struct mapping){GUEST_ADDRESS, 1, 0, 0, TIME_NEVER, NULL});
+    return table;
 }
 
 void process_table_apply(struct process_table *table, const struct process_record *record)
@@ -569,10 +593,72 @@ void process_table_prune(struct process_table *table, uint64_t horizon)
     address_space_prune(table->kernel, horizon);
 }
 
-void process_table_release(struct process_table *table)
+void process_table_free(struct process_table *table)
 {
+    if (!table)
+        return;
     history_free(&table->threads, destroy_thread);
     history_free(&table->processes, destroy_process);
     address_space_drop(TAKE_POINTER(table->kernel));
     module_table_free(&table->modules);
+    free(table);
+}
+
+void process_table_begin_round(struct process_table *table)
+{
+    table->round++;
+}
+
+uint64_t process_table_round(const struct process_table *table)
+{
+    return table->round;
+}
+
+struct thread *process_table_thread(const struct process_table *table, int32_t tid)
+{
+    return (struct thread *)history_newest(&table->threads, tid);
+}
+
+struct process *process_table_process(const struct process_table *table, int32_t pid)
+{
+    return (struct process *)history_newest(&table->processes, pid);
+}
+
+const struct history *process_table_threads(const struct process_table *table)
+{
+    return &table->threads;
+}
+
+const struct history *process_table_processes(const struct process_table *table)
+{
+    return &table->processes;
+}
+
+const struct process_host *process_table_host(const struct process_table *table)
+{
+    return table->host;
+}
+
+struct module_table *process_table_modules(struct process_table *table)
+{
+    return &table->modules;
+}
+
+struct module *process_table_kernel(const struct process_table *table)
+{
+    return table->kernel_image.module;
+}
+
+uint64_t process_table_kernel_changed(const struct process_table *table)
+{
+    return table->kernel_changed;
+}
+
+void process_table_find_kernel_code(const struct process_table *table, uint64_t address,
+                                    uint64_t from, uint64_t until, mapping_visitor *visit,
+                                    void *context)
+{
+    if (address_space_find(table->kernel, address, from, until, visit, context) == 0 &&
+        address - table->kernel_image.start < table->kernel_image.size)
+        visit(context, &table->kernel_image);
 }

@@ -87,20 +87,14 @@ struct process_host {
     bool describes_ancestors; /* segments also have those of new processes */
 };
 
-struct process_table {
-    struct process_listener listener;
-    const struct process_host *host; /* or NULL */
-    struct history threads;
-    struct history processes;
-    struct module_table modules;
-    struct mapping kernel_image;  /* without a module if it is unknown */
-    struct address_space *kernel; /* the code that lies over it: BPF, trampolines, modules */
-    uint64_t kernel_changed;
-    uint64_t round; /* rises each time that records are applied after the table was looked at */
-};
+struct process_table;
 
-void process_table_init(struct process_table *table, struct process_listener listener,
-                        const struct process_host *host);
+/* `host` may be NULL, and must outlive the table. NULL without memory. */
+struct process_table *process_table_new(struct process_listener listener,
+                                        const struct process_host *host);
+/* Takes NULL. */
+void process_table_free(struct process_table *table);
+
 /* Records must come in order of time. One of a sample's cgroup may give the path as its text. */
 void process_table_apply(struct process_table *table, const struct process_record *record);
 /* Each asks the host for what the table lacks, and gives the newest version or NULL. */
@@ -108,7 +102,10 @@ struct thread *process_table_find_thread(struct process_table *table, int32_t ti
 struct process *process_table_find_process(struct process_table *table, int32_t pid);
 /* Forgets what ended before the horizon. */
 void process_table_prune(struct process_table *table, uint64_t horizon);
-void process_table_release(struct process_table *table);
+
+/* The round rises each time that records are applied after the table was looked at. */
+void process_table_begin_round(struct process_table *table);
+uint64_t process_table_round(const struct process_table *table);
 
 /* For the host. Each ends the version before it; NULL without memory. */
 struct thread *process_table_begin_thread(struct process_table *table, int32_t tid, int32_t pid,
@@ -120,6 +117,8 @@ void process_table_end_thread(struct process_table *table, struct thread *thread
 void process_table_end_process(struct process_table *table, struct process *process, uint64_t time);
 void process_table_see_cgroup(struct process_table *table, struct process *process,
                               const char *path, uint64_t time);
+/* For a process whose samples show only the root: `path` is its cgroup of v1, and is taken over. */
+void process_table_correct_cgroup(struct process_table *table, struct process *process, char *path);
 /* `paths` are as in a record of PROCESS_OLD_CGROUPS. */
 void process_table_see_old_cgroups(struct process_table *table, struct process *process,
                                    const char *paths, uint64_t time);
@@ -143,12 +142,19 @@ const struct process *process_table_code_maker(struct process_table *table,
 struct file_user process_table_user(const struct process_table *table,
                                     const struct process *process, const struct mapping *mapping);
 
-static inline struct thread *process_table_thread(const struct process_table *table, int32_t tid)
-{
-    return (struct thread *)history_newest(&table->threads, tid);
-}
+/* The newest version, or NULL. */
+struct thread *process_table_thread(const struct process_table *table, int32_t tid);
+struct process *process_table_process(const struct process_table *table, int32_t pid);
+const struct history *process_table_threads(const struct process_table *table);
+const struct history *process_table_processes(const struct process_table *table);
+const struct process_host *process_table_host(const struct process_table *table);
+struct module_table *process_table_modules(struct process_table *table);
 
-static inline struct process *process_table_process(const struct process_table *table, int32_t pid)
-{
-    return (struct process *)history_newest(&table->processes, pid);
-}
+/* NULL if it is not known. */
+struct module *process_table_kernel(const struct process_table *table);
+/* When the kernel's code last changed. */
+uint64_t process_table_kernel_changed(const struct process_table *table);
+/* As address_space_find, for the kernel and the code that lies over it. */
+void process_table_find_kernel_code(const struct process_table *table, uint64_t address,
+                                    uint64_t from, uint64_t until, mapping_visitor *visit,
+                                    void *context);

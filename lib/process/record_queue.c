@@ -41,7 +41,7 @@ void record_queue_apply(struct record_queue *queue, uint64_t until, struct proce
         queue->applied = 0;
         queue->is_sorted = true;
     }
-    table->round++;
+    process_table_begin_round(table);
     for (; records && queue->applied < queue->records.count; queue->applied++) {
         struct queued_record *queued = &records[queue->applied];
         if (queued->record.time >= until)

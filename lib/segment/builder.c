@@ -34,7 +34,7 @@ struct builder {
     struct builder_options options;
     struct pending_segments pending;
     struct record_queue records;
-    struct process_table table;
+    struct process_table *table;
     struct process_notes notes;
     struct naming naming;
     struct unwinding unwinding;
@@ -168,7 +168,7 @@ static void apply_records(struct builder *builder, uint64_t until)
 {
     if (until <= builder->applied_until)
         return;
-    record_queue_apply(&builder->records, until, &builder->table);
+    record_queue_apply(&builder->records, until, builder->table);
     builder->applied_until = until;
 }
 
@@ -323,7 +323,7 @@ uint64_t builder_advance(struct builder *builder, uint64_t now)
     if (builder->pending.oldest)
         flush_segment(builder);
     if (now >= builder->next_prune) {
-        process_table_prune(&builder->table, horizon(builder));
+        process_table_prune(builder->table, horizon(builder));
         builder->next_prune = now + PRUNE_EVERY;
     }
     return deadline;
@@ -337,15 +337,16 @@ struct builder *builder_new(const struct builder_options *options)
         return NULL;
     builder->options = *options;
     builder->notes = (struct process_notes){.serial = 1, .write = write_note, .context = builder};
-    process_table_init(&builder->table, process_notes_listener(&builder->notes), options->host);
-    builder->naming = (struct naming){.table = &builder->table,
+    builder->table = process_table_new(process_notes_listener(&builder->notes), options->host);
+    builder->naming = (struct naming){.table = builder->table,
                                       .notes = &builder->notes,
                                       .outlet = {options->ask, options->context},
                                       .wants_symbols = options->wants_symbols,
                                       .wants_runtimes = options->wants_runtimes};
     builder->unwinding.naming = &builder->naming;
     builder->thread_states = builder->unwinding.thread_states = thread_states_new(options->stream);
-    if (pending_segments_init(&builder->pending, &builder->options) < 0 || !builder->thread_states)
+    if (pending_segments_init(&builder->pending, &builder->options) < 0 || !builder->table ||
+        !builder->thread_states)
         builder_free(TAKE_POINTER(builder));
     return builder;
 }
@@ -366,7 +367,7 @@ void builder_free(struct builder *builder)
     runtime_frames_release(&builder->naming.runtime_frames);
     process_notes_reset(&builder->notes);
     record_queue_release(&builder->records);
-    process_table_release(&builder->table);
+    process_table_free(builder->table);
     pending_segments_release(&builder->pending);
     thread_states_free(builder->thread_states);
     free(builder);
@@ -374,7 +375,7 @@ void builder_free(struct builder *builder)
 
 struct process_table *builder_processes(struct builder *builder)
 {
-    return &builder->table;
+    return builder->table;
 }
 
 void builder_load_kernel(struct builder *builder)

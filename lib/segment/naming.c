@@ -59,7 +59,7 @@ static bool samples_kernel_code(const struct stream *stream)
 
 void naming_load_kernel(struct naming *naming, const struct stream *stream)
 {
-    struct module *kernel = naming->table->kernel_image.module;
+    struct module *kernel = process_table_kernel(naming->table);
     if (kernel && naming->wants_symbols && samples_kernel_code(stream))
         list_module(naming, kernel, NULL, NULL);
 }
@@ -80,12 +80,13 @@ static uint32_t note_kernel_owner(struct naming *naming, const struct cached_sym
     const bool is_bpf = strcmp(symbol->owner, KALLSYMS_BPF) == 0;
     CLEANUP(module_drop_pointer)
     struct module *module =
-        module_get(&naming->table->modules, is_bpf ? MODULE_BPF : MODULE_KERNEL_MODULE,
+        module_get(process_table_modules(naming->table), is_bpf ? MODULE_BPF : MODULE_KERNEL_MODULE,
                    is_bpf ? symbol->name : path, NULL, 0);
     if (!module)
         return 0;
-    if (!is_bpf && naming->table->host && module->noted_in != naming->notes->serial)
-        module->build_id = naming->table->host->kernel_build_id(symbol->owner);
+    const struct process_host *host = process_table_host(naming->table);
+    if (!is_bpf && host && module->noted_in != naming->notes->serial)
+        module->build_id = host->kernel_build_id(symbol->owner);
     const uint32_t id = process_notes_add_module(naming->notes, module);
     process_notes_add_mapping(
         naming->notes, &(struct mapping_note){KERNEL_PID, symbol->from, TIME_NEVER, symbol->offset,

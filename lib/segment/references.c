@@ -98,8 +98,9 @@ static void describe_ancestors(struct naming *naming, const struct process *proc
         struct process *parent = process_table_parent(naming->table, process);
         if (!parent || parent->version.noted_in == naming->notes->serial)
             return;
-        struct version *leader = version_at(
-            history_newest(&naming->table->threads, parent->version.id), process->forked);
+        struct version *leader =
+            version_at(history_newest(process_table_threads(naming->table), parent->version.id),
+                       process->forked);
         if (leader)
             process_notes_add_thread(naming->notes, (struct thread *)leader);
         process_table_name_parent(naming->table, parent);
@@ -111,8 +112,9 @@ static void describe_ancestors(struct naming *naming, const struct process *proc
 static void describe_process(const struct search *search, int32_t pid)
 {
     struct naming *naming = search->naming;
-    const struct process_host *host = naming->table->host;
-    HISTORY_FOR_EACH_DURING(version, &naming->table->processes, pid, search->from, search->until) {
+    const struct process_host *host = process_table_host(naming->table);
+    HISTORY_FOR_EACH_DURING(version, process_table_processes(naming->table), pid, search->from,
+                            search->until) {
         struct process *process = (struct process *)version;
         if (host)
             host->read_details(host->context, process);
@@ -133,7 +135,8 @@ static void describe_thread(const struct search *search, struct thread_use use, 
     if (is_settled)
         process_table_find_thread(table, use.tid);
     int32_t described = NO_PID;
-    HISTORY_FOR_EACH_DURING(version, &table->threads, use.tid, search->from, search->until) {
+    HISTORY_FOR_EACH_DURING(version, process_table_threads(table), use.tid, search->from,
+                            search->until) {
         struct thread *thread = (struct thread *)version;
         process_notes_add_thread(search->naming->notes, thread);
         if (is_settled)
@@ -152,8 +155,8 @@ static struct module *generated_code(const struct search *search, const struct m
     if (!process->generated) {
         char path[32];
         snprintf(path, sizeof path, "/tmp/perf-%" PRId32 ".map", process->version.id);
-        process->generated = module_get(&search->naming->table->modules, MODULE_JIT, path, NULL,
-                                        process->version.from);
+        process->generated = module_get(process_table_modules(search->naming->table), MODULE_JIT,
+                                        path, NULL, process->version.from);
     }
     struct process_table *table = search->naming->table;
     const struct process *maker = process->generated && process->generated->maker.pid == 0
@@ -196,21 +199,19 @@ static void describe_kernel_address(struct search *search)
 {
     const struct process_table *table = search->naming->table;
     search->process = NULL;
-    if (table->kernel_changed >= search->changed_since &&
-        address_space_find(table->kernel, search->address, search->from, search->until,
-                           describe_mapping, search) == 0 &&
-        search->address - table->kernel_image.start < table->kernel_image.size)
-        describe_mapping(search, &table->kernel_image);
+    if (process_table_kernel_changed(table) >= search->changed_since)
+        process_table_find_kernel_code(table, search->address, search->from, search->until,
+                                       describe_mapping, search);
 }
 
 static void describe_user_address(struct search *search, int32_t pid)
 {
-    const struct history *processes = &search->naming->table->processes;
+    const struct history *processes = process_table_processes(search->naming->table);
     HISTORY_FOR_EACH_DURING(version, processes, pid, search->from, search->until) {
         search->process = (struct process *)version;
         if (is_runtime_address(search->address))
             runtime_frames_describe(&search->naming->runtime_frames, search->naming->notes,
-                                    &search->naming->table->modules, search->process,
+                                    process_table_modules(search->naming->table), search->process,
                                     search->address);
         else if (search->process->changed >= search->changed_since)
             address_space_find(search->process->space, search->address,
@@ -233,8 +234,8 @@ static void describe_address(struct search *search, const struct address_use *us
     /* The thread may be new though its process has not changed. */
     struct search anew = *search;
     int32_t described = NO_PID;
-    HISTORY_FOR_EACH_DURING(version, &search->naming->table->threads, use->thread.tid, search->from,
-                            search->until) {
+    HISTORY_FOR_EACH_DURING(version, process_table_threads(search->naming->table), use->thread.tid,
+                            search->from, search->until) {
         const int32_t pid = ((const struct thread *)version)->pid;
         if (MAX(version->from, version->seen) >= search->changed_since)
             anew.changed_since = 0;
@@ -245,7 +246,7 @@ static void describe_address(struct search *search, const struct address_use *us
 
 static void describe_address_spaces(struct search *search, int32_t pid)
 {
-    const struct history *processes = &search->naming->table->processes;
+    const struct history *processes = process_table_processes(search->naming->table);
     HISTORY_FOR_EACH_DURING(version, processes, pid, search->from, search->until) {
         search->process = (struct process *)version;
         address_space_visit(search->process->space, describe_mapping, search);
@@ -256,7 +257,7 @@ static void describe_all_code(struct search search, int32_t tid)
 {
     const struct process_table *table = search.naming->table;
     search.wants_all_code = true;
-    HISTORY_FOR_EACH_DURING(version, &table->threads, tid, search.from, search.until)
+    HISTORY_FOR_EACH_DURING(version, process_table_threads(table), tid, search.from, search.until)
         describe_address_spaces(&search, ((const struct thread *)version)->pid);
 }
 
