@@ -23,6 +23,17 @@ enum link_kind chain_link_kind(const struct study *study, const struct past_wait
     return LINK_HELD;
 }
 
+struct link chain_link(const struct study *study, const struct task *task, enum link_kind kind,
+                       const struct activity *activity)
+{
+    /* A thread that is blocked may only be trying to take its monitor. */
+    const struct function *taker = activity->cause == CAUSE_BLOCKED
+                                       ? NULL
+                                       : site_monitor_taker(study->sites, activity->place.stack);
+    return (struct link){task->actor,     kind, activity->cause, activity->duration,
+                         activity->place, taker};
+}
+
 static struct step step_from(const struct study *study, const struct task *task,
                              const struct past_wait *wait)
 {
@@ -87,9 +98,7 @@ struct chain chain_follow(struct study *study, const struct task *task,
             (step.kind == LINK_LIKELY || (steps > 1 && chain.is_root_new)))
             break;
 
-        add_link(&chain,
-                 (struct link){next->actor, step.kind, activity.cause, activity.duration,
-                               activity.place},
+        add_link(&chain, chain_link(study, next, step.kind, &activity),
                  is_lock && activity.cause == CAUSE_BLOCKED);
         chain.first = chain.first ? chain.first : next;
         chain.root = task = next;

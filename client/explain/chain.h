@@ -30,3 +30,5 @@ enum link_kind chain_link_kind(const struct study *study, const struct past_wait
 
 /* Sets the finding's chain and its culprit. */
 void chain_blame(const struct chain *chain, struct finding *finding);
+struct link chain_link(const struct study *study, const struct task *task, enum link_kind kind,
+                       const struct activity *activity);

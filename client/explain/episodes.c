@@ -404,10 +404,10 @@ static struct chain follow_episode(const struct inquiry *inquiry, const struct e
         if (rank <= most)
             continue;
         most = rank;
-        chain = (struct chain){.links = {{waker->actor, chain_link_kind(study, wakers[i].wait),
-                                          activity.cause, activity.duration, activity.place}},
-                               .count = 1,
-                               .first = waker};
+        chain = (struct chain){
+            .links = {chain_link(study, waker, chain_link_kind(study, wakers[i].wait), &activity)},
+            .count = 1,
+            .first = waker};
         if (!is_of_lock)
             chain = chain_follow(study, inquiry->task, wakers[i].wait, episode->period);
     }

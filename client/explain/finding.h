@@ -62,6 +62,7 @@ struct link {
     enum cause cause;
     uint64_t duration;
     struct place place;
+    const struct function *monitor_taker; /* of those on its stack, one that held a monitor */
 };
 
 /* A culprit that is many processes. */

@@ -185,7 +185,7 @@ int findings_read(struct reader *reader, const struct findings_request *request,
     struct search search = {reader, request, findings, .sites = {.tree = &findings->tree},
                             .least_history = TIME_NEVER};
     struct gather_lacks lacks = {0};
-    findings->tree.hides_scheduler = true;
+    findings->tree.hides_scheduler = findings->tree.knows_monitors = true;
     const struct selection *selection = reader_selection(reader);
     findings->has_account =
         selection->pids.count + selection->comms.count + selection->units.count > 0;

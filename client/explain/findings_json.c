@@ -71,6 +71,8 @@ static void put_chain(struct json_writer *json, const struct call_tree *tree,
             json_put_text(json, "cause", cause_name(link->cause));
             json_put_unsigned(json, "duration", link->duration);
         }
+        json_put_text(json, "monitor_taken_in",
+                      link->monitor_taker ? function_title(link->monitor_taker) : NULL);
         put_place(json, tree, link->place);
         json_end_object(json);
     }

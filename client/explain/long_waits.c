@@ -362,7 +362,7 @@ static void judge_endless_lock(const struct spell *spell, enum lock_evidence loc
         const struct past_wait *wait = open_wait(fellow);
         const struct chain guess = {
             .links = {{fellow->actor, LINK_STUCK, CAUSE_BLOCKED, period_length(wait_spell(wait)),
-                       site_place(spell->study->sites, wait->stack)}},
+                       site_place(spell->study->sites, wait->stack), NULL}},
             .count = 1};
         chain_blame(&guess, &stall.finding);
         stall_describe(&stall, ". It may be a deadlock, but who holds the locks is not known");

@@ -260,6 +260,22 @@ struct place site_place(const struct sites *sites, uint32_t stack)
     return (struct place){stack, any_named(sites->tree, user_stack ? user_stack : stack)};
 }
 
+const struct function *site_monitor_taker(const struct sites *sites, uint32_t stack)
+{
+    const struct call_node *nodes = sites->tree->nodes.items;
+    const struct function *taker = NULL;
+    bool has_lent_it = false; /* as Object.wait does */
+    for (; stack != CALL_TREE_ROOT; stack = nodes[stack].caller) {
+        const struct function *function = nodes[stack].function;
+        if (nodes[stack].holds_monitor && !has_lent_it && site_is_own_code(function))
+            return function;
+        taker = !taker && nodes[stack].holds_monitor && !has_lent_it ? function : taker;
+        has_lent_it = (has_lent_it && !nodes[stack].holds_monitor) ||
+                      (function->name && begins_with_any(function->name, "|java.lang.Object.wait"));
+    }
+    return taker;
+}
+
 static int kind_of_function(struct sites *sites, const struct function *function)
 {
     while (sites->kind_by_function.count <= function->index)

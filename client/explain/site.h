@@ -75,6 +75,8 @@ static inline bool site_is_exchange(const struct site *site)
 }
 
 struct place site_place(const struct sites *sites, uint32_t stack);
+/* The innermost function that holds a monitor, of the program's own if there is one; or NULL. */
+const struct function *site_monitor_taker(const struct sites *sites, uint32_t stack);
 /* Whether it is of a language's runtime or standard library, by its name. */
 bool site_is_of_language(const struct function *function);
 /* Whether it has a name, and is not the kernel's, the C library's or a language's own library's. */

@@ -85,6 +85,10 @@ static void write_chain(struct buffer *out, const struct finding *finding)
         write_actor(out, &link->actor, i ? &link[-1].actor : &finding->victim);
         buffer_printf(out, "%s", is_many ? ", which" : wording[link->kind][1]);
         write_deed(out, link->cause, link->place);
+        if (link->monitor_taker)
+            buffer_printf(out, ", holding a monitor");
+        if (link->monitor_taker && link->monitor_taker != link->place.function)
+            buffer_printf(out, " that it took in %s", function_title(link->monitor_taker));
     }
 }
 

@@ -80,7 +80,7 @@ static int collect_reference(struct run_position *position)
     if (stack_cache_gather(&open->stacks, &sample, &entry->sample, &raw) < 0 ||
         borrowed_stacks_add(&open->borrowed, &sample, &raw) < 0)
         return -ENOMEM;
-    return budget_charge(&open->reader->budget, &open->charged,
+    return budget_charge(open->pass->budget, &open->charged,
                          borrowed_stacks_weight(&open->borrowed));
 }
 
@@ -88,22 +88,22 @@ static int collect_references(struct open_segment *open)
 {
     struct placed_block block = {0};
     const int result = for_each_sample(open, &block, collect_reference);
-    placed_block_release(&block, &open->reader->budget);
+    placed_block_release(&block, open->pass->budget);
     return result < 0 ? result : borrowed_stacks_finish(&open->borrowed);
 }
 
 static int trim_stack_cache(struct open_segment *open)
 {
-    struct reader *reader = open->reader;
+    struct read_pass *pass = open->pass;
     uint64_t weight = stack_cache_weight(&open->stacks);
     if (weight == open->stacks_charged)
         return 0;
-    if (reader->stack_bytes > STACK_CACHES_SIZE && weight > STACK_CACHE_KEPT_SIZE) {
+    if (pass->stack_bytes > STACK_CACHES_SIZE && weight > STACK_CACHE_KEPT_SIZE) {
         stack_cache_release(&open->stacks);
         weight = 0;
     }
-    reader->stack_bytes += weight - open->stacks_charged;
-    return budget_charge(&reader->budget, &open->stacks_charged, weight);
+    pass->stack_bytes += weight - open->stacks_charged;
+    return budget_charge(pass->budget, &open->stacks_charged, weight);
 }
 
 static int attach_stack(struct open_segment *open, const struct entry *entry, struct sample *sample)
@@ -111,12 +111,13 @@ static int attach_stack(struct open_segment *open, const struct entry *entry, st
     const uint32_t flags = sample->description->flags;
     struct raw_stack raw = {0};
     int result = trim_stack_cache(open);
-    if (result == 0 && flags & (EVENT_HAS_IP | EVENT_HAS_STACK))
-        result = stack_cache_gather(&open->stacks, sample, &entry->sample, &raw);
-    if (result == 0 && open->reader->consumer->flags & READ_BORROWED_STACKS &&
-        !(flags & EVENT_HAS_STACK))
+    const bool borrows =
+        open->pass->consumer->flags & READ_BORROWED_STACKS && !(flags & EVENT_HAS_STACK);
+    if (flags & (EVENT_HAS_IP | EVENT_HAS_STACK))
+        stack_cache_outline(sample, &entry->sample, &raw);
+    if (result == 0 && borrows)
         result = borrowed_stacks_lend(&open->borrowed, sample, &raw);
-    if (result < 0 || raw.kernel.depth + raw.user.depth == 0)
+    if (result < 0 || (raw.kernel.depth + raw.user.depth == 0 && !raw.unwound))
         return result;
 
     sample->is_stack_borrowed = result > 0;
@@ -133,8 +134,8 @@ static bool is_in_window(const struct run_position *position, const struct sampl
     struct bounds times = {sample->time, sample->time};
     if (sample->description == open->waits)
         times.min = wait_began(&open->wait_fields, sample->values, sample->time);
-    return pipeline_selects_time(open->reader, open->entry, times) &&
-           (open->reader->earlier || copy_owns(open->copies, position->copy, times));
+    return read_pass_selects_time(open->pass, open->entry, times) &&
+           (open->pass->earlier || copy_owns(open->copies, position->copy, times));
 }
 
 int reader_sample_wait(const struct segment *segment, const struct wait_note *note,
@@ -162,7 +163,7 @@ int reader_sample_wait(const struct segment *segment, const struct wait_note *no
                               .process = identity->process,
                               .in_kernel = true,
                               .ip = entry.sample.ip};
-    const bool wants_stack = open->reader->consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
+    const bool wants_stack = open->pass->consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
                              sample->description->flags & EVENT_HAS_STACK;
     const int result = wants_stack ? attach_stack(open, &entry, sample) : 0;
     /* Only frame pointers gave this event's user stacks, and nothing walks those of a sleeper. */
@@ -175,8 +176,8 @@ int reader_sample_wait(const struct segment *segment, const struct wait_note *no
 int delivery_sample(struct run_position *position)
 {
     struct open_segment *open = position->segment;
-    const struct reader *reader = open->reader;
-    const struct consumer *consumer = reader->consumer;
+    const struct read_pass *pass = open->pass;
+    const struct consumer *consumer = pass->consumer;
     struct sample sample;
     const struct entry *entry = take_sample(position, &sample);
     if (!sample.event->is_selected ||
@@ -184,14 +185,14 @@ int delivery_sample(struct run_position *position)
         (!open->is_all_selected && !is_in_window(position, &sample)))
         return 0;
     int result;
-    if (reader->filters_samples && !(consumer->flags & READ_UNFILTERED) &&
-        (result = filter_accepts(reader->filter, &sample)) <= 0)
+    if (pass->filters_samples && !(consumer->flags & READ_UNFILTERED) &&
+        (result = filter_accepts(pass->filter, &sample)) <= 0)
         return result;
     if (consumer->flags & (READ_STACKS | READ_BORROWED_STACKS) &&
         (result = attach_stack(open, entry, &sample)) < 0)
         return result;
-    sample.origin->events[entry->sample.event]->samples += !reader->earlier;
-    return consumer->sample(consumer->context, &sample, reader->error);
+    sample.origin->events[entry->sample.event]->samples += !pass->earlier;
+    return consumer->sample(consumer->context, &sample, pass->error);
 }
 
 int delivery_all_samples(struct open_segment *segment, struct placed_block *block)
@@ -225,21 +226,20 @@ static struct note_place place_note(const struct note *note)
 /* 1 if a reading's subject passes what is asked of cgroups, which the host always does. */
 static int selects_subject(struct open_segment *open, const char *subject)
 {
-    const struct reader *reader = open->reader;
-    if (!subject || reader->consumer->flags & READ_UNFILTERED ||
-        !filter_tests_cgroups(reader->filter))
+    const struct read_pass *pass = open->pass;
+    if (!subject || pass->consumer->flags & READ_UNFILTERED || !filter_tests_cgroups(pass->filter))
         return 1;
     if (!context_subject_is_cgroup(subject))
         return 0;
     const struct process_note member = {.cgroup = subject};
     const struct process_info *process = names_process(open->state.names, NULL, &member, NULL);
-    return process ? filter_accepts_cgroup(reader->filter, process) : -ENOMEM;
+    return process ? filter_accepts_cgroup(pass->filter, process) : -ENOMEM;
 }
 
 static int deliver_note(struct open_segment *open, struct note note)
 {
-    struct reader *reader = open->reader;
-    const struct consumer *consumer = reader->consumer;
+    struct read_pass *pass = open->pass;
+    const struct consumer *consumer = pass->consumer;
     const struct note_place place = place_note(&note);
     if ((uint32_t)place.event >= open->segment.origin->stream->events.count) {
         if (note.type == NOTE_READING || (note.type == NOTE_TRACE && place.event != NO_EVENT))
@@ -250,17 +250,17 @@ static int deliver_note(struct open_segment *open, struct note note)
     if (note.type == NOTE_READING && open->overlap &&
         !overlap_trim_reading(open->overlap, &note.reading))
         return 0;
-    if (!pipeline_selects_time(reader, open->entry, place.times) ||
+    if (!read_pass_selects_time(pass, open->entry, place.times) ||
         (place.cpu != NO_CPU && !(consumer->flags & READ_UNFILTERED) &&
-         !filter_accepts_cpu(reader->filter, place.cpu)))
+         !filter_accepts_cpu(pass->filter, place.cpu)))
         return 0;
     int result = note.type == NOTE_READING ? selects_subject(open, note.reading.subject) : 1;
     if (result <= 0)
         return result;
-    result = reader->earlier ? 0 : coverage_add(reader, &open->segment, &note);
+    result = pass->earlier ? 0 : coverage_add(pass, &open->segment, &note);
     if (result < 0 || !consumer->note)
         return result;
-    return consumer->note(consumer->context, &open->segment, &note, reader->error);
+    return consumer->note(consumer->context, &open->segment, &note, pass->error);
 }
 
 static int deliver_damage(struct open_segment *open, struct interval lost)
@@ -272,12 +272,12 @@ static int deliver_damage(struct open_segment *open, struct interval lost)
 
 int delivery_begin_segment(struct open_segment *segment)
 {
-    struct reader *reader = segment->reader;
-    const struct consumer *consumer = reader->consumer;
-    reader->coverage.segments += !reader->earlier;
+    struct read_pass *pass = segment->pass;
+    const struct consumer *consumer = pass->consumer;
+    pass->coverage->segments += !pass->earlier;
     int result = consumer->flags & READ_BORROWED_STACKS ? collect_references(segment) : 0;
     if (result == 0 && consumer->begin_segment)
-        result = consumer->begin_segment(consumer->context, &segment->segment, reader->error);
+        result = consumer->begin_segment(consumer->context, &segment->segment, pass->error);
     if (result == 0)
         result = deliver_damage(segment, segment->entry->lost_before);
     for (size_t i = 0; result == 0 && i < segment->state.timeline.count; i++)
@@ -287,8 +287,8 @@ int delivery_begin_segment(struct open_segment *segment)
 
 int delivery_end_segment(struct open_segment *segment)
 {
-    const struct consumer *consumer = segment->reader->consumer;
+    const struct consumer *consumer = segment->pass->consumer;
     if (!consumer->end_segment)
         return 0;
-    return consumer->end_segment(consumer->context, &segment->segment, segment->reader->error);
+    return consumer->end_segment(consumer->context, &segment->segment, segment->pass->error);
 }

@@ -1,6 +1,6 @@
-/* Reads what came before a moment, as far back as it takes to know what each thread was doing. */
+#include "client/read/earlier.h"
+
 #include "client/read/merge.h"
-#include "client/read/pipeline.h"
 
 static const struct segment_copy *copy_at(const struct segment_catalog *catalog,
                                           const struct catalog_entry *entry, uint64_t time)
@@ -32,10 +32,9 @@ static void find_start(const struct segment_catalog *catalog, struct earlier_rea
     }
 }
 
-int reader_read_earlier(struct reader *reader, const struct origin *origin, uint64_t time,
-                        const struct consumer *consumer, struct error *error)
+int earlier_read(struct read_pass pass, const struct origin *origin, uint64_t time)
 {
-    const struct segment_catalog *catalog = &reader->catalog;
+    const struct segment_catalog *catalog = pass.catalog;
     struct earlier_read earlier = {.origin = origin, .time = time};
     find_start(catalog, &earlier);
     if (!earlier.first || time == 0)
@@ -45,12 +44,6 @@ int reader_read_earlier(struct reader *reader, const struct origin *origin, uint
            end->origin->boot == origin->boot)
         end++;
 
-    const struct consumer *interrupted = reader->consumer;
-    reader->consumer = consumer;
-    reader->error = error;
-    reader->earlier = &earlier;
-    const int result = merge_read(reader, earlier.first, (size_t)(end - earlier.first));
-    reader->earlier = NULL;
-    reader->consumer = interrupted;
-    return pipeline_explain(reader, result, error);
+    pass.earlier = &earlier;
+    return merge_read(&pass, earlier.first, (size_t)(end - earlier.first));
 }

@@ -5,6 +5,7 @@
 
 struct known_source {
     struct bytes chain;
+    uint64_t monitors;
     const struct code_lines *lines; /* set at its first use */
 };
 
@@ -17,7 +18,7 @@ int line_notes_add(struct line_notes *notes, const struct note *note)
                    ? 0
                    : -ENOMEM;
     const struct source_note *source = &note->source;
-    if (!ARRAY_PUSH(&notes->sources, (struct known_source){.chain = source->chain}))
+    if (!ARRAY_PUSH(&notes->sources, (struct known_source){source->chain, source->monitors, NULL}))
         return -ENOMEM;
     return range_index_add(&notes->source_index, source->module, source->offset, source->size,
                            ALL_TIME, notes->sources.count - 1);
@@ -76,6 +77,6 @@ int line_notes_find(struct line_notes *notes, struct names *names, const struct 
     if (in.failed || in.left > 0 || chain.depth == 0)
         return 0;
     *lines = source->lines =
-        names_lines(names, &chain, module->path, module->kind == MODULE_RUNTIME);
+        names_lines(names, &chain, source->monitors, module->path, module->kind == MODULE_RUNTIME);
     return *lines ? 0 : -ENOMEM;
 }

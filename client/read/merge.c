@@ -44,7 +44,7 @@ typedef ARRAY(struct step) agenda;
 
 /* Steps are ordered by monotonic time within a boot, and boots by the wall time of their next. */
 struct merge {
-    struct reader *reader;
+    struct read_pass *pass;
     ARRAY(agenda) boots;
     agenda order;
     uint64_t step_bytes;
@@ -123,7 +123,7 @@ static int let_go_of_block(struct held_block *block, int result)
     if (--block->holders > 0)
         return result;
     struct held_segment *segment = block->segment;
-    placed_block_release(&block->placed, &segment->open->reader->budget);
+    placed_block_release(&block->placed, segment->open->pass->budget);
     free(block);
     return let_go_of_segment(segment, result);
 }
@@ -140,13 +140,13 @@ static int plan_next_block(agenda *steps, struct held_segment *segment, struct l
     return 0;
 }
 
-static int open_segment(struct reader *reader, agenda *steps, const struct catalog_entry *entry)
+static int open_segment(struct read_pass *pass, agenda *steps, const struct catalog_entry *entry)
 {
     struct held_segment *segment = calloc(1, sizeof *segment);
     if (!segment)
         return -ENOMEM;
     segment->holders = 1;
-    int result = open_segment_load(reader, entry, &segment->open);
+    int result = open_segment_load(pass, entry, &segment->open);
     if (result == 0)
         result = delivery_begin_segment(segment->open);
     for (size_t i = 0; result == 0 && i < segment->open->lanes.count; i++)
@@ -199,11 +199,10 @@ static int take_step(struct merge *merge, agenda *steps)
     const struct step step = agenda_take(steps);
     merge->step_bytes -= ARRAY_WEIGHT(steps);
     const int result = step.kind == STEP_OPEN_SEGMENT
-                           ? open_segment(merge->reader, steps, step.entry)
+                           ? open_segment(merge->pass, steps, step.entry)
                            : read_block(steps, step.read.segment, step.read.lane);
     merge->step_bytes += ARRAY_WEIGHT(steps);
-    return result ? result
-                  : budget_charge(&merge->reader->budget, &merge->charged, merge->step_bytes);
+    return result ? result : budget_charge(merge->pass->budget, &merge->charged, merge->step_bytes);
 }
 
 /* The wall time of the next step, with its sign bit flipped so that it sorts as unsigned. */
@@ -218,7 +217,7 @@ static int plan(struct merge *merge, const struct catalog_entry *entries, size_t
     const struct catalog_entry *last = NULL;
     for (const struct catalog_entry *entry = entries; entry < entries + count; entry++) {
         const struct bounds reach = catalog_entry_reach(entry);
-        if (!pipeline_selects_time(merge->reader, entry, reach))
+        if (!read_pass_selects_time(merge->pass, entry, reach))
             continue;
         if ((!last || last->origin->boot != entry->origin->boot) &&
             !ARRAY_PUSH(&merge->boots, (agenda){0}))
@@ -248,9 +247,9 @@ static void abandon(agenda *steps)
     ARRAY_FREE(steps);
 }
 
-int merge_read(struct reader *reader, const struct catalog_entry *entries, size_t count)
+int merge_read(struct read_pass *pass, const struct catalog_entry *entries, size_t count)
 {
-    struct merge merge = {.reader = reader};
+    struct merge merge = {.pass = pass};
     int result = plan(&merge, entries, count);
     while (result == 0 && merge.order.count > 0) {
         agenda *steps = &merge.boots.items[merge.order.items[0].boot];
@@ -266,6 +265,6 @@ int merge_read(struct reader *reader, const struct catalog_entry *entries, size_
         abandon(steps);
     ARRAY_FREE(&merge.boots);
     ARRAY_FREE(&merge.order);
-    budget_charge(&reader->budget, &merge.charged, 0);
+    budget_charge(pass->budget, &merge.charged, 0);
     return result;
 }

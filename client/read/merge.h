@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/read/pipeline.h"
+#include "client/read/read_pass.h"
 
 /* The entries are some of the catalog's, in its order. Returns as the consumer's callbacks do. */
-int merge_read(struct reader *reader, const struct catalog_entry *entries, size_t count);
+int merge_read(struct read_pass *pass, const struct catalog_entry *entries, size_t count);

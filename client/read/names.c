@@ -142,7 +142,7 @@ static bool describe_line(struct names *names, const struct source_position *pos
 }
 
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
-                                     const char *dso, bool is_of_runtime)
+                                     uint64_t monitors, const char *dso, bool is_of_runtime)
 {
     const size_t count = names->hides_inlined ? 1 : chain->depth;
     const size_t size = count * sizeof(struct code_line);
@@ -161,6 +161,7 @@ const struct code_lines *names_lines(struct names *names, const struct source_ch
                         ? names_runtime_function(names, position->function, line->file, dso)
                         : names_function(names, position->function, dso, false)))))
             return NULL;
+        line->holds_monitor = monitors >> (chain->depth - count + i) & 1;
     }
     const uint32_t number = dictionary_add(&names->line_keys, lines->items, size);
     if (number == names->lines.count)

@@ -33,7 +33,7 @@ const struct function *names_unnamed_function(struct names *names, const struct 
                                               uint64_t offset);
 /* The chain must not be empty. */
 const struct code_lines *names_lines(struct names *names, const struct source_chain *chain,
-                                     const char *dso, bool is_of_runtime);
+                                     uint64_t monitors, const char *dso, bool is_of_runtime);
 const struct process_info *names_process(struct names *names, const struct module_note *executable,
                                          const struct process_note *note, const char *remark);
 

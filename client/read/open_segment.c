@@ -17,19 +17,19 @@ static int survive(struct open_segment *open, const struct segment_copy *copy, u
                              .gap = {GAP_DAMAGED, MIN(MAX(from, extent->start.time), extent->ended),
                                      extent->ended, NO_CPU, NO_EVENT, 0, GAP_UNKNOWN}};
     const int result =
-        inputs_complain(&open->reader->inputs, copy->file,
+        inputs_complain(open->pass->catalog->inputs, copy->file,
                         "the block at byte %" PRIu64 " and the rest of its segment are lost: %s",
                         offset, cause == -EBADMSG ? "it is malformed" : strerror(-cause));
-    struct reader *reader = open->reader;
-    if (result < 0 || !reader->earlier)
-        return result < 0 ? result : coverage_add(reader, &open->segment, &gap);
-    return reader->consumer->note(reader->consumer->context, &open->segment, &gap, reader->error);
+    struct read_pass *pass = open->pass;
+    if (result < 0 || !pass->earlier)
+        return result < 0 ? result : coverage_add(pass, &open->segment, &gap);
+    return pass->consumer->note(pass->consumer->context, &open->segment, &gap, pass->error);
 }
 
 static int read_payload(struct open_segment *open, const struct segment_copy *copy,
                         const struct block_place *place, struct buffer *payload)
 {
-    const int descriptor = inputs_open(&open->reader->inputs, copy->file);
+    const int descriptor = inputs_open(open->pass->catalog->inputs, copy->file);
     return descriptor < 0 ? descriptor
                           : block_read_payload(descriptor, place->offset, &place->header, payload);
 }
@@ -45,9 +45,9 @@ static bool has_selected_event(const struct origin *origin)
 static bool is_wanted(const struct open_segment *open, const struct segment_copy *copy,
                       enum block_type type)
 {
-    const struct earlier_read *earlier = open->reader->earlier;
-    if (!open->reader->consumer->sample || !earlier)
-        return open->reader->consumer->sample && type == BLOCK_SAMPLES &&
+    const struct earlier_read *earlier = open->pass->earlier;
+    if (!open->pass->consumer->sample || !earlier)
+        return open->pass->consumer->sample && type == BLOCK_SAMPLES &&
                has_selected_event(open->entry->origin);
     if (open->entry == earlier->first)
         return copy == earlier->first_copy && (type == BLOCK_SAMPLES || type == BLOCK_CHECKPOINT);
@@ -74,7 +74,7 @@ static int load_block(struct open_segment *open, const struct segment_copy *copy
                       struct block_place *place)
 {
     CLEANUP(buffer_free) struct buffer payload = {0};
-    const int descriptor = inputs_open(&open->reader->inputs, copy->file);
+    const int descriptor = inputs_open(open->pass->catalog->inputs, copy->file);
     int result =
         descriptor < 0 ? descriptor : block_read_header(descriptor, place->offset, &place->header);
     if (result < 0)
@@ -125,7 +125,7 @@ static void find_selection(struct open_segment *open)
     const struct catalog_entry *entry = open->entry;
     struct bounds hull = {TIME_NEVER, 0}, part;
     for (size_t i = 0; i < entry->part_count; i++)
-        if (pipeline_selected_part(open->reader, entry, i, &part))
+        if (read_pass_selected_part(open->pass, entry, i, &part))
             hull = (struct bounds){MIN(hull.min, part.min), part.max};
     open->is_all_selected =
         entry->part_count == 1 && entry->copy_count == 1 && hull.min == 0 && hull.max == TIME_NEVER;
@@ -135,7 +135,7 @@ static void find_selection(struct open_segment *open)
     open->segment.from = own.min;
     open->segment.until = MAX(own.max, own.min);
     ARRAY_FOR_EACH(event, &entry->origin->stream->events)
-        if (open->reader->consumer->flags & READ_LATE_WAITS && !open->reader->earlier &&
+        if (open->pass->consumer->flags & READ_LATE_WAITS && !open->pass->earlier &&
             wait_fields_find(event, &open->wait_fields))
             open->waits = event;
     ARRAY_FOR_EACH(lane, &open->lanes) {
@@ -146,7 +146,7 @@ static void find_selection(struct open_segment *open)
     }
 }
 
-int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
+int open_segment_load(struct read_pass *pass, const struct catalog_entry *entry,
                       struct open_segment **segment)
 {
     struct open_segment *open = *segment = calloc(1, sizeof *open);
@@ -157,14 +157,14 @@ int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
                                      .number = extent->start.number,
                                      .wall_offset = extent->start.wall_offset,
                                      .state = &open->state};
-    open->reader = reader;
+    open->pass = pass;
     open->entry = entry;
-    open->overlap = overlaps_of(reader->overlaps, entry);
-    open->state.names = &reader->names;
-    open->state.symbol_files = &reader->symbol_files;
-    open->state.budget = &reader->budget;
+    open->overlap = overlaps_of(pass->overlaps, entry);
+    open->state.names = pass->catalog->names;
+    open->state.symbol_files = pass->symbol_files;
+    open->state.budget = pass->budget;
 
-    open->copies = &reader->catalog.copies.items[entry->first_copy];
+    open->copies = &pass->catalog->copies.items[entry->first_copy];
     open->is_cut_short = !extent->is_finished && entry->lost_after.until;
     for (size_t i = 0; i < entry->copy_count; i++) {
         const int result = load_copy(open, &open->copies[i]);
@@ -181,7 +181,7 @@ void lane_rewind(struct lane *lane)
     lane->decoder = NULL;
     lane->next_block = 0;
     placer_free(TAKE_POINTER(lane->placer));
-    budget_charge(&lane->segment->reader->budget, &lane->charged, 0);
+    budget_charge(lane->segment->pass->budget, &lane->charged, 0);
 }
 
 void open_segment_free(struct open_segment *segment)
@@ -196,9 +196,9 @@ void open_segment_free(struct open_segment *segment)
     stack_cache_release(&segment->stacks);
     borrowed_stacks_release(&segment->borrowed);
     segment_notes_release(&segment->state);
-    segment->reader->stack_bytes -= segment->stacks_charged;
-    budget_charge(&segment->reader->budget, &segment->stacks_charged, 0);
-    budget_charge(&segment->reader->budget, &segment->charged, 0);
+    segment->pass->stack_bytes -= segment->stacks_charged;
+    budget_charge(segment->pass->budget, &segment->stacks_charged, 0);
+    budget_charge(segment->pass->budget, &segment->charged, 0);
     free(segment);
 }
 
@@ -211,17 +211,17 @@ void placed_block_release(struct placed_block *block, struct budget *budget)
 
 static int charge(struct lane *lane, struct placed_block *block)
 {
-    struct reader *reader = lane->segment->reader;
-    budget_charge(&reader->budget, &lane->charged,
+    struct read_pass *pass = lane->segment->pass;
+    budget_charge(pass->budget, &lane->charged,
                   decoder_weight(lane->decoder) + ARRAY_WEIGHT(&lane->blocks) +
                       placer_weight(lane->placer));
     const struct decoded_block *decoded = &block->decoded;
-    budget_charge(&reader->budget, &block->charged,
+    budget_charge(pass->budget, &block->charged,
                   ARRAY_WEIGHT(&decoded->runs) + ARRAY_WEIGHT(&decoded->entries) +
                       decoded->frame_capacity * sizeof *decoded->frames +
                       decoded->value_capacity * sizeof *decoded->values +
                       ARRAY_WEIGHT(&block->placements));
-    return pipeline_charge(reader);
+    return read_pass_charge(pass);
 }
 
 static bool narrow(void *state, const struct event_description *event,

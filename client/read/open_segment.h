@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/read/borrowed_stacks.h"
-#include "client/read/pipeline.h"
+#include "client/read/read_pass.h"
 #include "lib/format/placement.h"
 #include "lib/sched/waits.h"
 
@@ -33,7 +33,7 @@ struct placed_block {
 
 struct open_segment {
     struct segment segment;
-    struct reader *reader;
+    struct read_pass *pass;
     const struct catalog_entry *entry;
     const struct segment_copy *copies; /* the entry's */
     const struct overlap *overlap;     /* or NULL */
@@ -52,7 +52,7 @@ struct open_segment {
 
 /* Loads the notes, and finds the lanes if the consumer wants samples. Free it whatever the result.
  */
-int open_segment_load(struct reader *reader, const struct catalog_entry *entry,
+int open_segment_load(struct read_pass *pass, const struct catalog_entry *entry,
                       struct open_segment **segment);
 void open_segment_free(struct open_segment *segment);
 

@@ -3,8 +3,43 @@
 #include "client/cli/text.h"
 #include "client/read/coverage.h"
 #include "client/read/delivery.h"
+#include "client/read/earlier.h"
+#include "client/read/gap_output.h"
 #include "client/read/merge.h"
 #include "lib/base/cleanup.h"
+
+struct reader {
+    struct invocation *invocation;
+    struct budget budget;
+    struct inputs inputs;
+    struct names names;
+    struct symbol_files symbol_files;
+    struct segment_catalog catalog;
+    struct overlaps *overlaps;
+    uint64_t lasting_bytes;
+
+    const struct selection *selection;
+    struct window window;
+    struct filter *filter;
+    struct coverage coverage; /* of the last read */
+    struct error *opening_error;
+};
+
+static struct read_pass begin_pass(struct reader *reader, const struct consumer *consumer,
+                                   struct error *error)
+{
+    return (struct read_pass){.catalog = &reader->catalog,
+                              .budget = &reader->budget,
+                              .symbol_files = &reader->symbol_files,
+                              .overlaps = reader->overlaps,
+                              .window = reader->window,
+                              .filter = reader->filter,
+                              .filters_samples = !filter_is_empty(reader->filter),
+                              .consumer = consumer,
+                              .error = error,
+                              .coverage = &reader->coverage,
+                              .lasting_bytes = &reader->lasting_bytes};
+}
 
 /* Whether a filter matched nothing is known only after its last pass, so it is said here. */
 static void finish_filter(struct reader *reader)
@@ -33,7 +68,8 @@ void reader_free(struct reader *reader)
     free(reader);
 }
 
-int pipeline_explain(const struct reader *reader, int result, struct error *error)
+/* Gives a failure a message, if it has none. */
+static int explain_failure(const struct reader *reader, int result, struct error *error)
 {
     if (result >= 0 || error->message[0])
         return MIN(result, 0);
@@ -74,7 +110,6 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
                                   origins->events.count, reader->invocation->reads_waits, error);
     if (result < 0)
         return result;
-    reader->filters_samples = !filter_is_empty(reader->filter);
     bool any = origins->all.count == 0;
     ARRAY_FOR_EACH(origin, &origins->all)
         any |= (*origin)->is_selected = filter_accepts_origin(reader->filter, *origin);
@@ -88,11 +123,11 @@ int reader_select(struct reader *reader, const struct selection *selection, stru
                                : "'perftape info' lists hosts and labels");
 }
 
-static int read_segment(struct reader *reader, const struct catalog_entry *entry,
+static int read_segment(struct read_pass *pass, const struct catalog_entry *entry,
                         struct placed_block *block)
 {
     struct open_segment *segment;
-    int result = open_segment_load(reader, entry, &segment);
+    int result = open_segment_load(pass, entry, &segment);
     if (result == 0)
         result = delivery_begin_segment(segment);
     if (result == 0)
@@ -107,8 +142,8 @@ static int read_for_overlaps(struct reader *reader, const struct catalog_entry *
                              const struct consumer *consumer)
 {
     struct placed_block block = {0};
-    reader->consumer = consumer;
-    const int result = read_segment(reader, entry, &block);
+    struct read_pass pass = begin_pass(reader, consumer, reader->opening_error);
+    const int result = read_segment(&pass, entry, &block);
     placed_block_release(&block, &reader->budget);
     return result;
 }
@@ -118,7 +153,7 @@ static int find_overlaps(struct reader *reader, struct window window, struct err
 {
     static const struct selection everything;
     const int result = reader_select(reader, &everything, error);
-    reader->error = error;
+    reader->opening_error = error;
     return result < 0 ? result
                       : overlaps_find(reader, &reader->catalog, window, read_for_overlaps,
                                       &reader->overlaps);
@@ -143,52 +178,60 @@ int reader_open(struct invocation *invocation, struct reader **reader, struct er
     if ((result = segment_catalog_build(&new->catalog, window, error)) < 0 ||
         (result = find_overlaps(new, window, error)) < 0 ||
         (result = reader_select(new, selection, error)) < 0)
-        return pipeline_explain(new, result, error);
+        return explain_failure(new, result, error);
     *reader = TAKE_POINTER(new);
     return 0;
 }
 
-static int read_unordered(struct reader *reader)
+static int read_unordered(struct read_pass *pass)
 {
     struct placed_block block = {0};
     int result = 0;
-    ARRAY_FOR_EACH(entry, &reader->catalog.entries)
-        if (result == 0 && pipeline_selects_time(reader, entry, catalog_entry_reach(entry)))
-            result = read_segment(reader, entry, &block);
-    placed_block_release(&block, &reader->budget);
+    ARRAY_FOR_EACH(entry, &pass->catalog->entries)
+        if (result == 0 && read_pass_selects_time(pass, entry, catalog_entry_reach(entry)))
+            result = read_segment(pass, entry, &block);
+    placed_block_release(&block, pass->budget);
     return result;
 }
 
-static int read_ordered(struct reader *reader, bool joins_boots)
+static int read_ordered(struct read_pass *pass, bool joins_boots)
 {
-    const struct catalog_entry *entries = reader->catalog.entries.items;
-    const size_t count = reader->catalog.entries.count;
+    const struct catalog_entry *entries = pass->catalog->entries.items;
+    const size_t count = pass->catalog->entries.count;
     int result = 0;
     for (size_t begin = 0, end; result == 0 && begin < count; begin = end) {
         for (end = begin + 1; end < count && (joins_boots || entries[end].origin->boot ==
                                                                  entries[begin].origin->boot);)
             end++;
-        result = merge_read(reader, &entries[begin], end - begin);
+        result = merge_read(pass, &entries[begin], end - begin);
     }
     return result;
 }
 
 int reader_read(struct reader *reader, const struct consumer *consumer, struct error *error)
 {
-    reader->consumer = consumer;
-    reader->error = error;
+    struct read_pass pass = begin_pass(reader, consumer, error);
     error->message[0] = '\0';
-    int result = coverage_begin(reader);
+    int result = coverage_begin(&pass);
     if (result == 0)
         result = consumer->flags & (READ_ORDERED | READ_ORDERED_BY_BOOT)
-                     ? read_ordered(reader, consumer->flags & READ_ORDERED)
-                     : read_unordered(reader);
-    return pipeline_explain(reader, result < 0 ? result : coverage_finish(reader, error), error);
+                     ? read_ordered(&pass, consumer->flags & READ_ORDERED)
+                     : read_unordered(&pass);
+    const bool has_window = reader->selection->since.is_set || reader->selection->until.is_set;
+    return explain_failure(reader, result < 0 ? result : coverage_finish(&pass, has_window), error);
+}
+
+int reader_read_earlier(struct reader *reader, const struct origin *origin, uint64_t time,
+                        const struct consumer *consumer, struct error *error)
+{
+    const int result = earlier_read(begin_pass(reader, consumer, error), origin, time);
+    return explain_failure(reader, result, error);
 }
 
 int reader_find_spans(struct reader *reader, struct error *error)
 {
-    return coverage_begin(reader) < 0 ? error_no_memory(error) : 0;
+    struct read_pass pass = begin_pass(reader, NULL, error);
+    return coverage_begin(&pass) < 0 ? error_no_memory(error) : 0;
 }
 
 bool reader_selects(const struct reader *reader, const struct sample *sample)
@@ -214,7 +257,7 @@ const char *reader_keep_text(struct reader *reader, const char *text)
 int reader_charge(struct reader *reader, uint64_t *charged, uint64_t weight, struct error *error)
 {
     error->message[0] = '\0';
-    return pipeline_explain(reader, budget_charge(&reader->budget, charged, weight), error);
+    return explain_failure(reader, budget_charge(&reader->budget, charged, weight), error);
 }
 
 uint64_t reader_memory_limit(const struct reader *reader)
@@ -248,4 +291,19 @@ const struct input_file *reader_files(const struct reader *reader, size_t *count
 const struct coverage *reader_coverage(const struct reader *reader)
 {
     return &reader->coverage;
+}
+
+void reader_keep_gaps(struct reader *reader, int64_t since, int64_t until)
+{
+    coverage_keep_gaps(&reader->coverage, since, until);
+}
+
+void reader_print_gaps(const struct reader *reader, FILE *out)
+{
+    gap_output_print(&reader->coverage, reader->invocation->utc, out);
+}
+
+void reader_put_gaps(const struct reader *reader, struct json_writer *writer)
+{
+    gap_output_put(&reader->coverage, writer);
 }

@@ -58,8 +58,9 @@ struct code_line {
     const struct function *inlined; /* the function that it is in, unless that is the frame's own */
     const char *raw_name;           /* of that function */
     const char *file;
-    const char *place; /* "FILE:LINE" */
-    uintptr_t number;  /* or 0 */
+    const char *place;      /* "FILE:LINE" */
+    uint32_t number;        /* or 0 */
+    uint32_t holds_monitor; /* as wide as that, so that the struct has no padding */
 };
 
 /* The lines that an instruction is at: one for each inlined call, innermost first, and last that in

@@ -38,6 +38,24 @@ struct known_symbol {
     const struct function *function; /* set at its first use */
 };
 
+#define OUTERMOST_FRAME (MAP_MISSING - 1)
+
+/* A frame of an unwound stack. */
+struct known_frame {
+    uint64_t address;
+    /* Its index, OUTERMOST_FRAME, or MAP_MISSING if its note is missing. Until the notes are
+     * finished, it is an id. */
+    uint32_t caller;
+};
+
+/* Samples that follow one another have their leaves together, which suits a processor's cache. */
+#define LEAVES_IN_ROW 16
+
+/* For each sample: twice its leaf's id, plus one if it is truncated; or MAP_MISSING. */
+struct leaf_row {
+    uint32_t leaves[LEAVES_IN_ROW];
+};
+
 /* Zeroed but for the first three. */
 struct segment_state {
     struct names *names;
@@ -53,7 +71,7 @@ struct segment_state {
     ARRAY(struct known_process) processes;
     ARRAY(struct known_module) modules;
     ARRAY(struct known_symbol) symbols;
-    ARRAY(struct frame_note) frames;
+    ARRAY(struct known_frame) frames;
     ARRAY(struct remark_note) remarks;
     ARRAY(struct estimate_note) estimates;
     ARRAY(struct wait_note) waits;
@@ -65,7 +83,8 @@ struct segment_state {
     struct line_notes lines;
     struct map module_by_id;
     struct map frame_by_id;
-    struct map unwound; /* by sequence and CPU: twice the leaf's id, plus one if truncated */
+    ARRAY(struct leaf_row) leaf_rows;
+    struct map leaf_row_by_place;
 
     const struct function *unmapped[2]; /* in user space, and in the kernel */
     struct identity identities[IDENTITY_CACHE_SIZE];
@@ -75,6 +94,15 @@ struct segment_state {
 int segment_notes_add(struct segment_state *state, struct buffer *payload);
 int segment_notes_finish(struct segment_state *state);
 void segment_notes_release(struct segment_state *state);
+
+/* What a leaf_row has for the sample. */
+static inline uint32_t segment_notes_leaf(const struct segment_state *state, int32_t cpu,
+                                          uint64_t sequence)
+{
+    const uint32_t row =
+        map_get(&state->leaf_row_by_place, sequence / LEAVES_IN_ROW, (uint32_t)cpu);
+    return row == MAP_MISSING ? row : state->leaf_rows.items[row].leaves[sequence % LEAVES_IN_ROW];
+}
 
 void segment_find_identity(const struct segment_state *state, int32_t tid, int32_t pid,
                            uint64_t time, struct identity *identity);

@@ -12,8 +12,9 @@ static uint64_t weight(const struct segment_state *state)
            range_index_weight(&state->process_index) + range_index_weight(&state->symbol_index) +
            range_index_weight(&state->bounds_index) + line_notes_weight(&state->lines) +
            map_weight(&state->module_by_id) + map_weight(&state->frame_by_id) +
-           map_weight(&state->unwound) + ARRAY_WEIGHT(&state->remarks) +
-           ARRAY_WEIGHT(&state->subjects) + map_weight(&state->subject_by_id);
+           ARRAY_WEIGHT(&state->leaf_rows) + map_weight(&state->leaf_row_by_place) +
+           ARRAY_WEIGHT(&state->remarks) + ARRAY_WEIGHT(&state->subjects) +
+           map_weight(&state->subject_by_id);
 }
 
 static int add_thread(struct segment_state *state, struct thread_note thread)
@@ -51,7 +52,7 @@ static int add_frame(struct segment_state *state, const struct frame_note *frame
 {
     if (frame->caller >= frame->id)
         return -EBADMSG;
-    if (!ARRAY_PUSH(&state->frames, *frame) ||
+    if (!ARRAY_PUSH(&state->frames, (struct known_frame){frame->address, frame->caller}) ||
         !map_put(&state->frame_by_id, frame->id, 0, (uint32_t)state->frames.count - 1))
         return -ENOMEM;
     return 0;
@@ -61,8 +62,19 @@ static int add_unwound(struct segment_state *state, const struct unwound_note *u
 {
     if (unwound->leaf >= MAP_MISSING / 2)
         return -EBADMSG;
-    const uint32_t value = 2 * unwound->leaf + (unwound->is_truncated != 0);
-    return map_put(&state->unwound, unwound->sequence, (uint32_t)unwound->cpu, value) ? 0 : -ENOMEM;
+    const uint64_t place = unwound->sequence / LEAVES_IN_ROW;
+    uint32_t row = map_get(&state->leaf_row_by_place, place, (uint32_t)unwound->cpu);
+    if (row == MAP_MISSING) {
+        struct leaf_row empty;
+        memset(&empty, 0xff, sizeof empty);
+        row = (uint32_t)state->leaf_rows.count;
+        if (!ARRAY_PUSH(&state->leaf_rows, empty) ||
+            !map_put(&state->leaf_row_by_place, place, (uint32_t)unwound->cpu, row))
+            return -ENOMEM;
+    }
+    state->leaf_rows.items[row].leaves[unwound->sequence % LEAVES_IN_ROW] =
+        2 * unwound->leaf + (unwound->is_truncated != 0);
+    return 0;
 }
 
 static int add_subject(struct segment_state *state, const struct subject_note *subject)
@@ -172,6 +184,9 @@ int segment_notes_finish(struct segment_state *state)
         if (!(state->unmapped[in_kernel] = names_function(state->names, NULL, NULL, in_kernel)))
             return -ENOMEM;
     attach_remarks(state);
+    ARRAY_FOR_EACH(frame, &state->frames)
+        frame->caller =
+            frame->caller ? map_get(&state->frame_by_id, frame->caller, 0) : OUTERMOST_FRAME;
     const struct segment segment = {.state = state};
     ARRAY_FOR_EACH(known, &state->processes) {
         const struct module_note *executable = segment_module(&segment, known->note.executable);
@@ -204,7 +219,8 @@ void segment_notes_release(struct segment_state *state)
     line_notes_release(&state->lines);
     map_free(&state->module_by_id);
     map_free(&state->frame_by_id);
-    map_free(&state->unwound);
+    ARRAY_FREE(&state->leaf_rows);
+    map_free(&state->leaf_row_by_place);
     budget_charge(state->budget, &state->charged, 0);
 }
 
@@ -416,7 +432,7 @@ int segment_name_frame(struct segment_state *state, struct code_address code, ui
 uint64_t segment_unwound_leaf(const struct segment *segment, int32_t cpu, uint64_t sequence)
 {
     const struct segment_state *state = segment->state;
-    const uint32_t found = map_get(&state->unwound, sequence, (uint32_t)cpu);
+    const uint32_t found = segment_notes_leaf(state, cpu, sequence);
     const uint32_t index =
         found == MAP_MISSING ? MAP_MISSING : map_get(&state->frame_by_id, found / 2, 0);
     return index == MAP_MISSING ? 0 : state->frames.items[index].address;

@@ -9,6 +9,7 @@
 struct cached_stack {
     struct call_stack *stack;
     struct interval holds;
+    uint32_t unwound; /* as in its raw stack */
 };
 
 /* Stacks that differ share most of their frames. A new one takes its slot from the last. */
@@ -37,33 +38,40 @@ uint64_t stack_cache_weight(const struct stack_cache *cache)
            (cache->frames ? sizeof *cache->frames << FRAME_SLOT_BITS : 0);
 }
 
-/* Writers number frames in order, which spares most lookups. */
-static uint32_t find_frame(const struct segment_state *state, uint32_t id)
+void stack_cache_outline(const struct sample *sample, const struct stored_sample *stored,
+                         struct raw_stack *raw)
 {
-    return id <= state->frames.count && state->frames.items[id - 1].id == id
-               ? id - 1
-               : map_get(&state->frame_by_id, id, 0);
+    const uint32_t flags = sample->description->flags;
+    *raw = (struct raw_stack){0};
+    if (flags & EVENT_HAS_STACK)
+        *raw = (struct raw_stack){.kernel = stored->kernel_stack, .user = stored->user_stack};
+    if (flags & EVENT_IS_UNWOUND) {
+        const uint32_t leaf =
+            segment_notes_leaf(sample->segment->state, sample->cpu, sample->sequence);
+        /* The kernel's own threads have no user stack to lose. */
+        raw->is_cut = leaf != MAP_MISSING ? leaf % 2
+                                          : !sample->in_kernel || raw->user.depth > 0 ||
+                                                sample->process->executable;
+        raw->unwound = leaf != MAP_MISSING ? leaf / 2 : 0;
+    }
+    struct stack *innermost = stored->in_kernel ? &raw->kernel : &raw->user;
+    if (innermost->depth == 0)
+        *innermost = (struct stack){&stored->ip, 1};
 }
 
-static int gather_unwound(struct stack_cache *cache, const struct sample *sample,
-                          struct raw_stack *raw)
+static int walk_unwound(struct stack_cache *cache, const struct segment_state *state,
+                        struct raw_stack *raw)
 {
-    const struct segment_state *state = sample->segment->state;
-    const uint32_t found = map_get(&state->unwound, sample->sequence, (uint32_t)sample->cpu);
-    if (found == MAP_MISSING) {
-        /* The kernel's own threads have no user stack to lose. */
-        raw->is_cut = !sample->in_kernel || raw->user.depth > 0 || sample->process->executable;
+    if (raw->unwound == 0)
         return 0;
-    }
     cache->unwound.count = 0;
-    uint32_t id = found / 2, index;
-    while (id && cache->unwound.count < SAMPLE_MAX_FRAMES &&
-           (index = find_frame(state, id)) != MAP_MISSING) {
+    uint32_t index = map_get(&state->frame_by_id, raw->unwound, 0);
+    for (; index < OUTERMOST_FRAME && cache->unwound.count < SAMPLE_MAX_FRAMES;
+         index = state->frames.items[index].caller)
         if (!ARRAY_PUSH(&cache->unwound, state->frames.items[index].address))
             return -ENOMEM;
-        id = state->frames.items[index].caller;
-    }
-    raw->is_cut = found % 2 || id;
+    raw->is_cut |= index != OUTERMOST_FRAME;
+    raw->unwound = 0;
     if (cache->unwound.count > 0)
         raw->user = (struct stack){cache->unwound.items, (uint32_t)cache->unwound.count};
     return 0;
@@ -72,21 +80,15 @@ static int gather_unwound(struct stack_cache *cache, const struct sample *sample
 int stack_cache_gather(struct stack_cache *cache, const struct sample *sample,
                        const struct stored_sample *stored, struct raw_stack *raw)
 {
-    const uint32_t flags = sample->description->flags;
-    *raw = (struct raw_stack){0};
-    if (flags & EVENT_HAS_STACK)
-        *raw = (struct raw_stack){stored->kernel_stack, stored->user_stack, false};
-    if (flags & EVENT_IS_UNWOUND && gather_unwound(cache, sample, raw) < 0)
-        return -ENOMEM;
-    struct stack *innermost = stored->in_kernel ? &raw->kernel : &raw->user;
-    if (innermost->depth == 0)
-        *innermost = (struct stack){&stored->ip, 1};
-    return 0;
+    stack_cache_outline(sample, stored, raw);
+    return walk_unwound(cache, sample->segment->state, raw);
 }
 
 uint64_t raw_stack_key(const struct raw_stack *raw)
 {
     const uint64_t kernel = XXH3_64bits(raw->kernel.frames, raw->kernel.depth * sizeof(uint64_t));
+    if (raw->unwound)
+        return kernel + (2 * (uint64_t)raw->unwound + raw->is_cut);
     return XXH3_64bits_withSeed(raw->user.frames, raw->user.depth * sizeof(uint64_t), kernel);
 }
 
@@ -98,12 +100,14 @@ static bool has_addresses(const struct frame *frames, struct stack addresses)
     return true;
 }
 
-static bool is_same(const struct call_stack *stack, const struct raw_stack *raw)
+static bool is_same(const struct cached_stack *cached, const struct raw_stack *raw)
 {
-    return stack->kernel_depth == raw->kernel.depth && stack->is_cut == raw->is_cut &&
-           stack->depth == raw->kernel.depth + raw->user.depth &&
-           has_addresses(stack->frames, raw->kernel) &&
-           has_addresses(stack->frames + stack->kernel_depth, raw->user);
+    const struct call_stack *stack = cached->stack;
+    if (cached->unwound != raw->unwound || stack->kernel_depth != raw->kernel.depth ||
+        stack->is_cut != raw->is_cut || !has_addresses(stack->frames, raw->kernel))
+        return false;
+    return raw->unwound || (stack->depth == raw->kernel.depth + raw->user.depth &&
+                            has_addresses(stack->frames + stack->kernel_depth, raw->user));
 }
 
 static struct call_stack *allocate(struct stack_cache *cache, uint32_t depth)
@@ -161,17 +165,20 @@ static int name_frames(struct stack_cache *cache, struct segment_state *state,
 }
 
 struct call_stack *stack_cache_name(struct stack_cache *cache, struct segment_state *state,
-                                    const struct raw_stack *raw, uint64_t key, int32_t pid,
+                                    const struct raw_stack *given, uint64_t key, int32_t pid,
                                     uint64_t time)
 {
-    const uint32_t owner = (uint32_t)(raw->user.depth ? pid : KERNEL_PID);
+    const uint32_t owner = (uint32_t)(given->user.depth || given->unwound ? pid : KERNEL_PID);
     const uint32_t index = map_get(&cache->by_key, key, owner);
     if (index != MAP_MISSING) {
         const struct cached_stack *cached = &cache->stacks.items[index];
-        if (interval_holds(cached->holds, time) && is_same(cached->stack, raw))
+        if (interval_holds(cached->holds, time) && is_same(cached, given))
             return cached->stack;
     }
 
+    struct raw_stack whole = *given, *raw = &whole;
+    if (walk_unwound(cache, state, raw) < 0)
+        return NULL;
     if (!cache->frames && cache->stacks.count >= STACKS_WORTH_FRAME_SLOTS &&
         !(cache->frames = calloc(1U << FRAME_SLOT_BITS, sizeof *cache->frames)))
         return NULL;
@@ -185,7 +192,7 @@ struct call_stack *stack_cache_name(struct stack_cache *cache, struct segment_st
                     stack->frames, &holds) < 0 ||
         name_frames(cache, state, raw->user, (struct code_address){.pid = pid}, time,
                     stack->frames + raw->kernel.depth, &holds) < 0 ||
-        !ARRAY_PUSH(&cache->stacks, (struct cached_stack){stack, holds}) ||
+        !ARRAY_PUSH(&cache->stacks, (struct cached_stack){stack, holds, given->unwound}) ||
         !map_put(&cache->by_key, key, owner, (uint32_t)cache->stacks.count - 1))
         return NULL;
     return stack;

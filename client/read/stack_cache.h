@@ -9,6 +9,7 @@ struct raw_stack {
     struct stack kernel;
     struct stack user;
     bool is_cut;
+    uint32_t unwound; /* if not 0, `user` is not filled in: see stack_cache_outline */
 };
 
 /* Zeroed, it is empty. */
@@ -29,9 +30,16 @@ uint64_t stack_cache_weight(const struct stack_cache *cache);
 int stack_cache_gather(struct stack_cache *cache, const struct sample *sample,
                        const struct stored_sample *stored, struct raw_stack *raw);
 
+/*
+ * The same for stack_cache_name alone. An unwound user stack is only known by its leaf, and is not
+ * walked unless it has to be named.
+ */
+void stack_cache_outline(const struct sample *sample, const struct stored_sample *stored,
+                         struct raw_stack *raw);
+
 /* Stacks that are equal should have equal keys. NULL without memory. */
 struct call_stack *stack_cache_name(struct stack_cache *cache, struct segment_state *state,
-                                    const struct raw_stack *raw, uint64_t key, int32_t pid,
+                                    const struct raw_stack *given, uint64_t key, int32_t pid,
                                     uint64_t time);
 
 /* A key for a stack that has none from its decoder. */

@@ -274,7 +274,7 @@ int symbol_file_lines(struct symbol_file *file, struct names *names, const char 
     struct source_chain chain;
     source_lines_find(file->origin, offset, &chain);
     return path != MAP_MISSING &&
-                   (chain.depth == 0 || (*lines = names_lines(names, &chain, dso, false))) &&
+                   (chain.depth == 0 || (*lines = names_lines(names, &chain, 0, dso, false))) &&
                    ARRAY_PUSH(&file->lines, *lines) &&
                    map_put(&file->line_by_offset, offset, path, (uint32_t)file->lines.count - 1)
                ? 0

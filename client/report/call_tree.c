@@ -97,14 +97,17 @@ static int descend(struct call_tree *tree, const struct frame *frame, size_t lev
 {
     const struct function *function = frame_function(frame, level);
     const struct function *file = function->file_rest ? function->file_rest : function;
-    const uint32_t known = map_get(&tree->by_caller, *node, function->index);
+    const bool holds_monitor =
+        tree->knows_monitors && frame->lines && frame->lines->items[level].holds_monitor;
+    const uint64_t key = (uint64_t)holds_monitor << 32 | *node;
+    const uint32_t known = map_get(&tree->by_caller, key, function->index);
     if (known != MAP_MISSING) {
         *node = known;
         return 0;
     }
     const uint32_t added = (uint32_t)tree->nodes.count;
-    if (!ARRAY_PUSH(&tree->nodes, (struct call_node){function, *node}) ||
-        !map_put(&tree->by_caller, *node, function->index, added) ||
+    if (!ARRAY_PUSH(&tree->nodes, (struct call_node){function, *node, holds_monitor}) ||
+        !map_put(&tree->by_caller, key, function->index, added) ||
         (!function->name &&
          !map_put(&tree->unnamed_causes, file->index, 0, advice_find_unnamed_cause(frame))))
         return -ENOMEM;

@@ -9,6 +9,7 @@
 struct call_node {
     const struct function *function;
     uint32_t caller; /* a lower number */
+    bool holds_monitor;
 };
 
 /* Zeroed, it is empty. */
@@ -18,6 +19,7 @@ struct call_tree {
     struct map unnamed_causes; /* enum unnamed_cause, by function; it outlasts clearing */
     uint32_t first_memo;       /* memos up to it are from before the tree was last cleared */
     bool hides_scheduler;      /* leaves out the frames that every switch has */
+    bool knows_monitors;       /* a function has another node where it holds one */
 };
 
 void call_tree_release(struct call_tree *tree);

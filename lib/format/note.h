@@ -188,6 +188,7 @@ struct source_note {
     uint64_t offset;
     uint64_t size;
     struct bytes chain;
+    uint64_t monitors; /* a bit for each function of the chain that holds one there */
 };
 
 /* Why the process that runs a program from that time on lacks its runtime's functions. */

@@ -282,7 +282,10 @@ size_t code_blob_rank(const struct code_blob *blob, uint32_t offset)
     return BISECT(i, blob->places.count, blob->places.items[i].offset < offset);
 }
 
-/* A scope begins with its caller's scope, its method's number from 1, and its bytecode plus one. */
+/*
+ * A scope has its caller's scope, its method's number from 1, and its bytecode plus one. Then come
+ * the places of its lists of locals, operands and monitors, each 0 for an empty one.
+ */
 size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm,
                        const struct described_place *place, struct inlined_call *calls, size_t most)
 {
@@ -295,8 +298,11 @@ size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm
         cursor_take(&in, scope);
         scope = hotspot_take_number(vm, &in);
         cursor_take(&methods, 8 * (uint64_t)(hotspot_take_number(vm, &in) - 1));
-        calls[count] =
-            (struct inlined_call){cursor_u64(&methods), hotspot_take_number(vm, &in) - 1};
+        calls[count].method = cursor_u64(&methods);
+        calls[count].bytecode = hotspot_take_number(vm, &in) - 1;
+        hotspot_take_number(vm, &in);
+        hotspot_take_number(vm, &in);
+        calls[count].holds_monitor = hotspot_take_number(vm, &in) != 0;
         if (in.failed || methods.failed)
             return 0;
     }

@@ -79,6 +79,7 @@ size_t code_blob_rank(const struct code_blob *blob, uint32_t offset);
 struct inlined_call {
     uint64_t method;
     uint32_t bytecode; /* UINT32_MAX if it is not known */
+    bool holds_monitor;
 };
 
 /* Fills the calls at a place, innermost first, and returns how many. 0 if they make no sense. */

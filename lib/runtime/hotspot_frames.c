@@ -13,6 +13,8 @@ enum {
     MAX_FOLLOWED = 256,
     MAX_SEARCHED = 2048, /* bytes of stack */
     MAX_SEARCHED_BELOW_VM = 64,
+    MAX_MONITORS = 16, /* of one frame */
+    MONITOR_SIZE = 16, /* a word of the lock's, and then the object */
 
     /* An interpreted frame, in bytes below its frame pointer. */
     SENDER_SP = 8,
@@ -77,9 +79,29 @@ static const struct described_place *place_at(const struct code_blob *blob, uint
                : NULL;
 }
 
+static struct known_return *slot_of_return(const struct hotspot_frames *frames, uint64_t address)
+{
+    return &frames->returns[address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - KNOWN_RETURN_BITS)];
+}
+
+static const struct known_return *find_return(const struct hotspot_frames *frames, uint64_t address)
+{
+    const struct known_return *known = frames->returns ? slot_of_return(frames, address) : NULL;
+    return known && address != 0 && known->address == address ? known : NULL;
+}
+
+static void remember_return(struct hotspot_frames *frames, struct known_return known)
+{
+    if (frames->returns ||
+        (frames->returns = calloc(1U << KNOWN_RETURN_BITS, sizeof *frames->returns)))
+        *slot_of_return(frames, known.address) = known;
+}
+
 static enum return_kind examine(const struct step *step, uint64_t word)
 {
     const uint64_t address = word & step->machine->address_mask;
+    if (find_return(step->frames, address))
+        return RETURN_TO_COMPILED;
     if (address == step->vm->call_stub_return)
         return RETURN_TO_VM;
     if (is_in_interpreter(step->vm, address))
@@ -209,7 +231,8 @@ static enum unwind_outcome leave_whole_frame(const struct step *step, const stru
     if (!frame_read(step->state, record + 8, &unused))
         return record == step->fp && step->frames->keeps_frame_pointers ? UNWIND_BY_RECORD
                                                                         : UNWIND_STUCK;
-    if (!is_described && blob->kind == BLOB_COMPILED) {
+    if (!is_described && blob->kind == BLOB_COMPILED &&
+        (step->state->is_return || examine(step, word_at(step, record + 8)) == RETURN_NONE)) {
         const uint64_t pushed = find_pushed(step, blob, offset);
         const bool is_stale =
             pushed > 0 && step->state->is_return && pushed + 16 < blob->frame_size;
@@ -338,6 +361,20 @@ static const struct described_place *find_next_place(const struct step *step,
     return rank < blob->places.count ? &places[rank] : NULL;
 }
 
+/* Following the instructions is slow, and a hot loop is sampled at few addresses. */
+static const struct described_place *
+recall_next_place(const struct step *step, const struct code_blob *blob, uint32_t offset)
+{
+    struct map *ranks = &step->frames->rank_by_address;
+    uint32_t rank = map_get(ranks, blob->start, offset);
+    if (rank == MAP_MISSING) {
+        const struct described_place *place = find_next_place(step, blob, offset);
+        rank = (uint32_t)(place ? (size_t)(place - blob->places.items) : blob->places.count);
+        map_put(ranks, blob->start, offset, rank);
+    }
+    return rank < blob->places.count ? &blob->places.items[rank] : NULL;
+}
+
 static uint64_t recall(const struct step *step, uint64_t key, uint32_t subkey)
 {
     const uint32_t index = map_get(&step->frames->named_by_place, key, subkey);
@@ -388,21 +425,26 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
     }
     const uint32_t scope = place ? place->scope : 0;
     const uint64_t known = recall(step, blob->start, scope);
+    if (known != 0 && is_described && own->life != CLASS_FLEETING &&
+        step->state->pc == blob->start + place->offset)
+        remember_return(step->frames, (struct known_return){step->state->pc, blob, known});
     if (known != 0)
         return known;
 
     struct inlined_call inlined[MAX_INLINED];
     size_t count = place ? code_blob_calls(blob, step->vm, place, inlined, MAX_INLINED) : 0;
     if (count == 0)
-        inlined[count++] = (struct inlined_call){blob->method, UINT32_MAX};
+        inlined[count++] = (struct inlined_call){blob->method, UINT32_MAX, false};
     /* From the outermost in, for as long as they can be read. */
     struct runtime_call calls[MAX_INLINED];
     size_t first = count;
     for (const struct java_method *method;
          first > 0 &&
          (method = java_method_at(methods, step->vm, inlined[first - 1].method, blob->first_seen));
-         first--)
+         first--) {
         calls[first - 1] = java_method_call(method, step->vm, inlined[first - 1].bytecode);
+        calls[first - 1].holds_monitor = inlined[first - 1].holds_monitor;
+    }
     return remember(step, blob->start, scope,
                     runtime_frame(step->vm->process, calls + first, count - first));
 }
@@ -410,6 +452,13 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
 static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame)
 {
     const struct frame_state *state = step->state;
+    const struct known_return *known =
+        state->is_return ? find_return(step->frames, state->pc) : NULL;
+    if (known && step->time >= known->blob->replaced) {
+        known->blob->likely_from = MIN(known->blob->likely_from, step->time);
+        *frame = known->frame;
+        return leave_blob(step, known->blob, (uint32_t)(state->pc - known->blob->start), true);
+    }
     struct code_blob *blob = code_blob_at(&step->frames->blobs, step->vm, state->pc);
     if (!blob)
         return UNWIND_STUCK;
@@ -430,11 +479,27 @@ static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame
     const bool is_described = place != NULL;
     if (!place && blob->kind == BLOB_COMPILED && offset >= blob->frame_complete &&
         offset < blob->stubs)
-        place = find_next_place(step, blob, offset);
+        place = recall_next_place(step, blob, offset);
     const uint64_t named = name_compiled(step, blob, place, is_described);
     if (named != 0)
         *frame = named;
     return leave_blob(step, blob, offset, is_described);
+}
+
+/*
+ * An interpreted frame's monitors lie below its fixed part, whose last word says how far: by an
+ * address, or from Java 22 on in words from the frame pointer. A free one has no object.
+ */
+static bool holds_monitor(const struct step *step, uint64_t fixed_end)
+{
+    const uint64_t word = word_at(step, fixed_end);
+    const uint64_t top = (int64_t)word < 0 ? step->fp + 8 * word : word;
+    if (fixed_end - top > MAX_MONITORS * MONITOR_SIZE)
+        return false;
+    for (uint64_t monitor = top; monitor + MONITOR_SIZE <= fixed_end; monitor += MONITOR_SIZE)
+        if (word_at(step, monitor + 8) != 0)
+            return true;
+    return false;
 }
 
 /* 0 if the frame holds no method, or one that is in doubt. */
@@ -445,7 +510,8 @@ static uint64_t name_interpreted(const struct step *step, bool has_registers, bo
         &step->frames->methods, step->vm, word_at(step, step->fp - METHOD), step->vm->now);
     if (!method)
         return 0;
-    const uint64_t saved = word_at(step, step->fp - (is_arm64 ? BYTECODE_ARM64 : BYTECODE_X86));
+    const uint64_t saved_at = step->fp - (is_arm64 ? BYTECODE_ARM64 : BYTECODE_X86);
+    const uint64_t saved = word_at(step, saved_at);
     const uint64_t current =
         step->state->registers[is_arm64 ? BYTECODE_REGISTER_ARM64 : BYTECODE_REGISTER_X86];
     uint64_t bytecode = saved - method->bytecodes;
@@ -458,12 +524,14 @@ static uint64_t name_interpreted(const struct step *step, bool has_registers, bo
         step->vm->lacks_names = true;
         return 0;
     }
-    const uint64_t known = recall(step, method->address, (uint32_t)bytecode);
+    const bool is_locked = holds_monitor(step, saved_at - 8);
+    const uint32_t place = (uint32_t)bytecode << 1 | is_locked;
+    const uint64_t known = recall(step, method->address, place);
     if (known != 0)
         return known;
-    const struct runtime_call call = java_method_call(method, step->vm, (uint32_t)bytecode);
-    return remember(step, method->address, (uint32_t)bytecode,
-                    runtime_frame(step->vm->process, &call, 1));
+    struct runtime_call call = java_method_call(method, step->vm, (uint32_t)bytecode);
+    call.holds_monitor = is_locked;
+    return remember(step, method->address, place, runtime_frame(step->vm->process, &call, 1));
 }
 
 /*
@@ -531,5 +599,7 @@ void hotspot_forget_frames(struct hotspot_frames *frames)
 {
     map_free(&frames->named_by_place);
     ARRAY_FREE(&frames->named);
+    map_free(&frames->rank_by_address);
+    free(TAKE_POINTER(frames->returns));
     hotspot_forget_pages(&frames->vm);
 }

@@ -9,6 +9,15 @@
 
 #include "lib/runtime/hotspot_code.h"
 
+#define KNOWN_RETURN_BITS 9
+
+/* A described return address in a method of a lasting class. Most frames have one that recurs. */
+struct known_return {
+    uint64_t address; /* 0 in a free slot */
+    struct code_blob *blob;
+    uint64_t frame;
+};
+
 /* Zeroed but for `vm.process`. */
 struct hotspot_frames {
     struct hotspot_vm vm;
@@ -19,6 +28,8 @@ struct hotspot_frames {
     /* The frames of the job in hand, by their places. */
     struct map named_by_place;
     ARRAY(uint64_t) named;
+    struct map rank_by_address;   /* of the described place that stands in for it */
+    struct known_return *returns; /* or NULL */
 };
 
 enum unwind_outcome hotspot_step(struct hotspot_frames *frames, uint64_t time,

@@ -251,7 +251,7 @@ static uint32_t take_signed(const struct hotspot_vm *vm, struct cursor *in)
 struct runtime_call java_method_call(const struct java_method *method, const struct hotspot_vm *vm,
                                      uint32_t bytecode)
 {
-    struct runtime_call call = {method->name, method->file, 0};
+    struct runtime_call call = {method->name, method->file, 0, false};
     struct cursor in = cursor_over(method->line_table.data, method->line_table.size);
     uint32_t at = 0, line = 0, best = 0;
     for (uint8_t step; bytecode < method->bytecode_size && (step = cursor_u8(&in)) != 0;) {

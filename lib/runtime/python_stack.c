@@ -72,7 +72,8 @@ static uint64_t frame_of(struct python_frame_maker *maker, const struct code *co
     const uint64_t slot = key >> (64 - PYTHON_MADE_BITS);
     if (maker->made[slot].key != key) {
         char name[TEXT_SIZE], file[TEXT_SIZE];
-        const struct runtime_call call = {decode(code->name, name), decode(code->file, file), line};
+        const struct runtime_call call = {decode(code->name, name), decode(code->file, file), line,
+                                          false};
         maker->made[slot].key = key;
         maker->made[slot].frame = maker->make(maker->context, &call);
     }

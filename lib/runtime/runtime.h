@@ -60,6 +60,7 @@ struct runtime_call {
     const char *function;
     const char *file;
     uint32_t line;
+    bool holds_monitor; /* it has taken one, or is taking it */
 };
 
 /*

@@ -272,6 +272,7 @@ static uint64_t add_frame(struct runtime_process *process, enum runtime_frame_ki
         put_text(out, calls[i].function);
         put_text(out, calls[i].file);
         buffer_put_varint(out, calls[i].line);
+        buffer_put_byte(out, calls[i].holds_monitor);
     }
     if (out->failed || count == 0)
         return 0;
@@ -289,7 +290,7 @@ uint64_t runtime_frame(struct runtime_process *process, const struct runtime_cal
 
 uint64_t runtime_stub_frame(struct runtime_process *process, const char *name)
 {
-    return add_frame(process, RUNTIME_FRAME_STUB, &(struct runtime_call){name, "", 0}, 1);
+    return add_frame(process, RUNTIME_FRAME_STUB, &(struct runtime_call){name, "", 0, false}, 1);
 }
 
 void runtime_remark(struct runtime_process *process, const char *format, ...)

@@ -39,8 +39,8 @@ bool runtime_frame_is_valid(struct bytes description)
     for (size_t depth = 0; in.left > 0; depth++) {
         const size_t function = strlen(cursor_string(&in));
         const size_t file = strlen(cursor_string(&in));
-        if (cursor_varint(&in) > UINT32_MAX || MAX(function, file) > RUNTIME_MAX_TEXT ||
-            depth == SOURCE_MAX_DEPTH)
+        if (cursor_varint(&in) > UINT32_MAX || cursor_u8(&in) > 1 ||
+            MAX(function, file) > RUNTIME_MAX_TEXT || depth == SOURCE_MAX_DEPTH)
             return false;
     }
     return !in.failed;

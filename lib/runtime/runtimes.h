@@ -24,7 +24,8 @@ struct runtime_use {
 
 /*
  * A frame is described by a byte for its runtime and a byte for its kind. Then come the function,
- * file and line of each call, innermost first, as two texts and a varint.
+ * file and line of each call, innermost first, as two texts and a varint, with a byte that says
+ * whether it holds a monitor.
  */
 enum runtime_frame_kind {
     RUNTIME_FRAME_FUNCTION,

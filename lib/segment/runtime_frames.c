@@ -96,10 +96,12 @@ static void note_frame(const struct note_target *target, struct bytes descriptio
     const bool is_stub = cursor_u8(&in) == RUNTIME_FRAME_STUB;
     CLEANUP(buffer_free) struct buffer chain = {0};
     const char *function = "";
-    while (in.left > 0) {
+    uint64_t monitors = 0;
+    for (unsigned level = 0; in.left > 0; level++) {
         function = cursor_string(&in);
         const char *file = cursor_string(&in);
         const uint64_t line = cursor_varint(&in);
+        monitors |= (uint64_t)cursor_u8(&in) << level;
         if (is_stub)
             break;
         put_text(target, in.left > 0 ? function : "", &chain);
@@ -110,9 +112,9 @@ static void note_frame(const struct note_target *target, struct bytes descriptio
         target->notes,
         &(struct note){NOTE_SYMBOL, .symbol = {target->module, offset, 2, 0, function}});
     if (!is_stub && !chain.failed)
-        process_notes_write(target->notes,
-                            &(struct note){NOTE_SOURCE, .source = {target->module, offset, 2,
-                                                                   buffer_bytes(&chain)}});
+        process_notes_write(
+            target->notes, &(struct note){NOTE_SOURCE, .source = {target->module, offset, 2,
+                                                                  buffer_bytes(&chain), monitors}});
 }
 
 static uint32_t note_module(struct process_notes *notes, struct module_table *modules,

@@ -127,8 +127,8 @@ static void collect_process(struct collection *collection, struct stack_dump *du
     dump->first_mapping = (uint32_t)job->mappings.count;
     collection->first_runtime = job->runtimes.count;
     collection->count = collection->current.count = 0;
-    HISTORY_FOR_EACH_DURING(version, &collection->table->processes, dump->pid, job->from,
-                            job->until) {
+    HISTORY_FOR_EACH_DURING(version, process_table_processes(collection->table), dump->pid,
+                            job->from, job->until) {
         collection->process = (const struct process *)version;
         address_space_visit(collection->process->space, collect_mapping, collection);
     }

@@ -152,8 +152,18 @@ def test_explain_names_the_method_that_held_a_monitor(recorded):
                 if finding["victim"]["comm"] == "victim" and finding["cause"] == "blocked"]
     assert finding["culprit"]["comm"] == "monitor"
     assert OWN + "wantMonitor" in finding["summary"]
-    assert any(frame.get("symbol") == OWN + "holdMonitor" and frame["runtime"] == "java"
-               for frame in finding["chain"][-1]["stack"])
+    assert f"holding a monitor that it took in {OWN}holdMonitor" in finding["summary"]
+    assert finding["chain"][-1]["monitor_taken_in"] == OWN + "holdMonitor"
+
+
+@pytest.mark.parametrize("flags", [("-Xint",), ("-Xcomp", "-XX:CompileOnly=example/Workload")])
+def test_a_monitor_is_known_in_interpreted_and_in_compiled_frames(kernel, home, flags):
+    directory, _ = record_command(home, shipped_config("command"),
+                                  *workload(debians_home(), 0.8, "monitor", "sleep", flags=flags))
+    takers = {link.get("monitor_taken_in") for finding in
+              perftape_json("explain", directory, "--top", 0)["findings"]
+              if finding["victim"]["comm"] == "victim" for link in finding.get("chain", [])}
+    assert takers == {OWN + "holdMonitor"}
 
 
 def test_every_reader_shows_the_methods(recorded):

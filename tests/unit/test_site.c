@@ -73,7 +73,8 @@ UNIT_TEST(stacks_tell_locks_from_sleeps_and_idleness)
         ck_assert(ARRAY_PUSH(&tree.nodes, (struct call_node){0}));
         for (uint32_t node = 0; node < depth; node++)
             ck_assert(
-                ARRAY_PUSH(&tree.nodes, (struct call_node){&functions[depth - 1 - node], node}));
+                ARRAY_PUSH(&tree.nodes, (struct call_node){.function = &functions[depth - 1 - node],
+                                                           .caller = node}));
 
         CLEANUP(sites_release) struct sites sites = {.tree = &tree};
         ck_assert(sites_update(&sites));
