@@ -18,7 +18,8 @@ CONFIGS = {
     "hotplug": "scope = system\nread-every = 100ms\ncounter = instructions:u\n",
     "grouped": "scope = system\nreference = {cycles/period=200000/,instructions}:uS\n",
 }
-# QEMU counts the instructions of all CPUs as one, so only a lone CPU's counts are exact.
+# QEMU counts the instructions of all CPUs as one, so only a lone CPU's counts are exact. With two,
+# the daemon must have come to rest first.
 SCRIPT = """
 echo 0 >/sys/devices/system/cpu/cpu1/online
 perftaped -f cpi -d cpi -- known_instructions 2>totals
@@ -27,7 +28,7 @@ perftaped -c /shared.conf -d shared -- known_instructions
 perftaped -c /grouped.conf -d grouped -- known_instructions
 echo 1 >/sys/devices/system/cpu/cpu1/online
 perftaped -a -f cpu -d quiet -- sh -c 'known_instructions; sleep 2'
-perftaped -f cpi -d moved -- known_instructions
+perftaped -f cpi -d moved -- sh -c 'sleep 2; exec known_instructions'
 perftaped -c /hotplug.conf -d hotplug -- sh -c 'known_instructions
     for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; sleep 3; done
     known_instructions'

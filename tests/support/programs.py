@@ -1,6 +1,9 @@
 """Builds the workloads in tests/programs, which give the tests their ground truth."""
 import hashlib
 import subprocess
+from contextlib import contextmanager
+
+import pytest
 
 from support.locks import locked
 from support.paths import SOURCE
@@ -41,3 +44,16 @@ def go_program(name, stripped=True, architecture=""):
 
 def rust_program(name):
     return build(name + ".rs", lambda output, source: ["rustc", "-O", source, "-o", output])
+
+
+@contextmanager
+def bpf_program(name):
+    """Gives a process that has loaded one, and runs it when it is sent a line."""
+    with subprocess.Popen([program("bpf_spin"), name], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, text=True, bufsize=1) as process:
+        if process.stdout.readline() != "loaded\n":
+            pytest.skip("this kernel does not load BPF programs")
+        try:
+            yield process
+        finally:
+            process.kill()

@@ -10,13 +10,14 @@ import pytest
 from pytest import approx
 
 from support.blocks import as_host
+from support.calls import OPTIMIZED
 from support.cgroups import unified_hierarchy
 from support.client import dump, info, perftape, perftape_json
 from support.counted import stat_totals
-from support.daemon import record_command
+from support.daemon import Daemon, perftaped, record_command
 from support.paths import PERFTAPE
 from support.perf import perf_record
-from support.programs import FRAME_POINTERS, program
+from support.programs import FRAME_POINTERS, bpf_program, program
 from support.reports import record_shares, report
 
 
@@ -41,7 +42,7 @@ def server(kernel, home):
 def test_a_filter_that_matches_nothing_names_the_nearest(server, command, option, prefix, typed):
     nearest = advice(r"nearest names are: ([^,\n]+)", *command, option, prefix + typed, server)
     assert nearest == "redis-server"
-    assert "no sample" not in perftape(*command, option, prefix + nearest, server).stderr
+    assert "nearest names" not in perftape(*command, option, prefix + nearest, server).stderr
 
 
 def test_a_wrong_pid_or_cpu_says_where_the_right_ones_are(server):
@@ -153,6 +154,36 @@ def test_unnamed_frames_in_the_kernel(kernel, home):
     assert "in the kernel" not in remedy("Unnamed frames", named)
 
 
+def test_a_daemon_that_may_not_see_the_kernels_addresses(kernel, home):
+    config = "[recorder r]\nscope = command\nreference = cpu-clock/freq=999/\n"
+    data, done = record_command(home / "a", config, *IN_KERNEL,
+                                prefix=("setpriv", "--bounding-set=-syslog"))
+    if "in the kernel" not in (text := remedy("Unnamed frames", data)):
+        pytest.skip("this kernel shows its addresses to everyone")
+    assert "CAP_SYSLOG" in text and "grant CAP_SYSLOG" in done.stderr
+    data, done = record_command(home / "b", config, *IN_KERNEL)
+    assert "in the kernel" not in remedy("Unnamed frames", data) + done.stderr
+
+
+def test_unnamed_frames_in_a_bpf_program(kernel, home):
+    with bpf_program("trial"):  # which skips the test where none can be loaded
+        spin = ("sh", "-c", f"{program('bpf_spin')} mine </dev/null")
+    data = record(home, "call-graph=no", *spin, keys="symbols = off")
+    assert "symbols = on, and load the BPF program after" in remedy("Unnamed frames", data)
+    named = record(home, "call-graph=no", *spin)
+    assert report(named, "--sort", "symbol")["rows"][0]["symbol"].endswith("_mine")
+
+
+def test_unnamed_frames_in_generated_code(kernel, home):
+    config = "[recorder r]\nscope = command\nevent = page-faults/period=1/\nreference = cpu-clock\n"
+    faults = ("--event", "page-faults")
+    data, _ = record_command(home / "a", config, program("puppet"), *["jit"] * 5)
+    assert "write /tmp/perf-PID.map" in remedy("Unnamed frames", data, *faults)
+    data, done = record_command(home / "b", config, program("puppet"), "map=made", *["jit"] * 5)
+    Path(f"/tmp/perf-{done.stdout.split()[0]}.map").unlink()
+    assert report(data, *faults, "--sort", "symbol")["rows"][0]["symbol"] == "made"
+
+
 def test_a_stack_in_text_marks_the_frames_that_it_leaves_out(kernel, home):
     data = record(home, "call-graph=fp", *IN_KERNEL)
     whole = [frame.get("symbol", r"\[\S+\]")
@@ -228,6 +259,41 @@ def test_remedies_about_the_daemon(start_daemon, home):
     daemon.client("status", env=lost)
     assert "set TMPDIR" in daemon.client("info", env=lost, status=1).stderr
     daemon.client("info", env={**lost, "TMPDIR": str(home)})
+
+
+def test_remedies_about_calls(server, home):
+    binary = shutil.copy(program("call_flows", OPTIMIZED), home)
+    line = advice(r"use 'perftaped (.*?)'", "calls", server, status=1)
+    line = line.replace("BINARY:GLOB", f"{binary}:fib").replace("COMMAND", f"{binary} family")
+    perftaped("-d", home / "one", *line.split())
+    once, = perftape_json("calls", "--summary", home / "one")["functions"]
+    assert once["count"] == 5 * 177
+
+    config = "".join(f"[recorder {name}]\nscope = command\ncalls = {binary}:fib\n" for name in "ab")
+    data, _ = record_command(home / "two", config, binary, "family")
+    option = advice(r"choose one with (\S+)", "calls", "--summary", data, status=1)
+    chosen, = perftape_json("calls", "--summary", option, "b", data)["functions"]
+    assert chosen["count"] == once["count"]
+
+
+def test_a_listing_that_is_too_long_says_how_to_get_the_rest(kernel, home):
+    daemon = Daemon(home, "[recorder r]\nreference = cpu-clock\nsymbols = off\n")
+    # Each of these characters takes six bytes in a reply, so a few hundred files fill one.
+    daemon.directory = home.joinpath(*["\x01" * 250] * 15)
+    daemon.directory.mkdir(parents=True)
+    try:
+        daemon.start()
+        for _ in range(420):
+            daemon.client("rotate")
+        left_out = int(advice(r"(\d+) older recordings are left out: ask for them with --until",
+                              "-s", daemon.socket, "list"))
+        newer = daemon.json("list")["files"]
+        older = daemon.json("list", "--until", newer[0]["window"]["since"])
+    finally:
+        daemon.kill()
+    assert older["left_out"] == 0 and len(older["files"]) >= left_out
+    assert {Path(file["path"]).name for file in older["files"] + newer} == \
+        set(os.listdir(daemon.directory / "r"))
 
 
 def test_an_import_does_not_advise_symbols_for_the_kernel(kernel, home):

@@ -184,6 +184,8 @@ def test_made_up_times_give_no_rates(kernel, tmp_path):
                          "python3", "-c", "sum(range(5000000))")
     perftape("import", source, "-o", tmp_path / "timed.ptape")
     assert 0 < perftape_json("report", tmp_path / "timed.ptape")["events"][0]["mean_cores"] < 1.1
+    assert len(perftape_json("stat", "--interval", "1ms", tmp_path / "timed.ptape")["rows"]) > 1
+    perftape("report", "--base-where", "comm=python3", tmp_path / "timed.ptape")
 
 
 def test_groups_read_at_each_sample(kernel, tmp_path):

@@ -3,7 +3,10 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from support.client import perftape
+from support.conda import conda_prefix
 from support.daemon import record_command
 from support.servers import require
 from support.unwinding import needs_unwinder
@@ -28,3 +31,32 @@ def test_following_the_advice_names_javascript(kernel, home):
     Path(f"/tmp/perf-{int(done.stdout)}.map").unlink()
     text = perftape("report", directory).stdout
     assert "churn" in text and "Node names" not in text
+
+
+F_SHARP = """
+[<System.Runtime.CompilerServices.MethodImpl(8s)>]
+let churn (start: int) =
+    let mutable x = start
+    for i in 1 .. 400000000 do x <- x * 31 + i
+    x
+printfn "%d %d" System.Environment.ProcessId (churn 1)
+"""
+
+
+@needs_unwinder
+@pytest.mark.server
+@pytest.mark.extra
+def test_following_the_advice_names_dotnet(kernel, home):
+    (home / "churn.fsx").write_text(F_SHARP)
+    root = conda_prefix("dotnet-sdk") / "lib/dotnet"
+    command = (f"HOME={home}", "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1", root / "dotnet",
+               next(root.glob("sdk/*/FSharp/fsi.dll")), home / "churn.fsx")
+    directory, _ = record_command(home / "plain", CLOCK, "env", *command)
+    text = perftape("report", directory).stdout
+    setting, = re.findall(r"\.NET names .* started with (.*)\.$", text, re.MULTILINE)
+    directory, done = record_command(home / "told", CLOCK, "env", setting, *command)
+    pid = int(done.stdout.split()[0])
+    for name in (f"perf-{pid}.map", f"perfinfo-{pid}.map", f"jit-{pid}.dump"):
+        Path("/tmp", name).unlink(missing_ok=True)
+    text = perftape("report", directory).stdout
+    assert "churn" in text and ".NET names" not in text

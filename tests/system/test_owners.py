@@ -3,7 +3,7 @@ import os
 import re
 import subprocess
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +12,7 @@ from support.cgroups import unified_hierarchy
 from support.client import dump, perftape, perftape_json
 from support.daemon import record_command
 from support.perf import perf_record
-from support.programs import program
+from support.programs import bpf_program, program
 from support.puppet import FAULTS, LIBRARY, Stage, faults, install, places, recorder
 
 SLOW_FLUSH = "flush-every = 1min"
@@ -200,19 +200,6 @@ def test_a_library_in_a_memfd_is_a_file(stage, start_daemon, home):
     assert places(daemon.directory) == {("/memfd:plugin", "plugin_work"): FAULTS}
 
 
-@contextmanager
-def bpf_program(name):
-    """Gives a process that has loaded one, and runs it when it is sent a line."""
-    with subprocess.Popen([program("bpf_spin"), name], stdin=subprocess.PIPE,
-                          stdout=subprocess.PIPE, text=True, bufsize=1) as process:
-        if process.stdout.readline() != "loaded\n":
-            pytest.skip("this kernel does not load BPF programs")
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def test_bpf_programs_that_others_load_have_their_own_names(stage, start_daemon, home):
     with bpf_program("neighbour"):
         daemon = start_daemon(f"[recorder r]\nreference = cpu-clock/freq=999/\n"
@@ -227,7 +214,8 @@ def test_bpf_programs_that_others_load_have_their_own_names(stage, start_daemon,
                     re.match("bpf_prog_[0-9a-f]{16}_", sample["symbol"]))
     if not names and not Path("/proc/sys/net/core/bpf_jit_enable").exists():
         pytest.skip("this kernel does not compile BPF programs")
-    assert set(names) == {"first", "second"}
+    # Other programs run in the scope's tasks too, such as those of other tests' recorders.
+    assert names.keys() >= {"first", "second"} and "neighbour" not in names
 
 
 def test_an_import_and_a_live_recording_name_the_same(kernel, home):

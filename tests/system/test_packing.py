@@ -4,6 +4,8 @@ import platform
 import signal
 import statistics
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -70,6 +72,30 @@ def test_packed_and_unpacked_recorders_store_the_same(home, cgroup, prefix):
             assert [0x32, 7, 3, 4, 5] in [call["fields"]["args"][:5] for call in calls
                                           if call["fields"]["id"] == I386_GETPID]
     assert {call["cgroup"] for call in calls} == {f"/{cgroup.name}/inner"}
+
+
+def test_a_unit_is_packed_again_when_it_restarts(start_daemon, home, cgroup):
+    unit = cgroup.with_suffix(".service")
+    daemon = start_daemon(side_by_side(f"unit:{unit.name}", CALLS + SCHEDULER, "time=1"),
+                          prefix=("unshare", "--time", "--monotonic", "1000"))
+    for count in 1, 2:
+        (unit / "inner").mkdir(parents=True)
+        try:
+            wait_for(lambda: daemon.log().count("follows the new cgroup") == 2 * count, "the unit")
+            since = f"@{time.time()}"
+            subprocess.run(inside(unit, "mixed", 10), check=True, capture_output=True)
+            make_calls(cgroup, "bursts", 100, 100, 0, 0)
+            for pack in ("yes", "no"):
+                daemon.client("fetch", "--recorder", pack, "--since", since, "-o",
+                              home / f"{pack}{count}.ptape")
+        finally:
+            (unit / "inner").rmdir()
+            unit.rmdir()
+        samples = assert_same_samples(home / f"yes{count}.ptape", home / f"no{count}.ptape",
+                                      CALLS + SCHEDULER)
+        assert {call["unit"] for call in dump(home / f"yes{count}.ptape", "--event", ENTER)
+                if marked_call(call) is not None} == {unit.name}
+        assert len(samples) > 100
 
 
 def test_the_whole_systems_switches_are_the_same(home):
@@ -163,8 +189,10 @@ def test_a_period_and_thinning_keep_the_sum(start_daemon, cgroup):
 
 def bpf_objects(pid):
     """The kinds and ids of those that the process holds."""
-    lines = [line.split() for path in Path(f"/proc/{pid}/fdinfo").iterdir()
-             for line in path.read_text().splitlines()]
+    lines = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # it was closed meanwhile
+            lines += map(str.split, path.read_text().splitlines())
     return {(line[0][:-4], line[1]) for line in lines if line[0] in ("prog_id:", "map_id:")}
 
 

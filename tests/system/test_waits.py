@@ -1,4 +1,6 @@
 """The `waits` event, against what the waiting threads, schedstat and a full trace say."""
+import os
+import shlex
 import signal
 import subprocess
 import time
@@ -10,7 +12,7 @@ import pytest
 from support.client import dump, info, perftape, perftape_json
 from support.daemon import perftaped, record_command, wait_for
 from support.programs import program
-from support.reports import FIRST_IN_LINE, at
+from support.reports import at
 from support.shipped import Cgroup, own_cgroup, shipped_config
 from support.waits import (MILLISECOND, assert_a_disk_is_known, assert_a_stop_is_known,
                            assert_deadlock, assert_timers_are_known, assert_wakers_are_known,
@@ -111,17 +113,34 @@ def allowance(found, account):
     return 3 * max(sampled, default=0) + (account["until"] - account["from"]) // 50
 
 
-@pytest.mark.parametrize("workload", [("exchange", 20000, 1500), ("exchange", 0, 700),
-                                      ("crowd", 1000)], ids=["100/s", "flat out", "preempted"])
+@pytest.mark.parametrize("workload", [("exchange", 20000, 1500), ("crowd", 1000)],
+                         ids=["100/s", "preempted"])
 def test_sums_agree_with_schedstat_and_a_full_trace(home, workload):
-    first = FIRST_IN_LINE if workload[1] == 0 else ()
-    directory, done = record_command(home, recorder("command") + SWITCHES, *first,
-                                     *waiter(*workload))
+    directory, lines = record(home, recorder("command") + SWITCHES, *workload)
+    assert_sums_agree(directory, lines)
+
+
+@pytest.mark.alone
+@pytest.mark.server
+@pytest.mark.unsanitized
+def test_sums_agree_at_200000_switches_a_second(home):
+    pairs = "".join(f"taskset -c {cpu} {shlex.join(map(str, waiter('exchange', 0, 700)))} & "
+                    for cpu in sorted(os.sched_getaffinity(0))[:2])
+    directory, done = record_command(home, recorder("command") + SWITCHES, "sh", "-c",
+                                     pairs + "wait")
     lines = truths(done.stdout)
-    assert not first or sum(account["switches"] for account in lines) > 50000
+    assert_sums_agree(directory, lines)
+    rate = sum(line["switches"] / (line["until"] - line["from"]) for line in lines) * 1e9
+    print(rate)
+    if rate < 200000:
+        pytest.skip(f"this machine made only {rate:.0f} switches a second")
+
+
+def assert_sums_agree(directory, lines):
     found = waits(directory / "waits")
     assert len(found) < 1000
-    trace = perftape_json("sched", directory / "sched", "--pid", found[0]["pid"])
+    pids = ",".join({str(line["pid"]) for line in lines})
+    trace = perftape_json("sched", directory / "sched", "--pid", pids)
     assert not trace["gaps"]
     traced = {task["tid"]: task for task in trace["tasks"]}
     for account in lines:
