@@ -197,8 +197,9 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct *previous, struct 
 
     struct thread_state *leaving = previous->pid ? find_thread(previous) : NULL;
     struct thread_state *arriving = next->pid ? find_thread(next) : NULL;
-    const __u64 now = leaving || arriving ? bpf_ktime_get_ns() : 0;
+    __u64 now = 0;
     if (leaving) {
+        now = bpf_ktime_get_ns();
         /* A pending signal cancels a sleep, and `state` does not show that. */
         const bool can_run = is_preempted || task_fields(previous)->__state == 0;
         leaving->state = (__u8)task_wait_state(previous, can_run ? 0 : state);
@@ -206,7 +207,7 @@ int BPF_PROG(on_switch, bool is_preempted, struct task_struct *previous, struct 
         leaving->left = state & TASK_DEAD ? 0 : now;
     }
     if (arriving) {
-        end_wait(cpu, arriving, next, previous, now);
+        end_wait(cpu, arriving, next, previous, now ? now : bpf_ktime_get_ns());
         arriving->left = arriving->woken = 0;
     }
     return 0;
