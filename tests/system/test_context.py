@@ -31,7 +31,7 @@ when = cpu.throttled / 1e9 / duration_time > 0.3 for 400ms
 before = 1s
 after = 0
 [trigger tight]
-when = cpu.throttled / 1e9 / duration_time > 0.3 && held-share > 0.5 for 400ms
+when = (cpu.throttled / 1e9 / duration_time > 0.3) * (held-share > 0.5) for 400ms
 cgroup = /perftape-{pid}-new.*
 after = 0
 [trigger longer]

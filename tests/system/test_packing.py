@@ -93,8 +93,8 @@ def test_a_unit_is_packed_again_when_it_restarts(start_daemon, home, cgroup):
             unit.rmdir()
         samples = assert_same_samples(home / f"yes{count}.ptape", home / f"no{count}.ptape",
                                       CALLS + SCHEDULER)
-        assert {call["unit"] for call in dump(home / f"yes{count}.ptape", "--event", ENTER)
-                if marked_call(call) is not None} == {unit.name}
+        assert {call["cgroup"] for call in dump(home / f"yes{count}.ptape", "--event", ENTER)
+                if marked_call(call) is not None} == {f"/{unit.name}/inner"}
         assert len(samples) > 100
 
 
