@@ -279,11 +279,11 @@ def test_remedies_about_calls(server, home):
 def test_a_listing_that_is_too_long_says_how_to_get_the_rest(kernel, home):
     daemon = Daemon(home, "[recorder r]\nreference = cpu-clock\nsymbols = off\n")
     # Each of these characters takes six bytes in a reply, so a few hundred files fill one.
-    daemon.directory = home.joinpath(*["\x01" * 250] * 15)
+    daemon.directory = home.joinpath(*["\x01" * 250] * 14)
     daemon.directory.mkdir(parents=True)
     try:
         daemon.start()
-        for _ in range(420):
+        for _ in range(440):
             daemon.client("rotate")
         left_out = int(advice(r"(\d+) older recordings are left out: ask for them with --until",
                               "-s", daemon.socket, "list"))

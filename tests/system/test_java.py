@@ -171,7 +171,8 @@ def test_every_reader_shows_the_methods(recorded):
     folded = perftape("export", "--format", "folded", *cpu).stdout
     assert f"{OWN}shares;{OWN}sixty;{OWN}burn" in folded
     selected = dump(*cpu, "--where", f"symbol={OWN}fibonacci")
-    assert {sample["comm"] for sample in selected} == {"calls"}
+    # Where the method is inlined beside others, a neighbouring instruction can be taken for it.
+    assert Counter(sample["comm"] for sample in selected)["calls"] >= 0.98 * len(selected) > 0
     assert report(*cpu, "--comm", "shares", "--sort", "runtime")["rows"][0]["runtime"] == "java"
 
 

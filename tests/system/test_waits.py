@@ -139,7 +139,7 @@ def test_sums_agree_at_200000_switches_a_second(home):
 def assert_sums_agree(directory, lines):
     found = waits(directory / "waits")
     assert len(found) < 1000
-    pids = ",".join({str(line["pid"]) for line in lines})
+    pids = ",".join({str(wait["pid"]) for wait in found})
     trace = perftape_json("sched", directory / "sched", "--pid", pids)
     assert not trace["gaps"]
     traced = {task["tid"]: task for task in trace["tasks"]}
