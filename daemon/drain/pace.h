@@ -21,7 +21,7 @@
  * a change of pace costs a part of what one for a pause does.
  */
 #define PACE_HITS_AN_ANCHOR 384.0
-#define PACE_TIME_AN_ANCHOR (16.0 * MILLISECOND)
+#define PACE_TIME_AN_ANCHOR (2.0 * MILLISECOND)
 #define PACE_COST_OF_CHANGE 0.1
 #define PACE_FREE_ANCHORS 8.0
 #define PACE_MOST_LOOSENESS 16.0
