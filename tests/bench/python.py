@@ -50,7 +50,7 @@ def measure_one(home, depth, seconds, runtimes, unrecorded):
 
 
 def cost(home, options):
-    seconds = options.seconds / 4
+    seconds = options.seconds / 2
     runs = {(depth, runtimes): [] for depth in DEPTHS for runtimes in ("off", "on")}
     for _ in range(options.runs):
         with interrupted(0, seconds) as work:
