@@ -168,7 +168,7 @@ PROTECTIONS = [
 
     # A long run
     Protection("forget_ended_processes", "lib/segment/builder.c",
-               "process_table_prune(&builder->table, horizon(builder));", "",
+               "process_table_prune(builder->table, horizon(builder));", "",
                SOAK + "[10000]"),
     Protection("close_finished_files", "daemon/store/writer.c",
                "close_descriptor(&input->descriptor);", "", SOAK + "[100]"),

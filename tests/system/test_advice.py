@@ -14,7 +14,7 @@ from support.calls import OPTIMIZED
 from support.cgroups import unified_hierarchy
 from support.client import dump, info, perftape, perftape_json
 from support.counted import stat_totals
-from support.daemon import Daemon, perftaped, record_command
+from support.daemon import perftaped, record_command, wait_for
 from support.paths import PERFTAPE
 from support.perf import perf_record
 from support.programs import FRAME_POINTERS, bpf_program, program
@@ -276,24 +276,18 @@ def test_remedies_about_calls(server, home):
     assert chosen["count"] == once["count"]
 
 
-def test_a_listing_that_is_too_long_says_how_to_get_the_rest(kernel, home):
-    daemon = Daemon(home, "[recorder r]\nreference = cpu-clock\nsymbols = off\n")
-    # Each of these characters takes six bytes in a reply, so a few hundred files fill one.
-    daemon.directory = home.joinpath(*["\x01" * 250] * 14)
-    daemon.directory.mkdir(parents=True)
-    try:
-        daemon.start()
-        for _ in range(440):
-            daemon.client("rotate")
-        left_out = int(advice(r"(\d+) older recordings are left out: ask for them with --until",
-                              "-s", daemon.socket, "list"))
-        newer = daemon.json("list")["files"]
-        older = daemon.json("list", "--until", newer[0]["window"]["since"])
-    finally:
-        daemon.kill()
-    assert older["left_out"] == 0 and len(older["files"]) >= left_out
-    assert {Path(file["path"]).name for file in older["files"] + newer} == \
-        set(os.listdir(daemon.directory / "r"))
+def test_a_listing_that_is_too_long_says_how_to_get_the_rest(start_daemon):
+    daemon = start_daemon("[recorder r]\nreference = cpu-clock\nsymbols = off\n")
+    # Each character of this note takes six bytes in a reply, so a few hundred pins fill one.
+    ids = {str(number) for number in range(360)}
+    for each in ids:
+        daemon.client("trigger", "t", "--id", each, "--before", "1ms", "--after", 0,
+                      "--note", "\x01" * 4096)
+    wait_for(lambda: len(list(daemon.directory.glob("pinned/*.ptape"))) == len(ids), "the pins")
+    assert advice("left out: ask for them with --until", "-s", daemon.socket, "list")
+    newer = daemon.json("list")["pins"]
+    older = daemon.json("list", "--until", newer[0]["window"]["wall_from"])["pins"]
+    assert len(newer) < len(ids) and {pin["id"] for pin in older + newer} == ids
 
 
 def test_an_import_does_not_advise_symbols_for_the_kernel(kernel, home):
