@@ -2,16 +2,16 @@
 #pragma once
 
 #include "daemon/bpf/kernel.bpf.h"
+#include "daemon/bpf/kernel_word.h"
 
 /* Any of the kernel's types would do that begins with a number of 64 bits. */
 struct timespec64 {
     __s64 tv_sec;
 } KERNEL_TYPE;
 
-/* From Linux 6.2. The kernel compiles it to a plain load, where a helper makes three calls. */
-extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym __weak;
+static void *(*const cast)(const void *address, __u32 type) = (void *)KERNEL_WORD_CAST;
 
-/* The loader sets it, if the kernel has that function. */
+/* The loader sets it, if it has made the calls of `cast` real. */
 const volatile bool can_cast;
 
 /* 0 if it cannot be read. */
@@ -19,7 +19,7 @@ static __always_inline __u64 kernel_word(const void *address)
 {
     if (can_cast) {
         const struct timespec64 *typed =
-            bpf_rdonly_cast(address, (__u32)bpf_core_type_id_kernel(struct timespec64));
+            cast(address, (__u32)bpf_core_type_id_kernel(struct timespec64));
         return (__u64)typed->tv_sec;
     }
     __u64 word;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "daemon/bpf/kernel_word.h"
 #include "daemon/bpf/support.h"
 #include "daemon/bpf/trace_flags.h"
 #include "lib/base/cleanup.h"
@@ -114,7 +115,8 @@ int packer_new(const struct packer_options *options, struct packer **packer, str
     if (!made || !(made->skeleton = pack_bpf__open()))
         return error_set_errno(error, -errno, "the programs that pack cannot be read");
     made->skeleton->rodata->flag_layout = layout;
-    made->skeleton->rodata->can_cast = layout.can_cast;
+    made->skeleton->rodata->can_cast =
+        layout.cast_id != 0 && kernel_word_link(made->skeleton->obj, layout.cast_id) == 0;
 
     if ((result = configure(made, options)) < 0 || (result = pack_bpf__load(made->skeleton)) < 0)
         return error_set_errno(error, result, "the kernel refused the programs that pack");

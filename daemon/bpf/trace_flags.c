@@ -91,7 +91,8 @@ static int read_layout(struct trace_flag_layout *layout, struct error *error)
     if (IS_X86 && !find_count(types, layout))
         return error_set(error, -ENOTSUP, "the kernel's BTF lacks the CPUs' preempt counts");
     set_thread_flags(layout, kernel_version());
-    layout->can_cast = btf__find_by_name_kind(types, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+    const int cast_id = btf__find_by_name_kind(types, "bpf_rdonly_cast", BTF_KIND_FUNC);
+    layout->cast_id = cast_id > 0 ? (__u32)cast_id : 0;
     /* Kernels that count how often interrupts were disabled use bits 16 to 23 for that. */
     layout->hardirq_shift = find_cpu_variable(types, "local_interrupt_disable_state") ? 24 : 16;
     return 0;

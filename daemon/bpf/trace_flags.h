@@ -26,7 +26,7 @@ struct trace_flag_layout {
     __u32 hardirq_shift;
     __u32 need_resched; /* masks of a thread's flags */
     __u32 need_resched_lazy;
-    __u32 can_cast; /* for kernel_word.bpf.h, through which the count is read */
+    __u32 cast_id; /* for kernel_word.h, through which the count is read; or 0 */
 };
 
 #ifndef __bpf__

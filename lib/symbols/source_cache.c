@@ -76,7 +76,7 @@ bool source_cache_note(struct source_cache *cache, uint64_t offset, const struct
         note_text(cache, (uint32_t)cursor_varint(&in), sink);
     }
     sink->write(sink->context, &(struct note){NOTE_SOURCE, .source = {sink->module, source->offset,
-                                                                      source->size, chain}});
+                                                                      source->size, chain, 0}});
     return true;
 }
 

@@ -26,10 +26,10 @@ echo max >"$cgroup/cpu.max"
 sleep 0.5
 end "$(sed -n 's/^throttled_usec //p' "$cgroup/cpu.stat")"
 
-# Pressure is an average over CPUs, so the kernel has no count of this one's length.
-begin squeezed -p MemoryHigh=16M timeout -s KILL 3 tail /dev/zero
-sleep 4
-end 0
+# Pressure is an average over the CPUs that a cgroup used, so on one CPU it is the stall's length.
+begin squeezed -p MemoryHigh=16M -p CPUAffinity=1 sh -c 'timeout -s KILL 4 tail /dev/zero; sleep 600'
+sleep 5
+end "$(sed -n 's/^some.*total=//p' "$cgroup/memory.pressure")"
 
 begin doomed-by-memory -p MemoryMax=16M sh -c 'sleep 1; exec tail /dev/zero'
 while [ -d "/proc/$pid" ]; do sleep 0.2; done

@@ -132,11 +132,9 @@ def test_incidents_in_units_are_explained(out, unit, cause, words):
     truth = Truth(cause, None, None, int(microseconds) / 1e6 or None, words=words)
     findings = perftape_json("explain", "--top", 3, "--since", f"@{since}", "--until", f"@{until}",
                              out / "incidents.ptape")["findings"]
-    # Under emulation, the commands around a stall take a good part of a second.
-    assert any(shows(finding, truth, within=0.25)
-               and finding["victim"].get("unit") == f"{unit}.service"
-               for finding in findings), (truth, [(each.get("duration"), each["summary"])
-                                                  for each in findings])
+    print(truth, [(each.get("duration"), each["summary"]) for each in findings])
+    assert any(shows(finding, truth) and finding["victim"].get("unit") == f"{unit}.service"
+               for finding in findings)
 
 
 def context_of(out, *selection):
