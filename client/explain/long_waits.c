@@ -391,7 +391,8 @@ static void judge_blocked(const struct spell *spell)
         (lock >= LOCK_NAMED ? lives_at_lock(spell) : spell->judgement.verdict == VERDICT_USUAL))
         return;
     if (spell->wait->is_open && lock != LOCK_NONE) {
-        judge_endless_lock(spell, lock);
+        if (spell->task->is_selected)
+            judge_endless_lock(spell, lock);
         return;
     }
     const struct chain chain = chain_follow(spell->study, spell->task, spell->wait, spell->period);

@@ -10,6 +10,7 @@
 /* A process that lasted, with the short-lived ones that it started. */
 struct lead {
     struct actor actor;
+    int64_t votes; /* by which the actor's program leads any other that the process ran */
     int32_t parent_pid;
     uint32_t process; /* or NOBODY */
     double rise;
@@ -155,6 +156,19 @@ static struct period active_period(const struct task *task, struct period period
                : (struct period){0};
 }
 
+/* A process that execs is known by the program under which most was used, and not by its first. */
+static void vote_for_name(struct lead *lead, const struct actor *actor, uint64_t used)
+{
+    const struct process_info *known = lead->actor.process, *other = actor->process;
+    const bool is_same = !known || !other ||
+                         (known->executable == other->executable && known->script == other->script);
+    lead->votes += is_same ? (int64_t)used : -(int64_t)used;
+    if (lead->votes < 0) {
+        lead->actor = *actor;
+        lead->votes = -lead->votes;
+    }
+}
+
 static bool add_task(struct search *search, const struct task *task, struct period calm)
 {
     const uint64_t used = use_of(search, task, search->period);
@@ -170,6 +184,7 @@ static bool add_task(struct search *search, const struct task *task, struct peri
             return false;
     }
     struct lead *lead = &search->leads.items[index];
+    vote_for_name(lead, &found.actor, used);
     lead->rise += period_share(search->period, used) - period_share(calm, used_before);
     lead->used += used;
     lead->active = widen(lead->active, active_period(task, search->period));

@@ -27,8 +27,8 @@ sleep 0.5
 end "$(sed -n 's/^throttled_usec //p' "$cgroup/cpu.stat")"
 
 # Pressure is an average over the CPUs that a cgroup used, so on one CPU it is the stall's length.
-begin squeezed -p MemoryHigh=16M -p CPUAffinity=1 sh -c 'timeout -s KILL 4 tail /dev/zero; sleep 600'
-sleep 5
+begin squeezed -p MemoryHigh=16M -p CPUAffinity=1 sh -c 'timeout -s KILL 9 tail /dev/zero; sleep 600'
+sleep 10
 end "$(sed -n 's/^some.*total=//p' "$cgroup/memory.pressure")"
 
 begin doomed-by-memory -p MemoryMax=16M sh -c 'sleep 1; exec tail /dev/zero'
@@ -47,7 +47,7 @@ end $(((${after%.*}${after#*.} - ${before%.*}${before#*.}) * 10000))
 cat >/run/rotate-logs <<'END'
 #!/bin/bash
 read -r _ before _ <"/proc/$1/schedstat"
-while ((SECONDS < 6)); do gzip </etc/passwd >/dev/null; done
+while ((SECONDS < 10)); do gzip </etc/passwd >/dev/null; done
 read -r _ after _ <"/proc/$1/schedstat"
 echo $(((after - before) / 1000)) >/run/steady-delay
 END

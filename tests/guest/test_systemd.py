@@ -120,21 +120,22 @@ def test_a_failing_service_and_pressure_leave_pins(out):
     assert dump(out / "doomed.ptape", "--comm", "false")
 
 
-@pytest.mark.parametrize("unit, cause, words", [
-    ("quota", "throttled", "quota of /system.slice/quota.service"),
-    ("squeezed", "memory", "over its memory.high"),
-    ("doomed-by-memory", "oom-kill", "limit of 16 MiB"),
-    ("frozen", "stopped", "frozen"),
-    ("steady", "cpu-contention", "rotate-logs.service")])
-def test_incidents_in_units_are_explained(out, unit, cause, words):
+# Emulation makes starting a program slow, and the last two truths leave that time out.
+@pytest.mark.parametrize("unit, cause, words, within", [
+    ("quota", "throttled", "quota of /system.slice/quota.service", 0.1),
+    ("doomed-by-memory", "oom-kill", "limit of 16 MiB", None),
+    ("frozen", "stopped", "frozen", 0.1),
+    ("squeezed", "memory", "over its memory.high", 0.3),
+    ("steady", "cpu-contention", "started by bash", 0.25)])
+def test_incidents_in_units_are_explained(out, unit, cause, words, within):
     since, until, microseconds = re.search(rf"^{unit} (.*)", text(out, "incidents.truth"),
                                            re.M)[1].split()
     truth = Truth(cause, None, None, int(microseconds) / 1e6 or None, words=words)
     findings = perftape_json("explain", "--top", 3, "--since", f"@{since}", "--until", f"@{until}",
                              out / "incidents.ptape")["findings"]
     print(truth, [(each.get("duration"), each["summary"]) for each in findings])
-    assert any(shows(finding, truth) and finding["victim"].get("unit") == f"{unit}.service"
-               for finding in findings)
+    assert any(shows(finding, truth, within=within)
+               and finding["victim"].get("unit") == f"{unit}.service" for finding in findings)
 
 
 def context_of(out, *selection):

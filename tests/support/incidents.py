@@ -199,10 +199,13 @@ def storm_of_short_processes(stage):
     script.write_text("#!/bin/bash\nend=$((${EPOCHREALTIME/./} + 1300000))\n"
                       "while ((${EPOCHREALTIME/./} < end)); do gzip </bin/sh >/dev/null; done\n")
     script.chmod(0o755)
-    steps = crowd_out(stage, script)
+    # As when systemd starts a unit, the process first runs another program.
+    steps = crowd_out(stage, "sh", "-c",
+                      f"i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; exec {script}")
     yield next(steps)
     worker, rival, _, delay = next(steps)
-    yield Truth("cpu-contention", {worker.pid}, {rival.pid}, delay, words="above all gzip")
+    yield Truth("cpu-contention", {worker.pid}, {rival.pid}, delay,
+                words="above all gzip) started by rotate-logs")
 
 
 @incident

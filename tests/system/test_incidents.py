@@ -60,6 +60,16 @@ def test_the_incident_is_in_the_first_three_findings(staged, name):
     assert any(shows(finding, truth, end) for finding in findings), told
 
 
+@pytest.mark.parametrize("name", INCIDENTS)
+def test_a_filter_leaves_out_the_stalls_of_others(staged, name):
+    recording, results = staged
+    if isinstance(results[name], BaseException):
+        raise results[name]
+    findings = perftape_json("explain", "--comm", "bustle", *results[name][0],
+                             recording)["findings"]
+    assert {finding["victim"]["comm"] for finding in findings} <= {"bustle"}
+
+
 @pytest.mark.parametrize("seconds, most", [(20, 0), pytest.param(600, 1, marks=pytest.mark.long)])
 def test_healthy_load_gives_no_findings(kernel, home, seconds, most):
     """Idle daemons, timers, and load that starts and stops."""
