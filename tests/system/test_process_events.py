@@ -27,7 +27,7 @@ SCRIPTS = {
 }
 # Each prints a line once it is ready, and then waits.
 VICTIMS = {
-    "plain": "",
+    "plain": "signal.signal(signal.SIGQUIT, signal.SIG_DFL)",  # a background job ignores it
     "handler": "signal.signal(signal.SIGTERM, lambda *_: os._exit(0))",
     "sigwait": "signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print(flush=True); "
                "signal.sigwait([15]); os._exit(0)",
