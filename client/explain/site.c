@@ -103,6 +103,15 @@ static bool has_word(const char *text, const char *end, const char *words)
     return false;
 }
 
+/* As rb_mutex_synchronize and db_mutex_enter do. */
+static bool ends_by_taking_mutex(const char *text, const char *end)
+{
+    const char *mutex = strcasestr(text, "mutex_");
+    const char *verb = mutex ? mutex + strlen("mutex_") : end;
+    return verb < end && !memchr(verb, '_', (size_t)(end - verb)) &&
+           has_word(verb, end, "|lock|acquire|enter|synchronize|");
+}
+
 static enum meaning meaning_of(const char *name)
 {
     const char *end = name + strcspn(name + (name[0] != '\0'), "(") + (name[0] != '\0');
@@ -112,14 +121,15 @@ static enum meaning meaning_of(const char *name)
     if (has_word(last, end, "|monitorenter|") ||
         (has_word(name, end, "|monitor|") && has_word(last, end, "|enter|locking|")))
         return MEANS_MUTEX;
-    if (has_word(last, end, lock_words)) {
+    const bool takes_mutex = ends_by_taking_mutex(last, end);
+    if (takes_mutex || has_word(last, end, lock_words)) {
         if (has_word(last, end, holding_words))
             return MEANS_NOTHING;
         /* As in pthread_mutex_lock and Mutex::lock, and not in test_mutex_lock_order. */
         if (has_word(name, last, "|mutex|rw|rwlock|") ||
             begins_with_any(name + strspn(name, "_"), "|pthread_|lll_|GI_"))
             return MEANS_MUTEX;
-        return has_word(last, end, taking_words) ||
+        return takes_mutex || has_word(last, end, taking_words) ||
                        (end - last == 4 && strncasecmp(last, "lock", 4) == 0)
                    ? MEANS_LOCK
                    : MEANS_ABOUT_LOCK;

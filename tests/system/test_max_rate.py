@@ -78,7 +78,7 @@ def test_thinning_reaches_a_commands_children(kernel, home):
                        timeout=120)
     samples = [sample for sample in dump(home / "data", "--event", NAME)
                if sample["fields"]["offset"] >= 30000]
-    assert len({sample["pid"] for sample in samples if sample["period"] > 1}) == 2
+    assert len({sample["tid"] for sample in samples if sample["period"] > 1}) == 2
     assert sum(sample["period"] for sample in samples) == pytest.approx(2000000, rel=0.02)
 
 
