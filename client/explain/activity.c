@@ -40,7 +40,7 @@ enum cause activity_cause(const struct study *study, const struct task *task,
     }
     switch (woken_by) {
     case WOKEN_BY_TIMER:
-        return CAUSE_SLEEP;
+        return site->kind == SITE_SOCKET ? CAUSE_NETWORK : CAUSE_SLEEP;
     case WOKEN_BY_NETWORK:
         return CAUSE_NETWORK;
     case WOKEN_BY_DISK:

@@ -62,6 +62,13 @@ static bool is_old_news(const struct spell *spell)
             spell->wait->is_older);
 }
 
+/* It may have been meant as a sleep, or have been for an answer that never came. */
+static bool is_timeout_of_poll(const struct spell *spell)
+{
+    return !spell->site->is_sleep && spell->site->kind == SITE_POLL &&
+           spell->wait->woken_by == WOKEN_BY_TIMER;
+}
+
 static void report_sleep(const struct spell *spell, double weight)
 {
     struct stall stall = begin_stall(spell, CAUSE_SLEEP, weight);
@@ -69,13 +76,16 @@ static void report_sleep(const struct spell *spell, double weight)
     stall.finding.culprit_place = stall.finding.place;
     if (spell->study->past->is_from_switches)
         stall_describe(&stall, ", until an interrupt woke it: a timer's, or a device's");
+    else if (is_timeout_of_poll(spell))
+        stall_describe(&stall, ", until its poll or select timed out");
     study_report(spell->study, &stall);
 }
 
 /* A client that sleeps keeps nobody waiting, and neither does a thread that often sleeps so. */
 static void judge_sleep(const struct spell *spell)
 {
-    if (spell->site->is_sleep && spell->judgement.repeats < 2 && breaks_routine(spell) &&
+    if ((spell->site->is_sleep || (is_timeout_of_poll(spell) && is_off_main_site(spell))) &&
+        spell->judgement.repeats < 2 && breaks_routine(spell) &&
         activity_resumed(spell->study, spell->task, spell->period) &&
         (spell->study->is_filtered ||
          !activity_is_client(spell->study, spell->task, spell->period)))

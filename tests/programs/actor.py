@@ -12,6 +12,7 @@ import sqlite3
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Callable
 
 PACE = 0.01
@@ -108,6 +109,19 @@ def thrasher(path: str) -> None:
         pages[random.randrange(len(pages))]
     say(time.monotonic() - before - (os.times().user - own))
     time.sleep(3600)
+
+
+def resolver() -> None:
+    """At a cue it asks a question that is never answered."""
+    deaf, asking = socket.socketpair(type=socket.SOCK_DGRAM)
+    asking.settimeout(0.8)
+
+    def look_up() -> None:
+        if has_cue():
+            with suppress(TimeoutError):
+                ask(asking, b"where is db?")
+
+    steadily(look_up)
 
 
 def dialer() -> None:

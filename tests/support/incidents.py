@@ -258,6 +258,14 @@ def lost_packet(stage):
 
 
 @incident
+def unanswered_question(stage):
+    resolver = stage.actor("resolver")
+    yield
+    cue(resolver)
+    yield Truth("sleep", {resolver.pid}, None, slow_step(resolver), words="timed out")
+
+
+@incident
 def thrashing(stage):
     cgroup = stage.limited("memory", "small")
     (cgroup / "memory.limit_in_bytes").write_text("24M")
