@@ -34,10 +34,11 @@ def mib_a_day(recorder, run, name):
     return size / run.seconds * DAY / os.cpu_count() / (1 << 20)
 
 
-def measure_default(command, home, options, **pauses):
+def measure_default(command, home, options, warm_up=None, **pauses):
     """The run, and the MiB a day for each CPU that each recorder wrote."""
     with default_recorder(options) as (recorder, entering), scratch(home) as place:
-        run = measure(recorder, entering + command, place, **pauses)
+        run = measure(recorder, entering + command, place,
+                      warm_up=warm_up and entering + warm_up, **pauses)
         names = re.findall(r"^\[recorder (\S+)\]", recorder.config, re.MULTILINE)
         return run, {name: mib_a_day(recorder, run, name) for name in names}
 
@@ -55,7 +56,8 @@ def common_rows(measured):
 
 def quiet(home, options):
     command = f"sleep {options.seconds * QUIET_SECONDS_A_SECOND_OF_WORK}"
-    measured = [measure_default(command, home, options, settle=QUIET_PAUSE, look_every=QUIET_PAUSE)
+    measured = [measure_default(command, home, options, "sleep 0.1", settle=QUIET_PAUSE,
+                                look_every=QUIET_PAUSE)
                 for _ in range(options.runs)]
     print_table(["", "quiet"], common_rows(measured))
 

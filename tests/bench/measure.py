@@ -27,10 +27,17 @@ def scratch(home):
     shutil.rmtree(home / "run")
 
 
-def measure(recorder, command, home, prefix=(), settle=SETTLING_SECONDS, look_every=0.3):
-    """Each look at its memory takes some CPU from the work."""
+def measure(recorder, command, home, prefix=(), settle=SETTLING_SECONDS, look_every=0.3,
+            warm_up=None):
+    """Each look at its memory takes some CPU from the work.
+
+    `warm_up` runs first, so that reading its programs' files, which is done once, does not count.
+    """
     pid = recorder.start(home, prefix)
     try:
+        if warm_up:
+            workloads.run(warm_up)
+            recorder.drain()
         time.sleep(settle)
         with usage.AnonymousPeak(pid, look_every) as anonymous:
             before = usage.cpu_nanoseconds(pid)
