@@ -91,8 +91,12 @@ size_t range_list_rank(struct range_list list, uint64_t address)
     if (list.count == 0)
         return 0;
     size_t low = 0;
-    for (size_t left = list.count; left > 1; left -= left / 2)
+    for (size_t left = list.count; left > 1; left -= left / 2) {
+        /* Both places that the next step may look at. */
+        __builtin_prefetch(&list.ranges[low + left / 4]);
+        __builtin_prefetch(&list.ranges[low + left / 2 + left / 4]);
         low += list.ranges[low + left / 2].start <= address ? left / 2 : 0;
+    }
     return low + (list.ranges[low].start <= address);
 }
 

@@ -12,7 +12,7 @@ from support.shipped import own_cgroup, shipped_config
 
 RATE = 999
 DEPTHS = (10, 50)
-PARTS, PART_SECONDS = 4, 10
+PARTS, PART_SECONDS = 6, 20
 
 
 def interrupted(depth, seconds):
