@@ -90,7 +90,7 @@ PROTECTIONS = [
                "while (!next && !usleep(1000)) next = batch_pool_take(lane->pool, KEPT_FOR_CUTS);",
                STALLED),
     Protection("keep_the_floor", "daemon/store/retention.c", "is_in_floor ||", "",
-               "system/test_disk_faults.py::test_a_disk_that_fills_slowly_leaves_the_floor"),
+               "system/test_disk_faults.py::test_a_file_that_reaches_into_the_floor_stays"),
     Protection("adopt_damaged_files", "daemon/store/adoption.c", "file->number == 0", "true",
                "system/test_store_restarts.py::"
                "test_a_file_that_cannot_be_opened_is_a_gap_and_is_never_deleted"),

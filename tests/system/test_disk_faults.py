@@ -151,6 +151,19 @@ def test_a_disk_that_fills_slowly_leaves_the_floor(start_on_small_disk):
     assert sum(file.stat().st_size for file in recordings(daemon.directory)) >= 100 << 10
 
 
+def test_a_file_that_reaches_into_the_floor_stays(start_on_small_disk):
+    marks = Marks()
+    daemon = start_on_small_disk("[daemon]\nkeep-free = 200K\n" + only_marks(marks))
+    make_quickly(marks, 12000, "noisy")
+    daemon.client("rotate")
+    history = recordings(daemon.directory)[0]
+    assert history.stat().st_size > 70 << 10  # the floor of 50K, and more than the shortage
+    leave_free(daemon.directory / "other.log", 190 << 10)
+    for _ in range(2):
+        daemon.client("rotate")
+    assert shutil.disk_usage(daemon.directory).free < 200 << 10 and history.exists()
+
+
 @ROUNDS
 @pytest.mark.parametrize("removed", [".", "main"])
 def test_a_removed_directory_is_made_and_locked_again(start_daemon, home, removed, rounds):
