@@ -410,6 +410,14 @@ static bool is_sure(const struct step *step, struct code_blob *blob,
     return step->time >= MAX(blob->replaced, is_lasting ? blob->likely_from : blob->sure_from);
 }
 
+/* Whether every method that is there now was there for the sample, so that names can be shared. */
+static bool is_calm(const struct step *step)
+{
+    const struct hotspot_vm *vm = step->vm;
+    return step->time >= MAX(vm->calm_since, vm->unloaded) &&
+           !(vm->is_unreadable && vm->unloaded != 0);
+}
+
 /* The blob's method and those inlined at the place, which may be NULL. 0 if they are in doubt. */
 static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
                               const struct described_place *place, bool is_described)
@@ -424,7 +432,7 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
         return 0;
     }
     const uint32_t scope = place ? place->scope : 0;
-    const uint64_t known = recall(step, blob->start, scope);
+    const uint64_t known = is_calm(step) ? recall(step, blob->start, scope) : 0;
     if (known != 0 && is_described && own->life != CLASS_FLEETING &&
         step->state->pc == blob->start + place->offset)
         remember_return(step->frames, (struct known_return){step->state->pc, blob, known});
@@ -442,11 +450,16 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
          first > 0 &&
          (method = java_method_at(methods, step->vm, inlined[first - 1].method, blob->first_seen));
          first--) {
+        /* A method is often compiled anew into the same place, with another class's inlined. */
+        if (first < count && !java_method_is_sure(method, step->vm, step->time)) {
+            step->vm->lacks_names = true;
+            break;
+        }
         calls[first - 1] = java_method_call(method, step->vm, inlined[first - 1].bytecode);
         calls[first - 1].holds_monitor = inlined[first - 1].holds_monitor;
     }
-    return remember(step, blob->start, scope,
-                    runtime_frame(step->vm->process, calls + first, count - first));
+    const uint64_t frame = runtime_frame(step->vm->process, calls + first, count - first);
+    return is_calm(step) ? remember(step, blob->start, scope, frame) : frame;
 }
 
 static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame)
@@ -454,7 +467,7 @@ static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame
     const struct frame_state *state = step->state;
     const struct known_return *known =
         state->is_return ? find_return(step->frames, state->pc) : NULL;
-    if (known && step->time >= known->blob->replaced) {
+    if (known && step->time >= known->blob->replaced && is_calm(step)) {
         known->blob->likely_from = MIN(known->blob->likely_from, step->time);
         *frame = known->frame;
         return leave_blob(step, known->blob, (uint32_t)(state->pc - known->blob->start), true);
