@@ -427,7 +427,9 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
         java_method_at(methods, step->vm, blob->method, blob->first_seen);
     if (!own)
         return 0;
-    if (!is_sure(step, blob, own, is_described)) {
+    /* A blob outlasts its class, so the method may have been read anew, from memory used again. */
+    if (!is_sure(step, blob, own, is_described) ||
+        !java_method_is_sure(own, step->vm, step->time)) {
         step->vm->lacks_names = true;
         return 0;
     }
@@ -451,7 +453,7 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
          (method = java_method_at(methods, step->vm, inlined[first - 1].method, blob->first_seen));
          first--) {
         /* A method is often compiled anew into the same place, with another class's inlined. */
-        if (first < count && !java_method_is_sure(method, step->vm, step->time)) {
+        if (!java_method_is_sure(method, step->vm, step->time)) {
             step->vm->lacks_names = true;
             break;
         }
