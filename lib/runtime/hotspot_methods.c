@@ -70,12 +70,13 @@ static enum class_life find_life(struct hotspot_vm *vm, uint64_t loader)
                      loader + vm->layout.values[LOADER_DATA_SIZE] - LOADER_NAME_FROM_END,
                      &name.address, sizeof name.address))
         read_symbols(vm, &name, 1);
-    if (object == 0 || strcmp(name.text, "app") == 0 || strcmp(name.text, "platform") == 0)
+    if (strcmp(name.text, "app") == 0 || strcmp(name.text, "platform") == 0)
         return CLASS_PERMANENT;
     uint64_t class = hotspot_read_member_alone(vm, loader, LOADER_CLASSES);
     for (int count = 0; class != 0; count++) {
+        /* The JVM's own loader has no object. Nor has a freed one, but that has few classes. */
         if (count == SETTLED_CLASSES)
-            return CLASS_SETTLED;
+            return object == 0 ? CLASS_PERMANENT : CLASS_SETTLED;
         class = hotspot_read_member(vm, class, CLASS_NEXT);
     }
     return CLASS_FLEETING;
