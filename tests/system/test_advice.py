@@ -290,6 +290,19 @@ def test_a_listing_that_is_too_long_says_how_to_get_the_rest(start_daemon):
     assert len(newer) < len(ids) and {pin["id"] for pin in older + newer} == ids
 
 
+@pytest.mark.long
+def test_a_series_of_too_many_rows_works_with_a_longer_interval(kernel, home):
+    data = record(home, "call-graph=no", "timeout", "--preserve-status", 4, "sh", "-c",
+                  "trap exit TERM; while :; do :; done")
+    recording = next(data.glob("r/*")).read_bytes()
+    (home / "fleet").mkdir()
+    for number in range(2500):
+        (home / f"fleet/{number}.ptape").write_bytes(as_host(recording, b"host%d" % number))
+    assert advice("choose a longer --interval", "stat", "--interval", "1ms", home / "fleet",
+                  status=1)
+    assert len(perftape_json("stat", "--interval", "1s", home / "fleet")["rows"]) >= 2500
+
+
 def test_an_import_does_not_advise_symbols_for_the_kernel(kernel, home):
     source = perf_record(home / "perf.data", "-N", "-g", "-e", "cpu-clock", "--", *IN_KERNEL)
     # Without /proc/kallsyms, this host is like one that runs another kernel.
