@@ -41,7 +41,9 @@ def test_time_is_split_60_30_10(kernel, home):
     assert report(directory, *middle)["mean_cores"] == approx(
         seconds * 1e9 / (truth["ended"] - truth["began"]), rel=0.15)
 
-    lines = perftape("report", directory, "--top", 2).stdout.splitlines()
+    # A virtual machine's timer can be late, and the periods that it misses are a gap.
+    lines = [line for line in perftape("report", directory, "--top", 2).stdout.splitlines()
+             if not line.startswith("Gap: ")]
     assert "CPU-seconds" in lines[2] and "cores" in lines[2]
     assert [line.split()[-1] for line in lines[4:7]] == ["SYMBOL", "largest", "middle"]
     assert report(directory, "--total")["rows"][0]["total"] >= rows["main"]["total"]
