@@ -116,8 +116,11 @@ static bool describe_method(struct code_blob *blob, const struct hotspot_layout 
 
 static void free_blob(struct code_blob *blob)
 {
-    if (blob)
-        ARRAY_FREE(&blob->places);
+    if (!blob)
+        return;
+    ARRAY_FREE(&blob->places);
+    ARRAY_FREE(&blob->outline.landmarks);
+    ARRAY_FREE(&blob->outline.loops);
     free(blob);
 }
 
@@ -282,15 +285,23 @@ size_t code_blob_rank(const struct code_blob *blob, uint32_t offset)
     return BISECT(i, blob->places.count, blob->places.items[i].offset < offset);
 }
 
+const struct described_place *code_blob_place_at(const struct code_blob *blob, uint32_t offset)
+{
+    const size_t rank = code_blob_rank(blob, offset);
+    return rank < blob->places.count && blob->places.items[rank].offset == offset
+               ? &blob->places.items[rank]
+               : NULL;
+}
+
 /*
  * A scope has its caller's scope, its method's number from 1, and its bytecode plus one. Then come
  * the places of its lists of locals, operands and monitors, each 0 for an empty one.
  */
-size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm,
-                       const struct described_place *place, struct inlined_call *calls, size_t most)
+size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
+                       struct inlined_call *calls, size_t most)
 {
     size_t count = 0;
-    for (uint32_t scope = place->scope; scope != 0; count++) {
+    for (; scope != 0; count++) {
         struct cursor in = cursor_over(blob->scopes.data, blob->scopes.size);
         struct cursor methods = cursor_over(blob->metadata.data, blob->metadata.size);
         if (count == most)

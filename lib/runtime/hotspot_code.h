@@ -20,6 +20,21 @@ struct described_place {
     uint32_t scope;
 };
 
+struct code_loop {
+    uint32_t from;
+    uint32_t until; /* its branch back */
+    uint32_t scope;
+};
+
+/* What the instructions add to the described places. See hotspot_inlining.h. */
+struct code_outline {
+    bool is_made;
+    bool describes_all; /* as with -XX:+DebugNonSafepoints */
+    /* The instructions whose calls are known. One that never leads to the next has no scope. */
+    ARRAY(struct described_place) landmarks;
+    ARRAY(struct code_loop) loops; /* by their ends */
+};
+
 /* Offsets are from `start`. */
 struct code_blob {
     uint64_t start;
@@ -39,6 +54,7 @@ struct code_blob {
     ARRAY(struct described_place) places;
     struct bytes scopes;
     struct bytes metadata;
+    struct code_outline outline;
 
     uint64_t first_seen;
     uint64_t sure_from;   /* it was there for the samples from this time on */
@@ -75,6 +91,8 @@ struct code_blob *code_blob_at(struct code_blobs *blobs, struct hotspot_vm *vm, 
 
 /* How many of its places come before the offset. */
 size_t code_blob_rank(const struct code_blob *blob, uint32_t offset);
+/* NULL if that very offset is not described. */
+const struct described_place *code_blob_place_at(const struct code_blob *blob, uint32_t offset);
 
 struct inlined_call {
     uint64_t method;
@@ -82,10 +100,9 @@ struct inlined_call {
     bool holds_monitor;
 };
 
-/* Fills the calls at a place, innermost first, and returns how many. 0 if they make no sense. */
-size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm,
-                       const struct described_place *place, struct inlined_call *calls,
-                       size_t most);
+/* Fills the calls of a scope, innermost first, and returns how many. 0 if they make no sense. */
+size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
+                       struct inlined_call *calls, size_t most);
 
 /* These are as for methods. */
 void code_blobs_summon(struct code_blobs *blobs, struct hearing *hearing);

@@ -1,13 +1,13 @@
 #include "lib/runtime/hotspot_frames.h"
 
 #include "lib/base/clock.h"
+#include "lib/runtime/hotspot_inlining.h"
 #include "lib/unwind/instruction.h"
 
 /* What could not be confirmed, because the JVM has gone, is trusted if it was this lately. */
 #define TRUST_UNCONFIRMED_FOR (15 * SECOND)
 
 enum {
-    MAX_INLINED = 128,
     MAX_PROLOGUE = 64, /* instructions */
     MAX_EPILOGUE = 12,
     MAX_FOLLOWED = 256,
@@ -71,14 +71,6 @@ static bool is_deopt_handler(const struct code_blob *blob, uint32_t offset)
     return offset == blob->deopt_handlers[0] || offset == blob->deopt_handlers[1];
 }
 
-static const struct described_place *place_at(const struct code_blob *blob, uint32_t offset)
-{
-    const size_t rank = code_blob_rank(blob, offset);
-    return rank < blob->places.count && blob->places.items[rank].offset == offset
-               ? &blob->places.items[rank]
-               : NULL;
-}
-
 static struct known_return *slot_of_return(const struct hotspot_frames *frames, uint64_t address)
 {
     return &frames->returns[address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - KNOWN_RETURN_BITS)];
@@ -114,7 +106,7 @@ static enum return_kind examine(const struct step *step, uint64_t word)
         return RETURN_NONE;
     if (blob->kind != BLOB_COMPILED)
         return blob->kind == BLOB_STUB ? RETURN_TO_STUB : RETURN_TO_COMPILED;
-    if (place_at(blob, offset) || is_deopt_handler(blob, offset))
+    if (code_blob_place_at(blob, offset) || is_deopt_handler(blob, offset))
         return RETURN_TO_COMPILED;
     /* A call out of the blob has a target that is no offset in it. */
     const struct instruction near = instruction_at(
@@ -334,47 +326,6 @@ static enum unwind_outcome leave_blob(const struct step *step, const struct code
     return return_to(step, caller);
 }
 
-/*
- * The JVM describes only the places where it can stop a thread. For any other, the next such place
- * that the thread would reach stands in: in a loop, that is one in the loop.
- */
-static const struct described_place *find_next_place(const struct step *step,
-                                                     const struct code_blob *blob, uint32_t origin)
-{
-    const struct described_place *places = blob->places.items;
-    size_t rank = code_blob_rank(blob, origin + 1);
-    uint32_t offset = origin;
-    for (int i = 0; i < MAX_FOLLOWED; i++) {
-        if (rank < blob->places.count && places[rank].offset <= offset)
-            break;
-        const struct instruction next = instruction_at(step->machine, blob->bytes, offset);
-        if (next.flow == FLOW_RETURN || next.flow == FLOW_UNKNOWN || next.flow == FLOW_STUB)
-            return NULL;
-        const bool repeats = next.flow == FLOW_BRANCH && next.target <= origin &&
-                             code_blob_rank(blob, (uint32_t)next.target) < rank;
-        if (next.flow == FLOW_JUMP && next.target >= blob->stubs)
-            return NULL;
-        offset = next.flow == FLOW_JUMP || repeats ? (uint32_t)next.target : offset + next.size;
-        if (next.flow == FLOW_JUMP || repeats)
-            rank = code_blob_rank(blob, offset + 1);
-    }
-    return rank < blob->places.count ? &places[rank] : NULL;
-}
-
-/* Following the instructions is slow, and a hot loop is sampled at few addresses. */
-static const struct described_place *
-recall_next_place(const struct step *step, const struct code_blob *blob, uint32_t offset)
-{
-    struct map *ranks = &step->frames->rank_by_address;
-    uint32_t rank = map_get(ranks, blob->start, offset);
-    if (rank == MAP_MISSING) {
-        const struct described_place *place = find_next_place(step, blob, offset);
-        rank = (uint32_t)(place ? (size_t)(place - blob->places.items) : blob->places.count);
-        map_put(ranks, blob->start, offset, rank);
-    }
-    return rank < blob->places.count ? &blob->places.items[rank] : NULL;
-}
-
 static uint64_t recall(const struct step *step, uint64_t key, uint32_t subkey)
 {
     const uint32_t index = map_get(&step->frames->named_by_place, key, subkey);
@@ -418,10 +369,11 @@ static bool is_calm(const struct step *step)
            !(vm->is_unreadable && vm->unloaded != 0);
 }
 
-/* The blob's method and those inlined at the place, which may be NULL. 0 if they are in doubt. */
-static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
-                              const struct described_place *place, bool is_described)
+/* The blob's method and those inlined at the offset. 0 if they are in doubt. */
+static uint64_t name_compiled(const struct step *step, struct code_blob *blob, uint32_t offset,
+                              const struct described_place *place)
 {
+    const bool is_described = place != NULL;
     struct java_methods *methods = &step->frames->methods;
     const struct java_method *own =
         java_method_at(methods, step->vm, blob->method, blob->first_seen);
@@ -433,18 +385,24 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
         step->vm->lacks_names = true;
         return 0;
     }
-    const uint32_t scope = place ? place->scope : 0;
-    const uint64_t known = is_calm(step) ? recall(step, blob->start, scope) : 0;
+    const uint32_t key = offset << 1 | is_described;
+    const uint64_t known = is_calm(step) ? recall(step, blob->start, key) : 0;
     if (known != 0 && is_described && own->life != CLASS_FLEETING &&
         step->state->pc == blob->start + place->offset)
         remember_return(step->frames, (struct known_return){step->state->pc, blob, known});
     if (known != 0)
         return known;
 
-    struct inlined_call inlined[MAX_INLINED];
-    size_t count = place ? code_blob_calls(blob, step->vm, place, inlined, MAX_INLINED) : 0;
-    if (count == 0)
-        inlined[count++] = (struct inlined_call){blob->method, UINT32_MAX, false};
+    struct inlined_calls found;
+    found.count = 0;
+    if (place)
+        found.count = code_blob_calls(blob, step->vm, place->scope, found.items, MAX_INLINED);
+    else if (blob->kind == BLOB_COMPILED && offset >= blob->frame_complete && offset < blob->stubs)
+        inlining_at(&step->frames->blobs, blob, step->vm, offset - step->state->is_return, &found);
+    if (found.count == 0)
+        found.items[found.count++] = (struct inlined_call){blob->method, UINT32_MAX, false};
+    const struct inlined_call *inlined = found.items;
+    const size_t count = found.count;
     /* From the outermost in, for as long as they can be read. */
     struct runtime_call calls[MAX_INLINED];
     size_t first = count;
@@ -461,7 +419,7 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob,
         calls[first - 1].holds_monitor = inlined[first - 1].holds_monitor;
     }
     const uint64_t frame = runtime_frame(step->vm->process, calls + first, count - first);
-    return is_calm(step) ? remember(step, blob->start, scope, frame) : frame;
+    return is_calm(step) ? remember(step, blob->start, key, frame) : frame;
 }
 
 static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame)
@@ -486,19 +444,14 @@ static enum unwind_outcome step_in_blob(const struct step *step, uint64_t *frame
         return leave_blob(step, blob, offset, false);
     }
 
-    const struct described_place *place = NULL;
     if (state->is_return && is_deopt_handler(blob, offset))
         offset = (uint32_t)(word_at(step, step->sp + blob->original_pc) - blob->start);
-    if (state->is_return)
-        place = place_at(blob, offset);
-    const bool is_described = place != NULL;
-    if (!place && blob->kind == BLOB_COMPILED && offset >= blob->frame_complete &&
-        offset < blob->stubs)
-        place = recall_next_place(step, blob, offset);
-    const uint64_t named = name_compiled(step, blob, place, is_described);
+    const struct described_place *place =
+        state->is_return ? code_blob_place_at(blob, offset) : NULL;
+    const uint64_t named = name_compiled(step, blob, offset, place);
     if (named != 0)
         *frame = named;
-    return leave_blob(step, blob, offset, is_described);
+    return leave_blob(step, blob, offset, place != NULL);
 }
 
 /*
@@ -614,7 +567,6 @@ void hotspot_forget_frames(struct hotspot_frames *frames)
 {
     map_free(&frames->named_by_place);
     ARRAY_FREE(&frames->named);
-    map_free(&frames->rank_by_address);
     free(TAKE_POINTER(frames->returns));
     hotspot_forget_pages(&frames->vm);
 }

@@ -28,7 +28,6 @@ struct hotspot_frames {
     /* The frames of the job in hand, by their places. */
     struct map named_by_place;
     ARRAY(uint64_t) named;
-    struct map rank_by_address;   /* of the described place that stands in for it */
     struct known_return *returns; /* or NULL */
 };
 

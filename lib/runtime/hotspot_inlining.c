@@ -1,0 +1,154 @@
+#include "lib/runtime/hotspot_inlining.h"
+
+#include "lib/base/bisect.h"
+#include "lib/unwind/instruction.h"
+
+enum {
+    MAX_BEFORE_CALL = 24, /* instructions */
+    MAX_LOOPS_SEARCHED = 64,
+};
+
+/* A poll reads a page that the JVM protects when it wants the thread to stop. */
+static bool is_poll(const struct machine *machine, struct bytes code, uint32_t offset)
+{
+    struct cursor in = cursor_over(code.data, code.size);
+    cursor_take(&in, offset);
+    if (machine->has_link_register)
+        return (cursor_u32(&in) & 0xfffffc1f) == 0xb940001f; /* ldr wzr, [xN] */
+    const uint8_t first = cursor_u8(&in), opcode = first == 0x41 ? cursor_u8(&in) : first;
+    return opcode == 0x85 && cursor_u8(&in) < 8; /* test eax, [rN] */
+}
+
+static uint32_t scope_at(const struct code_blob *blob, uint32_t offset)
+{
+    const struct described_place *place = code_blob_place_at(blob, offset);
+    return place ? place->scope : 0;
+}
+
+static bool is_call(struct instruction instruction)
+{
+    return instruction.flow == FLOW_CALL || instruction.flow == FLOW_INDIRECT_CALL;
+}
+
+/* A check, such as of an index, branches straight to a call that is described as the check is. */
+static uint32_t scope_of_check(const struct machine *machine, const struct code_blob *blob,
+                               uint64_t target)
+{
+    for (int i = 0; i < MAX_BEFORE_CALL; i++) {
+        const struct instruction next = instruction_at(machine, blob->bytes, target);
+        target += next.size;
+        if (next.flow != FLOW_NEXT)
+            return is_call(next) ? scope_at(blob, (uint32_t)target) : 0;
+    }
+    return 0;
+}
+
+static bool outline_code(const struct machine *machine, struct code_blob *blob)
+{
+    struct code_outline *outline = &blob->outline;
+    ARRAY(struct described_place) polls = {0}; /* those whose loops have not ended */
+    size_t stops = 0;
+    bool fits = true;
+    struct instruction next;
+    for (uint32_t at = blob->code; at < blob->stubs && fits; at += next.size) {
+        if ((next = instruction_at(machine, blob->bytes, at)).size == 0)
+            break;
+        const bool leaves = next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !is_call(next);
+        uint32_t scope = 0;
+        if (is_call(next))
+            stops += (scope = scope_at(blob, at + next.size)) != 0;
+        else if (next.flow == FLOW_BRANCH && next.target > at)
+            scope = scope_of_check(machine, blob, next.target);
+        else if (is_poll(machine, blob->bytes, at) && (scope = scope_at(blob, at)) != 0)
+            stops += fits = ARRAY_PUSH(&polls, (struct described_place){at, scope});
+        if (scope != 0 || leaves)
+            fits &= ARRAY_PUSH(&outline->landmarks, (struct described_place){at, scope});
+
+        /* The first branch back across a poll ends the loop that the poll was put in for. */
+        while ((next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP) && polls.count > 0 &&
+               next.target <= polls.items[polls.count - 1].offset)
+            fits &=
+                ARRAY_PUSH(&outline->loops, (struct code_loop){(uint32_t)next.target, at,
+                                                               polls.items[--polls.count].scope});
+    }
+    ARRAY_FREE(&polls);
+    outline->describes_all = 4 * stops < 3 * blob->places.count;
+    return fits;
+}
+
+static void read_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
+                       struct inlined_calls *calls)
+{
+    calls->count = code_blob_calls(blob, vm, scope, calls->items, MAX_INLINED);
+}
+
+/* How many methods, from the outermost, are the same calls in both. */
+static size_t count_shared(const struct inlined_calls *left, const struct inlined_calls *right)
+{
+    size_t shared = 0;
+    while (shared < MIN(left->count, right->count)) {
+        const struct inlined_call *one = &left->items[left->count - 1 - shared];
+        const struct inlined_call *other = &right->items[right->count - 1 - shared];
+        if (one->method != other->method)
+            break;
+        shared++;
+        if (one->bytecode != other->bytecode)
+            break;
+    }
+    return shared;
+}
+
+static const struct code_loop *innermost_loop(const struct code_outline *outline, uint32_t offset)
+{
+    const struct code_loop *loops = outline->loops.items;
+    const size_t first = BISECT(i, outline->loops.count, loops[i].until < offset);
+    for (size_t i = first; i < MIN(outline->loops.count, first + MAX_LOOPS_SEARCHED); i++)
+        if (loops[i].from <= offset)
+            return &loops[i];
+    return NULL;
+}
+
+void inlining_at(struct code_blobs *blobs, struct code_blob *blob, const struct hotspot_vm *vm,
+                 uint32_t offset, struct inlined_calls *calls)
+{
+    struct code_outline *outline = &blob->outline;
+    if (!outline->is_made) {
+        outline->is_made = true;
+        if (!outline_code(runtime_machine(vm->process), blob))
+            outline->landmarks.count = outline->loops.count = 0;
+        const size_t weight =
+            (size_t)(ARRAY_WEIGHT(&outline->landmarks) + ARRAY_WEIGHT(&outline->loops));
+        blob->weight += weight;
+        blobs->weight += weight;
+    }
+    const struct described_place none = {0}, *landmarks = outline->landmarks.items;
+#ifndef EVAL
+    if (outline->describes_all) {
+        const size_t rank = code_blob_rank(blob, offset + 1);
+        read_calls(blob, vm, rank < blob->places.count ? blob->places.items[rank].scope : 0, calls);
+        return;
+    }
+#endif
+    const size_t rank = BISECT(i, outline->landmarks.count, landmarks[i].offset < offset);
+    const struct described_place *before = rank > 0 ? &landmarks[rank - 1] : &none;
+    const struct described_place *after =
+        rank < outline->landmarks.count ? &landmarks[rank] : &none;
+    struct inlined_calls earlier, looping;
+    read_calls(blob, vm, before->scope, &earlier);
+    read_calls(blob, vm, after->scope, calls);
+    const size_t shared = MAX(count_shared(&earlier, calls), MIN(calls->count, 1U));
+
+    /* Code that lies between the ends of a loop may still be no part of it. */
+    const struct code_loop *loop = innermost_loop(outline, offset);
+    read_calls(blob, vm, loop ? loop->scope : 0, &looping);
+    if (looping.count > shared &&
+        (before->offset < loop->from || earlier.count == 0 ||
+         count_shared(&earlier, &looping) == looping.count) &&
+        (after->offset > loop->until || calls->count == 0 ||
+         count_shared(calls, &looping) == looping.count)) {
+        read_calls(blob, vm, loop->scope, calls);
+        return;
+    }
+    memmove(calls->items, calls->items + calls->count - shared, shared * sizeof *calls->items);
+    calls->count = shared;
+}
