@@ -47,7 +47,7 @@ static bool outline_code(const struct machine *machine, struct code_blob *blob)
 {
     struct code_outline *outline = &blob->outline;
     ARRAY(struct described_place) polls = {0}; /* those whose loops have not ended */
-    size_t stops = 0;
+    size_t stops = 0; /* the places that are always described: calls and polls */
     bool fits = true;
     struct instruction next;
     for (uint32_t at = blob->code; at < blob->stubs && fits; at += next.size) {
@@ -56,20 +56,22 @@ static bool outline_code(const struct machine *machine, struct code_blob *blob)
         const bool leaves = next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !is_call(next);
         uint32_t scope = 0;
         if (is_call(next))
-            stops += (scope = scope_at(blob, at + next.size)) != 0;
+            scope = scope_at(blob, at + next.size);
         else if (next.flow == FLOW_BRANCH && next.target > at)
             scope = scope_of_check(machine, blob, next.target);
         else if (is_poll(machine, blob->bytes, at) && (scope = scope_at(blob, at)) != 0)
-            stops += fits = ARRAY_PUSH(&polls, (struct described_place){at, scope});
+            fits = ARRAY_PUSH(&polls, (struct described_place){at, scope});
+        stops += scope != 0 && next.flow != FLOW_BRANCH;
         if (scope != 0 || leaves)
             fits &= ARRAY_PUSH(&outline->landmarks, (struct described_place){at, scope});
 
         /* The first branch back across a poll ends the loop that the poll was put in for. */
         while ((next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP) && polls.count > 0 &&
-               next.target <= polls.items[polls.count - 1].offset)
-            fits &=
-                ARRAY_PUSH(&outline->loops, (struct code_loop){(uint32_t)next.target, at,
-                                                               polls.items[--polls.count].scope});
+               next.target <= polls.items[polls.count - 1].offset) {
+            const struct code_loop loop = {(uint32_t)next.target, at,
+                                           polls.items[--polls.count].scope};
+            fits &= ARRAY_PUSH(&outline->loops, loop);
+        }
     }
     ARRAY_FREE(&polls);
     outline->describes_all = 4 * stops < 3 * blob->places.count;
@@ -98,6 +100,11 @@ static size_t count_shared(const struct inlined_calls *left, const struct inline
     return shared;
 }
 
+static bool may_be_in(const struct inlined_calls *inner, const struct inlined_calls *outer)
+{
+    return inner->count == 0 || count_shared(inner, outer) == outer->count;
+}
+
 static const struct code_loop *innermost_loop(const struct code_outline *outline, uint32_t offset)
 {
     const struct code_loop *loops = outline->loops.items;
@@ -108,6 +115,32 @@ static const struct code_loop *innermost_loop(const struct code_outline *outline
     return NULL;
 }
 
+static void find_by_landmarks(const struct code_blob *blob, const struct hotspot_vm *vm,
+                              uint32_t offset, struct inlined_calls *calls)
+{
+    const struct code_outline *outline = &blob->outline;
+    const struct described_place none = {0}, *landmarks = outline->landmarks.items;
+    const size_t rank = BISECT(i, outline->landmarks.count, landmarks[i].offset < offset);
+    const struct described_place before = rank > 0 ? landmarks[rank - 1] : none;
+    const struct described_place after = rank < outline->landmarks.count ? landmarks[rank] : none;
+    struct inlined_calls earlier, looping;
+    read_calls(blob, vm, before.scope, &earlier);
+    read_calls(blob, vm, after.scope, calls);
+    const size_t shared = MAX(count_shared(&earlier, calls), MIN(calls->count, 1U));
+
+    /* Code that lies between the ends of a loop may still be no part of it. */
+    const struct code_loop *loop = innermost_loop(outline, offset);
+    read_calls(blob, vm, loop ? loop->scope : 0, &looping);
+    if (loop && looping.count > shared &&
+        (before.offset < loop->from || may_be_in(&earlier, &looping)) &&
+        (after.offset > loop->until || may_be_in(calls, &looping))) {
+        read_calls(blob, vm, loop->scope, calls);
+        return;
+    }
+    memmove(calls->items, calls->items + calls->count - shared, shared * sizeof *calls->items);
+    calls->count = shared;
+}
+
 void inlining_at(struct code_blobs *blobs, struct code_blob *blob, const struct hotspot_vm *vm,
                  uint32_t offset, struct inlined_calls *calls)
 {
@@ -115,40 +148,16 @@ void inlining_at(struct code_blobs *blobs, struct code_blob *blob, const struct 
     if (!outline->is_made) {
         outline->is_made = true;
         if (!outline_code(runtime_machine(vm->process), blob))
-            outline->landmarks.count = outline->loops.count = 0;
+            outline->landmarks.count = outline->loops.count = outline->describes_all = 0;
         const size_t weight =
             (size_t)(ARRAY_WEIGHT(&outline->landmarks) + ARRAY_WEIGHT(&outline->loops));
         blob->weight += weight;
         blobs->weight += weight;
     }
-    const struct described_place none = {0}, *landmarks = outline->landmarks.items;
-#ifndef EVAL
-    if (outline->describes_all) {
-        const size_t rank = code_blob_rank(blob, offset + 1);
-        read_calls(blob, vm, rank < blob->places.count ? blob->places.items[rank].scope : 0, calls);
-        return;
-    }
-#endif
-    const size_t rank = BISECT(i, outline->landmarks.count, landmarks[i].offset < offset);
-    const struct described_place *before = rank > 0 ? &landmarks[rank - 1] : &none;
-    const struct described_place *after =
-        rank < outline->landmarks.count ? &landmarks[rank] : &none;
-    struct inlined_calls earlier, looping;
-    read_calls(blob, vm, before->scope, &earlier);
-    read_calls(blob, vm, after->scope, calls);
-    const size_t shared = MAX(count_shared(&earlier, calls), MIN(calls->count, 1U));
-
-    /* Code that lies between the ends of a loop may still be no part of it. */
-    const struct code_loop *loop = innermost_loop(outline, offset);
-    read_calls(blob, vm, loop ? loop->scope : 0, &looping);
-    if (looping.count > shared &&
-        (before->offset < loop->from || earlier.count == 0 ||
-         count_shared(&earlier, &looping) == looping.count) &&
-        (after->offset > loop->until || calls->count == 0 ||
-         count_shared(calls, &looping) == looping.count)) {
-        read_calls(blob, vm, loop->scope, calls);
-        return;
-    }
-    memmove(calls->items, calls->items + calls->count - shared, shared * sizeof *calls->items);
-    calls->count = shared;
+    /* Where all is described, a place stands for the instructions that lead up to it. */
+    const size_t next = code_blob_rank(blob, offset + 1);
+    if (outline->describes_all && next < blob->places.count)
+        read_calls(blob, vm, blob->places.items[next].scope, calls);
+    else
+        find_by_landmarks(blob, vm, offset, calls);
 }

@@ -111,6 +111,29 @@ public class Workload {
         System.gc();
     }
 
+    static long retired(long x) {
+        return burn(x, x & 63) + 2;
+    }
+
+    static long mix(long x) {
+        return (x ^ x >>> 7) * 6364136223846793005L;
+    }
+
+    /** Its own work comes just before that of a method which is inlined in it. */
+    static long choose(long x, int share) {
+        for (int i = 0; i < 64; i++) {
+            x = mix(x) + i;
+        }
+        return (x >>> 40 & 7) < share ? retired(x) : x;
+    }
+
+    /** The thread "trained" gets the method compiled, and "untaken" never takes its branch. */
+    static void choices(int share) {
+        for (int i = 0; i < 1000; i++) {
+            sink = choose(sink, share);
+        }
+    }
+
     static void holdMonitor() {
         synchronized (MONITOR) {
             Thread victim = new Thread(Workload::wantMonitor, "victim");
@@ -172,6 +195,8 @@ public class Workload {
                 case "jni": jni(); break;
                 case "stubs": stubs(); break;
                 case "generated": generated(); break;
+                case "trained": choices(7); break;
+                case "untaken": choices(0); break;
                 case "monitor": holdMonitor(); break;
                 case "nested": sink = nested(5, false); break;
                 case "interrupted": sink = interrupted(45); return;

@@ -25,8 +25,8 @@ from support.unwinding import needs_unwinder
 pytestmark = needs_unwinder
 
 SHARES = {"sixty": 0.6, "thirty": 0.3, "ten": 0.1}
-ACTS = ("shares", "shares", "calls", "jni", "stubs", "monitor", "nested", "generated", "generated",
-        "stay")
+ACTS = ("shares", "shares", "calls", "jni", "stubs", "monitor", "trained", "untaken", "nested",
+        "generated", "generated", "stay")
 CLOCK = "[recorder r]\nscope = command\nreference = cpu-clock/freq=99,call-graph=auto/\n"
 OTHERS = [pytest.param(release, marks=[pytest.mark.server,
                                        *[pytest.mark.extra] * (11 < release < 25)])
@@ -118,8 +118,8 @@ def test_stacks_lead_through_c_and_back(recorded):
 def test_stacks_lead_through_the_jvms_stubs(recorded):
     samples = of_act(recorded.samples, "stubs")
     assert sum(map(is_whole, samples)) >= 0.95 * len(samples)
-    assert all(chain(sample).startswith("lambda$main$0 perform")
-               for sample in samples if is_whole(sample))
+    for sample in filter(is_whole, samples):
+        assert chain(sample).startswith("lambda$main$0 perform"), calls(sample)
 
 
 def test_code_whose_addresses_are_used_again_is_never_named_wrongly(recorded):
@@ -132,6 +132,21 @@ def test_code_whose_addresses_are_used_again_is_never_named_wrongly(recorded):
                 assert start <= sample["time"] <= end, sample
                 named[name] += 1
     assert len(recorded.lives) > 1 and named
+
+
+def test_an_inlined_method_that_does_not_run_gets_no_samples(recorded):
+    assert any("retired" in chain(sample) for sample in of_act(recorded.samples, "trained"))
+    assert not any("retired" in chain(sample) for sample in of_act(recorded.samples, "untaken"))
+
+
+def test_a_jvm_that_describes_every_instruction_is_believed(kernel, home):
+    """Before Java 21 only the first compiler does so reliably."""
+    flags = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", "-XX:TieredStopAtLevel=1")
+    directory, _ = record_command(home, CLOCK.replace("99", "999"),
+                                  *workload(debians_home(), 0.6, "untaken", "sleep", flags=flags))
+    inlined = Counter(frame["inlined"][0]["symbol"] if "inlined" in frame else None
+                      for frame in (each["stack"][0] for each in of_act(dump(directory), "untaken")))
+    assert inlined[OWN + "mix"] > inlined.total() / 5, inlined
 
 
 def test_a_waiting_thread_has_the_stack_that_jstack_gives(recorded):
@@ -171,8 +186,7 @@ def test_every_reader_shows_the_methods(recorded):
     folded = perftape("export", "--format", "folded", *cpu).stdout
     assert f"{OWN}shares;{OWN}sixty;{OWN}burn" in folded
     selected = dump(*cpu, "--where", f"symbol={OWN}fibonacci")
-    # Where the method is inlined beside others, a neighbouring instruction can be taken for it.
-    assert Counter(sample["comm"] for sample in selected)["calls"] >= 0.98 * len(selected) > 0
+    assert {sample["comm"] for sample in selected} == {"calls"}
     assert report(*cpu, "--comm", "shares", "--sort", "runtime")["rows"][0]["runtime"] == "java"
 
 
