@@ -124,6 +124,7 @@ static enum unwind_outcome move_to(const struct step *step, struct caller caller
         return UNWIND_STUCK;
     state->known = 0;
     state->pc = caller.pc;
+    step->frames->last_caller = caller.pc & step->machine->address_mask;
     state->is_return = true;
     frame_set(state, step->machine->sp, caller.sp);
     frame_set(state, step->machine->fp, caller.fp);
@@ -255,15 +256,20 @@ static enum unwind_outcome leave_leaf(const struct step *step, const struct code
     return leave_whole_frame(step, blob, offset, false);
 }
 
-/* A frame pointer that compiled code has left alone leads past its frames, which this shows. */
-static bool has_compiled_frames(const struct step *step, uint64_t until)
+static bool has_return(const struct step *step, uint64_t until, enum return_kind kind)
 {
     if (until - step->sp > MAX_SEARCHED)
         return true;
     for (uint64_t slot = step->sp; slot < until; slot += 8)
-        if (examine(step, word_at(step, slot)) == RETURN_TO_COMPILED)
+        if (examine(step, word_at(step, slot)) == kind)
             return true;
     return false;
+}
+
+/* A frame pointer that compiled code has left alone leads past its frames, which this shows. */
+static bool has_compiled_frames(const struct step *step, uint64_t until)
+{
+    return has_return(step, until, RETURN_TO_COMPILED);
 }
 
 /* A stub of unknown size has either no frame at all, or one that the frame pointer leads to. */
@@ -323,6 +329,10 @@ static enum unwind_outcome leave_blob(const struct step *step, const struct code
     /* On x86-64 the stub of a method's entry barrier pushes a mark before its record. */
     if (caller.pc == UINT64_MAX)
         caller = (struct caller){word_at(step, caller.sp), caller.sp + 8, caller.fp};
+    /* The stub that passes an exception on has no frame, so that record is an older one. */
+    if (examine(step, caller.pc) != RETURN_FROM_STUB &&
+        (has_compiled_frames(step, step->fp) || has_return(step, step->fp, RETURN_TO_INTERPRETER)))
+        return UNWIND_STUCK;
     return return_to(step, caller);
 }
 
@@ -528,7 +538,9 @@ static enum unwind_outcome step_in_interpreter(const struct step *step, uint64_t
     const bool is_calling = word_at(step, step->fp - LAST_SP) != 0;
     if (caller.pc == 0)
         return step->frames->keeps_frame_pointers ? UNWIND_BY_RECORD : UNWIND_STUCK;
-    if (is_leaf && is_calling && has_compiled_frames(step, step->fp - fixed_size))
+    /* It also calls the JVM between two frames, when an exception leaves one. */
+    const bool is_innermost = is_leaf || step->state->pc != step->frames->last_caller;
+    if (is_innermost && is_calling && has_compiled_frames(step, step->fp - fixed_size))
         return UNWIND_STUCK;
     if (caller.sp <= step->fp || (is_leaf && examine(step, caller.pc) == RETURN_NONE))
         return UNWIND_STUCK;

@@ -25,6 +25,8 @@ struct hotspot_frames {
     struct java_methods methods;
     bool keeps_frame_pointers; /* it has been seen to run with -XX:+PreserveFramePointer */
 
+    uint64_t last_caller; /* where the last step from one of its frames arrived */
+
     /* The frames of the job in hand, by their places. */
     struct map named_by_place;
     ARRAY(uint64_t) named;

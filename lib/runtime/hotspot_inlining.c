@@ -16,7 +16,7 @@ static bool is_poll(const struct machine *machine, struct bytes code, uint32_t o
     if (machine->has_link_register)
         return (cursor_u32(&in) & 0xfffffc1f) == 0xb940001f; /* ldr wzr, [xN] */
     const uint8_t first = cursor_u8(&in), opcode = first == 0x41 ? cursor_u8(&in) : first;
-    return opcode == 0x85 && cursor_u8(&in) < 8; /* test eax, [rN] */
+    return opcode == 0x85 && (cursor_u8(&in) & ~0x47) == 0; /* test eax, [rN] */
 }
 
 static uint32_t scope_at(const struct code_blob *blob, uint32_t offset)

@@ -67,6 +67,23 @@ public class Workload {
         }
     }
 
+    static final RuntimeException THROWN = new IllegalStateException();
+
+    static void thrower(int depth) {
+        if (depth == 0) {
+            throw THROWN;
+        }
+        thrower(depth - 1);
+    }
+
+    static void catcher() {
+        try {
+            thrower(4);
+        } catch (IllegalStateException expected) {
+            sink++;
+        }
+    }
+
     /** Each copy of it has another number in its name, and a loader of its own. */
     public static class Made00000 implements LongUnaryOperator {
         public long applyAsLong(long x) {
@@ -116,7 +133,8 @@ public class Workload {
     }
 
     static long mix(long x) {
-        return (x ^ x >>> 7) * 6364136223846793005L;
+        sink = (x ^ x >>> 7) * 6364136223846793005L;
+        return sink++;
     }
 
     /** Its own work comes just before that of a method which is inlined in it. */
@@ -197,6 +215,7 @@ public class Workload {
                 case "generated": generated(); break;
                 case "trained": choices(7); break;
                 case "untaken": choices(0); break;
+                case "throws": catcher(); break;
                 case "monitor": holdMonitor(); break;
                 case "nested": sink = nested(5, false); break;
                 case "interrupted": sink = interrupted(45); return;

@@ -122,6 +122,16 @@ def test_stacks_lead_through_the_jvms_stubs(recorded):
         assert chain(sample).startswith("lambda$main$0 perform"), calls(sample)
 
 
+def test_no_frame_is_skipped_while_an_exception_passes(kernel, home):
+    """It goes from interpreted frames, which have a frame pointer, to a compiled one."""
+    flags = ("-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,*::catcher", "-XX:-Inline")
+    directory, _ = record_command(home, CLOCK.replace("99", "1999"),
+                                  *workload(debians_home(), 0.4, "throws", "sleep", flags=flags))
+    passing = [chain(sample) for sample in filter(is_whole, of_act(dump(directory), "throws"))
+               if any("exception_handler" in call.get("symbol", "") for call in calls(sample))]
+    assert passing and all("perform catcher" in each for each in passing), Counter(passing)
+
+
 def test_code_whose_addresses_are_used_again_is_never_named_wrongly(recorded):
     named = Counter()
     for sample in recorded.samples:
@@ -139,11 +149,12 @@ def test_an_inlined_method_that_does_not_run_gets_no_samples(recorded):
     assert not any("retired" in chain(sample) for sample in of_act(recorded.samples, "untaken"))
 
 
+@pytest.mark.server
 def test_a_jvm_that_describes_every_instruction_is_believed(kernel, home):
-    """Before Java 21 only the first compiler does so reliably."""
-    flags = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", "-XX:TieredStopAtLevel=1")
+    """Before Java 21 it loses track of much that it inlined."""
+    flags = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", "-XX:LoopUnrollLimit=0")
     directory, _ = record_command(home, CLOCK.replace("99", "999"),
-                                  *workload(debians_home(), 0.6, "untaken", "sleep", flags=flags))
+                                  *workload(jdk(25), 0.6, "untaken", "sleep", flags=flags))
     inlined = Counter(frame["inlined"][0]["symbol"] if "inlined" in frame else None
                       for frame in (each["stack"][0] for each in of_act(dump(directory), "untaken")))
     assert inlined[OWN + "mix"] > inlined.total() / 5, inlined
