@@ -129,7 +129,7 @@ public class Workload {
     }
 
     static long retired(long x) {
-        return burn(x, x & 63) + 2;
+        return burn(x, x & 2047) + 2;
     }
 
     static long mix(long x) {
