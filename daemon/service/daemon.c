@@ -1,6 +1,7 @@
 #include "daemon/service/daemon.h"
 
 #include <event2/thread.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 
@@ -12,6 +13,9 @@
 #include "daemon/service/supervisor.h"
 #include "daemon/symbols/symbolizer.h"
 #include "daemon/trigger/sensors.h"
+
+/* The allocator would otherwise keep, for good, what a burst of work once took. */
+#define TRIM_EVERY MINUTE
 
 DEFINE_CLEANUP(struct config *, config_free)
 DEFINE_CLEANUP(struct sensors *, sensors_free)
@@ -32,6 +36,7 @@ struct daemon {
     struct event *signalled;
     bool was_asked_to_stop;
     struct event *tick;
+    uint64_t ticks;
 };
 
 /* The files are read in the background, for one reload at a time. */
@@ -68,10 +73,12 @@ static void on_change(void *context)
 static void on_tick(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    const struct daemon *daemon = context;
+    struct daemon *daemon = context;
     ARRAY_FOR_EACH(recorder, recorder_set_all(daemon->control.recorders))
         recorder_measure(*recorder);
     supervisor_update(daemon->supervisor);
+    if (++daemon->ticks % (TRIM_EVERY / RECORDER_MEASURE_EVERY) == 0)
+        malloc_trim(0);
 }
 
 static int load_config(const struct arguments *arguments, struct config **config,
