@@ -6,6 +6,8 @@
 enum {
     MAX_BEFORE_CALL = 24, /* instructions */
     MAX_LOOPS_SEARCHED = 64,
+    MAX_POLL_FROM_END = 96, /* bytes between a loop's poll and its first or last instruction */
+    MAX_POLL_PAST_END = 32,
 };
 
 /* A poll reads a page that the JVM protects when it wants the thread to stop. */
@@ -43,37 +45,67 @@ static uint32_t scope_of_check(const struct machine *machine, const struct code_
     return 0;
 }
 
+/* Finds the loops that have polls, as it is shown the instructions in order. */
+struct loop_finder {
+    struct code_outline *outline;
+    ARRAY(struct described_place) polls; /* those whose loops have not ended */
+    struct code_loop bare;               /* the last branch, if it ended a loop with no poll */
+};
+
+/* A counted loop has its poll after its end, to be passed once in a thousand turns, or just once.
+ */
+static bool see_poll(struct loop_finder *finder, struct described_place poll)
+{
+    struct code_loop loop = finder->bare;
+    loop.scope = poll.scope;
+    finder->bare.until = 0;
+    if (loop.until != 0 && poll.offset - loop.until <= MAX_POLL_PAST_END &&
+        !ARRAY_PUSH(&finder->outline->loops, loop))
+        return false;
+    return ARRAY_PUSH(&finder->polls, poll);
+}
+
+/* A poll in the middle of a loop is left over from an inner one, which may be another method's. */
+static bool see_branch(struct loop_finder *finder, uint32_t at, uint64_t target)
+{
+    finder->bare = (struct code_loop){(uint32_t)target, target <= at ? at : 0, 0};
+    uint32_t scope = 0;
+    while (finder->polls.count > 0 &&
+           target <= finder->polls.items[finder->polls.count - 1].offset) {
+        const struct described_place poll = finder->polls.items[--finder->polls.count];
+        finder->bare.until = 0;
+        if (scope == 0 && MIN(at - poll.offset, poll.offset - target) <= MAX_POLL_FROM_END)
+            scope = poll.scope;
+    }
+    return scope == 0 ||
+           ARRAY_PUSH(&finder->outline->loops, (struct code_loop){(uint32_t)target, at, scope});
+}
+
 static bool outline_code(const struct machine *machine, struct code_blob *blob)
 {
     struct code_outline *outline = &blob->outline;
-    ARRAY(struct described_place) polls = {0}; /* those whose loops have not ended */
+    struct loop_finder finder = {.outline = outline};
     size_t stops = 0; /* the places that are always described: calls and polls */
     bool fits = true;
     struct instruction next;
     for (uint32_t at = blob->code; at < blob->stubs && fits; at += next.size) {
         if ((next = instruction_at(machine, blob->bytes, at)).size == 0)
             break;
-        const bool leaves = next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !is_call(next);
         uint32_t scope = 0;
         if (is_call(next))
             scope = scope_at(blob, at + next.size);
-        else if (next.flow == FLOW_BRANCH && next.target > at)
-            scope = scope_of_check(machine, blob, next.target);
+        else if (next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP)
+            fits = see_branch(&finder, at, next.target);
         else if (is_poll(machine, blob->bytes, at) && (scope = scope_at(blob, at)) != 0)
-            fits = ARRAY_PUSH(&polls, (struct described_place){at, scope});
-        stops += scope != 0 && next.flow != FLOW_BRANCH;
+            fits = see_poll(&finder, (struct described_place){at, scope});
+        stops += scope != 0;
+        if (next.flow == FLOW_BRANCH && next.target > at)
+            scope = scope_of_check(machine, blob, next.target);
+        const bool leaves = next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !is_call(next);
         if (scope != 0 || leaves)
             fits &= ARRAY_PUSH(&outline->landmarks, (struct described_place){at, scope});
-
-        /* The first branch back across a poll ends the loop that the poll was put in for. */
-        while ((next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP) && polls.count > 0 &&
-               next.target <= polls.items[polls.count - 1].offset) {
-            const struct code_loop loop = {(uint32_t)next.target, at,
-                                           polls.items[--polls.count].scope};
-            fits &= ARRAY_PUSH(&outline->loops, loop);
-        }
     }
-    ARRAY_FREE(&polls);
+    ARRAY_FREE(&finder.polls);
     outline->describes_all = 4 * stops < 3 * blob->places.count;
     return fits;
 }

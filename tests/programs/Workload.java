@@ -37,6 +37,18 @@ public class Workload {
         sink = ten(thirty(sixty(sink)));
     }
 
+    /** Once it is inlined with a constant, the JVM can stop a thread only after its loop. */
+    static long count(long x, int rounds) {
+        for (int i = 0; i < rounds; i++) {
+            x = x * 31 + (x >>> 7);
+        }
+        return x;
+    }
+
+    static void counted() {
+        sink = count(count(sink, 3000), 2000);
+    }
+
     /** Most of its time goes into entering and leaving frames. */
     static int fibonacci(int n) {
         return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2);
@@ -209,6 +221,7 @@ public class Workload {
         for (long end = System.nanoTime() + duration; System.nanoTime() < end;) {
             switch (act) {
                 case "shares": shares(); break;
+                case "counted": counted(); break;
                 case "calls": sink = fibonacci(18); break;
                 case "jni": jni(); break;
                 case "stubs": stubs(); break;

@@ -104,6 +104,13 @@ def test_inlined_methods_have_their_lines(recorded):
             assert callee["symbol"].removeprefix(OWN) + "(" in LINES[caller["line"]], sample
 
 
+def test_an_inlined_loop_of_a_fixed_length_is_named(kernel, home):
+    directory, _ = record_command(home, CLOCK.replace("99", "999"), *workload(
+        debians_home(), 0.8, "counted", "sleep", flags=["-XX:+UseG1GC"]))
+    samples = require_callers(dump(directory), "counted", "counted count")
+    assert sum(chain(sample).endswith(" count") for sample in samples) > 0.9 * len(samples)
+
+
 def test_frames_are_left_while_they_are_made_and_taken_down(recorded):
     require_callers(recorded.samples, "calls", " ".join(["fibonacci"] * 18))
 
