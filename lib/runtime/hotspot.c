@@ -19,6 +19,7 @@ struct hotspot {
     bool is_ready;
     uint64_t next_attempt;
     uint64_t pruned;
+    int walks; /* of the job in hand */
 };
 
 static bool is_its_file(const char *path)
@@ -91,7 +92,8 @@ static void begin_job(void *state)
     struct hotspot *jvm = state;
     struct hotspot_vm *vm = &jvm->frames.vm;
     vm->now = clock_now();
-    vm->is_unreadable = vm->lacks_names = false;
+    vm->is_unreadable = vm->lacks_names = vm->is_last_attempt = false;
+    jvm->walks = 0;
     if (jvm->layout_result < 0 && vm->now >= jvm->next_attempt)
         read_layout(jvm);
     if (jvm->layout_result == 0 && !jvm->is_ready)
@@ -113,6 +115,7 @@ static bool confirm_job(void *state)
     struct hotspot_frames *frames = &jvm->frames;
     struct hotspot_vm *vm = &frames->vm;
     hotspot_forget_frames(frames);
+    vm->is_last_attempt = ++jvm->walks == RUNTIME_MAX_ATTEMPTS - 1;
     if (!jvm->is_ready)
         return true;
     if (vm->lacks_names)

@@ -238,9 +238,10 @@ static void summon_later(struct code_blobs *blobs, struct code_blob *blob)
 static struct code_blob *add_blob(struct code_blobs *blobs, struct hotspot_vm *vm, uint64_t address)
 {
     CLEANUP(free_blob_pointer)
-    struct code_blob *blob = blobs->weight < MAX_WEIGHT && ARRAY_RESERVE(&blobs->list, 1)
-                                 ? read_blob(vm, address)
-                                 : NULL;
+    struct code_blob *blob =
+        !vm->is_last_attempt && blobs->weight < MAX_WEIGHT && ARRAY_RESERVE(&blobs->list, 1)
+            ? read_blob(vm, address)
+            : NULL;
     if (!blob)
         return NULL;
     /* Those in its way are stale. The hearing finds that, and the job is then done again. */
@@ -272,7 +273,7 @@ struct code_blob *code_blob_at(struct code_blobs *blobs, struct hotspot_vm *vm, 
     struct code_blob *blob = index < blobs->list.count && blobs->list.items[index]->start <= address
                                  ? blobs->list.items[index]
                                  : add_blob(blobs, vm, address);
-    if (!blob)
+    if (!blob || (vm->is_last_attempt && blob->confirmed < vm->now))
         return NULL;
     blob->used = vm->now;
     if (blob->confirmed < vm->now)

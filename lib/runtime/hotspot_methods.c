@@ -198,7 +198,8 @@ static size_t weight_of(const struct java_method *method)
 static struct java_method *add_method(struct java_methods *methods, struct hotspot_vm *vm,
                                       uint64_t address)
 {
-    if (address % 8 != 0 || methods->weight > MAX_WEIGHT || !ARRAY_RESERVE(&methods->list, 1))
+    if (address % 8 != 0 || vm->is_last_attempt || methods->weight > MAX_WEIGHT ||
+        !ARRAY_RESERVE(&methods->list, 1))
         return NULL;
     CLEANUP(free_pointer) struct java_method *method = read_method(methods, vm, address);
     if (!method || !map_put(&methods->by_address, address, 0, (uint32_t)methods->list.count))
@@ -226,7 +227,7 @@ struct java_method *java_method_at(struct java_methods *methods, struct hotspot_
     const uint32_t index = map_get(&methods->by_address, address, 0);
     struct java_method *method =
         index == MAP_MISSING ? add_method(methods, vm, address) : methods->list.items[index];
-    if (!method)
+    if (!method || (vm->is_last_attempt && method->confirmed < since))
         return NULL;
     method->used = vm->now;
     if (method->confirmed < since && !method->is_due &&

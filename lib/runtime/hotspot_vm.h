@@ -38,11 +38,12 @@ struct hotspot_vm {
     /* It changes when classes are unloaded. Without the JVM's counters, at each collection. */
     struct witness unloading;
 
-    uint64_t now;        /* when the job in hand began to read */
-    uint64_t calm_since; /* no class has been unloaded since, as far as is known */
-    uint64_t unloaded;   /* when that was last seen to happen, or 0 */
-    bool is_unreadable;  /* it has gone, or too much has been read: so nothing can be confirmed */
-    bool lacks_names;    /* a frame of this job was left unnamed for doubt */
+    uint64_t now;         /* when the job in hand began to read */
+    uint64_t calm_since;  /* no class has been unloaded since, as far as is known */
+    uint64_t unloaded;    /* when that was last seen to happen, or 0 */
+    bool is_unreadable;   /* it has gone, or too much has been read: so nothing can be confirmed */
+    bool lacks_names;     /* a frame of this job was left unnamed for doubt */
+    bool is_last_attempt; /* at the job: so only what has been confirmed may be used */
 
     struct page_cache *pages;
 };

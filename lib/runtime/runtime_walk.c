@@ -14,10 +14,7 @@
 #define KEEP_ENDED_FOR (15 * SECOND) /* another recorder may still have samples of it */
 #define MAX_FRAME_BYTES (32 * MIB)   /* in one job */
 
-enum {
-    MAX_PROCESSES = 512,
-    MAX_ATTEMPTS = 3,
-};
+#define MAX_PROCESSES 512
 
 struct runtime_process {
     struct runtime_walker *walker;
@@ -244,11 +241,9 @@ void runtime_walker_answer(struct runtime_walker *walker, const struct runtime_j
     for (int attempt = 1;; attempt++) {
         walker->dump = job->dumps;
         unwinder_walk_all(walker->unwinder, &guided, job->dumps, job->dump_count, weave, walker);
-        if (!guided.step || confirm(walker))
+        if (confirm(walker) || attempt == RUNTIME_MAX_ATTEMPTS)
             break;
         buffer_clear(reply);
-        if (attempt == MAX_ATTEMPTS)
-            guided.step = NULL;
     }
     put_findings(walker, reply);
     dictionary_free(&walker->frames);
