@@ -200,17 +200,19 @@ static struct caller caller_in_prologue(const struct step *step, const struct co
     return has_moved_fp ? caller_by_record(step, step->fp) : caller_without_frame(step, taken);
 }
 
-/* Around a call to a stub, code may push what it pops again before it goes elsewhere. */
+/* Around a call to a stub, or a comparison of strings, code pushes what it soon pops again. */
 static uint64_t find_pushed(const struct step *step, const struct code_blob *blob, uint32_t offset)
 {
     int64_t popped = 0;
     for (int i = 0; i < MAX_FOLLOWED; i++) {
         const struct instruction next = instruction_at(step->machine, blob->bytes, offset);
-        if (next.flow == FLOW_UNKNOWN || next.flow == FLOW_JUMP || next.flow == FLOW_RETURN ||
-            (next.flow == FLOW_BRANCH && popped > 0))
+        const bool is_jump = next.flow == FLOW_JUMP;
+        if (next.flow == FLOW_UNKNOWN || next.flow == FLOW_RETURN ||
+            (is_jump && step->state->is_return) ||
+            ((is_jump || next.flow == FLOW_BRANCH) && popped > 0))
             break;
         popped += next.sp_change;
-        offset += next.size;
+        offset = is_jump && next.target > offset ? (uint32_t)next.target : offset + next.size;
     }
     return popped > 0 ? (uint64_t)popped : 0;
 }

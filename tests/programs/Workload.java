@@ -79,6 +79,18 @@ public class Workload {
         }
     }
 
+    static final String[] TEXTS = {String.format("%300s", "x"), String.format("%300s", "y")};
+
+    static void compare() {
+        sink += TEXTS[(int) sink & 1].compareTo(TEXTS[~(int) sink & 1]);
+    }
+
+    /** A large program, whose code the JVM compiles and throws away all the while. */
+    static void javac() {
+        javax.tools.ToolProvider.getSystemJavaCompiler().run(
+                null, null, null, "-d", System.getProperty("to"), System.getProperty("source"));
+    }
+
     static final RuntimeException THROWN = new IllegalStateException();
 
     static void thrower(int depth) {
@@ -222,6 +234,8 @@ public class Workload {
             switch (act) {
                 case "shares": shares(); break;
                 case "counted": counted(); break;
+                case "compare": for (int i = 0; i < 99; i++) { compare(); } break;
+                case "javac": javac(); break;
                 case "calls": sink = fibonacci(18); break;
                 case "jni": jni(); break;
                 case "stubs": stubs(); break;

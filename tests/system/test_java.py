@@ -15,7 +15,7 @@ from support.conda import conda_prefix
 from support.daemon import Daemon, record_command
 from support.java import (LINES, OWN, calls, chain, debians_home, is_whole, java_calls, jstack,
                           native_library, of_act, require_callers, workload)
-from support.paths import PERFTAPED
+from support.paths import PERFTAPED, SOURCE
 from support.programs import program
 from support.reports import by, report
 from support.servers import require
@@ -127,6 +127,24 @@ def test_stacks_lead_through_the_jvms_stubs(recorded):
     assert sum(map(is_whole, samples)) >= 0.95 * len(samples)
     for sample in filter(is_whole, samples):
         assert chain(sample).startswith("lambda$main$0 perform"), calls(sample)
+
+
+def test_stacks_lead_out_of_code_that_pushes_a_register(kernel, home):
+    directory, _ = record_command(home, CLOCK.replace("99", "999"),
+                                  *workload(debians_home(), 0.6, "compare", "sleep"))
+    require_callers(dump(directory), "compare", "compare")
+
+
+@pytest.mark.server
+def test_stacks_are_kept_while_a_large_program_warms_up(kernel, home):
+    flags = (f"-Dto={home}", f"-Dsource={SOURCE}/tests/programs/Workload.java")
+    directory, _ = record_command(home, CLOCK.replace("99", "499"),
+                                  *workload(debians_home(), 4, "javac", "javac", flags=flags))
+    samples = of_act(dump(directory), "javac")
+    assert sum("perform javac" in chain(sample) for sample in samples) > 0.9 * len(samples)
+    for sample in samples:
+        assert sample.get("stack_truncated") or sample["stack"][0].get("dso") != "//anon" \
+            or java_calls(sample), sample
 
 
 def test_no_frame_is_skipped_while_an_exception_passes(kernel, home):
