@@ -27,7 +27,8 @@ static void print_cause(const struct cause_total *total, bool utc, FILE *out)
                  quantity_duration(total->cpu_time).text,
                  total->omits_kernel
                      ? "in the kernel, which may not be recorded, or in tasks that ended too soon"
-                     : "in tasks that ended before their next sample; a higher rate sees more");
+                     : "in tasks that ended before their next sample (a higher rate sees more), "
+                       "or the timer was late");
     else if (total->lost > 0)
         snprintf(lost, sizeof lost, "; %s%s %s%s", total->has_upper_bound ? "at most " : "",
                  quantity_count(total->lost).text,
