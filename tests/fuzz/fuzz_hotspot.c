@@ -78,13 +78,13 @@ static const struct member {
     {"CompiledMethod", "_deopt_handler_begin", AT(CODE + 0x48), 1},
     {"CompiledMethod", "_deopt_mh_handler_begin", 0, 1},
     {"CompiledMethod", "_scopes_data_begin", AT(SCOPES), 1},
-    {"nmethod", "_dependencies_offset", PLACES - OBJECT + 0x10, 1},
+    {"nmethod", "_dependencies_offset", PLACES - OBJECT + 0x20, 1},
     {"nmethod", "_metadata_offset", METADATA - OBJECT, 1},
     {"nmethod", "_verified_entry_offset", 0, 2},
     {"nmethod", "_deopt_handler_offset", CODE - OBJECT + 0x48, 2},
     {"nmethod", "_immutable_data", AT(OBJECT), 2},
     {"nmethod", "_immutable_data_size", 0x500, 2},
-    {"nmethod", "_scopes_data_offset", PLACES - OBJECT + 0x10, 2},
+    {"nmethod", "_scopes_data_offset", PLACES - OBJECT + 0x20, 2},
     {"Method", "_constMethod", AT(OBJECT), 3},
     {"ConstMethod", "_constants", AT(OBJECT), 3},
     {"ConstMethod", "_constMethod_size", OBJECT_SIZE / 8 + 4, 3},
@@ -187,16 +187,19 @@ static void build_tables(struct runtime_process *process, bool is_newer)
 
 static void build_thread(struct runtime_process *process, bool is_newer)
 {
-    /* push rbp; sub rsp, 16; call; add rsp, 16; pop rbp; ret */
-    static const uint8_t code[] = {0x55, 0x48, 0x83, 0xec, 0x10, 0xe8, 0,    0,
-                                   0,    0,    0x48, 0x83, 0xc4, 0x10, 0x5d, 0xc3};
+    /* push rbp; sub rsp, 16; call; call; add rsp, 16; pop rbp; ret */
+    static const uint8_t code[] = {0x55, 0x48, 0x83, 0xec, 0x10, 0xe8, 0,    0,    0,    0,   0xe8,
+                                   0,    0,    0,    0,    0x48, 0x83, 0xc4, 0x10, 0x5d, 0xc3};
     /* At 1 the method itself, and at 4 a call of it that was inlined there. */
     static const uint8_t scopes[] = {0, 0, 1, 1, 1, 1, 2};
     memcpy(process->memory + CODE, code, sizeof code);
     for (size_t i = 0; i < sizeof scopes; i++)
-        process->memory[(is_newer ? PLACES + 0x10 : SCOPES) + i] = (uint8_t)(scopes[i] + is_newer);
-    put(process, PLACES, 10);
-    put(process, PLACES + 8, 4);
+        process->memory[(is_newer ? PLACES + 0x20 : SCOPES) + i] = (uint8_t)(scopes[i] + is_newer);
+    /* Both calls are the inlined one's, and the thread is between them. */
+    for (size_t i = 0; i < 2; i++) {
+        put(process, PLACES + 16 * i, 10 + 5 * i);
+        put(process, PLACES + 16 * i + 8, 4);
+    }
     put(process, METADATA, AT(OBJECT));
     put(process, OBJECT + OBJECT_SIZE + 8, AT(OBJECT)); /* the pool's first entry */
     put(process, OBJECT + OBJECT_SIZE + 16, 0x0902);    /* the table of lines */
@@ -210,7 +213,7 @@ static void build_thread(struct runtime_process *process, bool is_newer)
     put(process, frame - 8, AT(frame + 16));
     put(process, frame + 8, AT(CALL_STUB));
     put(process, REGISTERS + 8 * (size_t)process->machine->sp, AT(STACK));
-    put(process, REGISTERS + 8 * (size_t)process->machine->pc, AT(CODE + 5));
+    put(process, REGISTERS + 8 * (size_t)process->machine->pc, AT(CODE + 10));
 }
 
 bool elf_file_find_export(const struct elf_file *file, const char *name, uint64_t *address)

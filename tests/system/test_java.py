@@ -180,8 +180,9 @@ def test_a_jvm_that_describes_every_instruction_is_believed(kernel, home):
     flags = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints", "-XX:LoopUnrollLimit=0")
     directory, _ = record_command(home, CLOCK.replace("99", "999"),
                                   *workload(jdk(25), 0.6, "untaken", "sleep", flags=flags))
-    inlined = Counter(frame["inlined"][0]["symbol"] if "inlined" in frame else None
-                      for frame in (each["stack"][0] for each in of_act(dump(directory), "untaken")))
+    leaves = (each["stack"][0] for each in of_act(dump(directory), "untaken"))
+    inlined = Counter(leaf["inlined"][0]["symbol"] if "inlined" in leaf else None
+                      for leaf in leaves)
     assert inlined[OWN + "mix"] > inlined.total() / 5, inlined
 
 
