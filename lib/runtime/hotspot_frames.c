@@ -200,6 +200,17 @@ static struct caller caller_in_prologue(const struct step *step, const struct co
     return has_moved_fp ? caller_by_record(step, step->fp) : caller_without_frame(step, taken);
 }
 
+/* Whether it frees all of the frame but its record, which the next instruction pops. */
+static bool starts_epilogue(const struct step *step, const struct code_blob *blob, uint32_t offset,
+                            struct instruction first)
+{
+    if ((int64_t)first.sp_change + 16 != blob->frame_size)
+        return false;
+    const struct instruction second =
+        instruction_at(step->machine, blob->bytes, offset + first.size);
+    return second.is_load && second.moved_count > 0 && second.moved[0] == step->machine->fp;
+}
+
 /* Around a call to a stub, or a comparison of strings, code pushes what it soon pops again. */
 static uint64_t find_pushed(const struct step *step, const struct code_blob *blob, uint32_t offset)
 {
@@ -208,7 +219,7 @@ static uint64_t find_pushed(const struct step *step, const struct code_blob *blo
         const struct instruction next = instruction_at(step->machine, blob->bytes, offset);
         const bool is_jump = next.flow == FLOW_JUMP;
         if (next.flow == FLOW_UNKNOWN || next.flow == FLOW_RETURN ||
-            (is_jump && step->state->is_return) ||
+            starts_epilogue(step, blob, offset, next) || (is_jump && step->state->is_return) ||
             ((is_jump || next.flow == FLOW_BRANCH) && popped > 0))
             break;
         popped += next.sp_change;

@@ -129,9 +129,12 @@ def test_stacks_lead_through_the_jvms_stubs(recorded):
         assert chain(sample).startswith("lambda$main$0 perform"), calls(sample)
 
 
-def test_stacks_lead_out_of_code_that_pushes_a_register(kernel, home):
+@pytest.mark.parametrize("inlining", ["inline", "dontinline"])
+def test_stacks_lead_out_of_code_that_pushes_a_register(kernel, home, inlining):
+    """Where it is not inlined, the method takes its frame down just after the pop."""
+    flags = ("-XX:CompileCommand=quiet", f"-XX:CompileCommand={inlining},*::compare")
     directory, _ = record_command(home, CLOCK.replace("99", "999"),
-                                  *workload(debians_home(), 0.6, "compare", "sleep"))
+                                  *workload(debians_home(), 0.6, "compare", "sleep", flags=flags))
     require_callers(dump(directory), "compare", "compare")
 
 
