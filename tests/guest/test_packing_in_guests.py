@@ -46,6 +46,8 @@ start loss
 kill -STOP $!; sh /work bursts 1000 1000 0 0 >loss.truth; kill -CONT $!
 stop
 
+# On arm64 the loader makes one call fewer if a library happens to land aligned.
+echo 0 >/proc/sys/kernel/randomize_va_space
 count >alone.counts
 power 2 0
 start hotplug
