@@ -4,6 +4,7 @@ from collections import Counter
 
 from support.client import dump, perftape
 from support.daemon import record_command
+from support.faults import gaps_in
 from support.paths import SOURCE
 from support.perf_data import PerfData
 from support.programs import program
@@ -30,7 +31,11 @@ def timeline(*arguments):
 
 def record_relay(home, config=CONFIG, rounds=20):
     """Returns the recording, and by name what the kernel told each thread of itself."""
-    recording, done = record_command(home, config, program("relay"), rounds)
+    # Another test's flood of switches can fill the rings, and nothing is measured across a gap.
+    for attempt in range(5):
+        recording, done = record_command(home / str(attempt), config, program("relay"), rounds)
+        if not gaps_in(recording, cause="ring-full"):
+            break
     return recording, by_comm(json_lines(done.stdout))
 
 
