@@ -150,16 +150,16 @@ since=$(date +%s.%N)
 as stranger /python/work
 perftape fetch --since "@$since" -o python.ptape
 
-# Another user's JVM, which lives until its samples have been fetched.
-mkfifo /run/java.in
-as stranger /jvm/bin/java -Xint -Xmx32m -cp /jvm/classes example.Workload 2 shares stay \
-    </run/java.in >java.out &
-exec 3>/run/java.in
-has_stayed_or_died() { grep -q staying java.out || ! kill -0 $!; }
-await has_stayed_or_died
-perftape fetch --recorder cpu --since -30s -o java.ptape
-exec 3>&-
-wait $! || true # test_systemd.py finds that its methods are missing
+# Another user's JVM. It works until it is named, since an emulated daemon can fall behind.
+setpriv --reuid stranger --regid stranger --init-groups \
+    /jvm/bin/java -Xint -Xmx32m -cp /jvm/classes example.Workload 300 shares &
+is_named_or_died() {
+    perftape fetch --recorder cpu --since -30s -o java.ptape
+    perftape dump --comm shares java.ptape | grep -q 'Workload.burn.*Workload.sixty' || ! kill -0 $!
+}
+await is_named_or_died || true # test_systemd.py finds that its methods are missing
+kill -KILL $! || true
+wait $! || true
 
 kill -STOP "$(daemon_pid)"
 cp /proc/uptime watchdog.uptime

@@ -82,7 +82,7 @@ def test_waits_are_recorded_under_the_unit(out, name):
 
 def test_another_users_jvm_is_read_without_cap_sys_admin(out):
     chains = {chain(sample) for sample in dump(out / "java.ptape", "--event", "cpu-clock")}
-    assert "lambda$main$0 perform shares sixty burn" in chains
+    assert "lambda$main$0 perform shares sixty burn" in chains, info(out / "java.ptape")["gaps"]
 
 
 def test_the_package_holds_its_parts_and_purges_them(out):
