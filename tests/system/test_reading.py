@@ -151,12 +151,13 @@ def test_an_empty_window_says_what_exists(recording):
 def test_files_a_pin_and_fetches_that_overlap_count_once(start_daemon, home):
     daemon = start_daemon("[recorder r]\nreference = cpu-clock/freq=499/\n"
                           "event = page-faults/period=20/\n")
+    (home / "own-shares").symlink_to(program("shares"))  # other tests run it too
     for number in range(2):
-        subprocess.run([program("shares"), "10"], check=True, capture_output=True)
+        subprocess.run([home / "own-shares", "10"], check=True, capture_output=True)
         daemon.client("trigger", "t", "--after", 0, "--before", "150ms")
         daemon.client("fetch", "-o", home / f"{number}.ptape")
         daemon.client("rotate")
-    ours = ("--event", "cpu-clock", "--comm", "shares")
+    ours = ("--event", "cpu-clock", "--comm", "own-shares")
     fetched = report("-s", daemon.socket, *ours)
     daemon.stop()
     assert list(daemon.directory.glob("pinned/*"))

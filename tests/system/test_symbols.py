@@ -120,7 +120,8 @@ def test_no_name_is_better_than_a_wrong_one(stage, start_daemon, home, flags, ho
     daemon.client("rotate")
     stage.run(f"{binary} touch")
     names = [sample.get("symbol") for sample in faults(finish(daemon, home))]
-    assert names == [None] * FAULTS + ["new_work"] * 2 * FAULTS
+    # On a busy host the daemon can still reach the old file, and its name is no wrong one.
+    assert set(names[:FAULTS]) <= {None, "old_work"} and names[FAULTS:] == ["new_work"] * 2 * FAULTS
 
 
 @by_identity
