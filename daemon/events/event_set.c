@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include "daemon/drain/sideband.h"
-#include "daemon/events/attributes.h"
 #include "daemon/events/cpu_events.h"
 #include "daemon/log.h"
 #include "lib/base/quantity.h"
@@ -20,10 +19,6 @@
 /* A thread that is being started is not listed yet, though it has taken its creator's events. */
 #define THREAD_START_TIME (10 * MILLISECOND)
 #define CHASE_THREADS_FOR SECOND
-
-/* Every living task is part of the way through a period, so a small shortfall means nothing. */
-#define FEWEST_UNSAMPLED 8U
-#define UNSAMPLED_SHARE 50 /* one period in this many */
 
 /* A CPU that the recorder wants, whether or not it is online. */
 struct recorded_cpu {
@@ -56,7 +51,6 @@ struct event_set {
     bool may_miss_threads;
     bool is_recording;
     uint64_t started;
-    uint64_t unsampled_checked_at;
     struct event_tally *tallies;
 };
 
@@ -470,7 +464,7 @@ static int enable(struct event_set *set, struct recorded_cpu *cpu, enum enabling
 void event_set_enable(struct event_set *set, uint64_t started)
 {
     set->is_recording = true;
-    set->started = set->unsampled_checked_at = started;
+    set->started = started;
     ARRAY_FOR_EACH(cpu, &set->cpus)
         enable(set, cpu, ENABLE_SIDEBAND);
     /* A thread that is being started can copy an event just before it is enabled. */
@@ -610,46 +604,11 @@ const struct event_tally *event_set_tally(struct event_set *set, bool drains_fir
     return tallies;
 }
 
-/* Whether the kernel's count of the event says how many samples it should have given. */
-static bool has_known_rate(const struct planned_event *planned)
-{
-    const struct perf_event_attr *attributes = &planned->attributes;
-    return !attributes->freq && attributes->sample_period > 1 && !planned->stand_in &&
-           !(attributes_are_of_clock(attributes) && planned->spec->has_privilege);
-}
-
-/*
- * Each task starts a period afresh on each CPU, so what it counts after its last sample is in none.
- * This makes a gap of that, by comparing the samples with the kernel's count.
- */
-static void note_unsampled(struct event_set *set, struct planned_event *planned, uint64_t now)
-{
-    /* The count comes first, so that every sample which it covers has been drained. */
-    event_set_count(set, planned, 0, &planned->counted);
-    const uint64_t periods = planned->counted / planned->attributes.sample_period;
-    const struct event_tally *tally = &event_set_tally(set, true, NULL)[planned->event];
-    const uint64_t missing =
-        time_subtract(periods, tally->samples + tally->lost + planned->unsampled);
-    if (missing < MAX(FEWEST_UNSAMPLED, (periods - planned->periods) / UNSAMPLED_SHARE))
-        return;
-    planned->periods = periods;
-    planned->unsampled += missing;
-    const struct gap_note gap = {GAP_UNSAMPLED, set->unsampled_checked_at, now,
-                                 NO_CPU,        (int32_t)planned->event,   missing,
-                                 GAP_AT_MOST};
-    event_set_add_note(set, &(struct note){.type = NOTE_GAP, .gap = gap});
-}
-
 void event_set_before_cut(struct event_set *set, enum cut_reason reason)
 {
     ARRAY_FOR_EACH(use, &set->extensions)
         if (use->operations->before_cut)
             use->operations->before_cut(use->state, reason);
-    const uint64_t now = clock_now();
-    ARRAY_FOR_EACH(planned, &set->plan.events)
-        if (scope_is_of_tasks(&set->scope) && !set->has_late_threads && has_known_rate(planned))
-            note_unsampled(set, planned, now);
-    set->unsampled_checked_at = now;
 }
 
 void event_set_disable(struct event_set *set)
@@ -695,6 +654,7 @@ void event_set_free(struct event_set *set)
 struct event_set_status event_set_status(const struct event_set *set)
 {
     struct event_set_status status = {.is_recording = set->is_recording,
+                                      .has_late_threads = set->has_late_threads,
                                       .lanes = (uint32_t)count_lanes(set->online.count)};
     ARRAY_FOR_EACH(cpu, &set->cpus)
         status.cpus += cpu->is_attached;

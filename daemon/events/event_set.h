@@ -59,8 +59,9 @@ bool event_set_is_behind(const struct event_set *set);
 
 struct event_set_status {
     bool is_recording;
-    uint32_t cpus;  /* that are being recorded */
-    uint32_t lanes; /* that it needs */
+    bool has_late_threads; /* some began while events were being opened, and may count twice */
+    uint32_t cpus;         /* that are being recorded */
+    uint32_t lanes;        /* that it needs */
 };
 
 struct event_set_status event_set_status(const struct event_set *set);

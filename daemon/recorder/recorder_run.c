@@ -14,6 +14,7 @@
 #include "daemon/process_events/process_events.h"
 #include "daemon/python/python_frames.h"
 #include "daemon/recorder/shedder.h"
+#include "daemon/recorder/unsampled.h"
 #include "daemon/store/writer.h"
 #include "daemon/symbols/symbolizer.h"
 #include "daemon/waits/waits_event.h"
@@ -32,6 +33,7 @@ struct recorder_run {
     struct event *cut_wanted;
     struct event *scope_ended; /* borrowed */
     uint64_t started;
+    uint64_t unsampled_noted_at;
     bool has_stopped;
 
     struct background *background;
@@ -239,7 +241,7 @@ static int start_threads(struct recorder_run *run, const struct recorder_run_opt
         return result;
 
     cuts_start(&run->cuts);
-    run->started = cuts_latest(&run->cuts).time;
+    run->started = run->unsampled_noted_at = cuts_latest(&run->cuts).time;
     ARRAY_FOR_EACH(lane, &run->lanes) {
         const int started = lane_start(*lane, error);
         result = started < 0 ? started : result;
@@ -298,6 +300,9 @@ static bool is_recording(const struct recorder_run *run)
 static void prepare_cut(struct recorder_run *run, enum cut_reason reason)
 {
     event_set_before_cut(run->events, reason);
+    const uint64_t now = clock_now();
+    unsampled_note_gaps(run->events, run->unsampled_noted_at, now);
+    run->unsampled_noted_at = now;
     if (run->shedder)
         shedder_note_gaps(run->shedder);
 }
