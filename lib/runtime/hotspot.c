@@ -19,7 +19,6 @@ struct hotspot {
     bool is_ready;
     uint64_t next_attempt;
     uint64_t pruned;
-    int walks; /* of the job in hand */
 };
 
 static bool is_its_file(const char *path)
@@ -93,7 +92,6 @@ static void begin_job(void *state)
     struct hotspot_vm *vm = &jvm->frames.vm;
     vm->now = clock_now();
     vm->is_unreadable = vm->lacks_names = vm->is_last_attempt = false;
-    jvm->walks = 0;
     if (jvm->layout_result < 0 && vm->now >= jvm->next_attempt)
         read_layout(jvm);
     if (jvm->layout_result == 0 && !jvm->is_ready)
@@ -109,13 +107,13 @@ static enum unwind_outcome step(void *state, const struct stack_dump *dump,
                          : UNWIND_NOT_MINE;
 }
 
-static bool confirm_job(void *state)
+static bool confirm_job(void *state, bool is_next_last)
 {
     struct hotspot *jvm = state;
     struct hotspot_frames *frames = &jvm->frames;
     struct hotspot_vm *vm = &frames->vm;
     hotspot_forget_frames(frames);
-    vm->is_last_attempt = ++jvm->walks == RUNTIME_MAX_ATTEMPTS - 1;
+    vm->is_last_attempt = is_next_last;
     if (!jvm->is_ready)
         return true;
     if (vm->lacks_names)

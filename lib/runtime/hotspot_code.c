@@ -298,27 +298,28 @@ const struct described_place *code_blob_place_at(const struct code_blob *blob, u
  * A scope has its caller's scope, its method's number from 1, and its bytecode plus one. Then come
  * the places of its lists of locals, operands and monitors, each 0 for an empty one.
  */
-size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
-                       struct inlined_call *calls, size_t most)
+void code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
+                     struct inlined_calls *calls)
 {
-    size_t count = 0;
+    size_t count = calls->count = 0;
     for (; scope != 0; count++) {
         struct cursor in = cursor_over(blob->scopes.data, blob->scopes.size);
         struct cursor methods = cursor_over(blob->metadata.data, blob->metadata.size);
-        if (count == most)
-            return 0;
+        if (count == MAX_INLINED)
+            return;
         cursor_take(&in, scope);
         scope = hotspot_take_number(vm, &in);
         cursor_take(&methods, 8 * (uint64_t)(hotspot_take_number(vm, &in) - 1));
-        calls[count].method = cursor_u64(&methods);
-        calls[count].bytecode = hotspot_take_number(vm, &in) - 1;
+        calls->items[count].method = cursor_u64(&methods);
+        calls->items[count].bytecode = hotspot_take_number(vm, &in) - 1;
         hotspot_take_number(vm, &in);
         hotspot_take_number(vm, &in);
-        calls[count].holds_monitor = hotspot_take_number(vm, &in) != 0;
+        calls->items[count].holds_monitor = hotspot_take_number(vm, &in) != 0;
         if (in.failed || methods.failed)
-            return 0;
+            return;
     }
-    return count > 0 && calls[count - 1].method == blob->method ? count : 0;
+    if (count > 0 && calls->items[count - 1].method == blob->method)
+        calls->count = count;
 }
 
 void code_blobs_summon(struct code_blobs *blobs, struct hearing *hearing)

@@ -100,9 +100,16 @@ struct inlined_call {
     bool holds_monitor;
 };
 
-/* Fills the calls of a scope, innermost first, and returns how many. 0 if they make no sense. */
-size_t code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
-                       struct inlined_call *calls, size_t most);
+#define MAX_INLINED 128
+
+struct inlined_calls {
+    size_t count;
+    struct inlined_call items[MAX_INLINED]; /* innermost first */
+};
+
+/* The calls of a scope. None if they make no sense. */
+void code_blob_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
+                     struct inlined_calls *calls);
 
 /* These are as for methods. */
 void code_blobs_summon(struct code_blobs *blobs, struct hearing *hearing);

@@ -191,13 +191,18 @@ static struct caller caller_in_prologue(const struct step *step, const struct co
         const struct instruction next = instruction_at(step->machine, blob->bytes, entry);
         if (next.size == 0 || i == MAX_PROLOGUE)
             return (struct caller){0};
-        if (next.flow == FLOW_CALL || next.flow == FLOW_INDIRECT_CALL)
+        if (instruction_is_call(&next))
             return (struct caller){0};
         taken -= (uint64_t)next.sp_change;
         has_moved_fp |= next.source == STACK_TO_FP;
         entry += next.size;
     }
     return has_moved_fp ? caller_by_record(step, step->fp) : caller_without_frame(step, taken);
+}
+
+static bool moves_fp(const struct step *step, const struct instruction *instruction)
+{
+    return instruction->moved_count > 0 && instruction->moved[0] == step->machine->fp;
 }
 
 /* Whether it frees all of the frame but its record, which the next instruction pops. */
@@ -208,7 +213,7 @@ static bool starts_epilogue(const struct step *step, const struct code_blob *blo
         return false;
     const struct instruction second =
         instruction_at(step->machine, blob->bytes, offset + first.size);
-    return second.is_load && second.moved_count > 0 && second.moved[0] == step->machine->fp;
+    return second.is_load && moves_fp(step, &second);
 }
 
 /* Around a call to a stub, or a comparison of strings, code pushes what it soon pops again. */
@@ -294,8 +299,7 @@ static enum unwind_outcome leave_stub_leaf(const struct step *step, const struct
         return examine(step, frameless.pc) >= RETURN_TO_INTERPRETER ? return_to(step, frameless)
                                                                     : UNWIND_STUCK;
     const struct instruction next = instruction_at(step->machine, blob->bytes, offset);
-    const bool saves_fp =
-        !next.is_load && next.moved_count > 0 && next.moved[0] == step->machine->fp;
+    const bool saves_fp = !next.is_load && moves_fp(step, &next);
     if (blob->kind != BLOB_STUB || saves_fp || strstr(blob->name, "table") ||
         strstr(blob->name, "adapters") || strstr(blob->name, "InlineCache"))
         return return_to(step, frameless);
@@ -419,16 +423,15 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob, u
     struct inlined_calls found;
     found.count = 0;
     if (place)
-        found.count = code_blob_calls(blob, step->vm, place->scope, found.items, MAX_INLINED);
+        code_blob_calls(blob, step->vm, place->scope, &found);
     else if (blob->kind == BLOB_COMPILED && offset >= blob->frame_complete && offset < blob->stubs)
         inlining_at(&step->frames->blobs, blob, step->vm, offset - step->state->is_return, &found);
     if (found.count == 0)
         found.items[found.count++] = (struct inlined_call){blob->method, UINT32_MAX, false};
     const struct inlined_call *inlined = found.items;
-    const size_t count = found.count;
     /* From the outermost in, for as long as they can be read. */
     struct runtime_call calls[MAX_INLINED];
-    size_t first = count;
+    size_t first = found.count;
     for (const struct java_method *method;
          first > 0 &&
          (method = java_method_at(methods, step->vm, inlined[first - 1].method, blob->first_seen));
@@ -441,7 +444,7 @@ static uint64_t name_compiled(const struct step *step, struct code_blob *blob, u
         calls[first - 1] = java_method_call(method, step->vm, inlined[first - 1].bytecode);
         calls[first - 1].holds_monitor = inlined[first - 1].holds_monitor;
     }
-    const uint64_t frame = runtime_frame(step->vm->process, calls + first, count - first);
+    const uint64_t frame = runtime_frame(step->vm->process, calls + first, found.count - first);
     return is_calm(step) ? remember(step, blob->start, key, frame) : frame;
 }
 

@@ -27,11 +27,6 @@ static uint32_t scope_at(const struct code_blob *blob, uint32_t offset)
     return place ? place->scope : 0;
 }
 
-static bool is_call(struct instruction instruction)
-{
-    return instruction.flow == FLOW_CALL || instruction.flow == FLOW_INDIRECT_CALL;
-}
-
 /* A check, such as of an index, branches straight to a call that is described as the check is. */
 static uint32_t scope_of_check(const struct machine *machine, const struct code_blob *blob,
                                uint64_t target)
@@ -40,7 +35,7 @@ static uint32_t scope_of_check(const struct machine *machine, const struct code_
         const struct instruction next = instruction_at(machine, blob->bytes, target);
         target += next.size;
         if (next.flow != FLOW_NEXT)
-            return is_call(next) ? scope_at(blob, (uint32_t)target) : 0;
+            return instruction_is_call(&next) ? scope_at(blob, (uint32_t)target) : 0;
     }
     return 0;
 }
@@ -52,8 +47,7 @@ struct loop_finder {
     struct code_loop bare;               /* the last branch, if it ended a loop with no poll */
 };
 
-/* A counted loop has its poll after its end, to be passed once in a thousand turns, or just once.
- */
+/* A counted loop has its poll after its end, passed once in a thousand turns or just once. */
 static bool see_poll(struct loop_finder *finder, struct described_place poll)
 {
     struct code_loop loop = finder->bare;
@@ -92,7 +86,7 @@ static bool outline_code(const struct machine *machine, struct code_blob *blob)
         if ((next = instruction_at(machine, blob->bytes, at)).size == 0)
             break;
         uint32_t scope = 0;
-        if (is_call(next))
+        if (instruction_is_call(&next))
             scope = scope_at(blob, at + next.size);
         else if (next.flow == FLOW_BRANCH || next.flow == FLOW_JUMP)
             fits = see_branch(&finder, at, next.target);
@@ -101,19 +95,14 @@ static bool outline_code(const struct machine *machine, struct code_blob *blob)
         stops += scope != 0;
         if (next.flow == FLOW_BRANCH && next.target > at)
             scope = scope_of_check(machine, blob, next.target);
-        const bool leaves = next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !is_call(next);
+        const bool leaves =
+            next.flow != FLOW_NEXT && next.flow != FLOW_BRANCH && !instruction_is_call(&next);
         if (scope != 0 || leaves)
             fits &= ARRAY_PUSH(&outline->landmarks, (struct described_place){at, scope});
     }
     ARRAY_FREE(&finder.polls);
     outline->describes_all = 4 * stops < 3 * blob->places.count;
     return fits;
-}
-
-static void read_calls(const struct code_blob *blob, const struct hotspot_vm *vm, uint32_t scope,
-                       struct inlined_calls *calls)
-{
-    calls->count = code_blob_calls(blob, vm, scope, calls->items, MAX_INLINED);
 }
 
 /* How many methods, from the outermost, are the same calls in both. */
@@ -156,17 +145,17 @@ static void find_by_landmarks(const struct code_blob *blob, const struct hotspot
     const struct described_place before = rank > 0 ? landmarks[rank - 1] : none;
     const struct described_place after = rank < outline->landmarks.count ? landmarks[rank] : none;
     struct inlined_calls earlier, looping;
-    read_calls(blob, vm, before.scope, &earlier);
-    read_calls(blob, vm, after.scope, calls);
+    code_blob_calls(blob, vm, before.scope, &earlier);
+    code_blob_calls(blob, vm, after.scope, calls);
     const size_t shared = MAX(count_shared(&earlier, calls), MIN(calls->count, 1U));
 
     /* Code that lies between the ends of a loop may still be no part of it. */
     const struct code_loop *loop = innermost_loop(outline, offset);
-    read_calls(blob, vm, loop ? loop->scope : 0, &looping);
+    code_blob_calls(blob, vm, loop ? loop->scope : 0, &looping);
     if (loop && looping.count > shared &&
         (before.offset < loop->from || may_be_in(&earlier, &looping)) &&
         (after.offset > loop->until || may_be_in(calls, &looping))) {
-        read_calls(blob, vm, loop->scope, calls);
+        code_blob_calls(blob, vm, loop->scope, calls);
         return;
     }
     memmove(calls->items, calls->items + calls->count - shared, shared * sizeof *calls->items);
@@ -189,7 +178,7 @@ void inlining_at(struct code_blobs *blobs, struct code_blob *blob, const struct 
     /* Where all is described, a place stands for the instructions that lead up to it. */
     const size_t next = code_blob_rank(blob, offset + 1);
     if (outline->describes_all && next < blob->places.count)
-        read_calls(blob, vm, blob->places.items[next].scope, calls);
+        code_blob_calls(blob, vm, blob->places.items[next].scope, calls);
     else
         find_by_landmarks(blob, vm, offset, calls);
 }

@@ -10,13 +10,6 @@
 
 #include "lib/runtime/hotspot_code.h"
 
-#define MAX_INLINED 128
-
-struct inlined_calls {
-    size_t count;
-    struct inlined_call items[MAX_INLINED]; /* innermost first */
-};
-
 /* None if nothing is known but the blob's own method. It adds to the blob, and to its weight. */
 void inlining_at(struct code_blobs *blobs, struct code_blob *blob, const struct hotspot_vm *vm,
                  uint32_t offset, struct inlined_calls *calls);

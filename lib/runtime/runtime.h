@@ -15,7 +15,6 @@
 #define RUNTIME_MAX_TEXT 1024      /* a longer name or path is cut */
 #define RUNTIME_MAX_REMARK 200     /* likewise */
 #define RUNTIME_MAX_READ (1 << 20) /* bytes of a piece */
-#define RUNTIME_MAX_ATTEMPTS 4     /* at a job */
 
 /* A process that has mapped a runtime's file. It lasts from `open` to `close`. */
 struct runtime_process;
@@ -53,10 +52,10 @@ struct runtime {
     uint32_t (*weave)(void *state, const struct runtime_sample *sample, uint64_t *frames,
                       bool *is_whole);
     /*
-     * After the last. False if what it had remembered proves stale: the job is then done again. The
-     * last attempt stands whatever this says, so it must rely on nothing that is unconfirmed.
+     * After the last. False if what it had remembered proves stale: the job is then done again. If
+     * that next attempt is the last, it will stand, so it must rely on nothing that is unconfirmed.
      */
-    bool (*confirm_job)(void *state);
+    bool (*confirm_job)(void *state, bool is_next_last);
 };
 
 /* Texts are "" where they are not known, and the line is 0. */

@@ -14,7 +14,10 @@
 #define KEEP_ENDED_FOR (15 * SECOND) /* another recorder may still have samples of it */
 #define MAX_FRAME_BYTES (32 * MIB)   /* in one job */
 
-#define MAX_PROCESSES 512
+enum {
+    MAX_PROCESSES = 512,
+    MAX_ATTEMPTS = 4, /* at a job */
+};
 
 struct runtime_process {
     struct runtime_walker *walker;
@@ -200,12 +203,12 @@ static void weave(void *context, struct unwound unwound)
     walker->job->put_stack(walker->reply, unwound);
 }
 
-static bool confirm(const struct runtime_walker *walker)
+static bool confirm(const struct runtime_walker *walker, bool is_next_last)
 {
     bool is_confirmed = true;
     ARRAY_FOR_EACH(process, &walker->by_use)
         if (*process && (*process)->is_open && (*process)->runtime->confirm_job)
-            is_confirmed &= (*process)->runtime->confirm_job((*process)->state);
+            is_confirmed &= (*process)->runtime->confirm_job((*process)->state, is_next_last);
     return is_confirmed;
 }
 
@@ -241,7 +244,7 @@ void runtime_walker_answer(struct runtime_walker *walker, const struct runtime_j
     for (int attempt = 1;; attempt++) {
         walker->dump = job->dumps;
         unwinder_walk_all(walker->unwinder, &guided, job->dumps, job->dump_count, weave, walker);
-        if (confirm(walker) || attempt == RUNTIME_MAX_ATTEMPTS)
+        if (confirm(walker, attempt + 1 == MAX_ATTEMPTS) || attempt == MAX_ATTEMPTS)
             break;
         buffer_clear(reply);
     }

@@ -100,7 +100,7 @@ static void execute(const struct machine *machine, const struct instruction *ins
             move_register(&path->saved_ra, instruction->is_load, slot);
     }
     path->sp = add(path->sp, instruction->sp_change);
-    if (instruction->flow == FLOW_CALL || instruction->flow == FLOW_INDIRECT_CALL)
+    if (instruction_is_call(instruction))
         note_call(path);
     path->offset += instruction->size;
 }

@@ -43,6 +43,11 @@ struct instruction {
     int32_t sp_change;
 };
 
+static inline bool instruction_is_call(const struct instruction *instruction)
+{
+    return instruction->flow == FLOW_CALL || instruction->flow == FLOW_INDIRECT_CALL;
+}
+
 /* The one at an offset in the bytes of a whole file. */
 struct instruction instruction_at(const struct machine *machine, struct bytes file,
                                   uint64_t offset);

@@ -315,9 +315,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         hotspot_runtime.begin_job(state);
         walk(&process, state);
         change(&process, &in);
-        if (!hotspot_runtime.confirm_job(state)) {
+        if (!hotspot_runtime.confirm_job(state, job == 1)) {
             walk(&process, state);
-            hotspot_runtime.confirm_job(state);
+            hotspot_runtime.confirm_job(state, false);
         }
     }
     hotspot_runtime.close(state);
