@@ -134,10 +134,18 @@ static bool record_the_same(const struct overlap *overlap)
     return is_same && earlier->stream->events.count == later->stream->events.count;
 }
 
+/* The CPU's state can change between a hit's two copies, as when a reschedule is asked for. */
+static bool is_cpu_state(const char *name)
+{
+    return strcmp(name, "common_flags") == 0 || strcmp(name, "common_preempt_count") == 0;
+}
+
 static uint64_t hash_content(const struct sample *sample)
 {
     uint64_t hash = (uint32_t)sample->tid;
     ARRAY_FOR_EACH(field, &sample->description->fields) {
+        if (is_cpu_state(field->name))
+            continue;
         const union field_value *values = &sample->values[field->first_value];
         if (field_is_bytes(field))
             hash = XXH3_64bits_withSeed(values->bytes->data, values->bytes->size, hash);
