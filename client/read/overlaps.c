@@ -115,11 +115,16 @@ static bool have_same_scope(const struct overlap *overlap)
                   attribute_of(overlap->origins[LATER], "scope")) == 0;
 }
 
+static const char *spelling_of(const struct event_description *event)
+{
+    return event->spelling ? event->spelling : event->name;
+}
+
 static bool have_same_event(const struct overlap *overlap, uint32_t event)
 {
     const struct event_description *earlier = describe_in(overlap->origins[EARLIER], event);
     const struct event_description *later = describe_in(overlap->origins[LATER], event);
-    return earlier && later && strcmp(earlier->spelling, later->spelling) == 0;
+    return earlier && later && strcmp(spelling_of(earlier), spelling_of(later)) == 0;
 }
 
 /* Each command has a scope of its own, and nothing says what an imported file's was. */

@@ -336,3 +336,52 @@ UNIT_TEST(a_profile_leaves_idle_out_unless_asked)
         ck_assert_uint_eq(profile.totals[TAPE_TIMED].idle, idle ? 0 : 2);
     }
 }
+
+/* A stream of the hits from `first` to `last`, one each millisecond, that outlasts them by 2. */
+static const char *make_hits(const char *name, uint64_t first, uint64_t last, bool is_later)
+{
+    struct tape *tape = tape_new("host");
+    const struct field fields[] = {
+        {.name = (char *)"common_flags", .size = 1, .element_size = 1},
+        {.name = (char *)"number", .offset = 1, .size = 1, .element_size = 1}};
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        ck_assert_int_eq(event_add_field(tape->stream->events.items, &fields[i], NULL), 0);
+    ck_assert_int_eq(stream_set_attribute(tape->stream, "started", is_later ? "2" : "1"), 0);
+    encoder_free(tape->lanes[0]);
+    tape->lanes[0] = encoder_new(tape->stream, 0);
+
+    const uint64_t from = SECOND + first * MILLISECOND - 1000;
+    const uint64_t until = SECOND + (last + 2) * MILLISECOND + 1000;
+    tape_begin_segment(tape, from);
+    if (is_later)
+        tape_note(tape, (struct note){NOTE_GAP, .gap = {GAP_OVERLAP, from, from + MILLISECOND,
+                                                        NO_CPU, NO_EVENT, 0, GAP_EXACT}});
+    tape_begin_run(tape, 0, from);
+    for (uint64_t i = first; i <= last; i++) {
+        const uint8_t payload[] = {is_later && i == 4 ? 4 : 0, (uint8_t)i};
+        const struct stored_sample sample = {.event = TAPE_TIMED,
+                                             .pid = 5,
+                                             .tid = 5,
+                                             .time = SECOND + i * MILLISECOND + is_later,
+                                             .ip = i,
+                                             .payload = {payload, sizeof payload}};
+        encoder_add_sample(tape_lane(tape), &sample);
+    }
+    tape_end_run(tape, until);
+    tape_end_segment(tape, until);
+    return tape_save(tape, name);
+}
+
+UNIT_TEST(a_reload_counts_each_hit_once_though_a_copy_has_other_flags)
+{
+    for (uint64_t first = 3; first <= 4; first++) {
+        PLAYBACK playback = {0};
+        CLEANUP(free_pointer) char *earlier = strdup(make_hits("earlier.ptape", 1, 4, false));
+        ck_assert_int_eq(
+            tape_play(&playback, earlier, make_hits("later.ptape", first, 8, true), NULL), 0);
+        ck_assert_uint_eq(playback.samples.count, 8);
+        for (size_t i = 0; i < playback.samples.count; i++)
+            ck_assert_uint_eq((playback.samples.items[i].sample.time - SECOND) / MILLISECOND,
+                              i + 1);
+    }
+}
